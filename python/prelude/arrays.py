@@ -1,0 +1,23 @@
+"""Helpers that a program gets a copy of if it names them: arrays."""
+
+import base64
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+Runner = Callable[..., list[Any]]
+
+
+def seeded(seed: int, low: float, high: float, shape: list[int], dtype: str) -> Any:
+    """Evenly distributed values from the SplitMix64 stream of `seed`."""
+    u64 = np.uint64
+    z = np.arange(1, int(np.prod(shape)) + 1, dtype=u64) * u64(0x9E3779B97F4A7C15) + u64(seed)
+    z = (z ^ (z >> u64(30))) * u64(0xBF58476D1CE4E5B9)
+    z = (z ^ (z >> u64(27))) * u64(0x94D049BB133111EB)
+    values = low + (high - low) * (((z ^ (z >> u64(31))) >> u64(11)) / 2.0**53)
+    return (np.rint(values) if "int" in dtype else values).astype(dtype).reshape(shape)
+
+
+def unpack(text: str, shape: list[int], dtype: str) -> Any:
+    return np.frombuffer(base64.b64decode(text), dtype).reshape(shape).copy()

@@ -1,0 +1,39 @@
+"""Helpers that a program gets a copy of if it names them: ONNX models."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+import onnxruntime
+from arrays import Runner
+from onnx.helper import make_node as node  # noqa: F401 - programs use it.
+
+
+def onnx_model(
+    nodes: list[Any], inputs: list[Any], outputs: list[Any], constants: dict[str, Any], opset: int
+) -> Any:
+    def describe(name: str, dtype: str, shape: list[int]) -> Any:
+        element = onnx.helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+        return onnx.helper.make_tensor_value_info(name, element, shape)
+
+    graph = onnx.helper.make_graph(
+        nodes,
+        "graph",
+        [describe(*spec) for spec in inputs],
+        [describe(*spec) for spec in outputs],
+        [onnx.numpy_helper.from_array(value, name) for name, value in constants.items()],
+    )
+    domains = sorted({"", *(n.domain for n in nodes)})
+    opsets = [onnx.helper.make_opsetid(domain, 1 if domain else opset) for domain in domains]
+    return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def in_onnxruntime(model: Any) -> Runner:
+    options = onnxruntime.SessionOptions()
+    # Its optimizations fuse operators, and move results by a step or two.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    names = [spec.name for spec in session.get_inputs()]
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))

@@ -1,0 +1,41 @@
+"""The protocol: each message is two lengths, a JSON header, and the bytes of its arrays."""
+
+from __future__ import annotations
+
+import json
+import os
+import struct
+from typing import Any
+
+Message = dict[str, Any]
+LENGTHS = struct.Struct("<4sQQ")
+MAGIC = b"QFZ1"
+
+
+class Channel:
+    """Unbuffered, so that a new process can take over where a dead one stopped."""
+
+    def __init__(self) -> None:
+        # TVM prints to stdout and may read stdin, so the protocol moves to descriptors of its own.
+        self.requests, self.replies = os.dup(0), os.dup(1)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(2, 1)
+
+    def _read(self, count: int) -> bytearray:
+        data = bytearray()
+        while len(data) < count:
+            chunk = os.read(self.requests, min(count - len(data), 1 << 20))
+            if not chunk:
+                raise EOFError
+            data += chunk
+        return data
+
+    def receive(self) -> tuple[Message, bytearray]:
+        _, header, payload = LENGTHS.unpack(self._read(LENGTHS.size))
+        return json.loads(self._read(header)), self._read(payload)
+
+    def send(self, message: Message, payload: bytes = b"") -> None:
+        header = json.dumps(message).encode()
+        left = memoryview(LENGTHS.pack(MAGIC, len(header), len(payload)) + header + payload)
+        while left:
+            left = left[os.write(self.replies, left) :]

@@ -1,0 +1,64 @@
+"""Lines and branches reached in TVM's Python code.
+
+Each place is reported once and then no longer traced, so code that has run before runs at full
+speed. Python before 3.12 cannot do this, and gives no coverage.
+"""
+
+from __future__ import annotations
+
+import sys
+import zlib
+from types import CodeType
+
+
+class Coverage:
+    def __init__(self, package: str) -> None:
+        self.package = package
+        self.reached: list[int] = []
+        self.directions: dict[tuple[CodeType, int], int] = {}
+        self.is_tracing = False
+
+    def start(self, afresh: bool) -> None:
+        """Starts tracing. `afresh` forgets what was reached before."""
+        if sys.version_info < (3, 12):  # noqa: UP036 - `--python` may name an older one.
+            return
+        monitoring, tool = sys.monitoring, sys.monitoring.COVERAGE_ID
+        if not self.is_tracing:
+            self.is_tracing = True
+            monitoring.use_tool_id(tool, "quantfuzz")
+            monitoring.register_callback(tool, monitoring.events.PY_START, self._enter)
+            monitoring.register_callback(tool, monitoring.events.LINE, self._line)
+            monitoring.register_callback(tool, monitoring.events.BRANCH, self._branch)
+            monitoring.set_events(tool, monitoring.events.PY_START)
+        if afresh:
+            self.directions.clear()
+            monitoring.restart_events()
+
+    def take(self) -> list[int]:
+        reached, self.reached = self.reached, []
+        return reached
+
+    def _note(self, code: CodeType, place: str) -> None:
+        file = code.co_filename.removeprefix(self.package)
+        self.reached.append(zlib.crc32(f"{file}:{code.co_firstlineno}:{place}".encode()))
+
+    def _enter(self, code: CodeType, _offset: int) -> object:
+        monitoring = sys.monitoring
+        # The branches of the bindings' plumbing say nothing about a graph.
+        if code.co_filename.startswith(self.package) and "/_ffi/" not in code.co_filename:
+            events = monitoring.events.LINE | monitoring.events.BRANCH
+            monitoring.set_local_events(monitoring.COVERAGE_ID, code, events)
+        return monitoring.DISABLE
+
+    def _line(self, code: CodeType, line: int) -> object:
+        self._note(code, str(line))
+        return sys.monitoring.DISABLE
+
+    def _branch(self, code: CodeType, source: int, target: int) -> object:
+        first = self.directions.get((code, source))
+        if first == target:
+            return None
+        self._note(code, f"{source}>{target}")
+        self.directions[code, source] = target
+        # Disabling a branch silences both of its directions.
+        return None if first is None else sys.monitoring.DISABLE

@@ -1,0 +1,104 @@
+"""Runs one program, stage by stage, in the framework and in TVM."""
+
+from __future__ import annotations
+
+import linecache
+import mmap
+import traceback
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from qf_channel import Message
+
+Runner = Callable[..., Sequence[Any]]
+PROGRAM = "<program>"
+LONGEST_MESSAGE = 20_000
+
+
+class Stage:
+    """The stage in progress, in memory that outlives a process that dies in it."""
+
+    def __init__(self) -> None:
+        self.memory = mmap.mmap(-1, 16)
+        self.set("idle")
+
+    def set(self, name: str) -> None:
+        self.memory[:] = name.encode().ljust(16)
+
+    def get(self) -> str:
+        return self.memory[:].decode().strip()
+
+
+def unpack_inputs(request: Message, payload: bytearray) -> list[list[Any]]:
+    """The arguments of each sample."""
+    batches, offset, samples = [], 0, request["samples"]
+    for spec in request["inputs"]:
+        shape = [samples, *spec["shape"]]
+        batch = np.frombuffer(payload, spec["dtype"], int(np.prod(shape)), offset)
+        batches.append(batch.reshape(shape))
+        offset += batch.nbytes
+    return [[np.array(batch[i]) for batch in batches] for i in range(samples)]
+
+
+class Jobs:
+    """Keeps the last program compiled, so that other inputs for it cost only their runs."""
+
+    def __init__(self, stage: Stage, package: str) -> None:
+        self.stage, self.package = stage, package
+        self.source = ""
+        self.names: dict[str, Any] = {}
+        self.made: dict[str, Any] = {}
+
+    def _make(self, stage: str, function: str, *arguments: Any) -> Any:
+        self.stage.set(stage)
+        if function not in self.made:
+            self.made[function] = self.names[function](*arguments)
+        return self.made[function]
+
+    def _load(self, request: Message) -> Any:
+        self.stage.set("build")
+        source = request["source"]
+        if source != self.source:
+            self.source, self.names, self.made = "", {"__name__": "program"}, {}
+            linecache.cache[PROGRAM] = (len(source), None, source.splitlines(True), PROGRAM)
+            exec(compile(source, PROGRAM, "exec"), self.names)
+            self.source = source
+        return self._make("build", "build")
+
+    def _failure(self, error: BaseException) -> Message:
+        frames = [
+            f"{frame.filename.removeprefix(self.package).lstrip('/')}:{frame.name}"
+            for frame in traceback.extract_tb(error.__traceback__)
+            if frame.filename.startswith(self.package)
+        ]
+        message = str(error)[-LONGEST_MESSAGE:].replace(self.package, "tvm")
+        kind = type(error).__name__
+        return {"stage": self.stage.get(), "kind": kind, "message": message, "frames": frames}
+
+    def run(self, request: Message, payload: bytearray) -> tuple[Message, bytes]:
+        reply: Message = {"runs": []}
+        arrays: list[Any] = []
+
+        def record(name: str, runner: Runner) -> None:
+            rows = [runner(*sample) for sample in unpack_inputs(request, payload)]
+            outputs = [np.stack(column) for column in zip(*rows, strict=True)]
+            specs = [{"dtype": str(o.dtype), "shape": o.shape[1:]} for o in outputs]
+            arrays.extend([o.astype("<f8") for o in outputs])
+            reply["runs"].append([name, specs])
+
+        try:
+            model = self._load(request)
+            if request["samples"]:
+                for name in ("reference", "exported"):
+                    if name in self.names:
+                        record(name, self._make("reference", name, model))
+            converted = self._make("convert", "convert", model)
+            if request["samples"]:
+                runner = self._make("compile", "compile_model", converted)
+                self.stage.set("run")
+                record("tvm", runner)
+        except Exception as error:
+            reply["failure"] = self._failure(error)
+            self.source = ""
+        return reply, b"".join(array.tobytes() for array in arrays)

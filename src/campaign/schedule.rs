@@ -1,0 +1,105 @@
+//! What a job does next.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use super::ledger::Ledger;
+use super::{Budget, Plan};
+use crate::graph::Route;
+use crate::judge::Bug;
+
+/// The share of a timed campaign in which a reduction may start. With the one that is under way
+/// that keeps reduction within a quarter.
+const REDUCING_SHARE: f64 = 0.18;
+/// What is left to minimize at the end gets as long as the campaign had, within these limits.
+const OVERTIME: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(600)];
+
+pub enum Task {
+    Fuzz(Route),
+    Reduce(usize, Box<Bug>),
+    /// Another job is still at work, and may leave something to do.
+    Wait,
+    Stop,
+}
+
+#[derive(Default)]
+struct Spent {
+    cases: u64,
+    time: Duration,
+}
+
+pub struct Schedule {
+    budget: Budget,
+    jobs: usize,
+    /// When the first task was asked for.
+    start: Option<Instant>,
+    routes: BTreeMap<Route, Spent>,
+    reducing: Duration,
+    reducers: usize,
+    fuzzers: usize,
+}
+
+impl Schedule {
+    pub fn new(plan: &Plan) -> Self {
+        let routes = plan.settings.iter().map(|settings| (settings.route, Spent::default())).collect();
+        Self { budget: plan.budget, jobs: plan.jobs, start: None, routes, reducing: Duration::ZERO, reducers: 0, fuzzers: 0 }
+    }
+
+    pub fn elapsed(&self) -> f64 {
+        self.start.map_or(0.0, |start| start.elapsed().as_secs_f64())
+    }
+
+    /// Whether even reductions must stop. A campaign of so many cases never looks at the clock, so
+    /// that it repeats exactly.
+    pub fn is_over(&self) -> bool {
+        match self.budget {
+            Budget::Time(time) => self.elapsed() > (time + time.clamp(OVERTIME[0], OVERTIME[1])).as_secs_f64(),
+            Budget::Cases(_) => false,
+        }
+    }
+
+    fn next_route(&self) -> Option<Route> {
+        let routes = self.routes.iter();
+        let next = match self.budget {
+            Budget::Time(time) => routes.filter(|_| self.elapsed() < time.as_secs_f64()).min_by_key(|(_, spent)| (spent.time, spent.cases)),
+            Budget::Cases(cases) => routes.filter(|(_, spent)| spent.cases < cases).min_by_key(|(_, spent)| spent.cases),
+        };
+        next.map(|(route, _)| *route)
+    }
+
+    fn has_time_to_reduce(&self) -> bool {
+        let Budget::Time(_) = self.budget else { return true };
+        self.reducers < self.jobs.div_ceil(4) && self.reducing.as_secs_f64() <= REDUCING_SHARE * self.elapsed() * self.jobs as f64
+    }
+
+    pub fn next(&mut self, ledger: &mut Ledger) -> Task {
+        self.start.get_or_insert_with(Instant::now);
+        if self.is_over() {
+            return Task::Stop;
+        }
+        let route = self.next_route();
+        if (route.is_none() || self.has_time_to_reduce())
+            && let Some((ticket, bug)) = ledger.take()
+        {
+            self.reducers += 1;
+            return Task::Reduce(ticket, Box::new(bug));
+        }
+        let Some(route) = route else {
+            return if self.reducers + self.fuzzers > 0 { Task::Wait } else { Task::Stop };
+        };
+        self.fuzzers += 1;
+        self.routes.entry(route).or_default().cases += 1;
+        Task::Fuzz(route)
+    }
+
+    pub fn finished(&mut self, task: &Task, time: Duration) {
+        match task {
+            Task::Fuzz(route) => {
+                self.fuzzers -= 1;
+                self.routes.entry(*route).or_default().time += time;
+            }
+            Task::Reduce(..) => (self.reducers, self.reducing) = (self.reducers - 1, self.reducing + time),
+            Task::Wait | Task::Stop => {}
+        }
+    }
+}

@@ -1,0 +1,31 @@
+use std::io;
+use std::path::{Path, PathBuf};
+
+use crate::graph::CaseError;
+
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A fault in the input or the environment. A fault in TVM is not an error but a verdict.
+#[derive(Debug, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    #[error(transparent)]
+    Case(#[from] CaseError),
+    /// A file or an argument cannot be used.
+    #[error("{0}")]
+    Input(String),
+    #[error("{0}")]
+    Toolchain(String),
+    #[error("the Python worker failed: {0}")]
+    Worker(String),
+    #[error("{}: {error}", path.display())]
+    Io { path: PathBuf, error: io::Error },
+    #[error("interrupted")]
+    Interrupted,
+}
+
+impl Error {
+    pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
+        move |error| Self::Io { path: path.into(), error }
+    }
+}

@@ -1,0 +1,84 @@
+//! Reruns a minimized bug under other settings, to narrow down where in TVM it lies.
+
+use itertools::Itertools;
+
+use super::identity::symptom_key;
+use crate::error::Result;
+use crate::generate::inputs;
+use crate::graph::{Case, Fq2i, Options, Route, Tvm, Verdict};
+use crate::judge::{Bug, Depth, Harness};
+use crate::ops::{Flow, attributes};
+use crate::route;
+use crate::tensor::{Data, Element, Tensor, TensorType, array};
+
+/// The options that choose passes or a target, as against how the model is written.
+const COMPILE_OPTIONS: [&str; 6] = ["fq2i", "canonicalize", "pipeline", "executor", "opt_level", "cpu"];
+
+#[derive(Clone, Debug)]
+pub struct Variation {
+    pub name: String,
+    /// Whether the bug is still there; `None` if the run says neither.
+    pub persists: Option<bool>,
+}
+
+fn reals(data: &Data, ty: &TensorType) -> Data {
+    let stored: Tensor = data.tensor(ty);
+    let Some(quant) = ty.quant() else { return Data::of(&stored) };
+    let reals = stored.iter().zip(quant.each(&ty.shape)).map(|(code, grid)| Element::FLOAT.dtype.nearest(grid.real(*code)));
+    Data::of(&array(&ty.shape, reals))
+}
+
+/// The same operators on floats, with no quantization at all.
+fn as_floats(case: &Case) -> Option<Case> {
+    let (mut float, types) = (case.clone(), case.types().ok()?);
+    for (id, data) in float.samples.iter_mut().flatten() {
+        *data = reals(data, &types[*id]);
+    }
+    let graph = &mut float.graph;
+    for constant in &mut graph.constants {
+        (constant.data, constant.element) = (reals(&constant.data, &types[constant.id]), Element::FLOAT);
+    }
+    graph.inputs.iter_mut().for_each(|input| input.element = Element::FLOAT);
+    graph.nodes.iter_mut().for_each(|node| node.element = None);
+    for at in graph.nodes.iter().positions(|node| node.op.is_boundary()).collect_vec() {
+        graph.redirect(graph.nodes[at].outputs[0], graph.nodes[at].inputs[0]);
+    }
+    (float.options.fq2i, float.options.flow) = (Fq2i::Off, Flow::Direct);
+    float.prune();
+    (!float.graph.nodes.is_empty() && case.route != Route::AutoquantRelay).then_some(float)
+}
+
+fn candidates(case: &Case) -> Vec<(String, Case)> {
+    let with = |options: Options| Case { options, ..case.clone() };
+    let without = |key: &str| {
+        let mut chosen = case.options.chosen();
+        chosen.remove(key)?;
+        Some((format!("with the default {key}"), with(attributes::parse(chosen)?)))
+    };
+    let mut candidates = COMPILE_OPTIONS.into_iter().filter_map(without).collect_vec();
+    if case.route.tvm() == Tvm::Relay && case.options.opt_level > 0 {
+        let canonicalize = case.route != Route::AutoquantRelay;
+        candidates.push(("at opt_level 0".into(), with(Options { opt_level: 0, canonicalize, ..case.options.clone() })));
+    }
+    candidates.extend(as_floats(case).map(|float| (Variation::FLOAT.into(), float)));
+    candidates.retain(|(_, candidate)| route::check(candidate).is_ok());
+    candidates
+}
+
+impl Variation {
+    pub const FLOAT: &str = "as a float graph";
+}
+
+pub fn variations(harness: &mut Harness, bug: &Bug) -> Result<Vec<Variation>> {
+    let is_float = |name: &str| name == Variation::FLOAT;
+    let run = |(name, mut case): (String, Case)| {
+        inputs::fill(&mut case, if bug.violation().is_some() { 16 } else { 1 });
+        let judgement = harness.examine(&case, Depth::AsItIs, |_| true)?;
+        // A float has no steps, so there any wrong value is the same bug.
+        let is_same = |other: &Bug| symptom_key(other) == symptom_key(bug) || (is_float(&name) && other.verdict() == Verdict::WrongResult && bug.verdict() == Verdict::WrongResult);
+        let persists = judgement.reportable(true).any(is_same);
+        let is_clear = persists || matches!(judgement.verdict, Verdict::Match | Verdict::Rounding);
+        Ok(Variation { name, persists: is_clear.then_some(persists) })
+    };
+    candidates(&bug.case).into_iter().map(run).collect()
+}

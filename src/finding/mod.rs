@@ -1,0 +1,125 @@
+//! A finding is a bug with its minimized case, its id, and the files that a maintainer is handed.
+
+mod blame;
+mod identity;
+mod minimize;
+mod replay;
+mod repro;
+mod store;
+
+use std::path::PathBuf;
+
+use itertools::Itertools;
+use serde::Serialize;
+
+pub use blame::Variation;
+pub use identity::{Pattern, symptom_key};
+pub use minimize::{Minimized, minimize};
+pub use replay::{Replayed, Status, replay};
+pub use repro::repro;
+pub use store::{Store, case_files, load_case, write_atomically};
+
+use crate::graph::{Case, Expected, Route, Verdict};
+use crate::judge::{Bug, Judgement};
+use crate::worker::{Stage, Versions};
+
+#[derive(Clone, Debug)]
+pub struct Finding {
+    pub id: String,
+    pub title: String,
+    pub bug: Bug,
+    /// Whether reduction reached its fixed point.
+    pub is_minimal: bool,
+    pub first_seen_s: f64,
+    pub variations: Vec<Variation>,
+    pub versions: Versions,
+}
+
+impl Finding {
+    pub fn new(bug: Bug, is_minimal: bool, first_seen_s: f64, versions: Versions) -> Self {
+        let (id, title) = (identity::id(&bug, is_minimal), identity::title(&bug, is_minimal));
+        let first_seen_s = (first_seen_s * 10.0).round() / 10.0;
+        Self { id, title, bug, is_minimal, first_seen_s, variations: vec![], versions }
+    }
+
+    /// The case, with the record of what it gave.
+    pub fn case(&self) -> Case {
+        let expected = Expected {
+            verdict: self.bug.verdict(),
+            id: Some(self.id.clone()),
+            title: Some(self.title.clone()),
+            symptom: Some(symptom_key(&self.bug)),
+            unreduced: !self.is_minimal,
+            first_seen_s: Some(self.first_seen_s),
+            tvm: Some(self.versions.tvm.clone()),
+        };
+        Case { expected: Some(expected), ..self.bug.case.clone() }
+    }
+
+    /// What `--json` prints of a finding that is stored in `dir`.
+    pub fn summary(&self, dir: PathBuf) -> Summary {
+        let graph = &self.bug.case.graph;
+        Summary {
+            outcome: Outcome {
+                path: dir.join(store::CASE_FILE),
+                route: self.bug.case.route,
+                verdict: self.bug.verdict(),
+                id: Some(self.id.clone()),
+                title: Some(self.title.clone()),
+                stage: self.bug.stage(),
+                blamed_op: self.bug.blamed_op().map(String::from),
+                detail: self.bug.detail(),
+            },
+            dir,
+            nodes: graph.operators().count(),
+            ops: graph.nodes.iter().map(|node| node.op.name().into()).unique().collect(),
+            first_seen_s: self.first_seen_s,
+            minimized: self.is_minimal,
+        }
+    }
+}
+
+/// The result of running one file.
+#[derive(Clone, Debug, Serialize)]
+pub struct Outcome {
+    pub path: PathBuf,
+    pub route: Route,
+    pub verdict: Verdict,
+    pub id: Option<String>,
+    pub title: Option<String>,
+    pub stage: Option<Stage>,
+    pub blamed_op: Option<String>,
+    pub detail: String,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Summary {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub dir: PathBuf,
+    pub nodes: usize,
+    pub ops: Vec<String>,
+    pub first_seen_s: f64,
+    pub minimized: bool,
+}
+
+impl Outcome {
+    /// Describes the bug that the case recorded, if it is among those judged, and else the first.
+    pub fn of(path: PathBuf, case: &Case, judgement: &Judgement, strict: bool) -> Self {
+        let recorded = case.expected.as_ref().filter(|expected| expected.id.is_some());
+        let is_minimal = recorded.is_some_and(|expected| !expected.unreduced);
+        let id = |bug: &Bug| (recorded.is_some() || bug.stage().is_some()).then(|| identity::id(bug, is_minimal));
+        let bugs = || judgement.reportable(strict || recorded.is_some_and(|expected| expected.verdict == Verdict::Rounding));
+        let bug = bugs().find(|bug| recorded.is_some_and(|expected| expected.id == id(bug))).or_else(|| bugs().next());
+        Self {
+            path,
+            route: case.route,
+            verdict: judgement.verdict,
+            id: bug.and_then(id),
+            title: bug.map(|bug| identity::title(bug, is_minimal)),
+            stage: bug.and_then(Bug::stage),
+            blamed_op: bug.and_then(Bug::blamed_op).map(String::from),
+            detail: bug.map_or_else(|| judgement.summary(), Bug::detail),
+        }
+    }
+}

@@ -1,0 +1,78 @@
+//! Runs a stored case again, and compares what it gives with what it recorded.
+
+use std::fmt;
+use std::path::Path;
+use std::time::Instant;
+
+use serde::Serialize;
+
+use super::{Outcome, symptom_key};
+use crate::error::Result;
+use crate::graph::{Case, Expected, Verdict};
+use crate::judge::{Depth, Harness};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Expected,
+    /// It has a bug that it did not record, or TVM can no longer be judged on it.
+    Regressed,
+    /// Its recorded bug is gone.
+    Fixed,
+}
+
+impl fmt::Display for Status {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Replayed {
+    #[serde(flatten)]
+    pub outcome: Outcome,
+    pub status: Status,
+    /// The version of TVM.
+    pub tvm: String,
+    pub expected: Option<Expected>,
+    pub seconds: f64,
+    /// What the case would record now.
+    #[serde(skip)]
+    pub observed: Expected,
+}
+
+fn status(expected: Option<&Expected>, now: &Outcome) -> Status {
+    // Whether a correct TVM matches or only rounds differently depends on the processor.
+    let is_correct = |verdict| matches!(verdict, Verdict::Match | Verdict::Rounding);
+    let (verdict, id) = expected.map_or((Verdict::Match, None), |expected| (expected.verdict, expected.id.as_ref()));
+    if verdict == now.verdict && id.is_none_or(|id| Some(id) == now.id.as_ref()) {
+        Status::Expected
+    } else if is_correct(now.verdict) {
+        if is_correct(verdict) && id.is_none() { Status::Expected } else { Status::Fixed }
+    } else if verdict.is_bug() && now.verdict == Verdict::Unsupported {
+        Status::Fixed
+    } else {
+        Status::Regressed
+    }
+}
+
+pub fn replay(harness: &mut Harness, path: &Path, case: &Case) -> Result<Replayed> {
+    let (tvm, start) = (harness.versions(case.route)?.tvm, Instant::now());
+    let expected = case.expected.as_ref();
+    // An id belongs to the case as it stands, not to one with more tensors exposed.
+    let is_finding = expected.is_some_and(|expected| expected.id.is_some());
+    let judgement = harness.examine(case, if is_finding { Depth::AsItIs } else { Depth::IfInDoubt }, |_| false)?;
+    let outcome = Outcome::of(path.into(), case, &judgement, false);
+    let bug = judgement.reportable(true).next().filter(|_| outcome.id.is_some());
+    let observed = Expected {
+        verdict: outcome.verdict,
+        id: outcome.id.clone(),
+        title: outcome.title.clone(),
+        symptom: bug.map(symptom_key),
+        unreduced: bug.is_some() && expected.is_none_or(|expected| expected.unreduced || !is_finding),
+        first_seen_s: None,
+        tvm: Some(tvm.clone()),
+    };
+    let (status, seconds) = (status(expected, &outcome), start.elapsed().as_secs_f64());
+    Ok(Replayed { outcome, status, tvm, expected: expected.cloned(), seconds, observed })
+}

@@ -1,0 +1,170 @@
+//! A graph under construction, with one example value for each tensor to choose scales from.
+
+use std::collections::BTreeMap;
+
+use super::style::Style;
+use super::{config, inputs};
+use crate::graph::{Case, Constant, Graph, Input, Node, Types, ValueId, result_types};
+use crate::interpret::{Values, apply, points};
+use crate::ops::{Cast, Dequantize, Dice, Framework, Op, Quantize, Rules, Step};
+use crate::tensor::{DType, Data, Element, Intervals, Shape, TensorType};
+
+pub struct Builder<'a> {
+    pub dice: Dice<'a>,
+    pub style: Style,
+    pub graph: Graph,
+    pub types: Types,
+    pub examples: Values,
+    /// The activations that operators may read, oldest first.
+    pub live: Vec<ValueId>,
+    /// For a float its codes, and for codes their float, where the graph has both.
+    twins: BTreeMap<ValueId, ValueId>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(dice: Dice<'a>, style: Style) -> Self {
+        let (graph, types) = (Graph::default(), Types::default());
+        Self { dice, style, graph, types, examples: Values::new(), live: vec![], twins: BTreeMap::new() }
+    }
+
+    fn define(&mut self, id: ValueId, ty: TensorType, example: Intervals) {
+        self.types.define(id, ty).expect("generated tensors are within the limits");
+        self.examples.insert(id, example);
+    }
+
+    fn define_input(&mut self, input: Input) {
+        let example = inputs::example(&input);
+        self.define(input.id, input.ty(), points(&example));
+        self.graph.inputs.push(input);
+    }
+
+    fn define_constant(&mut self, constant: Constant) {
+        self.define(constant.id, constant.ty(), points(&constant.data.tensor(&constant.ty())));
+        self.graph.constants.push(constant);
+    }
+
+    pub fn input(&mut self, shape: Shape, element: Element) -> ValueId {
+        let id = self.graph.unused_id();
+        self.define_input(Input { id, shape, element });
+        id
+    }
+
+    pub fn constant(&mut self, ty: TensorType, data: Data) -> ValueId {
+        let id = self.graph.unused_id();
+        self.define_constant(Constant { id, shape: ty.shape, element: ty.element, data });
+        id
+    }
+
+    /// The types of a node's results, with their example values and the reals behind them.
+    pub fn preview(&self, node: &Node) -> Vec<(TensorType, crate::interpret::Legal)> {
+        let operands = self.types.of(&node.inputs);
+        let results = result_types(node, &operands, self.style.dialect)
+            .unwrap_or_else(|reason| panic!("the generator drew an invalid {:?} on {operands:?}: {reason}", node.op));
+        let examples: Vec<_> = node.inputs.iter().map(|value| &self.examples[value]).collect();
+        let step = Step { rules: &Rules::NOMINAL, operands: &operands, results: &results.iter().collect::<Vec<_>>() };
+        let legal = apply(&node.op, &step, &examples, 0.0);
+        results.into_iter().zip(legal).collect()
+    }
+
+    /// Appends a node, naming its results if it does not.
+    fn push(&mut self, mut node: Node) -> Vec<ValueId> {
+        let results = self.preview(&node);
+        if node.outputs.is_empty() {
+            node.outputs = (self.graph.unused_id().0..).map(ValueId).take(results.len()).collect();
+        }
+        for (id, (ty, legal)) in node.outputs.iter().zip(results) {
+            self.define(*id, ty, legal.stored);
+        }
+        if let ([from], [to]) = (&node.inputs[..], &node.outputs[..]) {
+            match node.op {
+                Op::Quantize(_) => self.twins.extend([(*from, *to)]),
+                Op::Dequantize(_) if self.types[*to].element == Element::FLOAT => self.twins.extend([(*from, *to), (*to, *from)]),
+                _ => {}
+            }
+        }
+        self.graph.nodes.push(node.clone());
+        node.outputs
+    }
+
+    pub fn node(&mut self, op: Op, inputs: Vec<ValueId>, element: Option<Element>) -> Vec<ValueId> {
+        self.push(Node::new(op, inputs, vec![], element))
+    }
+
+    /// Starts from the first few nodes of `parent`.
+    pub fn resume(&mut self, parent: &Case) {
+        let graph = &parent.graph;
+        graph.inputs.iter().for_each(|input| self.define_input(input.clone()));
+        graph.constants.iter().for_each(|constant| self.define_constant(constant.clone()));
+        let kept = graph.nodes.len() - self.dice.between(0, graph.nodes.len());
+        for node in &graph.nodes[..kept] {
+            self.push(Node { nested: false, ..node.clone() });
+        }
+        // The parent's scales need not be `float16` numbers.
+        self.style.half = false;
+        let activations = self.graph.activations();
+        let is_live = |value: &ValueId| activations.contains(value) && self.types[*value].size() <= config::MAX_ELEMENTS;
+        self.live = self.graph.values().filter(is_live).collect();
+    }
+
+    pub fn is_onnx(&self) -> bool {
+        self.style.dialect.framework == Framework::Onnx
+    }
+
+    pub fn cast(&mut self, value: ValueId, dtype: DType) -> ValueId {
+        self.node(Op::Cast(Cast {}), vec![value], Some(Element::plain(dtype)))[0]
+    }
+
+    /// Whether to omit the zero point, and whether to use the odd spelling.
+    fn spelling(&mut self, element: &Element) -> (bool, bool) {
+        let is_zero = element.quant.as_ref().is_some_and(|quant| !quant.has_zero_point());
+        let odd = self.style.odd_spellings;
+        (odd && is_zero && self.dice.usually(), odd && self.dice.sometimes())
+    }
+
+    pub fn quantize_to(&mut self, value: ValueId, element: Element) -> ValueId {
+        let (omit, odd_spelling) = self.spelling(&element);
+        let omit_zero_point = omit && (element.dtype == DType::Uint8 || self.style.dialect.opset >= 21);
+        self.node(Op::Quantize(Quantize { omit_zero_point, odd_spelling }), vec![value], Some(element))[0]
+    }
+
+    /// Quantizes a float to any of the style's types.
+    pub fn quantize(&mut self, value: ValueId) -> ValueId {
+        let dtype = self.dice.pick(&self.style.dtypes);
+        let may_be_per_axis = self.style.dialect.framework != Framework::Torch;
+        let element = self.quantized(&self.examples[&value].clone(), dtype, may_be_per_axis);
+        self.quantize_to(value, element)
+    }
+
+    pub fn dequantize(&mut self, value: ValueId, dtype: DType) -> ValueId {
+        let (omit_zero_point, odd_spelling) = self.spelling(&self.types[value].element.clone());
+        let via_int32 = self.style.dialect.framework == Framework::Aten && self.dice.rarely();
+        let op = Op::Dequantize(Dequantize { omit_zero_point, odd_spelling, via_int32 });
+        self.node(op, vec![value], (dtype != DType::Float32).then(|| Element::plain(dtype)))[0]
+    }
+
+    pub fn as_float(&mut self, value: ValueId) -> ValueId {
+        let ty = &self.types[value];
+        match (ty.dtype(), self.twins.get(&value)) {
+            (DType::Float32, _) => value,
+            (_, Some(twin)) if ty.is_quantized() => *twin,
+            _ if ty.is_quantized() => self.dequantize(value, DType::Float32),
+            _ => self.cast(value, DType::Float32),
+        }
+    }
+
+    /// The codes of `value` that quantized kernels can read, if the graph has them.
+    pub fn existing_codes(&self, value: ValueId) -> Option<ValueId> {
+        let is_codes = |value: &ValueId| self.types[*value].dtype().is_byte() && self.types[*value].element.grid().is_some();
+        [value].into_iter().chain(self.twins.get(&value).copied()).find(is_codes)
+    }
+
+    /// `value` as codes of `dtype` on one grid.
+    pub fn as_codes(&mut self, value: ValueId, dtype: DType) -> ValueId {
+        if let Some(codes) = self.existing_codes(value).filter(|codes| self.types[*codes].dtype() == dtype) {
+            return codes;
+        }
+        let float = self.as_float(value);
+        let element = self.quantized(&self.examples[&float].clone(), dtype, false);
+        self.quantize_to(float, element)
+    }
+}

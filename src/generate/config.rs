@@ -1,0 +1,37 @@
+//! The generator's ranges and ratios. A list is picked from evenly, so repeats are weights.
+
+/// Operators in a graph. Compile time grows with them, and few bugs need more than two.
+pub const OPERATORS: &[usize] = &[1, 2, 2, 3, 3, 4, 4, 5, 6, 0];
+/// Operators added to a graph that is being mutated.
+pub const ADDED_OPERATORS: &[usize] = &[1, 1, 2, 3];
+/// A larger tensor is not built upon.
+pub const MAX_ELEMENTS: usize = 320;
+
+pub const RANKS: &[usize] = &[4, 2, 4, 3, 1, 4, 2, 4, 3, 1, 5, 0];
+pub const BATCHES: &[usize] = &[1, 1, 2];
+pub const CHANNELS: &[usize] = &[2, 1, 3, 4];
+/// Mostly odd, since even sizes hide mistakes in padding and strides.
+pub const SIZES: &[usize] = &[3, 4, 5, 2, 5, 1, 7];
+pub const WIDE_SIZES: &[usize] = &[3, 4, 5, 2, 8, 1, 16];
+
+/// The percentage of operators that read codes and not floats, for a whole graph.
+pub const ONNX_CODES: &[u8] = &[0, 0, 15, 50, 90];
+pub const TORCH_CODES: &[u8] = &[100, 100, 85, 60];
+/// The percentage of float results that are quantized at once, for a whole graph.
+pub const REQUANTIZING: &[u8] = &[100, 75, 50];
+
+/// A scale as a multiple of the one that just covers the data. Below 1 the ends saturate.
+pub const HEADROOM: &[f64] = &[1.0, 0.7, 1.4, 1.0, 2.5, 0.4];
+/// How far a zero point may stray from the one that suits the data, as a share of the range.
+pub const ZERO_POINT_DRIFT: f64 = 0.12;
+/// The magnitude of a float input that no grid describes.
+pub const INPUT_SPAN: f64 = 4.0;
+/// Multiples of `INPUT_SPAN` that an input's grid may cover.
+pub const INPUT_STRETCH: &[f64] = &[1.0, 2.0, 0.25, 3.0];
+/// The magnitude of `int32` codes.
+pub const INT32_SPAN: f64 = 30_000.0;
+/// The greatest magnitude of a weight's code.
+pub const WEIGHT_CODES: &[f64] = &[127.0, 127.0, 20.0, 3.0];
+/// Without VNNI, fbgemm and ONNX Runtime add two products of bytes in `int16`. With weights of
+/// this magnitude that cannot saturate.
+pub const UNSATURATING_WEIGHT: f64 = 63.0;

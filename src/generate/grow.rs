@@ -1,0 +1,200 @@
+//! Adds operators to a graph, one at a time, and chooses its outputs.
+
+use itertools::Itertools;
+
+use super::builder::Builder;
+use super::{config, grids, inputs};
+use crate::graph::{Case, Node, Options, Route, ValueId};
+use crate::ops::{self, Dequantize, Flow, Framework, Kind, Op, Operand, Site};
+use crate::tensor::{DType, Element, Grid, Shape, TensorType};
+
+/// The form in which an operator reads its first operand: codes of this type, or else a float.
+type Form = Option<DType>;
+
+impl Builder<'_> {
+    fn fits(&self, kind: &Kind, shape: &[usize], form: Form) -> bool {
+        let element = form.map_or(Element::FLOAT, |dtype| Element::quantized(dtype, Grid::new(1.0, 0)));
+        let exists = form.is_none() || self.style.dialect.framework != Framework::Float;
+        exists && (kind.fits)(&Site { dialect: self.style.dialect, x: &TensorType::new(shape.to_vec(), element) })
+    }
+
+    /// Both forms, the preferred one first.
+    fn forms(&mut self, value: Option<ValueId>) -> [Form; 2] {
+        let bytes = self.style.dtypes.iter().copied().filter(|dtype| dtype.is_byte()).collect_vec();
+        let existing = value.and_then(|value| self.existing_codes(value)).map(|codes| self.types[codes].dtype());
+        let codes = Some(existing.unwrap_or_else(|| self.dice.pick(&bytes)));
+        if self.dice.chance(self.style.codes) { [codes, None] } else { [None, codes] }
+    }
+
+    fn shape(&mut self, rank: usize) -> Shape {
+        let sizes = |axis| match (rank, axis) {
+            (1, _) | (2, 1) => config::WIDE_SIZES,
+            (2, _) | (3.., 1) | (5, 2 | 3) => config::CHANNELS,
+            (_, 0) => config::BATCHES,
+            _ => config::SIZES,
+        };
+        (0..rank).map(|axis| self.dice.pick(sizes(axis))).collect()
+    }
+
+    /// Picks an operator, then makes an input that it fits.
+    fn start(&mut self) -> Option<(&'static Kind, ValueId, Form)> {
+        let forms = self.forms(None);
+        let shapes = config::RANKS.iter().unique().map(|rank| self.shape(*rank)).collect_vec();
+        let shapes = config::RANKS.iter().filter_map(|rank| shapes.iter().find(|shape| shape.len() == *rank)).collect_vec();
+        let form_of = |kind, shape: &Shape| forms.into_iter().find(|form| self.fits(kind, shape, *form));
+        let places = |kind| shapes.iter().filter_map(|shape| Some(((*shape).clone(), form_of(kind, shape)?))).collect_vec();
+        let mut choices = self.style.kinds.iter().map(|kind| (*kind, places(kind))).filter(|(_, places)| !places.is_empty()).collect_vec();
+        // `relay.quantize` leaves alone all that comes before the first layer with weights.
+        let has_weights = |kind: &Kind| matches!(kind.name, "conv2d" | "conv1d" | "linear");
+        if self.style.dialect.framework == Framework::Float && choices.iter().any(|(kind, _)| has_weights(kind)) {
+            choices.retain(|(kind, _)| has_weights(kind));
+        }
+        let (kind, places) = choices.get(self.dice.between(0, choices.len().checked_sub(1)?))?;
+        let (shape, form) = self.dice.pick(places);
+        let source = self.source(shape, form);
+        self.live.push(source);
+        Some((kind, source, form))
+    }
+
+    /// Picks a live tensor, usually the newest, then an operator that fits it.
+    fn extend(&mut self) -> Option<(&'static Kind, ValueId, Form)> {
+        let newest = self.live.len().checked_sub(1)?;
+        let value = self.live[if self.dice.sometimes() { self.dice.between(0, newest) } else { newest }];
+        let (forms, shape) = (self.forms(Some(value)), self.types[value].shape.clone());
+        let form_of = |kind: &&'static Kind| Some((*kind, forms.into_iter().find(|form| self.fits(kind, &shape, *form))?));
+        let choices = self.style.kinds.iter().filter_map(form_of).collect_vec();
+        let (kind, form) = *choices.get(self.dice.between(0, choices.len().checked_sub(1)?))?;
+        Some((kind, value, form))
+    }
+
+    /// The element type that a new node declares, if any.
+    fn declared(&mut self, op: &Op, inputs: &[ValueId]) -> Option<Element> {
+        let x = self.types[inputs[0]].element.clone();
+        if let Op::Cast(_) = op {
+            let floats: &[_] = if self.is_onnx() { &[DType::Int32, DType::Float16] } else { &[DType::Int32] };
+            let dtypes = if x.dtype.is_float() { floats } else { &[DType::Float32, DType::Int32] };
+            return Some(Element::plain(self.dice.pick(dtypes)));
+        }
+        if x.quant.is_none() || !op.has_own_grid(self.style.dialect.framework) {
+            return None;
+        }
+        if self.dice.rarely() {
+            return Some(x);
+        }
+        let bytes = self.style.dtypes.iter().copied().filter(|dtype| dtype.is_byte()).collect_vec();
+        let dtype = if let Op::Requantize(_) = op { self.dice.pick(&bytes) } else { x.dtype };
+        if let Op::Softmax(_) = op {
+            // Both frameworks' kernels are written for this grid alone.
+            return Some(Element::quantized(dtype, Grid::new(1.0 / 256.0, dtype.range().0 as i32)));
+        }
+        let reals = self.preview(&Node::new(op.clone(), inputs.to_vec(), vec![], Some(x))).remove(0).1.unrounded;
+        Some(Element::quantized(dtype, self.grid(grids::range(reals.iter().flatten()), dtype)))
+    }
+
+    fn apply(&mut self, kind: &Kind, x: ValueId) -> Vec<ValueId> {
+        let ty = self.types[x].clone();
+        let (op, wanted) = (kind.draw)(&mut self.dice, &Site { dialect: self.style.dialect, x: &ty });
+        let mut inputs = vec![x];
+        for operand in wanted {
+            inputs.push(self.operand(operand, &inputs));
+        }
+        let element = self.declared(&op, &inputs);
+        self.node(op, inputs, element)
+    }
+
+    /// Takes dynamically quantized codes back to floats, directly or through a product.
+    fn after_dynamic_quantize(&mut self, [codes, scale, zero_point]: [ValueId; 3]) -> ValueId {
+        let depth = self.types[codes].shape.last().copied();
+        let Some(depth) = depth.filter(|_| self.style.dynamic_products && self.dice.evenly()) else {
+            return self.node(Op::Dequantize(Dequantize::default()), vec![codes, scale, zero_point], None)[0];
+        };
+        let plain = |name| (ops::kind(name).expect("a registered operator").plain)();
+        let columns = self.dice.pick(config::CHANNELS);
+        let weight = self.operand(Operand::Bytes(vec![depth, columns]), &[codes]);
+        let mut inputs = vec![codes, weight, zero_point];
+        if self.dice.usually() {
+            inputs.push(self.operand(Operand::ZeroPoint { of: 1, shape: vec![] }, &inputs));
+        }
+        let sums = self.node(plain("matmul_integer"), inputs, None)[0];
+        let sums = self.cast(sums, DType::Float32);
+        self.node(plain("mul"), vec![sums, scale], None)[0]
+    }
+
+    fn add_operator(&mut self) {
+        let Some((kind, value, form)) = self.extend().or_else(|| self.start()) else { return };
+        let x = match form {
+            Some(dtype) => self.as_codes(value, dtype),
+            None => self.as_float(value),
+        };
+        let mut results = self.apply(kind, x);
+        if let Ok(dynamic) = results[..].try_into() {
+            results = vec![self.after_dynamic_quantize(dynamic)];
+        }
+        for mut result in results {
+            if self.types[result].element == Element::FLOAT && self.dice.chance(self.style.requantizing) {
+                result = self.quantize(result);
+            }
+            if self.types[result].size() <= config::MAX_ELEMENTS {
+                self.live.push(result);
+            }
+        }
+    }
+
+    /// Takes a result that nothing reads to the form in which the graph returns it.
+    fn finish(&mut self, mut value: ValueId) -> ValueId {
+        let is_operator = self.graph.producer(value).is_some_and(|at| !self.graph.nodes[at].op.is_boundary());
+        if is_operator && self.types[value].element == Element::FLOAT && self.style.requantizing > 0 && self.dice.usually() {
+            value = self.quantize(value);
+        }
+        if self.types[value].is_quantized() && self.dice.sometimes() {
+            let is_half = self.style.half && self.types[value].dtype().is_byte() && self.dice.evenly();
+            value = self.dequantize(value, if is_half { DType::Float16 } else { DType::Float32 });
+        }
+        value
+    }
+
+    fn choose_outputs(&mut self) {
+        let activations = self.graph.activations();
+        let is_unread = |node: &&Node| node.outputs.iter().all(|value| self.graph.consumers(*value).next().is_none());
+        let unread = self.graph.nodes.iter().filter(is_unread).flat_map(|node| node.outputs.clone());
+        let mut outputs = unread.filter(|value| activations.contains(value)).collect_vec();
+        if outputs.is_empty() {
+            let rank = self.dice.pick(config::RANKS);
+            let shape = self.shape(rank);
+            let is_torch = self.style.dialect.framework == Framework::Torch;
+            let source = self.source(shape, is_torch.then_some(self.style.dtypes[0]));
+            let is_input = self.types[source].is_quantized() && self.graph.producer(source).is_none();
+            outputs.push(if is_input { self.dequantize(source, DType::Float32) } else { source });
+        }
+        self.graph.outputs = outputs.into_iter().map(|value| self.finish(value)).collect();
+        if self.dice.rarely() {
+            let again = [self.graph.outputs[0], self.graph.inputs[0].id, self.live.first().copied().unwrap_or(self.graph.outputs[0])];
+            self.graph.outputs.push(self.dice.pick(&again));
+        }
+    }
+
+    /// Moves the first few nodes into a submodule.
+    fn nest(&mut self) {
+        let dialect = self.style.dialect;
+        if dialect.framework == Framework::Torch && dialect.flow != Flow::Fx && self.dice.sometimes() {
+            let count = self.graph.nodes.len();
+            let nested = if self.dice.evenly() { self.dice.between(1, count.max(1)) } else { count };
+            self.graph.nodes.iter_mut().take(nested).for_each(|node| node.nested = true);
+        }
+    }
+
+    pub fn grow(mut self, route: Route, options: Options) -> Case {
+        let count = self.dice.pick(if self.live.is_empty() { config::OPERATORS } else { config::ADDED_OPERATORS });
+        let least = usize::from(self.style.dialect.framework == Framework::Float) * 2;
+        for _ in 0..count.max(least) {
+            self.add_operator();
+        }
+        self.choose_outputs();
+        self.graph.prune();
+        self.nest();
+        let sample = inputs::first(&self.graph);
+        let mut case = Case::new(route, options, self.graph, vec![sample]);
+        case.renumber();
+        case
+    }
+}

@@ -1,0 +1,141 @@
+//! Supplies the operands that an operator asks for.
+
+use super::builder::Builder;
+use super::config;
+use crate::graph::ValueId;
+use crate::interpret::points;
+use crate::ops::{Engine, Framework, Operand};
+use crate::tensor::{DType, Data, Element, Grid, Quant, Seeded, Shape, TensorType, array};
+
+impl Builder<'_> {
+    /// A new activation: codes of `dtype`, or if that is `None` a float, usually quantized.
+    pub fn source(&mut self, shape: Shape, dtype: Option<DType>) -> ValueId {
+        let framework = self.style.dialect.framework;
+        let stays_float = match framework {
+            Framework::Float | Framework::Torch => true,
+            Framework::Onnx | Framework::Aten => self.dice.rarely(),
+        };
+        if dtype.is_none() && stays_float {
+            return self.input(shape, Element::FLOAT);
+        }
+        let span = config::INPUT_SPAN * self.dice.pick(config::INPUT_STRETCH);
+        let ends = [self.dice.mostly(&[-span, 0.0]), span].into_iter().cycle();
+        let spread = points(&array(&shape, ends.take(shape.iter().product())));
+        let codes = dtype.unwrap_or_else(|| self.dice.pick(&self.style.dtypes));
+        let element = match shape.iter().product() {
+            1 => Element::quantized(codes, self.grid(crate::tensor::Interval::new(-span, span), codes)),
+            _ => self.quantized(&spread, codes, dtype.is_none()),
+        };
+        if dtype.is_none() && self.is_onnx() && self.dice.rarely() {
+            let scale = self.scale(span / config::INT32_SPAN);
+            return self.input(shape, Element::quantized(DType::Int32, Grid::new(scale, 0)));
+        }
+        if framework != Framework::Torch && self.dice.evenly() {
+            return self.input(shape, element);
+        }
+        let float = if self.style.half && self.dice.evenly() { DType::Float16 } else { DType::Float32 };
+        let input = self.input(shape, Element::plain(float));
+        // The example must span the grid, as the samples will.
+        let reals = element.quant.as_ref().map(|quant| super::inputs::example_on(&self.types[input], quant, codes));
+        self.examples.extend(reals.map(|reals| (input, points(&reals))));
+        self.quantize_to(input, element)
+    }
+
+    fn seeded(&mut self, ty: TensorType, low: f64, high: f64) -> ValueId {
+        let seed = self.dice.seed();
+        self.constant(ty, Data::Seeded(Seeded { seed, low, high }))
+    }
+
+    fn peer(&mut self, shape: Shape, x: ValueId) -> ValueId {
+        let dtype = self.types[x].is_quantized().then(|| self.types[x].dtype());
+        let alike: Vec<_> = self.live.iter().rev().copied().filter(|value| self.types[*value].shape == shape).collect();
+        let peer = if !alike.is_empty() && self.dice.evenly() { self.dice.pick(&alike) } else { self.source(shape, dtype) };
+        match dtype {
+            Some(dtype) => self.as_codes(peer, dtype),
+            None => self.as_float(peer),
+        }
+    }
+
+    /// The type and greatest magnitude of the codes of a weight that multiplies `x`.
+    fn weight_codes(&mut self, x: ValueId) -> (DType, f64) {
+        let (dialect, x) = (self.style.dialect, self.types[x].dtype());
+        // ONNX Runtime has no kernel for signed inputs with unsigned weights.
+        let dtype = if self.is_onnx() && x != DType::Int8 && self.dice.sometimes() { DType::Uint8 } else { DType::Int8 };
+        let may_saturate = dtype == DType::Int8 && x.is_byte() && (self.is_onnx() || dialect.engine == Engine::Fbgemm);
+        let magnitude = self.dice.pick(config::WEIGHT_CODES);
+        (dtype, if may_saturate { magnitude.min(config::UNSATURATING_WEIGHT) } else { magnitude })
+    }
+
+    fn quantized_weight(&mut self, shape: Shape, axis: Option<usize>, x: ValueId) -> ValueId {
+        let (dtype, magnitude) = self.weight_codes(x);
+        let axis = axis.filter(|axis| self.style.per_axis && shape[*axis] > 1 && self.dice.usually());
+        let centre = if dtype == DType::Uint8 { 128 } else { 0 };
+        let is_offset = axis.is_none() && self.dice.sometimes();
+        let zero_point = centre + if is_offset { self.dice.pick(&[3, -2, 11]) } else { 0 };
+        let grids = (0..axis.map_or(1, |axis| shape[axis])).map(|_| {
+            let wanted = self.dice.pick(config::HEADROOM) / magnitude;
+            Grid::new(self.scale(wanted), zero_point)
+        });
+        let element = Element { dtype, quant: Some(Quant { grids: grids.collect(), axis }) };
+        let centre = f64::from(centre);
+        self.seeded(TensorType::new(shape, element), centre - magnitude - 1.0, centre + magnitude)
+    }
+
+    fn weight(&mut self, shape: Shape, axis: Option<usize>, x: ValueId) -> ValueId {
+        if self.types[x].is_quantized() {
+            return self.quantized_weight(shape, axis, x);
+        }
+        if matches!(self.style.dialect.framework, Framework::Torch | Framework::Float) || self.dice.rarely() {
+            return self.seeded(TensorType::new(shape, Element::FLOAT), -0.7, 0.7);
+        }
+        let codes = self.quantized_weight(shape, axis, x);
+        self.dequantize(codes, DType::Float32)
+    }
+
+    /// The codes that `value` is or was dequantized from.
+    fn quant_behind(&self, value: ValueId) -> Option<&Quant> {
+        let dequantized = self.graph.producer(value).map(|position| &self.graph.nodes[position]);
+        let codes = dequantized.filter(|node| node.op.is_boundary()).map(|node| node.inputs[0]);
+        self.types[value].quant().or_else(|| self.types[codes?].quant())
+    }
+
+    fn bias(&mut self, size: usize, x: ValueId, weight: ValueId) -> ValueId {
+        let (input, weight) = (self.quant_behind(x).map(Quant::coarsest), self.quant_behind(weight).cloned());
+        let is_quantized = self.types[x].is_quantized();
+        let in_integers = self.is_onnx() && (is_quantized || self.dice.usually());
+        let Some((input, weight)) = input.zip(weight).filter(|_| in_integers) else {
+            return self.seeded(TensorType::new(vec![size], Element::FLOAT), -1.0, 1.0);
+        };
+        let magnitude = (1.0 / (input * weight.coarsest())).clamp(3.0, config::INT32_SPAN).round();
+        let per_axis = weight.axis.is_some() && weight.grids.len() == size;
+        let grids = weight.grids.iter().map(|grid| Grid::new(input * grid.scale.get(), 0));
+        let quant = Quant { grids: grids.take(if per_axis { size } else { 1 }).collect(), axis: per_axis.then_some(0) };
+        let element = Element { dtype: DType::Int32, quant: (!is_quantized).then_some(quant) };
+        let codes = self.seeded(TensorType::new(vec![size], element), -magnitude, magnitude);
+        if is_quantized { codes } else { self.dequantize(codes, DType::Float32) }
+    }
+
+    /// Makes the operand that follows `before`.
+    pub fn operand(&mut self, wanted: Operand, before: &[ValueId]) -> ValueId {
+        let x = before[0];
+        match wanted {
+            Operand::Peer(shape) => self.peer(shape, x),
+            Operand::Weight { shape, axis } => self.weight(shape, axis, x),
+            Operand::QuantizedWeight(shape) => self.quantized_weight(shape, Some(0), x),
+            Operand::Bias(size) => self.bias(size, x, before[1]),
+            Operand::Constant { shape, low, high } => self.seeded(TensorType::new(shape, Element::FLOAT), low, high),
+            Operand::Bytes(shape) => {
+                let (dtype, magnitude) = self.weight_codes(x);
+                let low = if dtype == DType::Uint8 { 0.0 } else { -magnitude };
+                self.seeded(TensorType::new(shape, Element::plain(dtype)), low, low + 2.0 * magnitude)
+            }
+            Operand::ZeroPoint { of, shape } => {
+                let dtype = self.types[before[of]].dtype();
+                let (min, max) = dtype.range();
+                let value = dtype.nearest(self.dice.real(min, max));
+                let data = Data::Values(vec![value; shape.iter().product()].into());
+                self.constant(TensorType::new(shape, Element::plain(dtype)), data)
+            }
+        }
+    }
+}

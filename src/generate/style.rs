@@ -1,0 +1,156 @@
+//! What is chosen once for a whole case: its options, and which operators and features it may use.
+
+use super::config;
+use crate::graph::{Calibration, Container, Cpu, Executor, Fq2i, Options, Pipeline, Route, Tvm};
+use crate::ops::{self, Dialect, Dice, Engine, Flow, Framework, KINDS, Kind, Site};
+use crate::tensor::{DType, Element, Grid, TensorType};
+
+/// What the user fixes.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub route: Route,
+    /// The operators allowed besides quantize and dequantize; all of them if `None`.
+    pub ops: Option<Vec<&'static str>>,
+    pub cpu: Option<Cpu>,
+}
+
+impl Settings {
+    pub fn new(route: Route) -> Self {
+        Self { route, ops: None, cpu: None }
+    }
+
+    pub fn allows(&self, kind: &Kind) -> bool {
+        // ONNX spells a dynamic linear layer as a dynamic quantize and an integer product.
+        let stands_for = if kind.name == "dynamic_quantize" { "dynamic_linear" } else { kind.name };
+        self.ops.as_ref().is_none_or(|ops| ops.contains(&kind.name) || ops.contains(&stands_for))
+    }
+}
+
+fn draw_compilation(dice: &mut Dice, settings: &Settings, options: &mut Options) {
+    let cpu = dice.mostly(&[Cpu::generic(), Cpu::host()]);
+    options.cpu = settings.cpu.clone().unwrap_or(cpu);
+    if settings.route.tvm() == Tvm::Relax {
+        options.pipeline = dice.mostly(&[Pipeline::Default, Pipeline::Zero, Pipeline::Target]);
+        return;
+    }
+    options.opt_level = dice.mostly(&[3, 2, 1, 0]);
+    options.executor = if dice.rarely() { Executor::Vm } else { Executor::Graph };
+    options.canonicalize = settings.route != Route::AutoquantRelay && (options.opt_level == 0 || dice.rarely());
+    if settings.route == Route::OnnxRelay {
+        options.fq2i = dice.pick(&[Fq2i::Off, Fq2i::On, Fq2i::Off, Fq2i::On, Fq2i::On, Fq2i::Off, Fq2i::Strict]);
+    }
+}
+
+pub fn options(dice: &mut Dice, settings: &Settings) -> Options {
+    let mut options = Options::default();
+    draw_compilation(dice, settings, &mut options);
+    let engine = dice.pick(&[Engine::Fbgemm, Engine::Qnnpack]);
+    match settings.route {
+        Route::OnnxRelax | Route::OnnxRelay => {
+            let newest = settings.route.tvm().newest_opset();
+            let any = dice.between(10, newest.into()) as u8;
+            options.opset = dice.pick(&[13, any, any, any, 10, 11, 12, 19, 21, newest]);
+        }
+        Route::TorchRelax if dice.sometimes() => (options.via_onnx, options.engine) = (true, engine),
+        Route::TorchRelax => {}
+        Route::TorchRelay => {
+            options.engine = engine;
+            options.flow = dice.pick(&[Flow::Direct, Flow::Direct, Flow::Direct, Flow::Eager, Flow::Qat, Flow::Fx]);
+        }
+        Route::AutoquantRelay => {
+            options.calibration = dice.mostly(&[Calibration::GlobalScale, Calibration::Percentile, Calibration::KlDivergence]);
+            options.stray_key = options.calibration != Calibration::GlobalScale && dice.rarely();
+            options.max_weight_scale = dice.sometimes();
+            options.skip_layers = dice.rarely();
+        }
+    }
+    if options.dialect(settings.route).framework == Framework::Torch && dice.sometimes() {
+        options.returns = Container::List;
+    }
+    options
+}
+
+/// Options that keep a graph's dialect, and may compile it in another way.
+pub fn recompile(dice: &mut Dice, settings: &Settings, parent: &Options) -> Options {
+    let mut options = parent.clone();
+    if dice.sometimes() {
+        draw_compilation(dice, settings, &mut options);
+    }
+    options
+}
+
+/// How scales are rounded. Round ones make ties common.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Scales {
+    OneDigit,
+    PowersOfTwo,
+    Any,
+}
+
+/// A random subset of what a graph may hold. Leaving things out makes what is left meet more often.
+pub struct Style {
+    pub dialect: Dialect,
+    pub kinds: Vec<&'static Kind>,
+    /// The percentage of operators that read codes.
+    pub codes: u8,
+    /// The percentage of float results that are quantized at once.
+    pub requantizing: u8,
+    pub scales: Scales,
+    /// The types of activations' codes.
+    pub dtypes: Vec<DType>,
+    pub per_axis: bool,
+    /// Sources and results may be `float16`, so every scale must be one.
+    pub half: bool,
+    /// Optional inputs are omitted, and axes and scales are spelled in the less usual way.
+    pub odd_spellings: bool,
+    /// Whether a dynamic quantize may lead into an integer product.
+    pub dynamic_products: bool,
+}
+
+impl Style {
+    pub fn draw(dice: &mut Dice, settings: &Settings, dialect: Dialect) -> Self {
+        let is_onnx = dialect.framework == Framework::Onnx;
+        let allows = |name| ops::kind(name).is_some_and(|kind| settings.allows(kind));
+        let allowed: Vec<_> = KINDS.iter().filter(|kind| !(kind.plain)().is_boundary()).filter(|kind| settings.allows(kind)).collect();
+        let mut swarm = fastrand::Rng::with_seed(dice.seed().into());
+        let few: Vec<_> = allowed.iter().copied().filter(|_| swarm.u8(..100) < Dice::SOMETIMES).collect();
+        let mut dtypes = dice.pick(&[vec![DType::Uint8], vec![DType::Int8], vec![DType::Uint8, DType::Int8]]);
+        let half = is_onnx && dialect.opset >= 19 && dice.sometimes();
+        match dialect.framework {
+            Framework::Onnx if dialect.opset >= 21 && !half && dice.evenly() => dtypes.extend([DType::Uint16, DType::Int16]),
+            Framework::Aten if dice.rarely() => dtypes.push(DType::Int16),
+            Framework::Torch if dialect.flow != Flow::Direct || !dice.rarely() => dtypes = vec![DType::Uint8],
+            _ => {}
+        }
+        Self {
+            dialect,
+            kinds: if few.len() > 2 && dice.evenly() { few } else { allowed },
+            codes: match dialect.framework {
+                Framework::Onnx => dice.pick(config::ONNX_CODES),
+                Framework::Torch => dice.pick(config::TORCH_CODES),
+                Framework::Aten | Framework::Float => 0,
+            },
+            requantizing: match dialect.framework {
+                Framework::Onnx | Framework::Aten => dice.pick(config::REQUANTIZING),
+                Framework::Torch | Framework::Float => 0,
+            },
+            scales: dice.pick(&[Scales::OneDigit, Scales::PowersOfTwo, Scales::Any]),
+            dtypes,
+            per_axis: (!is_onnx || dialect.opset >= 13) && dice.evenly(),
+            half,
+            odd_spellings: is_onnx && dice.sometimes(),
+            dynamic_products: allows("dynamic_linear") || allows("matmul_integer"),
+        }
+    }
+}
+
+/// Whether the generator can put this operator on this route.
+pub fn available(kind: &Kind, route: Route) -> bool {
+    let opset = if route == Route::AutoquantRelay { Options::default().opset } else { route.tvm().newest_opset() };
+    let dialects = [false, true].map(|via_onnx| Options { via_onnx, opset, ..Options::default() }.dialect(route));
+    let elements = [Element::FLOAT, Element::quantized(DType::Uint8, Grid::new(1.0, 0))];
+    itertools::iproduct!(dialects, elements, 1..=4).any(|(dialect, element, rank)| {
+        let exists = element.quant.is_none() || dialect.framework != Framework::Float;
+        exists && (kind.fits)(&Site { dialect, x: &TensorType::new(vec![2; rank], element) })
+    })
+}

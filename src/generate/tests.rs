@@ -1,0 +1,103 @@
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::test_runner::{Config, RngSeed};
+
+use super::*;
+use crate::graph::features;
+use crate::interpret::Interpreter;
+use crate::ops::{KINDS, Rules};
+use crate::route;
+
+pub fn seeded(cases: u32) -> Config {
+    Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
+}
+
+pub fn any_case() -> impl Strategy<Value = Case> {
+    let bytes = proptest::collection::vec(any::<u8>(), 0..BYTES);
+    (proptest::sample::select(&Route::ALL[..]), bytes).prop_map(|(route, bytes)| generate(&bytes, &Settings::new(route)))
+}
+
+fn stream(route: Route, count: usize) -> impl Iterator<Item = Case> {
+    let mut rng = fastrand::Rng::with_seed(7);
+    (0..count).map(move |_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Settings::new(route)))
+}
+
+proptest! {
+    #![proptest_config(seeded(3000))]
+
+    #[test]
+    fn any_bytes_give_a_valid_case(case in any_case()) {
+        prop_assert_eq!(route::check(&case).err().map(|error| error.to_string()), None);
+    }
+
+    #[test]
+    fn any_mutation_is_valid(parent in any_case(), bytes in proptest::collection::vec(any::<u8>(), 0..BYTES)) {
+        let child = mutate(&parent, &bytes, &Settings::new(parent.route));
+        prop_assert_eq!(route::check(&child).err().map(|error| format!("{error}{child:?}")), None);
+    }
+
+    #[test]
+    fn a_case_survives_json(case in any_case()) {
+        prop_assert_eq!(Case::from_json(&case.to_json()).unwrap(), case);
+    }
+
+    #[test]
+    fn the_nominal_result_is_legal(case in any_case()) {
+        let types = case.types().unwrap();
+        let rules = route::alternatives(&case)[0];
+        let [legal, nominal] = [rules, Rules { nominal: true, ..rules }]
+            .map(|rules| Interpreter::new(&case.graph, &types, rules).run(&case.tensors(0)));
+        for output in &case.graph.outputs {
+            for (legal, nominal) in legal[output].iter().zip(&nominal[output]) {
+                prop_assert!(legal.excess(nominal.mid()) <= 1e-9, "{output}: {nominal} is outside {legal}");
+            }
+        }
+    }
+}
+
+#[test]
+fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
+    let (mut attributes, mut options, mut seen) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    let mut ranks = BTreeSet::new();
+    for route in Route::ALL {
+        let mut names = BTreeSet::new();
+        for case in stream(route, 4000) {
+            let types = case.types().unwrap();
+            seen.extend(features(&case, &types, &case.graph.nodes));
+            options.extend(case.options.chosen().into_iter().map(|(key, _)| (route, key)));
+            ranks.extend(case.graph.inputs.iter().map(|input| input.shape.len()));
+            for node in &case.graph.nodes {
+                names.insert(node.op.name());
+                attributes.extend(node.op.chosen().into_iter().map(|(key, _)| (node.op.name(), key)));
+            }
+        }
+        let expected = KINDS.iter().filter(|kind| available(kind, route)).map(|kind| kind.name).collect();
+        assert_eq!(names, expected, "on {route}");
+        for option in route.options() {
+            assert!(options.contains(&(route, option.to_string())), "{option} is never set on {route}");
+        }
+    }
+    for kind in KINDS {
+        for key in (kind.plain)().attributes().keys() {
+            assert!(attributes.contains(&(kind.name, key.clone())), "{}.{key} is never set", kind.name);
+        }
+    }
+    assert_eq!(ranks, (0..=5).collect());
+    let wanted = "int8 int16 uint16 int32 float16 per_axis weight_per_axis weight_uint8 weight_zero_point zero_point rescale \
+        nested scalar quantized bias depthwise broadcast left_vector right_vector left_batched right_batched mixed_signs \
+        vector_zero_point runtime_scale auto_pad=same_lower auto_pad=valid fill=reflect fill=edge flow=fx flow=qat \
+        fq2i=strict pipeline=target calibration=kl_divergence opset<11 opset>=23 opt_level<1";
+    for feature in wanted.split(' ') {
+        assert!(seen.contains(feature), "{feature} is never generated");
+    }
+}
+
+#[test]
+fn only_the_named_operators_are_used() {
+    let settings = Settings { ops: Some(vec!["conv2d", "relu"]), ..Settings::new(Route::OnnxRelax) };
+    let mut rng = fastrand::Rng::with_seed(3);
+    let cases = (0..300).map(|_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &settings));
+    let names: BTreeSet<_> = cases.flat_map(|case| case.graph.nodes).map(|node| node.op.name()).collect();
+    assert_eq!(names, ["conv2d", "dequantize", "quantize", "relu"].into());
+}

@@ -1,0 +1,182 @@
+//! Checks one implementation's outputs against the legal intervals.
+//!
+//! Each output is judged given the outputs upstream of it. With only the final ones that is judging
+//! end to end; with every tensor exposed it is judging stepwise.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::violation::{Kind, Violation, upstream};
+use crate::graph::{Case, Types, ValueId};
+use crate::interpret::{Interpreter, Legal, points};
+use crate::ops::{Op, Rules};
+use crate::route;
+use crate::tensor::{DType, Interval, Intervals, Tensor};
+use crate::worker::Batch;
+
+/// The rounding error of a distance measured in steps.
+const STEP_NOISE: f64 = 1e-3;
+
+/// A case with its types and its samples as tensors.
+pub struct Subject<'a> {
+    pub case: &'a Case,
+    pub types: &'a Types,
+    pub samples: &'a [Vec<Tensor>],
+}
+
+#[derive(Clone, Default)]
+pub struct Audit {
+    /// The worst for each guilty output, in order of execution.
+    pub violations: Vec<Violation>,
+    /// For each output and sample, the widest interval.
+    pub widths: BTreeMap<(usize, usize), f64>,
+}
+
+impl Subject<'_> {
+    /// One sample of an output as its tensor stores it: dequantized outputs go back to codes.
+    pub fn stored(&self, output: usize, batch: &Batch, sample: usize) -> Tensor {
+        let ty = &self.types[self.case.graph.outputs[output]];
+        let tensor = batch.tensor(sample);
+        let Some(grid) = ty.element.grid().filter(|_| route::returned_dtype(self.case, ty).is_float()) else {
+            return tensor;
+        };
+        tensor.mapv_into(|real| {
+            let (position, zero_point) = (grid.position(real), f64::from(grid.zero_point));
+            let error = 4.0 * DType::Float32.roundoff() * (position.abs() + zero_point.abs());
+            if (position - position.round()).abs() <= error { position.round() + 0.0 } else { position }
+        })
+    }
+
+    /// What one step amounts to in a tensor's stored values; zero for a float that is on no grid.
+    pub fn unit(&self, value: ValueId) -> f64 {
+        let graph = &self.case.graph;
+        match graph.producer(value).map(|at| &graph.nodes[at]) {
+            _ if !self.types[value].dtype().is_float() => 1.0,
+            Some(node) if matches!(node.op, Op::Dequantize(_)) && !graph.outputs.contains(&node.inputs[0]) => {
+                graph.producer(node.inputs[0]).map_or(0.0, |_| self.types[node.inputs[0]].element.step())
+            }
+            _ => 0.0,
+        }
+    }
+
+    pub fn violation(&self, kind: Kind, output: usize, batch: &Batch, legal: Intervals) -> Violation {
+        let graph = &self.case.graph;
+        let value = graph.outputs[output];
+        Violation {
+            kind,
+            value,
+            output,
+            sample: 0,
+            offset: 0,
+            legal,
+            actual: batch.tensor(0),
+            actual_dtype: batch.dtype.clone(),
+            dtype: route::returned_dtype(self.case, &self.types[value]),
+            reference: None,
+            region: upstream(graph, value, |value| graph.outputs.contains(&value)),
+            inherited_from: None,
+        }
+    }
+
+    /// The outputs whose number, shape or type is wrong.
+    pub fn malformed(&self, batches: &[Batch]) -> Vec<Violation> {
+        let outputs = &self.case.graph.outputs;
+        let anything = |output: usize| Intervals::from_elem(&self.types[outputs[output]].shape[..], Interval::ANY);
+        if batches.len() != outputs.len() {
+            let (last, nothing) = (outputs.len() - 1, Batch::empty());
+            let violation = self.violation(Kind::OutputCount, last, &nothing, anything(last));
+            return vec![Violation { output: batches.len(), region: (0..self.case.graph.nodes.len()).collect(), ..violation }];
+        }
+        let check = |(output, batch): (usize, &Batch)| {
+            let ty = &self.types[outputs[output]];
+            let has_wrong_dtype = batch.dtype != route::returned_dtype(self.case, ty).name();
+            let kind = if batch.shape != ty.shape { Kind::Shape } else { has_wrong_dtype.then_some(Kind::Dtype)? };
+            Some(self.violation(kind, output, batch, anything(output)))
+        };
+        batches.iter().enumerate().filter_map(check).collect()
+    }
+
+    /// All that is computed from `values`, themselves aside.
+    pub fn downstream(&self, values: impl IntoIterator<Item = ValueId>) -> BTreeSet<ValueId> {
+        let (sources, mut reached) = (BTreeSet::from_iter(values), BTreeSet::new());
+        for node in &self.case.graph.nodes {
+            if node.inputs.iter().any(|value| sources.contains(value) || reached.contains(value)) {
+                reached.extend(&node.outputs);
+            }
+        }
+        reached
+    }
+
+    /// The kind of the worst error in `actual`, and its offset.
+    fn worst(&self, value: ValueId, legal: &Legal, actual: &Tensor) -> Option<(Kind, usize)> {
+        let excesses = legal.stored.iter().zip(actual).map(|(legal, actual)| legal.excess(*actual));
+        let mut worst = None;
+        for (offset, excess) in excesses.enumerate().filter(|(_, excess)| *excess > 0.0) {
+            let is_tie = || {
+                let ty = &self.types[value];
+                let grid = ty.quant()?.each(&ty.shape).nth(offset)?;
+                let real = legal.unrounded.as_ref()?.as_slice()?[offset];
+                Some(real.is_point() && (grid.position(real.lo) - actual.as_slice()?[offset]).abs() == 0.5)
+            };
+            let kind = match excess <= self.unit(value) * (1.0 + STEP_NOISE) {
+                false => return Some((Kind::Value, offset)),
+                true if is_tie() == Some(true) => Kind::Tie,
+                true => Kind::OneStep,
+            };
+            if worst.is_none_or(|(known, _)| kind > known) {
+                worst = Some((kind, offset));
+            }
+        }
+        worst
+    }
+
+    fn audit_under(&self, rules: Rules, batches: &[Batch]) -> Audit {
+        let graph = &self.case.graph;
+        let mut malformed = self.malformed(batches);
+        if batches.len() != graph.outputs.len() {
+            return Audit { violations: malformed, ..Audit::default() };
+        }
+        // What follows a wrong shape or type cannot be judged.
+        let spoilt = self.downstream(malformed.iter().map(|violation| violation.value));
+        malformed.retain(|violation| !spoilt.contains(&violation.value));
+        let mut found: BTreeMap<usize, Violation> = malformed.into_iter().map(|violation| (violation.output, violation)).collect();
+        let is_judged = |output: &usize| !found.contains_key(output) && !spoilt.contains(&graph.outputs[*output]);
+        let judged: Vec<usize> = (0..batches.len()).filter(is_judged).collect();
+
+        let (interpreter, mut widths) = (Interpreter::new(graph, self.types, rules), BTreeMap::new());
+        for (sample, inputs) in self.samples.iter().enumerate() {
+            interpreter.run_observed(inputs, |value, legal| {
+                let mut observed = None;
+                for &output in judged.iter().filter(|output| graph.outputs[**output] == value) {
+                    let actual = self.stored(output, &batches[output], sample);
+                    widths.insert((output, sample), legal.stored.fold(0.0, |widest, x| x.width().max(widest)));
+                    observed.get_or_insert_with(|| points(&actual));
+                    let known = found.get(&output).map(|violation| violation.kind);
+                    if known == Some(Kind::Value) {
+                        continue;
+                    }
+                    if let Some((kind, offset)) = self.worst(value, legal, &actual).filter(|(kind, _)| Some(*kind) > known) {
+                        let violation = self.violation(kind, output, &batches[output], legal.stored.clone());
+                        found.insert(output, Violation { sample, offset, actual, ..violation });
+                    }
+                }
+                observed
+            });
+        }
+        let mut violations: Vec<_> = found.into_values().collect();
+        violations.sort_by_key(|violation| graph.producer(violation.value));
+        for earlier in 0..violations.len() {
+            let reached = self.downstream([violations[earlier].value]);
+            let cause = violations[earlier].blamed(graph).map(|at| graph.nodes[at].op.name());
+            for later in violations.iter_mut().filter(|later| reached.contains(&later.value)) {
+                later.inherited_from = cause;
+            }
+        }
+        Audit { violations, widths }
+    }
+
+    /// The audit under whichever of the route's alternatives suits the outputs best.
+    pub fn audit(&self, batches: &[Batch]) -> Audit {
+        let audits = route::alternatives(self.case).into_iter().map(|rules| self.audit_under(rules, batches));
+        audits.min_by_key(|audit| audit.violations.len()).expect("a route has rules")
+    }
+}

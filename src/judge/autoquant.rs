@@ -1,0 +1,74 @@
+//! Judges `relay.quantize`, which has no exact answer.
+//!
+//! TVM can simulate in floats the rounding and clipping that its own scales cause. The integer
+//! model of each frontend may differ from that simulation only by rounding the other way.
+
+use super::audit::Subject;
+use super::violation::{Kind, Violation};
+use super::{Judgement, compare::Comparison};
+use crate::graph::Verdict;
+use crate::interpret::{Interpreter, points};
+use crate::ops::Rules;
+use crate::tensor::{DType, Interval, array};
+use crate::worker::Batch;
+
+impl Subject<'_> {
+    /// For each output, how far it can move if every activation is off by `step`.
+    ///
+    /// Clipping takes the simulation along other values than the float model's, so this is the
+    /// widest over all elements and samples.
+    fn reach(&self, step: f64) -> Vec<f64> {
+        let graph = &self.case.graph;
+        let interpreter = Interpreter::new(graph, self.types, Rules::SPECIFIED);
+        let mut filled = self.case.clone();
+        crate::generate::inputs::fill(&mut filled, self.samples.len() + 12);
+        let mut reach = vec![0.0; graph.outputs.len()];
+        for sample in 0..filled.samples.len() {
+            let values = interpreter.run_observed(&filled.tensors(sample), |_, legal| Some(legal.stored.mapv(|x| x.widen(step))));
+            for (reach, output) in reach.iter_mut().zip(&graph.outputs) {
+                *reach = values[output].fold(*reach, |widest, x| x.width().max(widest));
+            }
+        }
+        reach
+    }
+
+    /// Checks one frontend's integer outputs, simulated outputs and step.
+    fn check_frontend(&self, batches: &[Batch], first_output: usize) -> Option<Violation> {
+        let count = self.case.graph.outputs.len();
+        let (real, simulated, step) = (&batches[..count], &batches[count..2 * count], batches[2 * count].values(0)[0]);
+        let placed = |violation: Violation| Violation { output: first_output + violation.output, ..violation };
+        if let Some(violation) = self.malformed(real).into_iter().next() {
+            return Some(placed(violation));
+        }
+        let reach = self.reach(step);
+        itertools::iproduct!(0..count, 0..self.samples.len()).find_map(|(output, sample)| {
+            let actual = real[output].tensor(sample);
+            let legal = points(&simulated[output].tensor(sample)).mapv(|x| x.blur(DType::Float32.roundoff()).widen(reach[output]));
+            let offset = legal.iter().zip(&actual).position(|(legal, actual)| legal.excess(*actual) > 0.0)?;
+            Some(placed(Violation { sample, offset, actual, ..self.violation(Kind::Value, output, &real[output], legal) }))
+        })
+    }
+
+    pub fn compare_autoquant(&self, tvm: &[Batch], reference: &[Batch]) -> Comparison {
+        let mut judgement = Judgement { executions: self.samples.len(), ..Judgement::new(Verdict::Rounding) };
+        let each = 2 * self.case.graph.outputs.len() + 1;
+        let violation = if tvm.len() != 2 * each + 1 {
+            self.malformed(&[]).pop()
+        } else if tvm[2 * each].values(0) == [0.0] {
+            let violation = self.violation(Kind::Calibration, 0, &tvm[2 * each], array(&[], [Interval::point(1.0)]));
+            Some(Violation { output: 2 * each, region: (0..self.case.graph.nodes.len()).collect(), ..violation })
+        } else {
+            [0, each].into_iter().find_map(|first| self.check_frontend(&tvm[first..first + each], first))
+        };
+        judgement.note = self.blame_framework(self.case.route.reference(), &self.audit(reference));
+        if judgement.note.is_some() {
+            judgement.verdict = Verdict::ReferenceFault;
+        } else if let Some(violation) = violation {
+            judgement.verdict = Verdict::WrongResult;
+            judgement.bugs.push(self.bug(violation));
+        } else {
+            judgement.note = Some("the scales that TVM chose explain its error".into());
+        }
+        Comparison { judgement, is_blind: false }
+    }
+}

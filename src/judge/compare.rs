@@ -1,0 +1,110 @@
+//! Turns the outputs of TVM and of the framework into a judgement.
+
+use std::cell::LazyCell;
+
+use itertools::Itertools;
+
+use super::audit::{Audit, Subject};
+use super::violation::{Kind, Violation};
+use super::{Bug, Judgement, Symptom};
+use crate::graph::Verdict;
+use crate::interpret::Interpreter;
+use crate::ops::Rules;
+use crate::route;
+use crate::tensor::{Interval, array};
+use crate::worker::Batch;
+
+/// A difference inside a wider interval than this, in steps, may hide a bug of one step.
+const BLIND_WIDTH: f64 = 3.0;
+
+pub struct Comparison {
+    pub judgement: Judgement,
+    /// TVM differs from the framework where the intervals are too wide to say much.
+    pub is_blind: bool,
+}
+
+impl Subject<'_> {
+    pub fn bug(&self, violation: Violation) -> Bug {
+        Bug { case: self.case.with_sample(violation.sample), symptom: Symptom::Wrong(Violation { sample: 0, ..violation }) }
+    }
+
+    /// Why the framework's outputs are no reference, if they are not.
+    pub fn blame_framework(&self, name: &str, audit: &Audit) -> Option<String> {
+        let fault = audit.violations.first()?;
+        let detail = fault.detail(self.case).replace("in TVM", "there");
+        Some(format!("in {name}, {}: {detail}", fault.title(&self.case.graph)))
+    }
+
+    /// The first legal difference, the share of the last output that differs, and whether any
+    /// difference lies in a blind interval.
+    fn differences(&self, tvm: &[Batch], reference: &[Batch], audit: &Audit) -> (Option<Violation>, f64, bool) {
+        let graph = &self.case.graph;
+        let rules = Rules { nominal: true, integer_regions: false, ..route::alternatives(self.case)[0] };
+        let ideal = LazyCell::new(|| Interpreter::new(graph, self.types, rules));
+        let outputs = (0..tvm.len()).sorted_by_key(|output| graph.producer(graph.outputs[*output])).collect_vec();
+        let (mut first, mut differing, mut is_blind) = (None::<(usize, Violation)>, 0, false);
+        for (sample, inputs) in self.samples.iter().enumerate() {
+            let float_error = LazyCell::new(|| ideal.run(inputs));
+            for (place, &output) in outputs.iter().enumerate() {
+                let value = graph.outputs[output];
+                if tvm[output].values(sample) == reference[output].values(sample) {
+                    continue;
+                }
+                let [actual, expected] = [tvm, reference].map(|batches| self.stored(output, &batches[output], sample));
+                let around = |tolerance: &dyn Fn(usize) -> f64| {
+                    expected.iter().enumerate().map(|(i, x)| Interval::point(*x).widen(tolerance(i))).collect_vec()
+                };
+                let agreeing = match self.types[value].dtype().is_float() {
+                    true => around(&|i| float_error[&value].as_slice().map_or(0.0, |ideal| ideal[i].width())),
+                    false => around(&|_| 0.0),
+                };
+                let offsets = actual.iter().zip(&agreeing).positions(|(x, agreeing)| agreeing.excess(*x) > 0.0).collect_vec();
+                let width = audit.widths.get(&(output, sample)).copied().unwrap_or(0.0);
+                is_blind |= width.is_infinite() || (!offsets.is_empty() && width > BLIND_WIDTH * self.unit(value));
+                // Where the specification gives no answer there is nothing to agree on.
+                let Some(&offset) = offsets.first().filter(|_| width.is_finite()) else { continue };
+                differing += if place + 1 == outputs.len() { offsets.len() } else { 0 };
+                if first.as_ref().is_none_or(|(earliest, _)| place < *earliest) {
+                    let drift = self.violation(Kind::Drift, output, &tvm[output], array(actual.shape(), agreeing));
+                    first = Some((place, Violation { sample, offset, actual, reference: Some(expected), ..drift }));
+                }
+            }
+        }
+        let last = &self.types[graph.outputs[outputs[outputs.len() - 1]]];
+        (first.map(|(_, flip)| flip), differing as f64 / (last.size() * self.samples.len()) as f64, is_blind)
+    }
+
+    /// `exported` holds ONNX Runtime's outputs for a model that was exported before TVM saw it.
+    pub fn compare(&self, tvm: &[Batch], reference: &[Batch], exported: Option<&[Batch]>) -> Comparison {
+        let audit = self.audit(tvm);
+        let others = [(self.case.route.reference(), Some(reference)), ("the export to ONNX", exported)];
+        let others = others.map(|(name, batches)| match batches {
+            Some(batches) if batches != tvm => (name, self.audit(batches)),
+            Some(_) => (name, audit.clone()),
+            None => (name, Audit::default()),
+        });
+        // TVM is not blamed for a step that the framework gets wrong too.
+        let faults = others.iter().flat_map(|(_, audit)| &audit.violations).collect_vec();
+        let mut excused = self.downstream(faults.iter().filter(|fault| fault.kind.is_structural()).map(|fault| fault.value));
+        excused.extend(faults.iter().map(|fault| fault.value));
+        let is_comparable = self.malformed(reference).is_empty();
+        let bugs = audit.violations.iter().filter(|violation| !excused.contains(&violation.value)).map(|violation| {
+            let output = reference.get(violation.output).filter(|_| is_comparable && violation.kind != Kind::OutputCount);
+            let reference = output.map(|batch| self.stored(violation.output, batch, violation.sample));
+            self.bug(Violation { reference, ..violation.clone() })
+        });
+        let mut judgement = Judgement { bugs: bugs.collect(), executions: self.samples.len(), ..Judgement::new(Verdict::Match) };
+        judgement.note = others.iter().find_map(|(name, audit)| self.blame_framework(name, audit));
+        let mut is_blind = false;
+        if !judgement.bugs.is_empty() {
+            judgement.verdict = Verdict::WrongResult;
+        } else if judgement.note.is_some() {
+            judgement.verdict = Verdict::ReferenceFault;
+        } else {
+            let (flip, differing, blind) = self.differences(tvm, reference, &audit);
+            judgement.verdict = if flip.is_some() { Verdict::Rounding } else { Verdict::Match };
+            (judgement.flip, judgement.differing, is_blind) = (flip.map(|flip| self.bug(flip)), Some(differing), blind);
+        }
+        Comparison { judgement, is_blind }
+    }
+}

@@ -1,0 +1,128 @@
+//! What an error from TVM means, and the signature by which the same crash is known again.
+
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+use regex::Regex;
+
+use crate::worker::Failure;
+
+const LONGEST_GIST: usize = 160;
+
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).expect("a valid pattern")
+}
+
+/// TVM's ways of saying that it does not support something.
+static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r"(?i)not (yet |currently )?(supported|implemented)|unsupported|unimplemented|n['o]t (yet )?support|only supports?|supports? only|only .{1,60} (is|are) (currently )?supported")
+});
+
+/// What differs between two occurrences of one crash, and what stands in for it.
+static VARIABLE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
+    let rules = [
+        // The time and source position that begin a line of TVM's log.
+        (r"^\[[\d:]+\] \S+ ", ""),
+        // Exception classes, which wrappers repeat.
+        (r"^((tvm[\w.]*\.)?\w*Error: )+", ""),
+        // Addresses.
+        (r"0x[0-9a-f]+", "N"),
+        // Element types.
+        (r"\b(u?int|b?float)\d+\b|\bq(u?)int\d+\b", "T"),
+        // Operators and tensors of the model.
+        (r"\b(aten|quantized|prim)::\w+", "OP"),
+        (r"\b[lg]?v\d+\w*", "V"),
+        // Numbers.
+        (r"-?\b\d+(\.\d+)?(e-?\d+)?f?\b", "N"),
+        // Wrappers around the sizes in a shape.
+        (r"T\.T\(N\)|\(T\)N", "N"),
+        // Shapes of any rank.
+        (r"[\[(]N?(, ?N)*,?[\])]", "[N]"),
+    ];
+    rules.map(|(pattern, stand_in)| (regex(pattern), stand_in)).into()
+});
+
+/// Failures of the `relay` toolchain's build, which links an LLVM far newer than its TVM.
+const BUILD_FAULTS: [&str; 2] = ["#dbg_declare", "llvm.x86.avx512.vpdpbusd"];
+
+/// Frames that every call into C++ or into a pass goes through.
+const PLUMBING: [&str; 7] = ["_ffi/", "ir/transform.py", "ir/container.py", "runtime/object", "error.py", "base.py", "relax/block_builder.py"];
+
+#[derive(Clone, Debug)]
+pub struct Crash {
+    pub failure: Failure,
+    /// The line of the error that says the most.
+    pub gist: String,
+}
+
+fn gist(failure: &Failure) -> String {
+    // Relay's type checker prints its diagnosis, and raises an error that says nothing.
+    let text = if failure.died || failure.kind == "DiagnosticError" { &failure.log } else { &failure.message };
+    let is_trace = |line: &str| line.starts_with([' ', '\t']) || line.starts_with("Traceback") || line.starts_with("Stack trace");
+    let lines = text.lines().filter(|line| !line.trim().is_empty());
+    let check = lines.clone().find_map(|line| Some(&line[line.find("Check failed")?..]));
+    let is_noise = |line: &&str| is_trace(line) || line.starts_with("note:") || line.starts_with("The Relay type checker");
+    let line = if failure.died { check } else { check.or_else(|| lines.clone().find(|line| !is_noise(line))) };
+    line.unwrap_or_default().trim().into()
+}
+
+impl Crash {
+    pub fn new(failure: Failure) -> Self {
+        Self { gist: gist(&failure), failure }
+    }
+
+    pub fn is_timeout(&self) -> bool {
+        self.failure.kind == "SIGALRM"
+    }
+
+    /// Whether something outside TVM, such as a lack of memory, ended the process.
+    pub fn is_external(&self) -> bool {
+        matches!(&*self.failure.kind, "SIGKILL" | "SIGTERM" | "SIGINT" | "SIGHUP" | "SIGXFSZ" | "SIGILL" | "MemoryError")
+            || self.failure.message.contains("No space left on device")
+    }
+
+    pub fn is_refusal(&self) -> bool {
+        let by_class = matches!(&*self.failure.kind, "NotImplementedError" | "OpNotImplemented" | "OpAttributeUnImplemented");
+        !self.failure.died && (by_class || REFUSAL.is_match(&self.gist))
+    }
+
+    fn build_fault(&self) -> Option<&'static str> {
+        BUILD_FAULTS.into_iter().find(|mark| self.failure.message.contains(mark) || self.failure.log.contains(mark))
+    }
+
+    /// Whether the error names no place of its own, so that different bugs give the same one.
+    pub fn is_anonymous(&self) -> bool {
+        let is_type_error = self.failure.kind == "DiagnosticError" && !self.gist.contains("Check failed");
+        self.build_fault().is_none() && (is_type_error || self.gist.is_empty() && self.failure.died)
+    }
+
+    fn normalized(&self) -> String {
+        let text = VARIABLE.iter().fold(self.gist.clone(), |text, (pattern, stand_in)| pattern.replace_all(&text, *stand_in).into());
+        text.chars().take(LONGEST_GIST).collect()
+    }
+
+    /// The innermost Python function of TVM's that is not plumbing.
+    fn place(&self) -> Option<&str> {
+        let is_own = |frame: &&String| !PLUMBING.iter().any(|file| frame.starts_with(file));
+        self.failure.frames.iter().rev().find(is_own).map(String::as_str)
+    }
+
+    /// The same for every occurrence of one crash, wherever TVM is installed.
+    pub fn signature(&self) -> String {
+        match self.build_fault() {
+            Some(mark) => format!("build|{mark}"),
+            None => [&self.failure.stage.to_string(), &self.failure.kind, self.place().unwrap_or_default(), &self.normalized()].iter().join("|"),
+        }
+    }
+
+    pub fn title(&self) -> String {
+        let Failure { stage, kind, .. } = &self.failure;
+        let gist: String = self.gist.chars().take(LONGEST_GIST).collect();
+        match self.build_fault() {
+            Some(mark) => format!("this build's LLVM is too new for its TVM, and rejects {mark}"),
+            None if self.is_timeout() => format!("{stage} runs past the time limit"),
+            None if gist.is_empty() => format!("{kind} in {stage}{}", self.place().map(|place| format!(", at {place}")).unwrap_or_default()),
+            None => format!("{kind} in {stage}: {gist}"),
+        }
+    }
+}

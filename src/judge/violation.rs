@@ -1,0 +1,124 @@
+//! An output that is not what it should be.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use serde::{Deserialize, Serialize};
+
+use crate::graph::{Case, Graph, ValueId};
+use crate::tensor::{DType, Interval, Intervals, Tensor, number, unravel};
+
+/// The kind of error. Two bugs in one operator are told apart by it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum Kind {
+    /// A legal difference from the framework.
+    Drift,
+    /// The wrong neighbour of an exact tie.
+    Tie,
+    /// At most one code outside the legal ones.
+    OneStep,
+    /// Further off than that, or a float outside its bounds.
+    Value,
+    Dtype,
+    Shape,
+    OutputCount,
+    /// `relay.quantize` took no notice of its calibration data.
+    Calibration,
+}
+
+impl Kind {
+    /// Whether a bug that shows as `self` may show as `other` on milder inputs.
+    pub fn includes(self, other: Self) -> bool {
+        self == other || (Self::Tie <= other && other <= self && self <= Self::Value)
+    }
+
+    pub fn is_structural(self) -> bool {
+        matches!(self, Self::Dtype | Self::Shape | Self::OutputCount)
+    }
+}
+
+impl fmt::Display for Kind {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Violation {
+    pub kind: Kind,
+    pub value: ValueId,
+    /// The position of the output among those of the program.
+    pub output: usize,
+    pub sample: usize,
+    /// The row-major offset of the worst element.
+    pub offset: usize,
+    /// The legal values, as the tensor stores them: codes, if it is quantized.
+    pub legal: Intervals,
+    pub actual: Tensor,
+    pub actual_dtype: String,
+    /// The type in which the program should return the output.
+    pub dtype: DType,
+    pub reference: Option<Tensor>,
+    /// The nodes between the value and the nearest observed tensors, in order of execution.
+    pub region: Vec<usize>,
+    /// The operator of an earlier guilty step that feeds this one, and may be the true cause.
+    pub inherited_from: Option<&'static str>,
+}
+
+/// The nodes that compute `value`, back to the tensors for which `stops` holds.
+pub fn upstream(graph: &Graph, value: ValueId, stops: impl Fn(ValueId) -> bool) -> Vec<usize> {
+    let mut wanted = BTreeSet::from([value]);
+    let mut nodes = vec![];
+    for (position, node) in graph.nodes.iter().enumerate().rev() {
+        if node.outputs.iter().any(|output| wanted.contains(output)) {
+            nodes.push(position);
+            wanted.extend(node.inputs.iter().filter(|input| !stops(**input)));
+        }
+    }
+    nodes.reverse();
+    nodes
+}
+
+impl Violation {
+    /// The last operator of the region, or its last node if it only quantizes and dequantizes.
+    pub fn blamed(&self, graph: &Graph) -> Option<usize> {
+        let operator = self.region.iter().rev().find(|at| !graph.nodes[**at].op.is_boundary());
+        operator.or(self.region.last()).copied()
+    }
+
+    fn worst(&self) -> Option<(Interval, f64)> {
+        Some((*self.legal.iter().nth(self.offset)?, *self.actual.iter().nth(self.offset)?))
+    }
+
+    pub fn title(&self, graph: &Graph) -> String {
+        let op = self.blamed(graph).map_or("a returned input", |at| graph.nodes[at].op.name());
+        let is_low = self.worst().is_some_and(|(legal, actual)| actual < legal.lo);
+        match self.kind {
+            Kind::Drift => format!("{op} differs from the framework, legally"),
+            Kind::Tie => format!("{op} rounds an exact tie the wrong way"),
+            Kind::OneStep => format!("{op} is one step {}", if is_low { "low" } else { "high" }),
+            Kind::Value => format!("{op} gives a wrong value"),
+            Kind::Dtype => format!("{op} gives the wrong type"),
+            Kind::Shape => format!("{op} gives the wrong shape"),
+            Kind::OutputCount => "the model has the wrong number of outputs".into(),
+            Kind::Calibration => "relay.quantize ignores its calibration data".into(),
+        }
+    }
+
+    pub fn detail(&self, case: &Case) -> String {
+        let (value, framework) = (self.value, case.route.reference());
+        match (self.kind, self.worst()) {
+            (Kind::Dtype, _) => format!("{value} is {}, not {}", self.actual_dtype, self.dtype),
+            (Kind::Shape, _) => format!("{value} is {:?}, not {:?}", self.actual.shape(), self.legal.shape()),
+            (Kind::OutputCount, _) => format!("there are {}, not {}", self.output, case.graph.outputs.len()),
+            (Kind::Calibration, _) | (_, None) => "the scales that it chooses do not follow the data".into(),
+            (kind, Some((legal, actual))) => {
+                let reference = self.reference.as_ref().and_then(|reference| reference.iter().nth(self.offset));
+                let reference = reference.map(|value| format!(" and {} in {framework}", number(*value))).unwrap_or_default();
+                let legal = if kind == Kind::Drift { String::new() } else { format!("; legal is {legal}") };
+                format!("{value}{:?} is {} in TVM{reference}{legal}", unravel(self.offset, self.legal.shape()), number(actual))
+            }
+        }
+    }
+}

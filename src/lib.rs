@@ -1,0 +1,44 @@
+//! Generates small quantized graphs, compiles them with real Apache TVM, and says whether each
+//! result is legal.
+//!
+//! [`cases`] is a `proptest` strategy for [`Case`]s, and a [`Harness`] judges them:
+//!
+//! ```no_run
+//! use quantfuzz::{Case, Harness, Route, Toolchains};
+//!
+//! let case = Case::from_bytes(Route::OnnxRelax, b"any bytes give a valid case");
+//! let judgement = Harness::new(Toolchains::default()).check(&case)?;
+//! println!("{case}\n{}: {}", judgement.verdict(), judgement.summary());
+//! # Ok::<(), quantfuzz::Error>(())
+//! ```
+
+mod campaign;
+mod cli;
+mod error;
+mod finding;
+mod generate;
+mod graph;
+mod interpret;
+mod interrupt;
+mod judge;
+mod ops;
+mod reduce;
+mod report;
+mod route;
+mod tensor;
+mod toolchain;
+mod worker;
+
+#[doc(hidden)]
+pub use cli::main;
+pub use error::Error;
+pub use generate::cases;
+pub use graph::{Case, CaseError, Route, Verdict};
+pub use judge::{Harness, Judgement};
+pub use toolchain::Toolchains;
+
+/// A short, stable fingerprint of some text.
+fn digest(text: &str) -> String {
+    use sha2::Digest;
+    sha2::Sha256::digest(text)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+}

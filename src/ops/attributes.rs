@@ -1,0 +1,55 @@
+//! Attributes as plain data, so that printing, naming and shrinking them needs no code per operator.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
+
+pub type Attributes = serde_json::Map<String, Value>;
+
+pub fn all<T: Serialize>(settings: &T) -> Attributes {
+    match serde_json::to_value(settings) {
+        Ok(Value::Object(attributes)) => attributes,
+        _ => unreachable!("settings are structs with named fields"),
+    }
+}
+
+/// The fields that differ from their defaults.
+pub fn chosen<T: Serialize + Default>(settings: &T) -> Attributes {
+    let defaults = all(&T::default());
+    let mut attributes = all(settings);
+    attributes.retain(|key, value| defaults.get(key) != Some(value));
+    attributes
+}
+
+pub fn parse<T: DeserializeOwned>(attributes: Attributes) -> Option<T> {
+    serde_json::from_value(Value::Object(attributes)).ok()
+}
+
+/// The numbers in one attribute.
+pub fn numbers(value: &Value) -> Vec<f64> {
+    match value {
+        Value::Array(items) => items.iter().flat_map(numbers).collect(),
+        _ => value.as_f64().into_iter().collect(),
+    }
+}
+
+/// Declares a struct whose fields are all optional in JSON, each with its default.
+macro_rules! settings {
+    ($(#[$doc:meta])* $name:ident {
+        $($(#[$field_doc:meta])* $field:ident: $ty:ty = $default:expr),* $(,)?
+    }) => {
+        $(#[$doc])*
+        #[derive(Clone, Debug, PartialEq, serde::Serialize, serde::Deserialize)]
+        #[serde(default, deny_unknown_fields)]
+        pub struct $name {
+            $($(#[$field_doc])* pub $field: $ty,)*
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self { $($field: $default,)* }
+            }
+        }
+    };
+}
+pub(crate) use settings;

@@ -1,0 +1,225 @@
+//! Convolutions. One dimension is two with a single row.
+
+use ndarray::linalg::general_mat_mul;
+use ndarray::{Array2, Array3, s};
+
+use super::attributes::settings;
+use super::bilinear::{add_bias, check_layer, products, sum_error};
+use super::onnx::{self, Call};
+use super::operator::{Framework, Operand, Operator, Rounding, Site, named, require, weighted};
+use super::torch::{self, Fused, Spelling};
+use super::window::{AutoPad, Freedom, Sweep, Window, plane};
+use super::{Dice, Step};
+use crate::tensor::{DType, Interval, Intervals, Shape, Tensor, TensorType, array};
+
+settings!(Conv2d {
+    stride: [usize; 2] = [1; 2],
+    dilation: [usize; 2] = [1; 2],
+    pads: [usize; 4] = [0; 4],
+    auto_pad: AutoPad = AutoPad::Explicit,
+    groups: usize = 1,
+    relu: bool = false,
+    /// PyTorch: the weight and bias come from folding a batch norm into the layer.
+    batch_norm: bool = false,
+    /// ONNX: leave `kernel_shape` to be inferred from the weight.
+    omit_kernel_shape: bool = false,
+});
+
+settings!(Conv1d {
+    stride: usize = 1,
+    dilation: usize = 1,
+    pads: [usize; 2] = [0; 2],
+    auto_pad: AutoPad = AutoPad::Explicit,
+    groups: usize = 1,
+    relu: bool = false,
+});
+
+/// Draws the number of groups, and a number of output channels that they divide.
+pub fn draw_channels(dice: &mut Dice, channels: usize) -> (usize, usize) {
+    let divisors: Vec<usize> = (1..=channels).filter(|d| channels.is_multiple_of(*d)).collect();
+    let groups = dice.mostly(&divisors);
+    (groups, groups * if groups > 1 { dice.pick(&[1, 1, 2]) } else { dice.pick(&[2, 3, 1, 4]) })
+}
+
+impl Conv2d {
+    fn window(&self, weight: &[usize]) -> Window {
+        let Self { stride, dilation, pads, auto_pad, .. } = *self;
+        Window { kernel: plane(weight), stride, dilation, pads, auto_pad, ceil_mode: false }
+    }
+
+    /// Draws a convolution for an input of rank 3 or 4, and its weight's shape.
+    pub fn draw_geometry(dice: &mut Dice, site: &Site) -> (Self, Shape) {
+        let freedom = Freedom { onnx: site.is_onnx(), dilation: true };
+        let Window { kernel, stride, dilation, pads, auto_pad, .. } = Window::draw(dice, plane(site.shape()), freedom);
+        let (groups, outputs) = draw_channels(dice, site.shape()[1]);
+        let weight = [&[outputs, site.shape()[1] / groups], &kernel[4 - site.rank()..]].concat();
+        (Self { stride, dilation, pads, auto_pad, groups, ..Self::default() }, weight)
+    }
+
+    pub fn shape(&self, x: &[usize], weight: &[usize]) -> Result<Shape, String> {
+        require!(weight.len() == x.len(), "its weight needs rank {}", x.len());
+        require!(self.groups > 0 && weight[0].is_multiple_of(self.groups), "groups must divide the outputs");
+        require!(x[1] == weight[1] * self.groups, "{} channels do not suit the weight {weight:?}", x[1]);
+        let outputs = self.window(weight).sweeps(plane(x))?.map(|sweep| sweep.output);
+        Ok([&[x[0], weight[0]], &outputs[4 - x.len()..]].concat())
+    }
+
+    pub fn convolve(&self, x: &Intervals, weight: &Intervals, error: f64, shape: &[usize]) -> Intervals {
+        let sweeps = self.window(weight.shape()).sweeps(plane(x.shape())).expect("shapes were checked");
+        products(x, weight, error, |x, weight| array(shape, correlate(x, weight, self.groups, sweeps)))
+    }
+
+    pub fn onnx_attributes(&self, call: Call, weight: &[usize]) -> Call {
+        let call = if self.omit_kernel_shape { call } else { call.set("kernel_shape", &weight[2..]) };
+        self.window(weight).onnx(call, weight.len() - 2).unless("group", self.groups, 1)
+    }
+}
+
+/// The convolution of plain numbers, as one matrix product for each image and group.
+fn correlate(x: &Tensor, weight: &Tensor, groups: usize, [rows, columns]: [Sweep; 2]) -> Array3<f64> {
+    let (images, outputs, depth) = (x.shape()[0], weight.shape()[0], weight.shape()[1]);
+    let (taps, places) = (rows.kernel * columns.kernel, rows.output * columns.output);
+    let x = x.to_shape((images, groups, depth, rows.input, columns.input)).expect("sizes agree");
+    let weight = weight.to_shape((outputs, depth * taps)).expect("sizes agree");
+    let mut result = Array3::zeros((images, outputs, places));
+    let mut patches = Array2::zeros((depth * taps, places));
+    for (image, group) in itertools::iproduct!(0..images, 0..groups) {
+        for (line, mut patch) in patches.rows_mut().into_iter().enumerate() {
+            let (channel, ky, kx) = (line / taps, line % taps / columns.kernel, line % columns.kernel);
+            for oy in 0..rows.output {
+                let Some(iy) = rows.tap(oy, ky) else { continue };
+                for ox in 0..columns.output {
+                    if let Some(ix) = columns.tap(ox, kx) {
+                        patch[oy * columns.output + ox] = x[[image, group, channel, iy, ix]];
+                    }
+                }
+            }
+        }
+        let own = group * outputs / groups..(group + 1) * outputs / groups;
+        let filters = weight.slice(s![own.clone(), ..]);
+        general_mat_mul(1.0, &filters, &patches, 0.0, &mut result.slice_mut(s![image, own, ..]));
+    }
+    result
+}
+
+/// The weight, and usually a bias.
+pub fn weight_and_bias(dice: &mut Dice, shape: Shape, axis: Option<usize>, channels: usize) -> Vec<Operand> {
+    let mut operands = vec![Operand::Weight { shape, axis }];
+    operands.extend(dice.evenly().then_some(Operand::Bias(channels)));
+    operands
+}
+
+impl Operator for Conv2d {
+    fn fits(site: &Site) -> bool {
+        site.takes_weights() && site.rank() == 4
+    }
+
+    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+        let (mut conv, weight) = Self::draw_geometry(dice, site);
+        conv.relu = site.torch_codes() && dice.sometimes();
+        conv.batch_norm = site.is_converted() && dice.sometimes();
+        conv.omit_kernel_shape = site.is_onnx() && dice.sometimes();
+        let channels = weight[0];
+        (conv, weight_and_bias(dice, weight, Some(0), channels))
+    }
+
+    fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
+        let (x, weight, _) = weighted(operands)?;
+        let shape = self.shape(&x.shape, &weight.shape)?;
+        check_layer(operands, shape[1], 0)?;
+        Ok(vec![shape])
+    }
+
+    fn has_own_grid(&self, _: Framework) -> bool {
+        true
+    }
+
+    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+        let terms = operands[1].len() / operands[1].shape()[0];
+        let mut sums = self.convolve(operands[0], operands[1], sum_error(step, terms), step.shape());
+        add_bias(step, operands, &mut sums, 1, terms);
+        vec![if self.relu { sums.mapv_into(Interval::relu) } else { sums }]
+    }
+
+    fn rounding(&self) -> Rounding {
+        Rounding::Bias
+    }
+
+    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
+        named([("bias", operands.len() > 2), ("depthwise", self.groups > 1 && operands[1].shape[1] == 1)])
+    }
+
+    fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
+        require!(!self.relu && !self.batch_norm, "ONNX fuses nothing into a convolution");
+        let call = if node.is_quantized() {
+            require!(node.operands.get(2).is_none_or(|bias| bias.dtype() == DType::Int32), "bias is no int32");
+            let inputs = node.quantized_inputs(2)?;
+            Call::new("QLinearConv", inputs.into_iter().chain([node.input(2)]))
+        } else {
+            node.call("Conv")
+        };
+        node.finish(self.onnx_attributes(call, &node.operands[1].shape))
+    }
+
+    fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
+        let weight = &node.operands[1].shape;
+        let rank = weight.len() - 2;
+        let mut keywords = self.window(weight).torch(rank)?;
+        if self.groups > 1 {
+            keywords += &format!(", groups={}", self.groups);
+        }
+        if !node.is_quantized() {
+            return node.call_all(&format!("F.conv{rank}d"), &keywords, self.relu);
+        }
+        let arguments = format!("{}, {}, {:?}{keywords}", node.site.shape()[1], weight[0], &weight[2..]);
+        node.layer(&format!("Conv{rank}d"), &arguments, Fused { batch_norm: self.batch_norm, relu: self.relu })
+    }
+}
+
+impl Conv1d {
+    fn as_2d(&self) -> Conv2d {
+        let Self { stride, dilation, pads: [left, right], auto_pad, groups, relu } = *self;
+        let (stride, dilation, pads) = ([1, stride], [1, dilation], [0, left, 0, right]);
+        Conv2d { stride, dilation, pads, auto_pad, groups, relu, ..Conv2d::default() }
+    }
+}
+
+impl Operator for Conv1d {
+    fn fits(site: &Site) -> bool {
+        site.takes_weights() && site.rank() == 3
+    }
+
+    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+        let (Conv2d { stride, dilation, pads, auto_pad, groups, relu, .. }, operands) = Conv2d::draw(dice, site);
+        let (stride, dilation, pads) = (stride[1], dilation[1], [pads[1], pads[3]]);
+        (Self { stride, dilation, pads, auto_pad, groups, relu }, operands)
+    }
+
+    fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
+        self.as_2d().shapes(operands)
+    }
+
+    fn has_own_grid(&self, _: Framework) -> bool {
+        true
+    }
+
+    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+        self.as_2d().evaluate(step, operands)
+    }
+
+    fn rounding(&self) -> Rounding {
+        Rounding::Bias
+    }
+
+    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
+        self.as_2d().traits(operands)
+    }
+
+    fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
+        self.as_2d().onnx(node)
+    }
+
+    fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
+        self.as_2d().torch(node)
+    }
+}

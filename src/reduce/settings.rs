@@ -1,0 +1,100 @@
+//! Passes over compile options, attributes and optional operands.
+
+use serde_json::Value;
+
+use super::{Edit, edit, sizes};
+use crate::graph::{Case, IMPLIED, Node, ValueId};
+use crate::ops::attributes::{self, Attributes};
+
+/// The options of the case, or the attributes of the node with this result.
+type Owner = Option<ValueId>;
+
+fn node(case: &mut Case, result: ValueId) -> Option<&mut Node> {
+    let at = case.graph.producer(result)?;
+    Some(&mut case.graph.nodes[at])
+}
+
+fn change(owner: Owner, change: impl Fn(&mut Attributes) -> Option<()> + 'static) -> Edit {
+    edit(move |case| {
+        let Some(result) = owner else {
+            let mut options = case.options.chosen();
+            change(&mut options)?;
+            case.options = attributes::parse(options)?;
+            return Some(());
+        };
+        let node = node(case, result)?;
+        let mut chosen = node.op.chosen();
+        change(&mut chosen)?;
+        node.op = node.op.with(chosen)?;
+        sizes::repair(case)
+    })
+}
+
+/// Every option and attribute that is not at its default.
+fn chosen(case: &Case) -> Vec<(Owner, String, Value)> {
+    let nodes = case.graph.nodes.iter().map(|node| (Some(node.outputs[0]), node.op.chosen()));
+    let owners = [(None, case.options.chosen())].into_iter().chain(nodes);
+    owners.flat_map(|(owner, chosen)| chosen.into_iter().map(move |(key, value)| (owner, key, value))).collect()
+}
+
+/// Resets each setting, drops optional operands, and takes nodes out of their submodule.
+pub fn reset(case: &Case) -> Vec<Edit> {
+    let reset = |(owner, key, _): (Owner, String, Value)| change(owner, move |chosen| chosen.remove(&key).map(drop));
+    let mut edits: Vec<Edit> = chosen(case).into_iter().map(reset).collect();
+    for result in case.graph.nodes.iter().rev().map(|node| node.outputs[0]) {
+        edits.push(edit(move |case| node(case, result)?.inputs.pop().map(drop)));
+        edits.push(edit(move |case| node(case, result).map(|node| node.nested = false)));
+    }
+    // Of two zero points, the second alone may be the one that matters.
+    edits.extend(case.graph.nodes.iter().filter(|node| node.inputs.len() == 4).map(|node| node.outputs[0]).map(|result| {
+        edit(move |case| {
+            let node = node(case, result).filter(|node| node.inputs.len() == 4)?;
+            let mut chosen = node.op.chosen();
+            chosen.insert("only_right_zero_point".into(), true.into());
+            node.op = node.op.with(chosen)?;
+            node.inputs.remove(2);
+            Some(())
+        })
+    }));
+    edits
+}
+
+/// Values that are nearer to the default than `value` is.
+fn milder(key: &str, value: &Value) -> Vec<Value> {
+    match value {
+        Value::String(choice) => IMPLIED.iter().filter(|(k, more, _)| *k == key && more == choice).map(|(.., less)| (*less).into()).collect(),
+        Value::Number(_) if key == "opset" => [11, 14, 18, 19, 21, 23].map(Value::from).into(),
+        Value::Number(_) if key == "opt_level" => [2, 1].map(Value::from).into(),
+        Value::Number(number) => match number.as_i64() {
+            Some(whole) => [0, 1, whole / 2, whole - whole.signum()].map(Value::from).into(),
+            None => [1.0, -1.0, 0.5].map(Value::from).into(),
+        },
+        _ => vec![],
+    }
+}
+
+/// Moves each setting that must stay towards its default.
+pub fn soften(case: &Case) -> Vec<Edit> {
+    let mut edits = vec![];
+    for (owner, key, value) in chosen(case) {
+        // The places to set together. PyTorch pads opposite sides alike, so those move as pairs.
+        let places: Vec<Vec<usize>> = match value.as_array().map(Vec::len) {
+            Some(4) => vec![vec![0, 2], vec![1, 3], vec![0], vec![1], vec![2], vec![3]],
+            Some(length) => (0..length).map(|place| vec![place]).collect(),
+            None => vec![vec![]],
+        };
+        for places in places {
+            for milder in milder(&key, places.first().map_or(&value, |place| &value[place])) {
+                let (key, places) = (key.clone(), places.clone());
+                edits.push(change(owner, move |chosen| {
+                    match chosen.get_mut(&key)? {
+                        Value::Array(items) => places.iter().for_each(|place| items[*place] = milder.clone()),
+                        value => *value = milder.clone(),
+                    }
+                    Some(())
+                }));
+            }
+        }
+    }
+    edits
+}

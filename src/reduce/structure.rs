@@ -1,0 +1,123 @@
+//! Passes that remove nodes and outputs.
+
+use itertools::Itertools;
+
+use super::{Edit, edit};
+use crate::graph::{Case, Input, Node, ValueId};
+use crate::interpret::Interpreter;
+use crate::ops::{Framework, Op, Quantize, Rules};
+use crate::route;
+use crate::tensor::{Data, Element, array};
+
+/// Makes `values` inputs, with what they held in the first sample.
+fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
+    let types = case.types().ok()?;
+    let rules = Rules { nominal: true, integer_regions: false, ..route::alternatives(case)[0] };
+    let recorded = Interpreter::new(&case.graph, &types, rules).run(&case.tensors(0));
+    case.samples.truncate(1);
+    for &value in values {
+        let (at, ty) = (case.graph.producer(value)?, &types[value]);
+        let stored = recorded.get(&value)?.mapv(|x| if x.is_bounded() { ty.dtype().nearest(x.mid()) } else { 0.0 });
+        let id = case.graph.unused_id();
+        let mut input = Input { id, shape: ty.shape.clone(), element: ty.element.clone() };
+        let (mut data, mut stand_in) = (stored.clone(), id);
+        if let Some(grid) = ty.element.grid().filter(|_| case.dialect().framework == Framework::Torch) {
+            // A PyTorch model takes floats only, so the codes are made by a quantize.
+            (input.element, stand_in) = (Element::FLOAT, ValueId(id.0 + 1));
+            data = array(&ty.shape, stored.iter().map(|code| Element::FLOAT.dtype.nearest(grid.real(*code))));
+            let quantize = Node::new(Op::Quantize(Quantize::default()), vec![id], vec![stand_in], Some(ty.element.clone()));
+            case.graph.nodes.insert(at, Node { nested: case.graph.nodes[at].nested, ..quantize });
+        }
+        case.graph.inputs.push(input);
+        case.samples[0].insert(id, Data::of(&data));
+        case.graph.redirect(value, stand_in);
+    }
+    Some(())
+}
+
+/// Keeps only the node that computes `result`, and if `wrapped` the dequantizes before it and the
+/// quantize after it.
+fn keep_alone(case: &mut Case, result: ValueId, wrapped: bool) -> Option<()> {
+    let graph = &case.graph;
+    let node = &graph.nodes[graph.producer(result)?];
+    let source = |value: &ValueId| match graph.producer(*value).map(|at| &graph.nodes[at]) {
+        Some(before) if wrapped && matches!(before.op, Op::Dequantize(_)) => before.inputs.clone(),
+        _ => vec![*value],
+    };
+    let activations = graph.activations();
+    let is_computed = |value: &ValueId| activations.contains(value) && graph.producer(*value).is_some();
+    let cuts = node.inputs.iter().flat_map(source).filter(is_computed).unique().collect_vec();
+    let sink = |value: &ValueId| {
+        let quantize = graph.consumers(*value).find(|next| wrapped && matches!(next.op, Op::Quantize(_)));
+        quantize.map_or(*value, |quantize| quantize.outputs[0])
+    };
+    case.graph.outputs = node.outputs.iter().map(sink).collect();
+    cut(case, &cuts)
+}
+
+pub fn isolate(case: &Case) -> Vec<Edit> {
+    // Under an integer rewrite an operator means little without its dequantize and quantize.
+    let wrappings: &[bool] = if route::alternatives(case)[0].integer_regions { &[true] } else { &[false, true] };
+    let nodes = case.graph.nodes.iter().sorted_by_key(|node| node.op.is_boundary());
+    let choices = itertools::iproduct!(wrappings, nodes.map(|node| node.outputs[0]).collect_vec());
+    choices.map(|(&wrapped, result)| edit(move |case| keep_alone(case, result, wrapped))).collect()
+}
+
+pub fn drop_outputs(case: &Case) -> Vec<Edit> {
+    let drop = |value| {
+        edit(move |case| {
+            let at = case.graph.outputs.iter().rposition(|output| *output == value)?;
+            case.graph.outputs.remove(at);
+            Some(())
+        })
+    };
+    case.graph.outputs.iter().rev().copied().map(drop).collect()
+}
+
+/// Makes the readers of `result` read one of its node's operands.
+fn bypass(case: &mut Case, result: ValueId, operand: usize) -> Option<()> {
+    let source = *case.graph.nodes[case.graph.producer(result)?].inputs.get(operand)?;
+    case.graph.activations().contains(&source).then(|| case.graph.redirect(result, source))
+}
+
+/// Bypasses a quantize together with the dequantize that undoes it, or the reverse.
+fn bypass_pair(case: &mut Case, result: ValueId) -> Option<()> {
+    let graph = &case.graph;
+    let second = &graph.nodes[graph.producer(result)?];
+    let first = &graph.nodes[graph.producer(second.inputs[0])?];
+    let source = (first.op.is_boundary() && second.op.is_boundary()).then_some(first.inputs[0])?;
+    case.graph.redirect(result, source);
+    Some(())
+}
+
+/// Replaces an output by the operands of its node.
+fn retreat(case: &mut Case, result: ValueId) -> Option<()> {
+    let graph = &mut case.graph;
+    let (at, activations) = (graph.outputs.iter().position(|output| *output == result)?, graph.activations());
+    let operands = graph.nodes[graph.producer(result)?].inputs.iter().filter(|value| activations.contains(value));
+    let operands = operands.copied().unique().filter(|value| !graph.outputs.contains(value)).collect_vec();
+    graph.outputs.splice(at..=at, operands);
+    Some(())
+}
+
+pub fn cut_and_bypass(case: &Case) -> Vec<Edit> {
+    let results = case.graph.results().collect_vec();
+    let each = |change: fn(&mut Case, ValueId) -> Option<()>| results.iter().rev().map(move |&result| edit(move |case| change(case, result)));
+    each(retreat)
+        .chain(each(|case, result| cut(case, &[result])))
+        .chain(each(|case, result| bypass(case, result, 0)))
+        .chain(each(bypass_pair))
+        .chain(each(|case, result| bypass(case, result, 1)))
+        .collect()
+}
+
+/// The case up to its last operator, with all that comes before that as outputs.
+pub fn without_last_operator(case: &Case) -> Option<Case> {
+    let last = case.graph.nodes.iter().rposition(|node| !node.op.is_boundary())?;
+    let mut front = case.clone();
+    front.graph.nodes.truncate(last);
+    let activations = front.graph.activations();
+    front.graph.outputs = front.graph.results().filter(|value| activations.contains(value)).collect();
+    front.prune();
+    route::check(&front).is_ok().then_some(front)
+}

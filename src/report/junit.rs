@@ -1,0 +1,24 @@
+//! A replay as JUnit XML.
+
+use std::time::Duration;
+
+use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
+
+use super::terminal;
+use crate::finding::{Replayed, Status};
+
+pub fn report(results: &[Replayed]) -> String {
+    let test = |result: &Replayed| {
+        let mut status = TestCaseStatus::success();
+        if result.status != Status::Expected {
+            status = TestCaseStatus::non_success(NonSuccessKind::Failure);
+            status.set_type(result.status.to_string()).set_message(terminal::change(result)).set_description(&result.outcome.detail);
+        }
+        let mut test = TestCase::new(result.outcome.path.display().to_string(), status);
+        test.set_classname(result.outcome.route.to_string()).set_time(Duration::from_secs_f64(result.seconds));
+        test
+    };
+    let (mut suite, mut report) = (TestSuite::new("replay"), Report::new("quantfuzz"));
+    suite.add_test_cases(results.iter().map(test));
+    report.add_test_suite(suite).to_string().expect("the report is written to memory")
+}

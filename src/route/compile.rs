@@ -1,0 +1,44 @@
+//! The `compile_model` function of a program, for each generation of TVM.
+
+use super::{block, function};
+use crate::graph::{Executor, Fq2i, Options, Pipeline};
+
+pub fn target(options: &Options) -> String {
+    let target = match options.cpu.name() {
+        "generic" => "\"llvm\"".into(),
+        "host" => "{\"kind\": \"llvm\", \"mcpu\": tvm.target.codegen.llvm_get_system_cpu()}".into(),
+        name => format!("{{\"kind\": \"llvm\", \"mcpu\": \"{name}\"}}"),
+    };
+    format!("target = tvm.target.Target({target})")
+}
+
+pub fn relax(options: &Options) -> String {
+    let mut body = vec![target(options), "mod = relax.transform.DecomposeOpsForInference()(mod)".into()];
+    if options.pipeline == Pipeline::Zero {
+        body.push(block("with target:", ["mod = relax.get_pipeline(\"zero\")(mod)"]));
+    }
+    let pipeline = if options.pipeline == Pipeline::Target { ", relax_pipeline=relax.get_default_pipeline(target)" } else { "" };
+    body.push(format!("return relax_runner(tvm.compile(mod, target{pipeline}))"));
+    function("compile_model(mod)", body)
+}
+
+/// The statement that builds `mod` with `params` and returns its runner.
+pub fn relay_build(options: &Options) -> String {
+    let runner = if options.executor == Executor::Vm { "vm_runner" } else { "graph_runner" };
+    let context = format!("with tvm.transform.PassContext(opt_level={}):", options.opt_level);
+    block(&context, [format!("return {runner}(mod, params, target, [name for name, _, _ in INPUTS])")])
+}
+
+pub fn relay(options: &Options) -> String {
+    let mut passes = vec![];
+    match options.fq2i {
+        Fq2i::Off => {}
+        Fq2i::On => passes.push("relay.transform.FakeQuantizationToInteger()"),
+        Fq2i::Strict => passes.push("relay.transform.FakeQuantizationToInteger(hard_fail=True)"),
+    }
+    passes.extend(options.canonicalize.then_some("relay.qnn.transform.CanonicalizeOps()"));
+    let mut body = vec!["mod, params = converted".into(), target(options)];
+    body.extend(passes.iter().map(|pass| format!("mod = {pass}(relay.transform.InferType()(mod))")));
+    body.push(relay_build(options));
+    function("compile_model(converted)", body)
+}

@@ -1,0 +1,246 @@
+//! Element types, and the affine map between a quantized type's codes and real numbers.
+
+use std::fmt;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use super::{DType, Shape, number};
+
+/// The real distance between two neighbouring codes: a positive, normal `float32`.
+#[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize)]
+pub struct Scale(f32);
+
+impl Scale {
+    pub fn new(value: f64) -> Result<Self, String> {
+        let scale = value as f32;
+        if scale.is_normal() && scale > 0.0 {
+            Ok(Self(scale))
+        } else {
+            Err(format!("a scale must be a positive float32, not {value}"))
+        }
+    }
+
+    /// The scale nearest to `value`, for values that the program computes itself.
+    pub fn near(value: f64) -> Self {
+        let value = if value.is_nan() { 1.0 } else { value };
+        Self(value.clamp(1e-12, 1e12) as f32)
+    }
+
+    pub fn get(self) -> f64 {
+        self.0.into()
+    }
+
+    /// Whether dividing by this scale is exact.
+    pub fn is_power_of_two(self) -> bool {
+        self.0.to_bits().trailing_zeros() >= f32::MANTISSA_DIGITS - 1
+    }
+}
+
+/// One scale and zero point: code `q` stands for `(q - zero_point) * scale`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Grid {
+    pub scale: Scale,
+    pub zero_point: i32,
+}
+
+impl Grid {
+    pub fn new(scale: f64, zero_point: i32) -> Self {
+        Self { scale: Scale::near(scale), zero_point }
+    }
+
+    pub fn real(self, code: f64) -> f64 {
+        (code - f64::from(self.zero_point)) * self.scale.get()
+    }
+
+    /// Where `real` lies among the codes, before rounding and saturation.
+    pub fn position(self, real: f64) -> f64 {
+        real / self.scale.get() + f64::from(self.zero_point)
+    }
+}
+
+/// The grids of a quantized tensor: one, or one for each index along `axis`.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Quant {
+    pub grids: Vec<Grid>,
+    pub axis: Option<usize>,
+}
+
+impl Quant {
+    pub fn per_tensor(grid: Grid) -> Self {
+        Self { grids: vec![grid], axis: None }
+    }
+
+    /// The grid of each element of a tensor of this shape, in row-major order.
+    pub fn each(&self, shape: &[usize]) -> impl Iterator<Item = Grid> {
+        let run = self.axis.map_or(usize::MAX, |axis| shape[axis + 1..].iter().product());
+        self.grids.iter().flat_map(move |grid| std::iter::repeat_n(*grid, run)).cycle()
+    }
+
+    pub fn coarsest(&self) -> f64 {
+        self.grids.iter().map(|grid| grid.scale.get()).fold(0.0, f64::max)
+    }
+
+    pub fn has_zero_point(&self) -> bool {
+        self.grids.iter().any(|grid| grid.zero_point != 0)
+    }
+}
+
+/// What an element is: a plain number, or a code with its quantization parameters.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(try_from = "Written", into = "Written")]
+pub struct Element {
+    pub dtype: DType,
+    pub quant: Option<Quant>,
+}
+
+impl Element {
+    pub const FLOAT: Self = Self::plain(DType::Float32);
+
+    pub const fn plain(dtype: DType) -> Self {
+        Self { dtype, quant: None }
+    }
+
+    pub fn quantized(dtype: DType, grid: Grid) -> Self {
+        Self { dtype, quant: Some(Quant::per_tensor(grid)) }
+    }
+
+    /// The grid of a type that is quantized per tensor.
+    pub fn grid(&self) -> Option<Grid> {
+        self.quant.as_ref().filter(|quant| quant.axis.is_none()).map(|quant| quant.grids[0])
+    }
+
+    /// The size of one step; zero for a type that is not quantized.
+    pub fn step(&self) -> f64 {
+        self.quant.as_ref().map_or(0.0, Quant::coarsest)
+    }
+}
+
+impl fmt::Display for Element {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}", self.dtype)?;
+        let Some(quant) = &self.quant else { return Ok(()) };
+        let scales = quant.grids.iter().map(|grid| number(grid.scale.get())).join(", ");
+        let zero_points = quant.grids.iter().map(|grid| grid.zero_point).join(", ");
+        match quant.axis {
+            None => write!(f, "({scales}, {zero_points})"),
+            Some(axis) => write!(f, "([{scales}], [{zero_points}], axis {axis})"),
+        }
+    }
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct Written {
+    dtype: DType,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    scale: Option<OneOrMany<f32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    zero_point: Option<OneOrMany<i32>>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    axis: Option<usize>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(untagged, expecting = "expected a number or a list of numbers (integers, for zero points)")]
+enum OneOrMany<T> {
+    One(T),
+    Many(Vec<T>),
+}
+
+impl<T> OneOrMany<T> {
+    fn of(quant: &Quant, field: impl Fn(&Grid) -> T) -> Self {
+        match quant.axis {
+            None => Self::One(field(&quant.grids[0])),
+            Some(_) => Self::Many(quant.grids.iter().map(field).collect()),
+        }
+    }
+
+    fn into_vec(self) -> Vec<T> {
+        match self {
+            Self::One(one) => vec![one],
+            Self::Many(many) => many,
+        }
+    }
+}
+
+impl From<Element> for Written {
+    fn from(Element { dtype, quant }: Element) -> Self {
+        let quant = quant.as_ref();
+        Self {
+            dtype,
+            scale: quant.map(|quant| OneOrMany::of(quant, |grid| grid.scale.0)),
+            zero_point: quant.map(|quant| OneOrMany::of(quant, |grid| grid.zero_point)),
+            axis: quant.and_then(|quant| quant.axis),
+        }
+    }
+}
+
+impl TryFrom<Written> for Element {
+    type Error = String;
+
+    fn try_from(Written { dtype, scale, zero_point, axis }: Written) -> Result<Self, String> {
+        let Some(scales) = scale.map(OneOrMany::into_vec) else {
+            return match (zero_point, axis) {
+                (None, None) => Ok(Self::plain(dtype)),
+                _ => Err("a zero_point or an axis needs a scale".into()),
+            };
+        };
+        let zero_points = zero_point.map_or(vec![0; scales.len()], OneOrMany::into_vec);
+        if dtype.is_float() {
+            return Err(format!("{dtype} cannot have a scale: only integer types are quantized"));
+        }
+        if scales.len() != zero_points.len() {
+            return Err(format!("{} scales but {} zero points", scales.len(), zero_points.len()));
+        }
+        if scales.is_empty() || (scales.len() > 1 && axis.is_none()) {
+            return Err("give one scale, or a list of scales and an axis".into());
+        }
+        let grid = |(scale, zero_point): (f32, i32)| {
+            if dtype.nearest(zero_point.into()) != f64::from(zero_point) {
+                return Err(format!("zero point {zero_point} does not fit {dtype}"));
+            }
+            Ok(Grid { scale: Scale::new(scale.into())?, zero_point })
+        };
+        let grids = scales.into_iter().zip(zero_points).map(grid).try_collect()?;
+        Ok(Self { dtype, quant: Some(Quant { grids, axis }) })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct TensorType {
+    pub shape: Shape,
+    pub element: Element,
+}
+
+impl TensorType {
+    pub fn new(shape: Shape, element: Element) -> Self {
+        Self { shape, element }
+    }
+
+    pub fn rank(&self) -> usize {
+        self.shape.len()
+    }
+
+    pub fn size(&self) -> usize {
+        self.shape.iter().fold(1, |size, dimension| size.saturating_mul(*dimension))
+    }
+
+    pub fn dtype(&self) -> DType {
+        self.element.dtype
+    }
+
+    pub fn quant(&self) -> Option<&Quant> {
+        self.element.quant.as_ref()
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        self.element.quant.is_some()
+    }
+}
+
+impl fmt::Display for TensorType {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:?} {}", self.shape, self.element)
+    }
+}

@@ -1,0 +1,99 @@
+//! A toolchain is a Python interpreter with one TVM, PyTorch and ONNX Runtime in it.
+
+mod provision;
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use crate::error::{Error, Result};
+use crate::graph::Tvm;
+
+/// Keeps the frameworks off the network, and each process on one core.
+pub const ENVIRONMENT: [(&str, &str); 6] = [
+    ("TOPHUB_LOCATION", "NONE"),
+    ("ORT_DISABLE_TELEMETRY", "1"),
+    ("TVM_NUM_THREADS", "1"),
+    ("OMP_NUM_THREADS", "1"),
+    ("MKL_NUM_THREADS", "1"),
+    ("OPENBLAS_NUM_THREADS", "1"),
+];
+
+const FIND_TVM: &str = "import importlib.util as u, sys; del sys.path[0]; s = u.find_spec('tvm'); print(s and s.origin or '')";
+
+#[derive(Clone, Debug)]
+pub struct Toolchain {
+    pub python: PathBuf,
+    /// A folder that goes first on the module path.
+    pub tvm_path: Option<PathBuf>,
+    is_provisioned: bool,
+}
+
+impl Toolchain {
+    /// The interpreter, ready for its arguments.
+    pub fn command(&self) -> Command {
+        let mut command = Command::new(&self.python);
+        command.envs(ENVIRONMENT).env("PYTHONHASHSEED", "0");
+        if self.is_provisioned {
+            // The user's own packages must not shadow the pinned ones.
+            command.env_remove("PYTHONPATH").env_remove("PYTHONHOME").env("PYTHONNOUSERSITE", "1");
+        }
+        command
+    }
+}
+
+/// Which TVM to test. The default is the pinned toolchains, installed on first use.
+#[derive(Clone, Debug, Default)]
+pub struct Toolchains {
+    custom: Option<Custom>,
+}
+
+#[derive(Clone, Debug)]
+struct Custom {
+    tvm: Tvm,
+    python: Option<PathBuf>,
+    tvm_path: Option<PathBuf>,
+}
+
+fn generation(package: &Path) -> Tvm {
+    if package.join("relay").is_dir() { Tvm::Relay } else { Tvm::Relax }
+}
+
+fn installed_package(python: &Path) -> Result<PathBuf> {
+    let problem = |what: String| Error::Toolchain(format!("{} {what}", python.display()));
+    let output = Command::new(python).args(["-c", FIND_TVM]).output();
+    let output = output.map_err(|error| problem(format!("cannot be run: {error}")))?;
+    if !output.status.success() {
+        return Err(problem(format!("is not a working Python: {}", String::from_utf8_lossy(&output.stderr).trim())));
+    }
+    let origin = PathBuf::from(String::from_utf8_lossy(&output.stdout).trim());
+    let package = origin.parent().map(Path::to_path_buf);
+    package.ok_or_else(|| problem("lacks the package tvm; install it there, or give --tvm-path".into()))
+}
+
+impl Toolchains {
+    /// Uses `python` in place of a pinned interpreter, and the `tvm` package in `tvm_path` in place
+    /// of the installed one. Both apply to the routes of that TVM's generation, Relay or Relax.
+    pub fn new(python: Option<PathBuf>, tvm_path: Option<PathBuf>) -> Result<Self> {
+        let tvm_path = tvm_path.map(|path| std::path::absolute(&path).map_err(Error::io(&path))).transpose()?;
+        let package = match (&tvm_path, &python) {
+            (Some(path), _) if path.join("tvm/__init__.py").is_file() => path.join("tvm"),
+            (Some(path), _) => {
+                let hint = "in a TVM checkout, that is its python folder";
+                return Err(Error::Toolchain(format!("{} does not hold the package tvm; {hint}", path.display())));
+            }
+            (None, Some(python)) => installed_package(python)?,
+            (None, None) => return Ok(Self::default()),
+        };
+        Ok(Self { custom: Some(Custom { tvm: generation(&package), python, tvm_path }) })
+    }
+
+    /// The toolchain for one generation of TVM, which is installed now if need be.
+    pub(crate) fn get(&self, tvm: Tvm) -> Result<Toolchain> {
+        let custom = self.custom.as_ref().filter(|custom| custom.tvm == tvm);
+        let tvm_path = custom.and_then(|custom| custom.tvm_path.clone());
+        Ok(match custom.and_then(|custom| custom.python.clone()) {
+            Some(python) => Toolchain { python, tvm_path, is_provisioned: false },
+            None => Toolchain { python: provision::ensure(tvm)?, tvm_path, is_provisioned: true },
+        })
+    }
+}

@@ -1,0 +1,159 @@
+//! What a worker is asked, and what it answers. `python/worker/qf_channel.py` is the other end.
+
+use std::fmt;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+use serde_json::json;
+
+use crate::error::{Error, Result};
+use crate::tensor::{Shape, Tensor, TensorType, array};
+
+/// Which places in TVM's Python code a reply lists.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Coverage {
+    Off,
+    /// Those that this process has not reached before.
+    New,
+    All,
+}
+
+pub struct Request<'a> {
+    pub source: &'a str,
+    pub inputs: &'a [&'a TensorType],
+    /// The inputs of each run. With none, the model is only converted.
+    pub samples: &'a [Vec<Tensor>],
+    pub timeout: Duration,
+    pub coverage: Coverage,
+}
+
+impl Request<'_> {
+    pub(super) fn encode(&self) -> (Vec<u8>, Vec<u8>) {
+        let mut payload = vec![];
+        for (position, ty) in self.inputs.iter().enumerate() {
+            ty.dtype().write(self.samples.iter().flat_map(|sample| &sample[position]).copied(), &mut payload);
+        }
+        let inputs: Vec<_> = self.inputs.iter().map(|ty| json!({"dtype": ty.dtype(), "shape": ty.shape})).collect();
+        let header = json!({
+            "source": self.source,
+            "inputs": inputs,
+            "samples": self.samples.len(),
+            "timeout": self.timeout.as_secs_f64(),
+            "coverage": self.coverage,
+        });
+        (header.to_string().into_bytes(), payload)
+    }
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Versions {
+    pub tvm: String,
+    pub torch: Option<String>,
+    pub onnxruntime: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Stage {
+    /// The framework makes the model.
+    Build,
+    /// The framework runs it.
+    Reference,
+    Convert,
+    Compile,
+    Run,
+}
+
+impl Stage {
+    pub fn is_tvm(self) -> bool {
+        !matches!(self, Self::Build | Self::Reference)
+    }
+}
+
+impl fmt::Display for Stage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// An exception, or the death of the process.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Failure {
+    pub stage: Stage,
+    /// The exception's class, or the signal's name.
+    pub kind: String,
+    #[serde(default)]
+    pub died: bool,
+    #[serde(default)]
+    pub message: String,
+    /// `file:function` for each frame in TVM's package, outermost first.
+    #[serde(default)]
+    pub frames: Vec<String>,
+    /// The end of what the process printed.
+    #[serde(default)]
+    pub log: String,
+}
+
+/// One output over all samples. Its type is whatever the program returned.
+#[derive(Clone, Debug, PartialEq, Deserialize)]
+pub struct Batch {
+    pub dtype: String,
+    pub shape: Shape,
+    #[serde(skip)]
+    values: Vec<f64>,
+}
+
+impl Batch {
+    pub fn empty() -> Self {
+        Self { dtype: String::new(), shape: vec![0], values: vec![] }
+    }
+
+    pub fn values(&self, sample: usize) -> &[f64] {
+        let size: usize = self.shape.iter().product();
+        &self.values[sample * size..][..size]
+    }
+
+    pub fn tensor(&self, sample: usize) -> Tensor {
+        array(&self.shape, self.values(sample).iter().copied())
+    }
+
+    #[cfg(test)]
+    pub fn of(dtype: &str, shape: &[usize], values: Vec<f64>) -> Self {
+        Self { dtype: dtype.into(), shape: shape.to_vec(), values }
+    }
+}
+
+#[derive(Debug, Default, Deserialize)]
+pub struct Reply {
+    /// The outputs of each function that ran: `reference`, `exported` or `tvm`.
+    #[serde(default)]
+    runs: Vec<(String, Vec<Batch>)>,
+    pub failure: Option<Failure>,
+    #[serde(default)]
+    pub coverage: Vec<u32>,
+}
+
+impl Reply {
+    pub(super) fn decode(header: &[u8], payload: &[u8], samples: usize) -> Result<Self> {
+        let garbage = |what: String| Error::Worker(format!("it sent a bad reply: {what}"));
+        let mut reply: Self = serde_json::from_slice(header).map_err(|error| garbage(error.to_string()))?;
+        let mut values = payload.as_chunks::<8>().0.iter().map(|bytes| f64::from_le_bytes(*bytes));
+        for batch in reply.runs.iter_mut().flat_map(|(_, batches)| batches) {
+            let count = batch.shape.iter().fold(samples, |count, size| count.saturating_mul(*size));
+            batch.values = values.by_ref().take(count).collect();
+            if batch.values.len() < count {
+                return Err(garbage("too few values".into()));
+            }
+        }
+        if samples > 0 && reply.failure.is_none() && !reply.runs.iter().any(|(name, _)| name == "tvm") {
+            return Err(garbage("neither outputs nor a failure".into()));
+        }
+        Ok(reply)
+    }
+
+    /// The outputs of one function, if it ran.
+    pub fn take(&mut self, function: &str) -> Option<Vec<Batch>> {
+        self.runs.iter_mut().find(|(name, _)| name == function).map(|(_, batches)| std::mem::take(batches))
+    }
+}
