@@ -39,5 +39,7 @@ def report(test: Callable[[], str | None], seconds: int) -> None:
     code = os.waitstatus_to_exitcode(os.wait()[1])
     if code < 0:
         is_hang = code == -signal.SIGALRM
-        print("BUG: TVM", "ran past the limit" if is_hang else f"died of {signal.Signals(-code).name}")
+        print(
+            "BUG: TVM", "ran past the limit" if is_hang else f"died of {signal.Signals(-code).name}"
+        )
     sys.exit(1 if code else 0)

@@ -63,10 +63,22 @@ pub fn note(notes: &mut BTreeMap<String, u64>, reason: String) {
 
 impl<'a> Ledger<'a> {
     pub fn new(store: &'a Store, corpus: &[Case]) -> Self {
-        let patterns = corpus.iter().filter_map(|case| Some((Pattern::recorded(case)?, case.expected.as_ref()?.id.clone()?)));
+        let patterns =
+            corpus.iter().filter_map(|case| Some((Pattern::recorded(case)?, case.expected.as_ref()?.id.clone()?)));
         let (known, known_ids) = patterns.unzip();
         let (findings, waiting, history) = Default::default();
-        Self { store, known, known_ids, findings, waiting, tickets: 0, history, unjudged: 0, reductions: 0, reduction_compiles: 0 }
+        Self {
+            store,
+            known,
+            known_ids,
+            findings,
+            waiting,
+            tickets: 0,
+            history,
+            unjudged: 0,
+            reductions: 0,
+            reduction_compiles: 0,
+        }
     }
 
     pub fn summaries(&self) -> Vec<Summary> {
@@ -103,7 +115,10 @@ impl<'a> Ledger<'a> {
         let folder = self.store.root().join("unjudged");
         std::fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
         let case = Case { comment: Some(judgement.summary()), ..case.clone() };
-        write_atomically(&folder.join(format!("{}-{}-{}.json", case.route, judgement.verdict, self.unjudged)), &case.to_json())
+        write_atomically(
+            &folder.join(format!("{}-{}-{}.json", case.route, judgement.verdict, self.unjudged)),
+            &case.to_json(),
+        )
     }
 
     pub fn sight(&mut self, bug: &Bug, now: f64, versions: &Versions) -> Result<()> {
@@ -129,14 +144,24 @@ impl<'a> Ledger<'a> {
 
     /// The sighting that is most likely to be a new bug, unless one of its sort is being minimized.
     pub fn take(&mut self) -> Option<(usize, Bug)> {
-        let is_busy = |sort: &Sort| self.waiting.values().any(|other| other.is_taken && (other.sort.0, other.sort.2) == (sort.0, sort.2) && (sort.2.is_some() || other.sort.1 == sort.1));
+        let is_busy = |sort: &Sort| {
+            self.waiting.values().any(|other| {
+                other.is_taken
+                    && (other.sort.0, other.sort.2) == (sort.0, sort.2)
+                    && (sort.2.is_some() || other.sort.1 == sort.1)
+            })
+        };
         let rank = |Sighting { bug, sort, .. }: &Sighting| {
             // A wrong quantize explains wrong results in much that follows, so it goes first.
             let is_boundary = matches!(sort.2, Some("quantize" | "dequantize"));
             let mildness = std::cmp::Reverse(bug.violation().map(|violation| violation.kind));
             (sort.3.is_some(), self.history[sort].reduced, !is_boundary, mildness, bug.case.graph.nodes.len())
         };
-        let (&ticket, _) = self.waiting.iter().filter(|(_, sighting)| !is_busy(&sighting.sort)).min_by_key(|(_, sighting)| rank(sighting))?;
+        let (&ticket, _) = self
+            .waiting
+            .iter()
+            .filter(|(_, sighting)| !is_busy(&sighting.sort))
+            .min_by_key(|(_, sighting)| rank(sighting))?;
         let sighting = self.waiting.get_mut(&ticket)?;
         sighting.is_taken = true;
         self.history.get_mut(&sighting.sort)?.reduced += 1;
@@ -145,7 +170,12 @@ impl<'a> Ledger<'a> {
 
     /// Removes the findings for which `is_obsolete` holds.
     fn retire(&mut self, is_obsolete: impl Fn(&Finding) -> bool) -> Result<()> {
-        let obsolete: Vec<_> = self.findings.values().filter(|(finding, _)| is_obsolete(finding)).map(|(finding, _)| finding.id.clone()).collect();
+        let obsolete: Vec<_> = self
+            .findings
+            .values()
+            .filter(|(finding, _)| is_obsolete(finding))
+            .map(|(finding, _)| finding.id.clone())
+            .collect();
         obsolete.into_iter().try_for_each(|id| {
             self.findings.remove(&id);
             self.store.remove(&id)
@@ -153,10 +183,16 @@ impl<'a> Ledger<'a> {
     }
 
     /// Records how a reduction ended, and gives the finding if it is new.
-    pub fn settle(&mut self, ticket: usize, minimized: Option<Minimized>, versions: Versions) -> Result<Option<(Finding, Summary)>> {
+    pub fn settle(
+        &mut self,
+        ticket: usize,
+        minimized: Option<Minimized>,
+        versions: Versions,
+    ) -> Result<Option<(Finding, Summary)>> {
         let sighting = self.waiting.remove(&ticket).expect("a ticket is settled once");
         let first = Finding::new(sighting.bug, false, sighting.seen_s, versions.clone());
-        let is_placeholder = |finding: &Finding| !finding.is_minimal && finding.id == first.id && sighting.sort.3.is_none();
+        let is_placeholder =
+            |finding: &Finding| !finding.is_minimal && finding.id == first.id && sighting.sort.3.is_none();
         let Some(Minimized { bug, is_minimal, variations, compiles, cause }) = minimized else {
             self.history.entry(sighting.sort.clone()).or_default().fruitless += 1;
             return self.retire(is_placeholder).map(|()| None);
@@ -168,10 +204,15 @@ impl<'a> Ledger<'a> {
         let pattern = Pattern::of(&bug);
         let mut finding = Finding { variations, ..Finding::new(bug, true, sighting.seen_s, versions.clone()) };
         let is_new = cause.is_none() && !self.known_ids.contains(&finding.id) && !self.is_known(&finding.bug);
-        let is_replaced = |other: &Finding| is_placeholder(other) || if other.is_minimal { is_new && pattern.supersedes(&other.bug) } else { pattern.covers(&other.bug) };
+        let is_replaced = |other: &Finding| {
+            is_placeholder(other)
+                || if other.is_minimal { is_new && pattern.supersedes(&other.bug) } else { pattern.covers(&other.bug) }
+        };
 
         let covered = self.waiting.extract_if(.., |_, other| !other.is_taken && pattern.covers(&other.bug));
-        let seen = covered.map(|(_, other)| other.seen_s).chain(self.findings.values().filter(|(other, _)| is_replaced(other)).map(|(other, _)| other.first_seen_s));
+        let seen = covered
+            .map(|(_, other)| other.seen_s)
+            .chain(self.findings.values().filter(|(other, _)| is_replaced(other)).map(|(other, _)| other.first_seen_s));
         finding.first_seen_s = (seen.fold(finding.first_seen_s, f64::min) * 10.0).round() / 10.0;
         // The new finding is on disk before those that it replaces are removed.
         let summary = is_new.then(|| self.save(finding.clone())).transpose()?;

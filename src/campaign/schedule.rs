@@ -42,7 +42,15 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(plan: &Plan) -> Self {
         let routes = plan.settings.iter().map(|settings| (settings.route, Spent::default())).collect();
-        Self { budget: plan.budget, jobs: plan.jobs, start: None, routes, reducing: Duration::ZERO, reducers: 0, fuzzers: 0 }
+        Self {
+            budget: plan.budget,
+            jobs: plan.jobs,
+            start: None,
+            routes,
+            reducing: Duration::ZERO,
+            reducers: 0,
+            fuzzers: 0,
+        }
     }
 
     pub fn elapsed(&self) -> f64 {
@@ -61,15 +69,20 @@ impl Schedule {
     fn next_route(&self) -> Option<Route> {
         let routes = self.routes.iter();
         let next = match self.budget {
-            Budget::Time(time) => routes.filter(|_| self.elapsed() < time.as_secs_f64()).min_by_key(|(_, spent)| (spent.time, spent.cases)),
-            Budget::Cases(cases) => routes.filter(|(_, spent)| spent.cases < cases).min_by_key(|(_, spent)| spent.cases),
+            Budget::Time(time) => routes
+                .filter(|_| self.elapsed() < time.as_secs_f64())
+                .min_by_key(|(_, spent)| (spent.time, spent.cases)),
+            Budget::Cases(cases) => {
+                routes.filter(|(_, spent)| spent.cases < cases).min_by_key(|(_, spent)| spent.cases)
+            }
         };
         next.map(|(route, _)| *route)
     }
 
     fn has_time_to_reduce(&self) -> bool {
         let Budget::Time(_) = self.budget else { return true };
-        self.reducers < self.jobs.div_ceil(4) && self.reducing.as_secs_f64() <= REDUCING_SHARE * self.elapsed() * self.jobs as f64
+        self.reducers < self.jobs.div_ceil(4)
+            && self.reducing.as_secs_f64() <= REDUCING_SHARE * self.elapsed() * self.jobs as f64
     }
 
     pub fn next(&mut self, ledger: &mut Ledger) -> Task {

@@ -55,7 +55,8 @@ fn traits(case: &Case) -> BTreeSet<String> {
     let Ok(types) = case.types() else { return traits };
     for node in &graph.nodes {
         let features = features(case, &types, [node]);
-        let form = [("quantized", "q"), ("fq2i=on", "i"), ("via_onnx", "x")].map(|(feature, mark)| if features.contains(feature) { mark } else { "" });
+        let form = [("quantized", "q"), ("fq2i=on", "i"), ("via_onnx", "x")]
+            .map(|(feature, mark)| if features.contains(feature) { mark } else { "" });
         let op = format!("{}:{}", node.op.name(), form.concat());
         traits.extend(features.iter().map(|feature| format!("{op} {feature}")));
         traits.insert(format!("{op} rank {}", types[node.inputs[0]].rank()));
@@ -63,7 +64,9 @@ fn traits(case: &Case) -> BTreeSet<String> {
         while let Some(boundary) = earlier.filter(|earlier| earlier.op.is_boundary()) {
             earlier = graph.producer(boundary.inputs[0]).map(|at| &graph.nodes[at]);
         }
-        traits.extend(earlier.filter(|_| !node.op.is_boundary()).map(|earlier| format!("{op} after {}", earlier.op.name())));
+        traits.extend(
+            earlier.filter(|_| !node.op.is_boundary()).map(|earlier| format!("{op} after {}", earlier.op.name())),
+        );
         traits.insert(op);
     }
     traits
@@ -71,9 +74,15 @@ fn traits(case: &Case) -> BTreeSet<String> {
 
 impl Steering {
     pub fn new(settings: Settings, seed: u64, corpus: &[Case]) -> Self {
-        let is_allowed = |case: &Case| settings.ops.as_ref().is_none_or(|ops| case.graph.operators().all(|node| ops.contains(&node.op.name())));
+        let is_allowed = |case: &Case| {
+            settings.ops.as_ref().is_none_or(|ops| case.graph.operators().all(|node| ops.contains(&node.op.name())))
+        };
         let is_small = |case: &Case| case.types().is_ok_and(|types| types.elements() <= LARGEST_SEED);
-        let seeds = corpus.iter().filter(|case| case.route == settings.route && is_allowed(case) && is_small(case)).cloned().collect();
+        let seeds = corpus
+            .iter()
+            .filter(|case| case.route == settings.route && is_allowed(case) && is_small(case))
+            .cloned()
+            .collect();
         let rng = Rng::with_seed(seed.wrapping_mul(8).wrapping_add(settings.route as u64));
         Self { settings, rng, records: BTreeMap::new(), reached: HashSet::new(), seeds }
     }
@@ -112,7 +121,8 @@ impl Steering {
     /// Notes whether TVM could be judged on a case. If not, its traits share the blame.
     pub fn learn(&mut self, case: &Case, has_run: bool) {
         let traits = traits(case);
-        let total: f64 = traits.iter().map(|name| self.records.get(name).copied().unwrap_or_default().suspicion()).sum();
+        let total: f64 =
+            traits.iter().map(|name| self.records.get(name).copied().unwrap_or_default().suspicion()).sum();
         for name in traits {
             let record = self.records.entry(name).or_default();
             record.tried += 1.0;

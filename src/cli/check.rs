@@ -49,7 +49,8 @@ impl Arguments {
         if let Some(route) = self.route {
             let mut options = case.options.chosen();
             options.retain(|key, _| route.options().contains(&key.as_str()));
-            (case.route, case.options) = (route, attributes::parse(options).context("its options do not suit the route")?);
+            (case.route, case.options) =
+                (route, attributes::parse(options).context("its options do not suit the route")?);
         }
         if self.passes.contains(&Pass::Fq2i) && case.options.fq2i == Fq2i::Off {
             case.options.fq2i = Fq2i::On;
@@ -57,7 +58,8 @@ impl Arguments {
         case.options.canonicalize |= self.passes.contains(&Pass::Canonicalize);
         case.options.cpu = self.target.clone().unwrap_or(case.options.cpu);
         case.expected.take_if(|_| (case.route, &case.options) != (stored.route, &stored.options));
-        route::check(&case).with_context(|| format!("{} cannot run on {} with these flags", self.file.display(), case.route))?;
+        route::check(&case)
+            .with_context(|| format!("{} cannot run on {} with these flags", self.file.display(), case.route))?;
         Ok(case)
     }
 }
@@ -77,14 +79,22 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let mut harness = arguments.toolchain.harness()?;
     // A finding's id belongs to its case as it stands.
     let is_finding = case.expected.as_ref().is_some_and(|expected| expected.id.is_some());
-    let judgement = if is_finding { harness.examine(&case, crate::judge::Depth::AsItIs, |_| false)? } else { harness.check(&case)? };
+    let judgement = if is_finding {
+        harness.examine(&case, crate::judge::Depth::AsItIs, |_| false)?
+    } else {
+        harness.check(&case)?
+    };
     let outcome = Outcome::of(arguments.file, &case, &judgement, arguments.strict);
     let describe = |bug: &Bug| format!("{}: {}", bug.title(), bug.detail());
     let bugs = judgement.bugs.iter().map(describe).collect_vec();
     let mut lines = vec![terminal::outcome(&outcome)];
     lines.extend(bugs.iter().skip(1).map(|bug| format!("  later, {bug}")));
     let differing = judgement.differing.filter(|_| judgement.flip.is_some());
-    lines.extend(differing.map(|share| format!("  {:.1}% of the last output differs from {}'s", 100.0 * share, case.route.reference())));
+    lines.extend(
+        differing.map(|share| {
+            format!("  {:.1}% of the last output differs from {}'s", 100.0 * share, case.route.reference())
+        }),
+    );
     let is_news = judgement.reportable(arguments.strict).next().is_some();
     Output::new(&Checked { outcome, bugs, differing: judgement.differing }, lines.join("\n"), is_news)
 }

@@ -52,17 +52,22 @@ pub struct Arguments {
 
 fn operator(name: &str) -> Result<&'static str, String> {
     let kind = ops::kind(name.trim());
-    kind.map(|kind| kind.name).ok_or_else(|| format!("the operators are {}", KINDS.iter().map(|kind| kind.name).join(", ")))
+    kind.map(|kind| kind.name)
+        .ok_or_else(|| format!("the operators are {}", KINDS.iter().map(|kind| kind.name).join(", ")))
 }
 
 impl Arguments {
     fn settings(&self) -> Result<Vec<Settings>> {
         let settings = |route| Settings { route, ops: self.ops.clone(), cpu: self.target.clone() };
-        let has_operators = |settings: &Settings| KINDS.iter().any(|kind| settings.allows(kind) && available(kind, settings.route));
+        let has_operators =
+            |settings: &Settings| KINDS.iter().any(|kind| settings.allows(kind) && available(kind, settings.route));
         let chosen = Route::ALL.into_iter().filter(|route| self.routes.is_empty() || self.routes.contains(route));
         let (usable, unusable): (Vec<_>, Vec<_>) = chosen.map(settings).partition(has_operators);
         let names = unusable.iter().map(|settings| settings.route).join(", ");
-        ensure!(self.routes.is_empty() || unusable.is_empty(), "{names} has none of these operators; `quantfuzz ops` lists them");
+        ensure!(
+            self.routes.is_empty() || unusable.is_empty(),
+            "{names} has none of these operators; `quantfuzz ops` lists them"
+        );
         Ok(usable)
     }
 
@@ -86,7 +91,12 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         corpus: arguments.corpus()?,
     };
     let routes = plan.settings.iter().map(|settings| settings.route).join(", ");
-    say(&format!("Fuzzing {routes} with seed {}, {} job(s) and {} stored case(s)", plan.seed, plan.jobs, plan.corpus.len()));
+    say(&format!(
+        "Fuzzing {routes} with seed {}, {} job(s) and {} stored case(s)",
+        plan.seed,
+        plan.jobs,
+        plan.corpus.len()
+    ));
     let report = campaign::run(&plan, &toolchains, &store, &Progress::new())?;
     Output::new(&report, progress::summary(&report, &arguments.out), !report.findings.is_empty())
 }

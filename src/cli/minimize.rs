@@ -26,12 +26,18 @@ fn minimize(harness: &mut Harness, case: &Case, arguments: &Arguments) -> Result
         return Output::new(&outcome, format!("{}\nThere is no bug to minimize.", terminal::outcome(&outcome)), false);
     };
     say(&format!("Minimizing: {}", bug.title()));
-    let mut reduce = |bug| finding::minimize(harness, &bug, &|| false)?.context("the bug does not show every time, so it cannot be minimized");
+    let mut reduce = |bug| {
+        finding::minimize(harness, &bug, &|| false)?
+            .context("the bug does not show every time, so it cannot be minimized")
+    };
     let mut minimized = reduce(bug.clone())?;
     if let Some(cause) = minimized.cause {
         minimized = reduce(cause)?;
     }
-    let finding = Finding { variations: minimized.variations, ..Finding::new(minimized.bug, true, 0.0, harness.versions(case.route)?) };
+    let finding = Finding {
+        variations: minimized.variations,
+        ..Finding::new(minimized.bug, true, 0.0, harness.versions(case.route)?)
+    };
     let summary = report::save(&store, &finding)?;
     Output::new(&summary, terminal::finding(&finding, &summary), true)
 }

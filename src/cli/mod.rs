@@ -76,9 +76,17 @@ struct ToolchainArguments {
 
 /// Reads `90s`, `5m`, `1h 30m`, or a bare number of seconds.
 fn duration(text: &str) -> Result<Duration, String> {
-    let duration = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text)).map_err(|error| error.to_string())?;
+    let duration = text
+        .parse()
+        .map(Duration::from_secs)
+        .or_else(|_| humantime::parse_duration(text))
+        .map_err(|error| error.to_string())?;
     let year = Duration::from_secs(365 * 24 * 3600);
-    if duration.is_zero() || duration > year { Err("it must be more than zero and at most a year".into()) } else { Ok(duration) }
+    if duration.is_zero() || duration > year {
+        Err("it must be more than zero and at most a year".into())
+    } else {
+        Ok(duration)
+    }
 }
 
 impl ToolchainArguments {
@@ -129,7 +137,9 @@ fn run(command: Command) -> Result<Output> {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     let (printed, status) = match run(cli.command) {
-        Ok(output) => (if cli.json { output.json.to_string() } else { terminal::plain(&output.text) }, u8::from(output.is_news)),
+        Ok(output) => {
+            (if cli.json { output.json.to_string() } else { terminal::plain(&output.text) }, u8::from(output.is_news))
+        }
         Err(error) => {
             say(&format!("error: {error:#}"));
             (if cli.json { serde_json::json!({"error": format!("{error:#}")}).to_string() } else { String::new() }, 2)

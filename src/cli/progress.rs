@@ -40,7 +40,10 @@ fn status(report: &Report) -> String {
     let total = |field: fn(&Tally) -> u64| report.routes.values().map(field).sum::<u64>();
     let (graphs, inputs) = (total(|tally| tally.verdicts.values().sum()), total(|tally| tally.executions));
     let (findings, waiting) = (report.findings.iter().filter(|finding| finding.minimized).count(), report.waiting);
-    format!("{:.0} s: {graphs} graphs, {inputs} inputs, {findings} findings, {waiting} waiting to be minimized", report.elapsed_s)
+    format!(
+        "{:.0} s: {graphs} graphs, {inputs} inputs, {findings} findings, {waiting} waiting to be minimized",
+        report.elapsed_s
+    )
 }
 
 impl Observer for Progress {
@@ -63,18 +66,33 @@ impl Observer for Progress {
 }
 
 pub fn summary(report: &Report, out: &Path) -> String {
-    let header = ["route", "compiled", "inputs"].map(String::from).into_iter().chain(Verdict::ALL.map(|verdict| verdict.to_string()));
+    let header = ["route", "compiled", "inputs"]
+        .map(String::from)
+        .into_iter()
+        .chain(Verdict::ALL.map(|verdict| verdict.to_string()));
     let rows = report.routes.iter().map(|(route, tally)| {
         let counts = [tally.compiled, tally.executions].into_iter().chain(tally.verdicts.values().copied());
         [route.to_string()].into_iter().chain(counts.map(|count| count.to_string())).collect()
     });
     let mut parts = vec![terminal::table(header, rows)];
     for (route, tally) in &report.routes {
-        let reasons = tally.notes.get(&Verdict::Unsupported).into_iter().flatten().sorted_by_key(|(_, count)| std::cmp::Reverse(**count));
-        let reasons = reasons.take(SHOWN_REASONS).map(|(reason, count)| format!("  {count:4}  {reason:.110}")).join("\n");
+        let reasons = tally
+            .notes
+            .get(&Verdict::Unsupported)
+            .into_iter()
+            .flatten()
+            .sorted_by_key(|(_, count)| std::cmp::Reverse(**count));
+        let reasons =
+            reasons.take(SHOWN_REASONS).map(|(reason, count)| format!("  {count:4}  {reason:.110}")).join("\n");
         parts.extend((!reasons.is_empty()).then(|| format!("Unsupported on {route}:\n{reasons}")));
     }
-    let line = |Summary { outcome, .. }: &Summary| format!("  {}\n      {}", outcome.id.as_deref().unwrap_or_default(), outcome.title.as_deref().unwrap_or_default());
+    let line = |Summary { outcome, .. }: &Summary| {
+        format!(
+            "  {}\n      {}",
+            outcome.id.as_deref().unwrap_or_default(),
+            outcome.title.as_deref().unwrap_or_default()
+        )
+    };
     let (count, ending) = (report.findings.len(), if report.interrupted { ", when it was interrupted" } else { "" });
     let place = if count > 0 { format!(", in {}:", out.join("findings").display()) } else { ".".into() };
     let headline = format!("{count} new finding(s) after {:.0} s{ending}{place}", report.elapsed_s);

@@ -49,7 +49,9 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     }
     let changed = results.iter().filter(|result| result.status != Status::Expected).collect_vec();
     let count = |status| results.iter().filter(|result| result.status == status).count();
-    let counts = [Status::Expected, Status::Regressed, Status::Fixed].map(|status| format!("{} {status}", count(status))).join(", ");
+    let counts = [Status::Expected, Status::Regressed, Status::Fixed]
+        .map(|status| format!("{} {status}", count(status)))
+        .join(", ");
     let versions = results.iter().map(|result| &result.tvm).unique().join(" and ");
     let blessed = if arguments.bless && !changed.is_empty() { "; the changes are recorded" } else { "" };
     let names = changed.iter().map(|result| format!("{}: {}\n", result.status, result.outcome.path.display())).join("");

@@ -24,7 +24,8 @@ pub struct Variation {
 fn reals(data: &Data, ty: &TensorType) -> Data {
     let stored: Tensor = data.tensor(ty);
     let Some(quant) = ty.quant() else { return Data::of(&stored) };
-    let reals = stored.iter().zip(quant.each(&ty.shape)).map(|(code, grid)| Element::FLOAT.dtype.nearest(grid.real(*code)));
+    let reals =
+        stored.iter().zip(quant.each(&ty.shape)).map(|(code, grid)| Element::FLOAT.dtype.nearest(grid.real(*code)));
     Data::of(&array(&ty.shape, reals))
 }
 
@@ -58,7 +59,8 @@ fn candidates(case: &Case) -> Vec<(String, Case)> {
     let mut candidates = COMPILE_OPTIONS.into_iter().filter_map(without).collect_vec();
     if case.route.tvm() == Tvm::Relay && case.options.opt_level > 0 {
         let canonicalize = case.route != Route::AutoquantRelay;
-        candidates.push(("at opt_level 0".into(), with(Options { opt_level: 0, canonicalize, ..case.options.clone() })));
+        candidates
+            .push(("at opt_level 0".into(), with(Options { opt_level: 0, canonicalize, ..case.options.clone() })));
     }
     candidates.extend(as_floats(case).map(|float| (Variation::FLOAT.into(), float)));
     candidates.retain(|(_, candidate)| route::check(candidate).is_ok());
@@ -75,7 +77,10 @@ pub fn variations(harness: &mut Harness, bug: &Bug) -> Result<Vec<Variation>> {
         inputs::fill(&mut case, if bug.violation().is_some() { 16 } else { 1 });
         let judgement = harness.examine(&case, Depth::AsItIs, |_| true)?;
         // A float has no steps, so there any wrong value is the same bug.
-        let is_same = |other: &Bug| symptom_key(other) == symptom_key(bug) || (is_float(&name) && other.verdict() == Verdict::WrongResult && bug.verdict() == Verdict::WrongResult);
+        let is_same = |other: &Bug| {
+            symptom_key(other) == symptom_key(bug)
+                || (is_float(&name) && other.verdict() == Verdict::WrongResult && bug.verdict() == Verdict::WrongResult)
+        };
         let persists = judgement.reportable(true).any(is_same);
         let is_clear = persists || matches!(judgement.verdict, Verdict::Match | Verdict::Rounding);
         Ok(Variation { name, persists: is_clear.then_some(persists) })

@@ -40,7 +40,14 @@ impl Pattern {
         let is_boundary_only = graph.operators().next().is_none();
         let nodes = graph.nodes.iter().filter(|node| is_boundary_only || !node.op.is_boundary());
         let kind = serde_json::from_value(symptom.as_str().into()).ok();
-        let mut pattern = Self { route: case.route, symptom, kind, ops: BTreeSet::new(), is_boundary_only, features: Features::new() };
+        let mut pattern = Self {
+            route: case.route,
+            symptom,
+            kind,
+            ops: BTreeSet::new(),
+            is_boundary_only,
+            features: Features::new(),
+        };
         if !pattern.is_known_by_symptom() {
             pattern.ops = nodes.map(|node| node.op.name()).collect();
             pattern.features = case.types().map(|types| features(case, &types, &graph.nodes)).unwrap_or_default();
@@ -55,7 +62,8 @@ impl Pattern {
     /// The pattern of a stored finding, if it was minimized.
     pub fn recorded(case: &Case) -> Option<Self> {
         let expected = case.expected.as_ref()?;
-        Some(Self::new(case, expected.symptom.clone()?)).filter(|pattern| !expected.unreduced || pattern.is_known_by_symptom())
+        Some(Self::new(case, expected.symptom.clone()?))
+            .filter(|pattern| !expected.unreduced || pattern.is_known_by_symptom())
     }
 
     /// Whether the symptom alone identifies the bug, whatever the graph.
@@ -73,16 +81,21 @@ impl Pattern {
         if self.is_boundary_only {
             // A quantized kernel may be built from the same quantize and dequantize, and in PyTorch
             // it is only ever seen through them.
-            let has_kernel = region.iter().any(|node| !node.op.is_boundary() && bug.case.types().is_ok_and(|types| types[node.outputs[0]].is_quantized()));
+            let has_kernel = region.iter().any(|node| {
+                !node.op.is_boundary() && bug.case.types().is_ok_and(|types| types[node.outputs[0]].is_quantized())
+            });
             let is_there = has_kernel || self.ops.iter().all(|op| region.iter().any(|node| node.op.name() == *op));
             // Several boundaries make one bug only by their places in the whole graph.
-            return is_there.then(|| if self.features.contains("nested") { graph.nodes.iter().collect() } else { region });
+            return is_there
+                .then(|| if self.features.contains("nested") { graph.nodes.iter().collect() } else { region });
         }
         let is_there = self.ops.iter().all(|op| graph.nodes.iter().any(|node| node.op.name() == *op));
         let is_in_region = |node: &&Node| region.iter().any(|other| other.outputs == node.outputs);
         // Of an operator that is in the region, only that use counts.
         let is_rival = |node: &&Node| region.iter().any(|other| other.op.name() == node.op.name());
-        let counts = |node: &&Node| if is_in_region(node) { is_named(node) || node.op.is_boundary() } else { is_named(node) && !is_rival(node) };
+        let counts = |node: &&Node| {
+            if is_in_region(node) { is_named(node) || node.op.is_boundary() } else { is_named(node) && !is_rival(node) }
+        };
         (is_there && region.iter().any(is_named)).then(|| graph.nodes.iter().filter(counts).collect())
     }
 
@@ -95,7 +108,8 @@ impl Pattern {
         if self.route != bug.case.route || !shows_alike {
             return false;
         }
-        let has_features = |nodes| bug.case.types().is_ok_and(|types| self.features.is_subset(&features(&bug.case, &types, nodes)));
+        let has_features =
+            |nodes| bug.case.types().is_ok_and(|types| self.features.is_subset(&features(&bug.case, &types, nodes)));
         self.is_known_by_symptom() || self.counterpart(bug).is_some_and(has_features)
     }
 
@@ -124,11 +138,17 @@ pub fn id(bug: &Bug, is_minimal: bool) -> String {
 /// The features worth naming: not those that another implies, nor the mark of a quantized kernel.
 fn notable(features: &Features) -> Vec<&str> {
     let is_implied = |feature: &str| {
-        let by_table = IMPLIED.iter().any(|(key, more, less)| feature == format!("{key}={less}") && features.contains(&format!("{key}={more}")));
-        let bound = |name: &str, sign: &str| name.split_once(sign).and_then(|(key, bound)| Some((key.to_string(), bound.parse::<u8>().ok()?)));
+        let by_table = IMPLIED
+            .iter()
+            .any(|(key, more, less)| feature == format!("{key}={less}") && features.contains(&format!("{key}={more}")));
+        let bound = |name: &str, sign: &str| {
+            name.split_once(sign).and_then(|(key, bound)| Some((key.to_string(), bound.parse::<u8>().ok()?)))
+        };
         let is_looser = |sign, order| {
             let rivals = features.iter().filter_map(|other| bound(other, sign));
-            bound(feature, sign).is_some_and(|(key, own)| rivals.into_iter().any(|(other, rival)| other == key && rival.cmp(&own) == order))
+            bound(feature, sign).is_some_and(|(key, own)| {
+                rivals.into_iter().any(|(other, rival)| other == key && rival.cmp(&own) == order)
+            })
         };
         by_table || is_looser("<", std::cmp::Ordering::Less) || is_looser(">=", std::cmp::Ordering::Greater)
     };

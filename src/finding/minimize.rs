@@ -53,7 +53,11 @@ impl Predicate for SameBug<'_> {
         // A lone quantize or dequantize may turn out to be the culprit behind any operator.
         let has_suspect = candidate.graph.operators().any(is_suspect) || candidate.graph.operators().next().is_none();
         // A feature that the original lacks could bring in another bug.
-        let is_plainer = || candidate.types().is_ok_and(|types| features(candidate, &types, &candidate.graph.nodes).is_subset(&self.features));
+        let is_plainer = || {
+            candidate
+                .types()
+                .is_ok_and(|types| features(candidate, &types, &candidate.graph.nodes).is_subset(&self.features))
+        };
         (self.best.violation().is_none() || has_suspect) && !candidate.graph.nodes.is_empty() && is_plainer()
     }
 
@@ -76,7 +80,9 @@ impl Predicate for SameBug<'_> {
 
 /// A wrong shape or type that makes a later operator crash.
 fn earlier_cause(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
-    let is_possible = matches!(bug.symptom, Symptom::Crash(_)) && bug.case.graph.nodes.len() > 1 && bug.case.route != Route::AutoquantRelay;
+    let is_possible = matches!(bug.symptom, Symptom::Crash(_))
+        && bug.case.graph.nodes.len() > 1
+        && bug.case.route != Route::AutoquantRelay;
     let Some(front) = reduce::without_last_operator(&bug.case).filter(|_| is_possible) else { return Ok(None) };
     let bugs = harness.examine(&front, Depth::AsItIs, |_| true)?.bugs;
     Ok(bugs.into_iter().find(|bug| bug.violation().is_some_and(|violation| violation.kind.is_structural())))
@@ -89,7 +95,8 @@ pub fn minimize(harness: &mut Harness, bug: &Bug, is_spent: &dyn Fn() -> bool) -
     let region = bug.violation().map(|violation| violation.region.iter().map(|at| &graph.nodes[*at].op));
     let suspects = region.into_iter().flatten().filter(|op| !op.is_boundary()).map(|op| op.name()).collect();
     let features = features(&bug.case, &types, &graph.nodes);
-    let mut same = SameBug { harness, best: bug.clone(), symptom: symptom_key(bug), suspects, features, compiles: 0, is_spent };
+    let mut same =
+        SameBug { harness, best: bug.clone(), symptom: symptom_key(bug), suspects, features, compiles: 0, is_spent };
     let mut start = bug.case.clone();
     if bug.violation().is_some_and(|violation| violation.inherited_from.is_some()) {
         // An inherited error counts only if its step is wrong alone, which reduction tries first.

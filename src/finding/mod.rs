@@ -109,7 +109,8 @@ impl Outcome {
         let recorded = case.expected.as_ref().filter(|expected| expected.id.is_some());
         let is_minimal = recorded.is_some_and(|expected| !expected.unreduced);
         let id = |bug: &Bug| (recorded.is_some() || bug.stage().is_some()).then(|| identity::id(bug, is_minimal));
-        let bugs = || judgement.reportable(strict || recorded.is_some_and(|expected| expected.verdict == Verdict::Rounding));
+        let bugs =
+            || judgement.reportable(strict || recorded.is_some_and(|expected| expected.verdict == Verdict::Rounding));
         let bug = bugs().find(|bug| recorded.is_some_and(|expected| expected.id == id(bug))).or_else(|| bugs().next());
         Self {
             path,

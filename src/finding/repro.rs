@@ -19,9 +19,12 @@ fn bounds(case: &Case, violation: &Violation) -> Result<[String; 2]> {
         let error = 4.0 * DType::Float32.roundoff() * (legal.magnitude() + f64::from(grid.zero_point).abs());
         legal.widen(error).rising(|code| grid.real(code))
     };
-    let legal = violation.legal.iter().map(|legal| dequantized.map_or(*legal, |grid| returned(*legal, grid))).collect_vec();
+    let legal =
+        violation.legal.iter().map(|legal| dequantized.map_or(*legal, |grid| returned(*legal, grid))).collect_vec();
     let write = |bound: f64| if bound.is_finite() { format!("{bound:?}") } else { format!("float(\"{bound}\")") };
-    let side = |side: fn(Interval) -> f64| format!("np.array({})", python::nested(&legal, violation.legal.shape(), &|legal| write(side(legal))));
+    let side = |side: fn(Interval) -> f64| {
+        format!("np.array({})", python::nested(&legal, violation.legal.shape(), &|legal| write(side(legal))))
+    };
     Ok([side(|legal| legal.lo), side(|legal| legal.hi)])
 }
 
@@ -30,7 +33,9 @@ fn check(case: &Case, violation: &Violation) -> Result<Vec<String>> {
     let output = violation.output;
     if violation.kind == Kind::OutputCount {
         let count = case.graph.outputs.len();
-        return Ok(vec![format!("return None if len(outputs) == {count} else f\"{{len(outputs)}} outputs, not {count}\"")]);
+        return Ok(vec![format!(
+            "return None if len(outputs) == {count} else f\"{{len(outputs)}} outputs, not {count}\""
+        )]);
     }
     if violation.kind == Kind::Calibration {
         return Ok(vec![format!("return None if outputs[{output}] else \"the calibration data has no effect\"")]);
@@ -50,7 +55,8 @@ pub fn repro(finding: &Finding) -> Result<String> {
     let case = &finding.bug.case;
     let types = case.types()?;
     let sample = |number: usize| {
-        let arrays = case.graph.inputs.iter().map(|input| python::array(&case.samples[number][&input.id], &types[input.id]));
+        let arrays =
+            case.graph.inputs.iter().map(|input| python::array(&case.samples[number][&input.id], &types[input.id]));
         format!("[{}]", arrays.format(", "))
     };
     let mut body = vec![format!("inputs = {}", sample(0)), "model = build()".into()];

@@ -33,9 +33,12 @@ pub fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
     if path.join(Store::FINDINGS).is_dir() {
         return case_files(&path.join(Store::FINDINGS));
     }
-    let entries: Vec<_> = fs::read_dir(path).and_then(|entries| entries.map_ok(|entry| entry.path()).collect()).map_err(Error::io(path))?;
+    let entries: Vec<_> = fs::read_dir(path)
+        .and_then(|entries| entries.map_ok(|entry| entry.path()).collect())
+        .map_err(Error::io(path))?;
     let is_hidden = |entry: &PathBuf| entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let is_wanted = |entry: &PathBuf| !is_hidden(entry) && (entry.is_dir() || entry.extension().is_some_and(|end| end == "json"));
+    let is_wanted =
+        |entry: &PathBuf| !is_hidden(entry) && (entry.is_dir() || entry.extension().is_some_and(|end| end == "json"));
     entries.into_iter().filter(is_wanted).sorted().map(|entry| case_files(&entry)).flatten_ok().collect()
 }
 
@@ -67,7 +70,9 @@ impl Store {
         let findings = root.join(Self::FINDINGS);
         fs::create_dir_all(&findings).map_err(Error::io(&findings))?;
         let lock = File::create(root.join(".lock")).map_err(Error::io(root))?;
-        lock.try_lock().map_err(|_| Error::Input(format!("another quantfuzz is writing to {}; give each its own --out", root.display())))?;
+        lock.try_lock().map_err(|_| {
+            Error::Input(format!("another quantfuzz is writing to {}; give each its own --out", root.display()))
+        })?;
         Ok(Self { root: root.into(), _lock: lock })
     }
 
@@ -90,11 +95,16 @@ impl Store {
     /// Stores a finding's files. A new finding appears whole or not at all.
     pub fn save(&self, id: &str, files: &[(&str, String)]) -> Result<PathBuf> {
         let folder = self.folder(id);
-        let write_into = |folder: &Path| files.iter().try_for_each(|(name, contents)| write_atomically(&folder.join(name), contents));
+        let write_into = |folder: &Path| {
+            files.iter().try_for_each(|(name, contents)| write_atomically(&folder.join(name), contents))
+        };
         if folder.is_dir() {
             write_into(&folder)?;
         } else {
-            let scratch = self.empty_scratch().and_then(|scratch| fs::create_dir(&scratch).map(|()| scratch)).map_err(Error::io(&self.root))?;
+            let scratch = self
+                .empty_scratch()
+                .and_then(|scratch| fs::create_dir(&scratch).map(|()| scratch))
+                .map_err(Error::io(&self.root))?;
             write_into(&scratch)?;
             fs::rename(scratch, &folder).map_err(Error::io(&folder))?;
         }
@@ -103,7 +113,8 @@ impl Store {
 
     pub fn remove(&self, id: &str) -> Result<()> {
         let folder = self.folder(id);
-        let removed = self.empty_scratch().and_then(|scratch| fs::rename(&folder, scratch)).and_then(|()| self.empty_scratch());
+        let removed =
+            self.empty_scratch().and_then(|scratch| fs::rename(&folder, scratch)).and_then(|()| self.empty_scratch());
         removed.map(drop).map_err(Error::io(&folder))
     }
 }

@@ -78,7 +78,9 @@ impl<'a> Builder<'a> {
         if let ([from], [to]) = (&node.inputs[..], &node.outputs[..]) {
             match node.op {
                 Op::Quantize(_) => self.twins.extend([(*from, *to)]),
-                Op::Dequantize(_) if self.types[*to].element == Element::FLOAT => self.twins.extend([(*from, *to), (*to, *from)]),
+                Op::Dequantize(_) if self.types[*to].element == Element::FLOAT => {
+                    self.twins.extend([(*from, *to), (*to, *from)])
+                }
                 _ => {}
             }
         }
@@ -102,7 +104,8 @@ impl<'a> Builder<'a> {
         // The parent's scales need not be `float16` numbers.
         self.style.half = false;
         let activations = self.graph.activations();
-        let is_live = |value: &ValueId| activations.contains(value) && self.types[*value].size() <= config::MAX_ELEMENTS;
+        let is_live =
+            |value: &ValueId| activations.contains(value) && self.types[*value].size() <= config::MAX_ELEMENTS;
         self.live = self.graph.values().filter(is_live).collect();
     }
 
@@ -154,7 +157,8 @@ impl<'a> Builder<'a> {
 
     /// The codes of `value` that quantized kernels can read, if the graph has them.
     pub fn existing_codes(&self, value: ValueId) -> Option<ValueId> {
-        let is_codes = |value: &ValueId| self.types[*value].dtype().is_byte() && self.types[*value].element.grid().is_some();
+        let is_codes =
+            |value: &ValueId| self.types[*value].dtype().is_byte() && self.types[*value].element.grid().is_some();
         [value].into_iter().chain(self.twins.get(&value).copied()).find(is_codes)
     }
 

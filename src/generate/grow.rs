@@ -40,10 +40,18 @@ impl Builder<'_> {
     fn start(&mut self) -> Option<(&'static Kind, ValueId, Form)> {
         let forms = self.forms(None);
         let shapes = config::RANKS.iter().unique().map(|rank| self.shape(*rank)).collect_vec();
-        let shapes = config::RANKS.iter().filter_map(|rank| shapes.iter().find(|shape| shape.len() == *rank)).collect_vec();
+        let shapes =
+            config::RANKS.iter().filter_map(|rank| shapes.iter().find(|shape| shape.len() == *rank)).collect_vec();
         let form_of = |kind, shape: &Shape| forms.into_iter().find(|form| self.fits(kind, shape, *form));
-        let places = |kind| shapes.iter().filter_map(|shape| Some(((*shape).clone(), form_of(kind, shape)?))).collect_vec();
-        let mut choices = self.style.kinds.iter().map(|kind| (*kind, places(kind))).filter(|(_, places)| !places.is_empty()).collect_vec();
+        let places =
+            |kind| shapes.iter().filter_map(|shape| Some(((*shape).clone(), form_of(kind, shape)?))).collect_vec();
+        let mut choices = self
+            .style
+            .kinds
+            .iter()
+            .map(|kind| (*kind, places(kind)))
+            .filter(|(_, places)| !places.is_empty())
+            .collect_vec();
         // `relay.quantize` leaves alone all that comes before the first layer with weights.
         let has_weights = |kind: &Kind| matches!(kind.name, "conv2d" | "conv1d" | "linear");
         if self.style.dialect.framework == Framework::Float && choices.iter().any(|(kind, _)| has_weights(kind)) {
@@ -61,7 +69,8 @@ impl Builder<'_> {
         let newest = self.live.len().checked_sub(1)?;
         let value = self.live[if self.dice.sometimes() { self.dice.between(0, newest) } else { newest }];
         let (forms, shape) = (self.forms(Some(value)), self.types[value].shape.clone());
-        let form_of = |kind: &&'static Kind| Some((*kind, forms.into_iter().find(|form| self.fits(kind, &shape, *form))?));
+        let form_of =
+            |kind: &&'static Kind| Some((*kind, forms.into_iter().find(|form| self.fits(kind, &shape, *form))?));
         let choices = self.style.kinds.iter().filter_map(form_of).collect_vec();
         let (kind, form) = *choices.get(self.dice.between(0, choices.len().checked_sub(1)?))?;
         Some((kind, value, form))
@@ -143,7 +152,11 @@ impl Builder<'_> {
     /// Takes a result that nothing reads to the form in which the graph returns it.
     fn finish(&mut self, mut value: ValueId) -> ValueId {
         let is_operator = self.graph.producer(value).is_some_and(|at| !self.graph.nodes[at].op.is_boundary());
-        if is_operator && self.types[value].element == Element::FLOAT && self.style.requantizing > 0 && self.dice.usually() {
+        if is_operator
+            && self.types[value].element == Element::FLOAT
+            && self.style.requantizing > 0
+            && self.dice.usually()
+        {
             value = self.quantize(value);
         }
         if self.types[value].is_quantized() && self.dice.sometimes() {
@@ -168,7 +181,11 @@ impl Builder<'_> {
         }
         self.graph.outputs = outputs.into_iter().map(|value| self.finish(value)).collect();
         if self.dice.rarely() {
-            let again = [self.graph.outputs[0], self.graph.inputs[0].id, self.live.first().copied().unwrap_or(self.graph.outputs[0])];
+            let again = [
+                self.graph.outputs[0],
+                self.graph.inputs[0].id,
+                self.live.first().copied().unwrap_or(self.graph.outputs[0]),
+            ];
             self.graph.outputs.push(self.dice.pick(&again));
         }
     }

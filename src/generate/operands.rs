@@ -49,7 +49,8 @@ impl Builder<'_> {
     fn peer(&mut self, shape: Shape, x: ValueId) -> ValueId {
         let dtype = self.types[x].is_quantized().then(|| self.types[x].dtype());
         let alike: Vec<_> = self.live.iter().rev().copied().filter(|value| self.types[*value].shape == shape).collect();
-        let peer = if !alike.is_empty() && self.dice.evenly() { self.dice.pick(&alike) } else { self.source(shape, dtype) };
+        let peer =
+            if !alike.is_empty() && self.dice.evenly() { self.dice.pick(&alike) } else { self.source(shape, dtype) };
         match dtype {
             Some(dtype) => self.as_codes(peer, dtype),
             None => self.as_float(peer),
@@ -60,7 +61,8 @@ impl Builder<'_> {
     fn weight_codes(&mut self, x: ValueId) -> (DType, f64) {
         let (dialect, x) = (self.style.dialect, self.types[x].dtype());
         // ONNX Runtime has no kernel for signed inputs with unsigned weights.
-        let dtype = if self.is_onnx() && x != DType::Int8 && self.dice.sometimes() { DType::Uint8 } else { DType::Int8 };
+        let dtype =
+            if self.is_onnx() && x != DType::Int8 && self.dice.sometimes() { DType::Uint8 } else { DType::Int8 };
         let may_saturate = dtype == DType::Int8 && x.is_byte() && (self.is_onnx() || dialect.engine == Engine::Fbgemm);
         let magnitude = self.dice.pick(config::WEIGHT_CODES);
         (dtype, if may_saturate { magnitude.min(config::UNSATURATING_WEIGHT) } else { magnitude })

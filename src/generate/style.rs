@@ -58,7 +58,8 @@ pub fn options(dice: &mut Dice, settings: &Settings) -> Options {
             options.flow = dice.pick(&[Flow::Direct, Flow::Direct, Flow::Direct, Flow::Eager, Flow::Qat, Flow::Fx]);
         }
         Route::AutoquantRelay => {
-            options.calibration = dice.mostly(&[Calibration::GlobalScale, Calibration::Percentile, Calibration::KlDivergence]);
+            options.calibration =
+                dice.mostly(&[Calibration::GlobalScale, Calibration::Percentile, Calibration::KlDivergence]);
             options.stray_key = options.calibration != Calibration::GlobalScale && dice.rarely();
             options.max_weight_scale = dice.sometimes();
             options.skip_layers = dice.rarely();
@@ -111,13 +112,16 @@ impl Style {
     pub fn draw(dice: &mut Dice, settings: &Settings, dialect: Dialect) -> Self {
         let is_onnx = dialect.framework == Framework::Onnx;
         let allows = |name| ops::kind(name).is_some_and(|kind| settings.allows(kind));
-        let allowed: Vec<_> = KINDS.iter().filter(|kind| !(kind.plain)().is_boundary()).filter(|kind| settings.allows(kind)).collect();
+        let allowed: Vec<_> =
+            KINDS.iter().filter(|kind| !(kind.plain)().is_boundary()).filter(|kind| settings.allows(kind)).collect();
         let mut swarm = fastrand::Rng::with_seed(dice.seed().into());
         let few: Vec<_> = allowed.iter().copied().filter(|_| swarm.u8(..100) < Dice::SOMETIMES).collect();
         let mut dtypes = dice.pick(&[vec![DType::Uint8], vec![DType::Int8], vec![DType::Uint8, DType::Int8]]);
         let half = is_onnx && dialect.opset >= 19 && dice.sometimes();
         match dialect.framework {
-            Framework::Onnx if dialect.opset >= 21 && !half && dice.evenly() => dtypes.extend([DType::Uint16, DType::Int16]),
+            Framework::Onnx if dialect.opset >= 21 && !half && dice.evenly() => {
+                dtypes.extend([DType::Uint16, DType::Int16])
+            }
             Framework::Aten if dice.rarely() => dtypes.push(DType::Int16),
             Framework::Torch if dialect.flow != Flow::Direct || !dice.rarely() => dtypes = vec![DType::Uint8],
             _ => {}

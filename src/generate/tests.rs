@@ -15,7 +15,8 @@ pub fn seeded(cases: u32) -> Config {
 
 pub fn any_case() -> impl Strategy<Value = Case> {
     let bytes = proptest::collection::vec(any::<u8>(), 0..BYTES);
-    (proptest::sample::select(&Route::ALL[..]), bytes).prop_map(|(route, bytes)| generate(&bytes, &Settings::new(route)))
+    (proptest::sample::select(&Route::ALL[..]), bytes)
+        .prop_map(|(route, bytes)| generate(&bytes, &Settings::new(route)))
 }
 
 fn stream(route: Route, count: usize) -> impl Iterator<Item = Case> {

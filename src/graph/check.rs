@@ -58,7 +58,11 @@ impl Types {
         require!(self.elements <= MAX_ELEMENTS, "with {value} the graph is past the limit of {MAX_ELEMENTS} elements");
         if let Some((quant, axis)) = ty.quant().and_then(|quant| Some((quant, quant.axis?))) {
             let scales = quant.grids.len();
-            require!(ty.shape.get(axis) == Some(&scales), "{value} has {scales} scales for axis {axis} of {:?}", ty.shape);
+            require!(
+                ty.shape.get(axis) == Some(&scales),
+                "{value} has {scales} scales for axis {axis} of {:?}",
+                ty.shape
+            );
         }
         require!(self.types.insert(value, ty).is_none(), "{value} is defined twice");
         Ok(())

@@ -16,7 +16,21 @@ pub type Features = BTreeSet<String>;
 /// Attributes that are sizes or plain numbers. A bug rarely needs one such value in particular,
 /// so two reductions of it would end at different ones.
 const INCIDENTAL: &[&str] = &[
-    "kernel", "size", "factors", "shape", "widths", "permutation", "axis", "axes", "at", "start", "end", "min", "max", "value", "alpha",
+    "kernel",
+    "size",
+    "factors",
+    "shape",
+    "widths",
+    "permutation",
+    "axis",
+    "axes",
+    "at",
+    "start",
+    "end",
+    "min",
+    "max",
+    "value",
+    "alpha",
 ];
 
 /// The first setting does all that the second does, and more. A case with the first has both
@@ -60,7 +74,11 @@ fn add_options(features: &mut Features, case: &Case) {
 
 fn add_tensor(features: &mut Features, types: &Types, value: ValueId, is_weight: bool) {
     let ty = &types[value];
-    let usual = if is_weight { [DType::Float32, DType::Int8, DType::Int32] } else { [DType::Float32, DType::Uint8, DType::Int32] };
+    let usual = if is_weight {
+        [DType::Float32, DType::Int8, DType::Int32]
+    } else {
+        [DType::Float32, DType::Uint8, DType::Int32]
+    };
     let names = [
         (ty.dtype().name(), !usual.contains(&ty.dtype())),
         ("int32", ty.dtype() == DType::Int32 && ty.is_quantized()),

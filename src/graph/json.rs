@@ -28,7 +28,8 @@ fn members(value: &Value, write: impl Fn(&Value) -> String) -> Option<(char, Vec
 }
 
 fn inline(value: &Value) -> String {
-    members(value, inline).map_or_else(|| value.to_string(), |(open, items, close)| format!("{open}{}{close}", items.join(", ")))
+    members(value, inline)
+        .map_or_else(|| value.to_string(), |(open, items, close)| format!("{open}{}{close}", items.join(", ")))
 }
 
 fn layout(value: &Value, depth: usize) -> String {
@@ -64,7 +65,8 @@ impl Case {
         let text = text.trim_start_matches('\u{feff}');
         let Header { version } = parse(text)?;
         if !(1..=VERSION).contains(&version) {
-            let reason = format!("this quantfuzz reads format {VERSION}, not {version}; a newer case needs a newer quantfuzz");
+            let reason =
+                format!("this quantfuzz reads format {VERSION}, not {version}; a newer case needs a newer quantfuzz");
             return Err(CaseError::new("version", reason));
         }
         let case: Self = parse(text)?;

@@ -51,7 +51,8 @@ pub enum Route {
 }
 
 impl Route {
-    pub const ALL: [Self; 5] = [Self::OnnxRelax, Self::TorchRelax, Self::TorchRelay, Self::OnnxRelay, Self::AutoquantRelay];
+    pub const ALL: [Self; 5] =
+        [Self::OnnxRelax, Self::TorchRelax, Self::TorchRelay, Self::OnnxRelay, Self::AutoquantRelay];
 
     pub(crate) fn tvm(self) -> Tvm {
         match self {
@@ -75,7 +76,9 @@ impl Route {
             Self::TorchRelax => &["cpu", "pipeline", "via_onnx", "engine", "returns"],
             Self::TorchRelay => &["cpu", "opt_level", "canonicalize", "executor", "flow", "engine", "returns"],
             Self::OnnxRelay => &["cpu", "opset", "opt_level", "canonicalize", "executor", "fq2i"],
-            Self::AutoquantRelay => &["cpu", "opt_level", "executor", "calibration", "max_weight_scale", "skip_layers", "stray_key"],
+            Self::AutoquantRelay => {
+                &["cpu", "opt_level", "executor", "calibration", "max_weight_scale", "skip_layers", "stray_key"]
+            }
         }
     }
 }

@@ -82,7 +82,9 @@ impl<'a> Interpreter<'a> {
         for (position, node) in graph.nodes.iter().enumerate() {
             if node.inputs.iter().all(|value| interpreter.fixed.contains_key(value)) {
                 let results = interpreter.step(position, &Values::new());
-                interpreter.fixed.extend(node.outputs.iter().copied().zip(results.into_iter().map(|legal| legal.stored)));
+                interpreter
+                    .fixed
+                    .extend(node.outputs.iter().copied().zip(results.into_iter().map(|legal| legal.stored)));
             }
         }
         interpreter
@@ -103,7 +105,11 @@ impl<'a> Interpreter<'a> {
 
     /// As `run`, but `observe` sees each tensor's legal values, and may give the values that later
     /// steps are to read in their place.
-    pub fn run_observed(&self, inputs: &[Tensor], mut observe: impl FnMut(ValueId, &Legal) -> Option<Intervals>) -> Values {
+    pub fn run_observed(
+        &self,
+        inputs: &[Tensor],
+        mut observe: impl FnMut(ValueId, &Legal) -> Option<Intervals>,
+    ) -> Values {
         let mut values = Values::new();
         let mut record = |values: &mut Values, id, legal: Legal| {
             values.insert(id, observe(id, &legal).unwrap_or(legal.stored));

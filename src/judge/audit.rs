@@ -84,7 +84,11 @@ impl Subject<'_> {
         if batches.len() != outputs.len() {
             let (last, nothing) = (outputs.len() - 1, Batch::empty());
             let violation = self.violation(Kind::OutputCount, last, &nothing, anything(last));
-            return vec![Violation { output: batches.len(), region: (0..self.case.graph.nodes.len()).collect(), ..violation }];
+            return vec![Violation {
+                output: batches.len(),
+                region: (0..self.case.graph.nodes.len()).collect(),
+                ..violation
+            }];
         }
         let check = |(output, batch): (usize, &Batch)| {
             let ty = &self.types[outputs[output]];
@@ -138,7 +142,8 @@ impl Subject<'_> {
         // What follows a wrong shape or type cannot be judged.
         let spoilt = self.downstream(malformed.iter().map(|violation| violation.value));
         malformed.retain(|violation| !spoilt.contains(&violation.value));
-        let mut found: BTreeMap<usize, Violation> = malformed.into_iter().map(|violation| (violation.output, violation)).collect();
+        let mut found: BTreeMap<usize, Violation> =
+            malformed.into_iter().map(|violation| (violation.output, violation)).collect();
         let is_judged = |output: &usize| !found.contains_key(output) && !spoilt.contains(&graph.outputs[*output]);
         let judged: Vec<usize> = (0..batches.len()).filter(is_judged).collect();
 
@@ -154,7 +159,9 @@ impl Subject<'_> {
                     if known == Some(Kind::Value) {
                         continue;
                     }
-                    if let Some((kind, offset)) = self.worst(value, legal, &actual).filter(|(kind, _)| Some(*kind) > known) {
+                    if let Some((kind, offset)) =
+                        self.worst(value, legal, &actual).filter(|(kind, _)| Some(*kind) > known)
+                    {
                         let violation = self.violation(kind, output, &batches[output], legal.stored.clone());
                         found.insert(output, Violation { sample, offset, actual, ..violation });
                     }

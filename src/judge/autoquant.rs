@@ -24,7 +24,8 @@ impl Subject<'_> {
         crate::generate::inputs::fill(&mut filled, self.samples.len() + 12);
         let mut reach = vec![0.0; graph.outputs.len()];
         for sample in 0..filled.samples.len() {
-            let values = interpreter.run_observed(&filled.tensors(sample), |_, legal| Some(legal.stored.mapv(|x| x.widen(step))));
+            let values = interpreter
+                .run_observed(&filled.tensors(sample), |_, legal| Some(legal.stored.mapv(|x| x.widen(step))));
             for (reach, output) in reach.iter_mut().zip(&graph.outputs) {
                 *reach = values[output].fold(*reach, |widest, x| x.width().max(widest));
             }
@@ -43,9 +44,15 @@ impl Subject<'_> {
         let reach = self.reach(step);
         itertools::iproduct!(0..count, 0..self.samples.len()).find_map(|(output, sample)| {
             let actual = real[output].tensor(sample);
-            let legal = points(&simulated[output].tensor(sample)).mapv(|x| x.blur(DType::Float32.roundoff()).widen(reach[output]));
+            let legal = points(&simulated[output].tensor(sample))
+                .mapv(|x| x.blur(DType::Float32.roundoff()).widen(reach[output]));
             let offset = legal.iter().zip(&actual).position(|(legal, actual)| legal.excess(*actual) > 0.0)?;
-            Some(placed(Violation { sample, offset, actual, ..self.violation(Kind::Value, output, &real[output], legal) }))
+            Some(placed(Violation {
+                sample,
+                offset,
+                actual,
+                ..self.violation(Kind::Value, output, &real[output], legal)
+            }))
         })
     }
 

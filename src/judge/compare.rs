@@ -25,7 +25,10 @@ pub struct Comparison {
 
 impl Subject<'_> {
     pub fn bug(&self, violation: Violation) -> Bug {
-        Bug { case: self.case.with_sample(violation.sample), symptom: Symptom::Wrong(Violation { sample: 0, ..violation }) }
+        Bug {
+            case: self.case.with_sample(violation.sample),
+            symptom: Symptom::Wrong(Violation { sample: 0, ..violation }),
+        }
     }
 
     /// Why the framework's outputs are no reference, if they are not.
@@ -58,7 +61,8 @@ impl Subject<'_> {
                     true => around(&|i| float_error[&value].as_slice().map_or(0.0, |ideal| ideal[i].width())),
                     false => around(&|_| 0.0),
                 };
-                let offsets = actual.iter().zip(&agreeing).positions(|(x, agreeing)| agreeing.excess(*x) > 0.0).collect_vec();
+                let offsets =
+                    actual.iter().zip(&agreeing).positions(|(x, agreeing)| agreeing.excess(*x) > 0.0).collect_vec();
                 let width = audit.widths.get(&(output, sample)).copied().unwrap_or(0.0);
                 is_blind |= width.is_infinite() || (!offsets.is_empty() && width > BLIND_WIDTH * self.unit(value));
                 // Where the specification gives no answer there is nothing to agree on.
@@ -85,15 +89,18 @@ impl Subject<'_> {
         });
         // TVM is not blamed for a step that the framework gets wrong too.
         let faults = others.iter().flat_map(|(_, audit)| &audit.violations).collect_vec();
-        let mut excused = self.downstream(faults.iter().filter(|fault| fault.kind.is_structural()).map(|fault| fault.value));
+        let mut excused =
+            self.downstream(faults.iter().filter(|fault| fault.kind.is_structural()).map(|fault| fault.value));
         excused.extend(faults.iter().map(|fault| fault.value));
         let is_comparable = self.malformed(reference).is_empty();
         let bugs = audit.violations.iter().filter(|violation| !excused.contains(&violation.value)).map(|violation| {
-            let output = reference.get(violation.output).filter(|_| is_comparable && violation.kind != Kind::OutputCount);
+            let output =
+                reference.get(violation.output).filter(|_| is_comparable && violation.kind != Kind::OutputCount);
             let reference = output.map(|batch| self.stored(violation.output, batch, violation.sample));
             self.bug(Violation { reference, ..violation.clone() })
         });
-        let mut judgement = Judgement { bugs: bugs.collect(), executions: self.samples.len(), ..Judgement::new(Verdict::Match) };
+        let mut judgement =
+            Judgement { bugs: bugs.collect(), executions: self.samples.len(), ..Judgement::new(Verdict::Match) };
         judgement.note = others.iter().find_map(|(name, audit)| self.blame_framework(name, audit));
         let mut is_blind = false;
         if !judgement.bugs.is_empty() {

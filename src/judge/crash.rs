@@ -15,7 +15,9 @@ fn regex(pattern: &str) -> Regex {
 
 /// TVM's ways of saying that it does not support something.
 static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
-    regex(r"(?i)not (yet |currently )?(supported|implemented)|unsupported|unimplemented|n['o]t (yet )?support|only supports?|supports? only|only .{1,60} (is|are) (currently )?supported")
+    regex(
+        r"(?i)not (yet |currently )?(supported|implemented)|unsupported|unimplemented|n['o]t (yet )?support|only supports?|supports? only|only .{1,60} (is|are) (currently )?supported",
+    )
 });
 
 /// What differs between two occurrences of one crash, and what stands in for it.
@@ -46,7 +48,8 @@ static VARIABLE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
 const BUILD_FAULTS: [&str; 2] = ["#dbg_declare", "llvm.x86.avx512.vpdpbusd"];
 
 /// Frames that every call into C++ or into a pass goes through.
-const PLUMBING: [&str; 7] = ["_ffi/", "ir/transform.py", "ir/container.py", "runtime/object", "error.py", "base.py", "relax/block_builder.py"];
+const PLUMBING: [&str; 7] =
+    ["_ffi/", "ir/transform.py", "ir/container.py", "runtime/object", "error.py", "base.py", "relax/block_builder.py"];
 
 #[derive(Clone, Debug)]
 pub struct Crash {
@@ -58,10 +61,12 @@ pub struct Crash {
 fn gist(failure: &Failure) -> String {
     // Relay's type checker prints its diagnosis, and raises an error that says nothing.
     let text = if failure.died || failure.kind == "DiagnosticError" { &failure.log } else { &failure.message };
-    let is_trace = |line: &str| line.starts_with([' ', '\t']) || line.starts_with("Traceback") || line.starts_with("Stack trace");
+    let is_trace =
+        |line: &str| line.starts_with([' ', '\t']) || line.starts_with("Traceback") || line.starts_with("Stack trace");
     let lines = text.lines().filter(|line| !line.trim().is_empty());
     let check = lines.clone().find_map(|line| Some(&line[line.find("Check failed")?..]));
-    let is_noise = |line: &&str| is_trace(line) || line.starts_with("note:") || line.starts_with("The Relay type checker");
+    let is_noise =
+        |line: &&str| is_trace(line) || line.starts_with("note:") || line.starts_with("The Relay type checker");
     let line = if failure.died { check } else { check.or_else(|| lines.clone().find(|line| !is_noise(line))) };
     line.unwrap_or_default().trim().into()
 }
@@ -77,12 +82,15 @@ impl Crash {
 
     /// Whether something outside TVM, such as a lack of memory, ended the process.
     pub fn is_external(&self) -> bool {
-        matches!(&*self.failure.kind, "SIGKILL" | "SIGTERM" | "SIGINT" | "SIGHUP" | "SIGXFSZ" | "SIGILL" | "MemoryError")
-            || self.failure.message.contains("No space left on device")
+        matches!(
+            &*self.failure.kind,
+            "SIGKILL" | "SIGTERM" | "SIGINT" | "SIGHUP" | "SIGXFSZ" | "SIGILL" | "MemoryError"
+        ) || self.failure.message.contains("No space left on device")
     }
 
     pub fn is_refusal(&self) -> bool {
-        let by_class = matches!(&*self.failure.kind, "NotImplementedError" | "OpNotImplemented" | "OpAttributeUnImplemented");
+        let by_class =
+            matches!(&*self.failure.kind, "NotImplementedError" | "OpNotImplemented" | "OpAttributeUnImplemented");
         !self.failure.died && (by_class || REFUSAL.is_match(&self.gist))
     }
 
@@ -97,7 +105,9 @@ impl Crash {
     }
 
     fn normalized(&self) -> String {
-        let text = VARIABLE.iter().fold(self.gist.clone(), |text, (pattern, stand_in)| pattern.replace_all(&text, *stand_in).into());
+        let text = VARIABLE
+            .iter()
+            .fold(self.gist.clone(), |text, (pattern, stand_in)| pattern.replace_all(&text, *stand_in).into());
         text.chars().take(LONGEST_GIST).collect()
     }
 
@@ -111,7 +121,14 @@ impl Crash {
     pub fn signature(&self) -> String {
         match self.build_fault() {
             Some(mark) => format!("build|{mark}"),
-            None => [&self.failure.stage.to_string(), &self.failure.kind, self.place().unwrap_or_default(), &self.normalized()].iter().join("|"),
+            None => [
+                &self.failure.stage.to_string(),
+                &self.failure.kind,
+                self.place().unwrap_or_default(),
+                &self.normalized(),
+            ]
+            .iter()
+            .join("|"),
         }
     }
 
@@ -121,7 +138,9 @@ impl Crash {
         match self.build_fault() {
             Some(mark) => format!("this build's LLVM is too new for its TVM, and rejects {mark}"),
             None if self.is_timeout() => format!("{stage} runs past the time limit"),
-            None if gist.is_empty() => format!("{kind} in {stage}{}", self.place().map(|place| format!(", at {place}")).unwrap_or_default()),
+            None if gist.is_empty() => {
+                format!("{kind} in {stage}{}", self.place().map(|place| format!(", at {place}")).unwrap_or_default())
+            }
             None => format!("{kind} in {stage}: {gist}"),
         }
     }

@@ -82,7 +82,7 @@ impl Harness {
         routes.iter().try_for_each(|route| self.worker(*route).map(drop))
     }
 
-    fn worker(&mut self, route: Route) -> Result<&mut Worker> {
+    pub(crate) fn worker(&mut self, route: Route) -> Result<&mut Worker> {
         Ok(match self.workers.entry(route.tvm()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
@@ -146,7 +146,8 @@ impl Harness {
             let audit = Subject { case: &exposed, types, samples }.audit(&spliced);
             Ok::<_, crate::Error>(audit.violations.is_empty())
         };
-        let undecided = |why: &str| Judgement { executions: plain.executions, ..Judgement::noting(Verdict::Undecided, why.into()) };
+        let undecided =
+            |why: &str| Judgement { executions: plain.executions, ..Judgement::noting(Verdict::Undecided, why.into()) };
         Ok(match stepwise.verdict {
             Verdict::WrongResult if second.outputs.starts_with(&first.outputs) || plain.verdict.is_bug() => stepwise,
             Verdict::ReferenceFault if stepwise.executions > 0 && plain.verdict.is_bug() => stepwise,
@@ -156,7 +157,9 @@ impl Harness {
                 Judgement { verdict: plain.verdict, flip: stepwise.flip.or(plain.flip), ..stepwise }
             }
             _ if !is_blind => plain,
-            _ if stepwise.executions == 0 => undecided(&format!("with its tensors exposed the graph does not run: {}", stepwise.summary())),
+            _ if stepwise.executions == 0 => {
+                undecided(&format!("with its tensors exposed the graph does not run: {}", stepwise.summary()))
+            }
             _ => undecided("exposing the intermediate tensors changes TVM's output"),
         })
     }

@@ -115,9 +115,14 @@ impl Violation {
             (Kind::Calibration, _) | (_, None) => "the scales that it chooses do not follow the data".into(),
             (kind, Some((legal, actual))) => {
                 let reference = self.reference.as_ref().and_then(|reference| reference.iter().nth(self.offset));
-                let reference = reference.map(|value| format!(" and {} in {framework}", number(*value))).unwrap_or_default();
+                let reference =
+                    reference.map(|value| format!(" and {} in {framework}", number(*value))).unwrap_or_default();
                 let legal = if kind == Kind::Drift { String::new() } else { format!("; legal is {legal}") };
-                format!("{value}{:?} is {} in TVM{reference}{legal}", unravel(self.offset, self.legal.shape()), number(actual))
+                format!(
+                    "{value}{:?} is {} in TVM{reference}{legal}",
+                    unravel(self.offset, self.legal.shape()),
+                    number(actual)
+                )
             }
         }
     }

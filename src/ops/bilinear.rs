@@ -14,9 +14,10 @@ pub fn products(a: &Intervals, b: &Intervals, error: f64, kernel: impl Fn(&Tenso
     let centre = kernel(&a_mid, &b_mid);
     let inner = kernel(&a_mid.mapv_into(f64::abs), &b_mid.mapv_into(f64::abs));
     let outer = kernel(&a.mapv(Interval::magnitude), &b.mapv(Interval::magnitude));
-    Zip::from(&centre).and(&inner).and(&outer).map_collect(|centre, inner, outer| {
-        Interval::point(*centre).widen(((1.0 + error) * outer - inner).max(0.0))
-    })
+    Zip::from(&centre)
+        .and(&inner)
+        .and(&outer)
+        .map_collect(|centre, inner, outer| Interval::point(*centre).widen(((1.0 + error) * outer - inner).max(0.0)))
 }
 
 /// The relative error of a sum of `terms` products: none in the sum if it runs in integers.

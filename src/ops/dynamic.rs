@@ -75,7 +75,10 @@ impl Operator for DynamicQuantize {
 
 impl Operator for DynamicLinear {
     fn fits(site: &Site) -> bool {
-        site.dialect.framework == Framework::Torch && site.dialect.flow != Flow::Fx && site.is_float() && site.rank() >= 2
+        site.dialect.framework == Framework::Torch
+            && site.dialect.flow != Flow::Fx
+            && site.is_float()
+            && site.rank() >= 2
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {

@@ -260,7 +260,14 @@ impl Operator for Matmul {
         let shape = draw_right(dice, a);
         // Scales per column are for a plain matrix only.
         let axis = (shape.len() == 2).then_some(1);
-        (Self {}, vec![if site.is_float() && dice.sometimes() { Operand::Peer(shape) } else { Operand::Weight { shape, axis } }])
+        (
+            Self {},
+            vec![if site.is_float() && dice.sometimes() {
+                Operand::Peer(shape)
+            } else {
+                Operand::Weight { shape, axis }
+            }],
+        )
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -287,11 +294,19 @@ impl Operator for Matmul {
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        let call = if node.is_quantized() { Call::new("QLinearMatMul", node.quantized_inputs(2)?) } else { node.call("MatMul") };
+        let call = if node.is_quantized() {
+            Call::new("QLinearMatMul", node.quantized_inputs(2)?)
+        } else {
+            node.call("MatMul")
+        };
         node.finish(call)
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        if node.is_quantized() { node.functional("matmul", &node.inputs.join(", ")) } else { node.call_all("torch.matmul", "", false) }
+        if node.is_quantized() {
+            node.functional("matmul", &node.inputs.join(", "))
+        } else {
+            node.call_all("torch.matmul", "", false)
+        }
     }
 }

@@ -4,7 +4,9 @@ use ndarray::Axis;
 
 use super::activation::LIBRARY_ERROR;
 use super::attributes::settings;
-use super::operator::{Framework, Operand, Operator, Rounding, Site, axis_of, exactly, named, require, valid_axis, weighted};
+use super::operator::{
+    Framework, Operand, Operator, Rounding, Site, axis_of, exactly, named, require, valid_axis, weighted,
+};
 use super::pool::mean;
 use super::python::float;
 use super::torch::{self, Spelling};

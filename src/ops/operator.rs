@@ -236,9 +236,7 @@ pub trait Operator {
     }
 }
 
-pub fn exactly<'a, const N: usize>(
-    operands: &[&'a TensorType],
-) -> Result<[&'a TensorType; N], String> {
+pub fn exactly<'a, const N: usize>(operands: &[&'a TensorType]) -> Result<[&'a TensorType; N], String> {
     operands.try_into().map_err(|_| format!("it takes {N} operand(s), not {}", operands.len()))
 }
 

@@ -39,7 +39,11 @@ pub fn mean(step: &Step, terms: impl Iterator<Item = Interval>, count: usize) ->
 }
 
 /// Computes each output from its image plane, row and column.
-fn each_place(step: &Step, x: &Intervals, f: impl Fn(ArrayView2<Interval>, usize, usize) -> Interval) -> Vec<Intervals> {
+fn each_place(
+    step: &Step,
+    x: &Intervals,
+    f: impl Fn(ArrayView2<Interval>, usize, usize) -> Interval,
+) -> Vec<Intervals> {
     let (x, shape) = (x.view().into_dimensionality::<Ix4>().expect("rank 4"), step.shape());
     let place = |(image, channel, row, column)| f(x.slice(s![image, channel, .., ..]), row, column);
     vec![Array4::from_shape_fn((shape[0], shape[1], shape[2], shape[3]), place).into_dyn()]
@@ -146,7 +150,8 @@ impl Operator for AvgPool2d {
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
         let count_include_pad = dice.evenly();
-        let Window { kernel, stride, pads, auto_pad, ceil_mode, .. } = draw_window(dice, site, false, count_include_pad);
+        let Window { kernel, stride, pads, auto_pad, ceil_mode, .. } =
+            draw_window(dice, site, false, count_include_pad);
         (Self { kernel, stride, pads, auto_pad, ceil_mode, count_include_pad }, vec![])
     }
 
@@ -160,7 +165,8 @@ impl Operator for AvgPool2d {
 
     fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
         let [rows, columns] = self.window().sweeps(plane(operands[0].shape())).expect("shapes were checked");
-        let count = |sweep: &Sweep, o| if self.count_include_pad { sweep.padded_taps(o) } else { sweep.taps(o).count() };
+        let count =
+            |sweep: &Sweep, o| if self.count_include_pad { sweep.padded_taps(o) } else { sweep.taps(o).count() };
         each_place(step, operands[0], |x, row, column| {
             let window = iproduct!(rows.taps(row), columns.taps(column)).map(|tap| x[tap]);
             mean(step, window, count(&rows, row) * count(&columns, column))
@@ -199,7 +205,9 @@ impl Operator for AdaptiveAvgPool2d {
 
     fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
         let input = plane(operands[0].shape());
-        let span = |axis: usize, o: usize| o * input[axis] / self.size[axis]..((o + 1) * input[axis]).div_ceil(self.size[axis]);
+        let span = |axis: usize, o: usize| {
+            o * input[axis] / self.size[axis]..((o + 1) * input[axis]).div_ceil(self.size[axis])
+        };
         each_place(step, operands[0], |x, row, column| {
             let window = x.slice(s![span(0, row), span(1, column)]);
             mean(step, window.iter().copied(), window.len())

@@ -40,7 +40,15 @@ impl Operator for Resize {
         let factors = [dice.pick(&[2, 1, 3]), dice.pick(&[2, 1, 3])];
         // No framework specifies how interpolated codes are rounded.
         let linear = site.has_opset(11) && site.is_float() && dice.sometimes();
-        (Self { factors, linear, align_corners: linear && dice.evenly(), by_size: site.has_opset(11) && dice.evenly() }, vec![])
+        (
+            Self {
+                factors,
+                linear,
+                align_corners: linear && dice.evenly(),
+                by_size: site.has_opset(11) && dice.evenly(),
+            },
+            vec![],
+        )
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -58,7 +66,8 @@ impl Operator for Resize {
         let error = (6 * (height + width) + 6) as f64 * step.roundoff() * largest;
         let blend = |a: Interval, b: Interval, weight: f64| a * (1.0 - weight) + b * weight;
         let pixel = |(image, channel, row, column)| {
-            let ((top, bottom, down), (left, right, across)) = (self.sources(0, height, row), self.sources(1, width, column));
+            let ((top, bottom, down), (left, right, across)) =
+                (self.sources(0, height, row), self.sources(1, width, column));
             let at = |row, column| x[[image, channel, row, column]];
             let line = |row| blend(at(row, left), at(row, right), across);
             if self.linear { blend(line(top), line(bottom), down).widen(error) } else { at(top, left) }

@@ -69,7 +69,8 @@ pub fn complexity(case: &Case, types: &Types) -> Complexity {
         operands: graph.nodes.iter().map(|node| node.inputs.len() + usize::from(node.nested)).sum(),
         inputs: graph.inputs.len(),
         features: features(case, types, &graph.nodes).len(),
-        settings: graph.nodes.iter().map(|node| settings(node.op.chosen())).sum::<usize>() + settings(case.options.chosen()),
+        settings: graph.nodes.iter().map(|node| settings(node.op.chosen())).sum::<usize>()
+            + settings(case.options.chosen()),
         elements: types.elements(),
         axes: tensors().map(TensorType::rank).sum(),
         grids: tensors().filter_map(TensorType::quant).flat_map(|quant| &quant.grids).map(grid).sum(),

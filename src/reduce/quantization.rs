@@ -34,7 +34,8 @@ fn retype(case: &mut Case, is_chosen: impl Fn(ValueId, &Element) -> bool, shift:
 fn regrid(like: Option<ValueId>, change: impl Fn(&mut Quant) + 'static) -> Edit {
     edit(move |case| {
         let model = like.and_then(|like| declared(case).into_iter().find(|(id, _)| *id == like));
-        let is_chosen = |_, element: &Element| like.is_none() || model.as_ref().is_some_and(|(_, model)| model == element);
+        let is_chosen =
+            |_, element: &Element| like.is_none() || model.as_ref().is_some_and(|(_, model)| model == element);
         retype(case, is_chosen, 0.0, |element| element.quant.iter_mut().for_each(&change));
         Some(())
     })
@@ -80,20 +81,26 @@ pub fn plainer_types(case: &Case) -> Vec<Edit> {
         Some(())
     }));
     let activations = case.graph.activations();
-    let unusual = declared(case).into_iter().filter(|(id, element)| activations.contains(id) && element.quant.is_some());
+    let unusual =
+        declared(case).into_iter().filter(|(id, element)| activations.contains(id) && element.quant.is_some());
     edits.extend(unusual.map(|(id, element)| convert(element.dtype, Uint8, false, Some(id))));
     edits
 }
 
 pub fn zero_points(case: &Case) -> Vec<Edit> {
-    let set = |like, zero_point: i32| regrid(like, move |quant| quant.grids.iter_mut().for_each(|grid| grid.zero_point = zero_point));
+    let set = |like, zero_point: i32| {
+        regrid(like, move |quant| quant.grids.iter_mut().for_each(|grid| grid.zero_point = zero_point))
+    };
     let mut edits = vec![set(None, 0)];
     // Giving all activations one type shows whether the bug needs them to differ.
     let activations = case.graph.activations();
     for model in quantized(case).into_iter().filter(|id| activations.contains(id)).take(2) {
         edits.push(edit(move |case| {
-            let (activations, (_, model)) = (case.graph.activations(), declared(case).into_iter().find(|(id, _)| *id == model)?);
-            let is_chosen = |id, element: &Element| activations.contains(&id) && element.grid().is_some() && element.dtype == model.dtype;
+            let (activations, (_, model)) =
+                (case.graph.activations(), declared(case).into_iter().find(|(id, _)| *id == model)?);
+            let is_chosen = |id, element: &Element| {
+                activations.contains(&id) && element.grid().is_some() && element.dtype == model.dtype
+            };
             retype(case, is_chosen, 0.0, |element| *element = model.clone());
             Some(())
         }));
@@ -105,11 +112,16 @@ pub fn zero_points(case: &Case) -> Vec<Edit> {
 pub fn round_scales(case: &Case) -> Vec<Edit> {
     let set = |like, scale: fn(usize, f64) -> f64| {
         regrid(like, move |quant| {
-            quant.grids.iter_mut().enumerate().for_each(|(i, grid)| grid.scale = Scale::near(scale(i, grid.scale.get())));
+            quant
+                .grids
+                .iter_mut()
+                .enumerate()
+                .for_each(|(i, grid)| grid.scale = Scale::near(scale(i, grid.scale.get())));
         })
     };
     let one_digit = |_, scale: f64| format!("{scale:.0e}").parse().unwrap_or(scale);
-    let scales: [fn(usize, f64) -> f64; 4] = [|_, _| ROUND_SCALES[0], |i, _| ROUND_SCALES[(i + 1) % 2], |_, _| ROUND_SCALES[2], one_digit];
+    let scales: [fn(usize, f64) -> f64; 4] =
+        [|_, _| ROUND_SCALES[0], |i, _| ROUND_SCALES[(i + 1) % 2], |_, _| ROUND_SCALES[2], one_digit];
     let each = itertools::iproduct!(scales, quantized(case)).map(|(scale, id)| set(Some(id), scale));
     [set(None, scales[0])].into_iter().chain(each).collect()
 }

@@ -46,23 +46,27 @@ pub fn reset(case: &Case) -> Vec<Edit> {
         edits.push(edit(move |case| node(case, result).map(|node| node.nested = false)));
     }
     // Of two zero points, the second alone may be the one that matters.
-    edits.extend(case.graph.nodes.iter().filter(|node| node.inputs.len() == 4).map(|node| node.outputs[0]).map(|result| {
-        edit(move |case| {
-            let node = node(case, result).filter(|node| node.inputs.len() == 4)?;
-            let mut chosen = node.op.chosen();
-            chosen.insert("only_right_zero_point".into(), true.into());
-            node.op = node.op.with(chosen)?;
-            node.inputs.remove(2);
-            Some(())
-        })
-    }));
+    edits.extend(case.graph.nodes.iter().filter(|node| node.inputs.len() == 4).map(|node| node.outputs[0]).map(
+        |result| {
+            edit(move |case| {
+                let node = node(case, result).filter(|node| node.inputs.len() == 4)?;
+                let mut chosen = node.op.chosen();
+                chosen.insert("only_right_zero_point".into(), true.into());
+                node.op = node.op.with(chosen)?;
+                node.inputs.remove(2);
+                Some(())
+            })
+        },
+    ));
     edits
 }
 
 /// Values that are nearer to the default than `value` is.
 fn milder(key: &str, value: &Value) -> Vec<Value> {
     match value {
-        Value::String(choice) => IMPLIED.iter().filter(|(k, more, _)| *k == key && more == choice).map(|(.., less)| (*less).into()).collect(),
+        Value::String(choice) => {
+            IMPLIED.iter().filter(|(k, more, _)| *k == key && more == choice).map(|(.., less)| (*less).into()).collect()
+        }
         Value::Number(_) if key == "opset" => [11, 14, 18, 19, 21, 23].map(Value::from).into(),
         Value::Number(_) if key == "opt_level" => [2, 1].map(Value::from).into(),
         Value::Number(number) => match number.as_i64() {

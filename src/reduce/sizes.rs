@@ -28,7 +28,8 @@ fn leaves(case: &Case) -> impl Iterator<Item = (ValueId, &Shape)> {
 
 /// Every slot, with its size.
 fn slots(case: &Case) -> Vec<(Slot, usize)> {
-    let axes = leaves(case).flat_map(|(id, shape)| shape.iter().enumerate().map(move |(axis, size)| (Slot::Axis(id, axis), *size)));
+    let axes = leaves(case)
+        .flat_map(|(id, shape)| shape.iter().enumerate().map(move |(axis, size)| (Slot::Axis(id, axis), *size)));
     let scales = case.graph.nodes.iter().filter_map(|node| {
         let quant = node.element.as_ref()?.quant.as_ref().filter(|quant| quant.axis.is_some())?;
         Some((Slot::Scales(node.outputs[0]), quant.grids.len()))
@@ -47,7 +48,11 @@ pub fn rewrite_leaf(case: &mut Case, id: ValueId, retype: impl Fn(&mut Element),
         retype(element);
     };
     if let Some(input) = case.graph.inputs.iter_mut().find(|input| input.id == id) {
-        rewrite(&mut input.shape, &mut input.element, case.samples.iter_mut().filter_map(|sample| sample.get_mut(&id)).collect());
+        rewrite(
+            &mut input.shape,
+            &mut input.element,
+            case.samples.iter_mut().filter_map(|sample| sample.get_mut(&id)).collect(),
+        );
     } else if let Some(constant) = case.graph.constants.iter_mut().find(|constant| constant.id == id) {
         rewrite(&mut constant.shape, &mut constant.element, vec![&mut constant.data]);
     }
@@ -60,7 +65,13 @@ fn crop(case: &Case, slots: &[Slot], size: usize) -> Option<Case> {
             Slot::Axis(id, axis) => rewrite_leaf(
                 &mut case,
                 id,
-                |element| element.quant.iter_mut().filter(|quant| quant.axis == Some(axis)).for_each(|quant| quant.grids.truncate(size)),
+                |element| {
+                    element
+                        .quant
+                        .iter_mut()
+                        .filter(|quant| quant.axis == Some(axis))
+                        .for_each(|quant| quant.grids.truncate(size))
+                },
                 |tensor| tensor.slice_axis(Axis(axis), (..size).into()).to_owned(),
             ),
             Slot::Scales(result) => {
@@ -78,12 +89,17 @@ fn shrink(slot: Slot, to: fn(usize) -> usize) -> Edit {
         let all = slots(case);
         let (_, size) = *all.iter().find(|(other, _)| *other == slot)?;
         let wanted = Some(to(size)).filter(|wanted| (1..size).contains(wanted))?;
-        let others = all.iter().filter(|(other, same)| *other != slot && *same == size).map(|(other, _)| *other).collect_vec();
+        let others =
+            all.iter().filter(|(other, same)| *other != slot && *same == size).map(|(other, _)| *other).collect_vec();
         let most = if others.len() > MANY_AXES { 1 } else { 3 };
         let sets = (0..=most).flat_map(|count| others.iter().copied().combinations(count)).chain([others.clone()]);
         // Broadcasting would let one operand shrink alone, and make a case of another kind.
         let plain = crate::graph::features(case, &case.types().ok()?, &case.graph.nodes);
-        let is_alike = |candidate: &Case| candidate.types().is_ok_and(|types| crate::graph::features(candidate, &types, &candidate.graph.nodes).is_subset(&plain));
+        let is_alike = |candidate: &Case| {
+            candidate
+                .types()
+                .is_ok_and(|types| crate::graph::features(candidate, &types, &candidate.graph.nodes).is_subset(&plain))
+        };
         sets.filter_map(|set| crop(case, &[&set[..], &[slot]].concat(), wanted)).find(is_alike)
     })
 }
@@ -93,7 +109,8 @@ pub fn shrink_to_one(case: &Case) -> Vec<Edit> {
 }
 
 pub fn shrink_partly(case: &Case) -> Vec<Edit> {
-    let sizes: [fn(usize) -> usize; 4] = [|_| 2, |_| 3, |size| size / 2, |size| if size <= 8 { size - 1 } else { size - size / 4 }];
+    let sizes: [fn(usize) -> usize; 4] =
+        [|_| 2, |_| 3, |size| size / 2, |size| if size <= 8 { size - 1 } else { size - size / 4 }];
     let slots = slots(case).into_iter().filter(|(_, size)| *size > 2);
     itertools::iproduct!(sizes, slots.collect_vec()).map(|(to, (slot, _))| shrink(slot, to)).collect()
 }
@@ -113,16 +130,26 @@ pub fn repair(case: &mut Case) -> Option<()> {
 pub fn drop_axes(case: &Case) -> Vec<Edit> {
     let drop = |only: Option<ValueId>, which: usize| {
         edit(move |case| {
-            let chosen = case.graph.inputs.iter().filter(|input| only.is_none_or(|id| id == input.id) && input.shape.len() > 1);
-            let axes = chosen.filter_map(|input| Some((input.id, input.shape.iter().positions(|size| *size == 1).nth(which)?))).collect_vec();
+            let chosen =
+                case.graph.inputs.iter().filter(|input| only.is_none_or(|id| id == input.id) && input.shape.len() > 1);
+            let axes = chosen
+                .filter_map(|input| Some((input.id, input.shape.iter().positions(|size| *size == 1).nth(which)?)))
+                .collect_vec();
             let shift = |element: &mut Element, dropped: usize| {
-                element.quant.iter_mut().for_each(|quant| quant.axis = quant.axis.map(|axis| axis - usize::from(axis > dropped)));
+                element
+                    .quant
+                    .iter_mut()
+                    .for_each(|quant| quant.axis = quant.axis.map(|axis| axis - usize::from(axis > dropped)));
             };
             for &(id, axis) in &axes {
                 rewrite_leaf(case, id, |element| shift(element, axis), |tensor| tensor.remove_axis(Axis(axis)));
             }
             let (_, dropped) = *axes.first()?;
-            case.graph.nodes.iter_mut().filter_map(|node| node.element.as_mut()).for_each(|element| shift(element, dropped));
+            case.graph
+                .nodes
+                .iter_mut()
+                .filter_map(|node| node.element.as_mut())
+                .for_each(|element| shift(element, dropped));
             Some(())
         })
     };

@@ -25,7 +25,8 @@ fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
             // A PyTorch model takes floats only, so the codes are made by a quantize.
             (input.element, stand_in) = (Element::FLOAT, ValueId(id.0 + 1));
             data = array(&ty.shape, stored.iter().map(|code| Element::FLOAT.dtype.nearest(grid.real(*code))));
-            let quantize = Node::new(Op::Quantize(Quantize::default()), vec![id], vec![stand_in], Some(ty.element.clone()));
+            let quantize =
+                Node::new(Op::Quantize(Quantize::default()), vec![id], vec![stand_in], Some(ty.element.clone()));
             case.graph.nodes.insert(at, Node { nested: case.graph.nodes[at].nested, ..quantize });
         }
         case.graph.inputs.push(input);
@@ -102,7 +103,9 @@ fn retreat(case: &mut Case, result: ValueId) -> Option<()> {
 
 pub fn cut_and_bypass(case: &Case) -> Vec<Edit> {
     let results = case.graph.results().collect_vec();
-    let each = |change: fn(&mut Case, ValueId) -> Option<()>| results.iter().rev().map(move |&result| edit(move |case| change(case, result)));
+    let each = |change: fn(&mut Case, ValueId) -> Option<()>| {
+        results.iter().rev().map(move |&result| edit(move |case| change(case, result)))
+    };
     each(retreat)
         .chain(each(|case, result| cut(case, &[result])))
         .chain(each(|case, result| bypass(case, result, 0)))

@@ -13,7 +13,9 @@ const MOST_PARTS: usize = 48;
 fn rewrite(id: ValueId, range: std::ops::Range<usize>, f: fn(usize, f64) -> f64) -> Edit {
     edit(move |case| {
         let ty = case.graph.values().any(|value| value == id).then(|| case.types().ok())??[id].clone();
-        let change = |(i, x): (usize, &f64)| if range.contains(&i) { ty.dtype().nearest(zero(&ty) + f(i, x - zero(&ty))) } else { *x };
+        let change = |(i, x): (usize, &f64)| {
+            if range.contains(&i) { ty.dtype().nearest(zero(&ty) + f(i, x - zero(&ty))) } else { *x }
+        };
         rewrite_leaf(case, id, |_| (), |tensor| array(&ty.shape, tensor.iter().enumerate().map(change)));
         Some(())
     })
@@ -21,7 +23,9 @@ fn rewrite(id: ValueId, range: std::ops::Range<usize>, f: fn(usize, f64) -> f64)
 
 pub fn plain_constants(case: &Case) -> Vec<Edit> {
     let fills: [fn(usize, f64) -> f64; 3] = [|_, _| 1.0, |i, _| (i % 5 + 1) as f64, |_, x| (x * 100.0).round() / 100.0];
-    itertools::iproduct!(fills, &case.graph.constants).map(|(fill, constant)| rewrite(constant.id, 0..usize::MAX, fill)).collect()
+    itertools::iproduct!(fills, &case.graph.constants)
+        .map(|(fill, constant)| rewrite(constant.id, 0..usize::MAX, fill))
+        .collect()
 }
 
 pub fn plain_inputs(case: &Case) -> Vec<Edit> {
@@ -39,5 +43,7 @@ pub fn plain_inputs(case: &Case) -> Vec<Edit> {
         let length = size.div_ceil(MOST_PARTS);
         (0..size).step_by(length).map(move |start| (input.id, start..start + length))
     });
-    itertools::iproduct!(changes, parts.collect::<Vec<_>>()).map(|(change, (id, range))| rewrite(id, range, change)).collect()
+    itertools::iproduct!(changes, parts.collect::<Vec<_>>())
+        .map(|(change, (id, range))| rewrite(id, range, change))
+        .collect()
 }

@@ -12,7 +12,10 @@ pub fn report(results: &[Replayed]) -> String {
         let mut status = TestCaseStatus::success();
         if result.status != Status::Expected {
             status = TestCaseStatus::non_success(NonSuccessKind::Failure);
-            status.set_type(result.status.to_string()).set_message(terminal::change(result)).set_description(&result.outcome.detail);
+            status
+                .set_type(result.status.to_string())
+                .set_message(terminal::change(result))
+                .set_description(&result.outcome.detail);
         }
         let mut test = TestCase::new(result.outcome.path.display().to_string(), status);
         test.set_classname(result.outcome.route.to_string()).set_time(Duration::from_secs_f64(result.seconds));

@@ -27,14 +27,29 @@ fn behaviour(finding: &Finding) -> (String, String) {
             let lines = text.trim().lines().collect_vec();
             let tail = lines[lines.len().saturating_sub(ERROR_LINES)..].join("\n");
             let frames = failure.frames.iter().map(|frame| format!("in tvm/{frame}\n")).join("");
-            let actual = format!("The {} stage ends with {}:\n\n{}", failure.stage, escape(&failure.kind), code(&(frames + &tail)));
-            (format!("TVM compiles and runs this graph, as {framework} does, or says that it does not support it:"), actual)
+            let actual = format!(
+                "The {} stage ends with {}:\n\n{}",
+                failure.stage,
+                escape(&failure.kind),
+                code(&(frames + &tail))
+            );
+            (
+                format!("TVM compiles and runs this graph, as {framework} does, or says that it does not support it:"),
+                actual,
+            )
         }
         Symptom::Wrong(violation) => {
             let expected = match violation.kind {
-                Kind::Calibration => "`relay.quantize` takes its scales for this graph from the calibration data, or refuses the data:".into(),
-                _ if case.route == Route::AutoquantRelay => "The integer model stays within rounding of TVM's own simulation of this graph:".into(),
-                _ => format!("TVM computes this graph as {framework} does, up to legal rounding. Quantized values are given as codes:"),
+                Kind::Calibration => {
+                    "`relay.quantize` takes its scales for this graph from the calibration data, or refuses the data:"
+                        .into()
+                }
+                _ if case.route == Route::AutoquantRelay => {
+                    "The integer model stays within rounding of TVM's own simulation of this graph:".into()
+                }
+                _ => format!(
+                    "TVM computes this graph as {framework} does, up to legal rounding. Quantized values are given as codes:"
+                ),
             };
             (expected, code(&violation.detail(case)))
         }
@@ -53,7 +68,9 @@ fn narrowing(finding: &Finding) -> String {
         format!("- Run {}, {result}.", variation.name)
     };
     let extent = match finding.is_minimal {
-        true => "- The case is minimal: no single node, option, attribute or size can go. Options not shown are at their defaults, with the generic `llvm` target.",
+        true => {
+            "- The case is minimal: no single node, option, attribute or size can go. Options not shown are at their defaults, with the generic `llvm` target."
+        }
         false => "- The case is not minimized. `quantfuzz minimize case.json --out DIR` does that.",
     };
     [extent.to_string()].into_iter().chain(finding.variations.iter().map(line)).join("\n")
@@ -63,7 +80,8 @@ pub fn report(finding: &Finding) -> String {
     let (expected, actual) = behaviour(finding);
     let versions = &finding.versions;
     let others = [("PyTorch", &versions.torch), ("ONNX Runtime", &versions.onnxruntime)];
-    let others = others.iter().filter_map(|(name, version)| Some(format!(", {name} {}", escape(version.as_ref()?)))).join("");
+    let others =
+        others.iter().filter_map(|(name, version)| Some(format!(", {name} {}", escape(version.as_ref()?)))).join("");
     format!(
         "# \\[Bug\\] {title}\n\n\
          ### Expected behavior\n\n{expected}\n\n{graph}\n\n\

@@ -9,6 +9,10 @@ use crate::finding::{Finding, Store, Summary, repro};
 
 /// Writes a finding's folder.
 pub fn save(store: &Store, finding: &Finding) -> Result<Summary> {
-    let files = [("repro.py", repro(finding)?), ("report.md", markdown::report(finding)), ("case.json", finding.case().to_json())];
+    let files = [
+        ("repro.py", repro(finding)?),
+        ("report.md", markdown::report(finding)),
+        ("case.json", finding.case().to_json()),
+    ];
     Ok(finding.summary(store.save(&finding.id, &files)?))
 }

@@ -35,13 +35,20 @@ pub fn outcome(outcome: &Outcome) -> String {
 
 /// What a case recorded, and what it gives now.
 pub fn change(result: &Replayed) -> String {
-    let named = |verdict, id: &Option<String>| format!("{verdict}{}", id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default());
+    let named = |verdict, id: &Option<String>| {
+        format!("{verdict}{}", id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default())
+    };
     let before = result.expected.as_ref().map_or("no bug".into(), |expected| named(expected.verdict, &expected.id));
     format!("expected {before}, but TVM {} gives {}", result.tvm, named(result.outcome.verdict, &result.outcome.id))
 }
 
 pub fn replayed(result: &Replayed) -> String {
-    let line = format!("{:9} {:15} {}", result.status.to_string(), result.outcome.verdict.to_string(), result.outcome.path.display());
+    let line = format!(
+        "{:9} {:15} {}",
+        result.status.to_string(),
+        result.outcome.verdict.to_string(),
+        result.outcome.path.display()
+    );
     match result.status {
         Status::Expected => line,
         Status::Regressed | Status::Fixed => format!("{line}\n  {}\n  {}", change(result), result.outcome.detail),

@@ -22,7 +22,8 @@ fn config(options: &Options) -> String {
 pub fn program(case: &Case, types: &Types) -> Result<Vec<String>, CaseError> {
     let options = &case.options;
     // Larger data must give larger scales only if an input itself is quantized.
-    let starts_with_weights = case.graph.nodes.first().is_some_and(|node| matches!(node.op, Op::Conv1d(_) | Op::Conv2d(_) | Op::Linear(_)));
+    let starts_with_weights =
+        case.graph.nodes.first().is_some_and(|node| matches!(node.op, Op::Conv1d(_) | Op::Conv2d(_) | Op::Linear(_)));
     let is_calibrated = options.calibration != Calibration::GlobalScale && starts_with_weights && !options.skip_layers;
     let counts = if options.stray_key || is_calibrated {
         format!("calibration_counts(mods[0], config, INPUTS, stray={})", python::boolean(options.stray_key))
@@ -32,9 +33,18 @@ pub fn program(case: &Case, types: &Types) -> Result<Vec<String>, CaseError> {
     let mut program = torch_model::classes(case, types)?;
     program.extend([
         onnx_model::builder("build_onnx", case, types)?,
-        function("build()", ["return build_onnx(), torch.jit.trace(Model().eval(), examples(INPUTS), check_trace=False)"]),
+        function(
+            "build()",
+            ["return build_onnx(), torch.jit.trace(Model().eval(), examples(INPUTS), check_trace=False)"],
+        ),
         function("reference(models)", ["return in_onnxruntime(models[0])"]),
-        function("convert(models)", ["model = models[1]".into(), format!("return relay.frontend.from_onnx(models[0]), {}", torch_relay::IMPORT)]),
+        function(
+            "convert(models)",
+            [
+                "model = models[1]".into(),
+                format!("return relay.frontend.from_onnx(models[0]), {}", torch_relay::IMPORT),
+            ],
+        ),
         function(
             "compile_model(converted)",
             [

@@ -17,7 +17,8 @@ pub fn relax(options: &Options) -> String {
     if options.pipeline == Pipeline::Zero {
         body.push(block("with target:", ["mod = relax.get_pipeline(\"zero\")(mod)"]));
     }
-    let pipeline = if options.pipeline == Pipeline::Target { ", relax_pipeline=relax.get_default_pipeline(target)" } else { "" };
+    let pipeline =
+        if options.pipeline == Pipeline::Target { ", relax_pipeline=relax.get_default_pipeline(target)" } else { "" };
     body.push(format!("return relax_runner(tvm.compile(mod, target{pipeline}))"));
     function("compile_model(mod)", body)
 }

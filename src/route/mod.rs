@@ -63,7 +63,8 @@ pub fn expose(case: &Case, types: &Types) -> Case {
     // An exposed float would be computed apart from the integer path, and look innocent.
     let only_codes = alternatives(case)[0].integer_regions;
     let activations = case.graph.activations();
-    let is_exposable = |value: &ValueId| activations.contains(value) && !(only_codes && types[*value].dtype().is_float());
+    let is_exposable =
+        |value: &ValueId| activations.contains(value) && !(only_codes && types[*value].dtype().is_float());
     let mut exposed = case.clone();
     if case.route != Route::AutoquantRelay {
         let more = case.graph.results().filter(is_exposable).filter(|value| !case.graph.outputs.contains(value));
@@ -76,7 +77,14 @@ pub fn expose(case: &Case, types: &Types) -> Case {
 pub fn preload(route: Route) -> &'static [&'static str] {
     match route {
         Route::OnnxRelax => &["tvm.relax.frontend.onnx", "onnxruntime"],
-        Route::TorchRelax => &["tvm.relax.frontend.onnx", "onnxruntime", "tvm.relax.frontend.torch", "torch._dynamo", "torch.export._trace", "torch.onnx"],
+        Route::TorchRelax => &[
+            "tvm.relax.frontend.onnx",
+            "onnxruntime",
+            "tvm.relax.frontend.torch",
+            "torch._dynamo",
+            "torch.export._trace",
+            "torch.onnx",
+        ],
         Route::OnnxRelay => &["tvm.relay", "onnx", "onnxruntime"],
         Route::TorchRelay => &["tvm.relay", "torch", "torch.ao.quantization.quantize_fx"],
         Route::AutoquantRelay => &["tvm.relay", "onnx", "onnxruntime", "torch"],

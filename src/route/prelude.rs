@@ -72,7 +72,8 @@ pub fn with_prelude(source: &str) -> (String, String) {
             needed.extend(piece.uses.iter().cloned());
         }
     }
-    let texts = |pieces: &'static [Piece]| pieces.iter().filter(|piece| needed.contains(&piece.name)).map(|piece| &piece.text);
+    let texts =
+        |pieces: &'static [Piece]| pieces.iter().filter(|piece| needed.contains(&piece.name)).map(|piece| &piece.text);
     let imports = texts(imports).unique().sorted_by_key(|line| (line.starts_with("from"), *line)).join("\n");
     (imports, texts(definitions).join("\n\n\n"))
 }

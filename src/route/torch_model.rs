@@ -16,7 +16,10 @@ struct Class {
 
 impl Class {
     fn source(self, name: &str, parameters: &[ValueId], returned: &str) -> String {
-        let init = function("__init__(self)", ["super().__init__()".into()].into_iter().chain(self.members.into_iter().unique()));
+        let init = function(
+            "__init__(self)",
+            ["super().__init__()".into()].into_iter().chain(self.members.into_iter().unique()),
+        );
         let signature = format!("forward(self, {})", parameters.iter().join(", "));
         let forward = function(&signature, self.forward.into_iter().chain([format!("return {returned}")]));
         block(&format!("class {name}(nn.Module):"), [init, String::new(), forward])
@@ -48,7 +51,10 @@ impl Writer<'_> {
     /// Makes the constants among `values` buffers of `class`.
     fn hold(&self, class: &mut Class, values: &[ValueId]) -> Result<(), String> {
         for (value, array) in values.iter().filter_map(|value| Some((value, self.array(*value)?))) {
-            require!(!(self.has_quantized_tensors() && self.types[*value].is_quantized()), "only a weight can be a quantized constant");
+            require!(
+                !(self.has_quantized_tensors() && self.types[*value].is_quantized()),
+                "only a weight can be a quantized constant"
+            );
             class.members.push(format!("self.register_buffer(\"{value}\", torch.tensor({array}))"));
         }
         Ok(())
@@ -61,7 +67,10 @@ impl Writer<'_> {
         let Some((scale, zero_point)) = quant.filter(|_| self.flow() != Flow::Direct).map(python::parameters) else {
             return module;
         };
-        format!("observed({module}, {scale}, {zero_point}{})", if self.flow() == Flow::Qat { ", fake=True" } else { "" })
+        format!(
+            "observed({module}, {scale}, {zero_point}{})",
+            if self.flow() == Flow::Qat { ", fake=True" } else { "" }
+        )
     }
 
     /// FX would merge a quantize with the dequantize before it, or with another of the same float.

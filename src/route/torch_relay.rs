@@ -5,7 +5,8 @@ use crate::graph::{Case, CaseError, Types};
 use crate::ops::{Engine, Flow, Op, Rules};
 
 /// The statement that imports the traced module named `model`.
-pub const IMPORT: &str = "relay.frontend.from_pytorch(model, [(name, (shape, dtype)) for name, dtype, shape in INPUTS])";
+pub const IMPORT: &str =
+    "relay.frontend.from_pytorch(model, [(name, (shape, dtype)) for name, dtype, shape in INPUTS])";
 
 pub fn program(case: &Case, types: &Types) -> Result<Vec<String>, CaseError> {
     let model = match case.options.flow {
@@ -31,6 +32,7 @@ pub const KERNELS: Rules = Rules { ties_to_even: false, torch_kernels: true, dyn
 /// A dynamic linear layer asks for 7-bit inputs. fbgemm and Relay obey, and qnnpack uses all 8.
 pub fn alternatives(case: &Case) -> Vec<Rules> {
     let is_dynamic = case.graph.nodes.iter().any(|node| matches!(node.op, Op::DynamicLinear(_)));
-    let full_range = (is_dynamic && case.options.engine == Engine::Qnnpack).then_some(Rules { dynamic_range: 255.0, ..KERNELS });
+    let full_range =
+        (is_dynamic && case.options.engine == Engine::Qnnpack).then_some(Rules { dynamic_range: 255.0, ..KERNELS });
     [KERNELS].into_iter().chain(full_range).collect()
 }

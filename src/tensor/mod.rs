@@ -47,9 +47,5 @@ pub fn broadcast(a: &[usize], b: &[usize]) -> Option<Shape> {
 
 /// The shortest text that reads back as the same integer or `float32`.
 pub fn number(value: f64) -> String {
-    if value.fract() == 0.0 && value.abs() < 1e15 {
-        format!("{}", value as i64)
-    } else {
-        format!("{:?}", value as f32)
-    }
+    if value.fract() == 0.0 && value.abs() < 1e15 { format!("{}", value as i64) } else { format!("{:?}", value as f32) }
 }

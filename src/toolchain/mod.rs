@@ -18,7 +18,8 @@ pub const ENVIRONMENT: [(&str, &str); 6] = [
     ("OPENBLAS_NUM_THREADS", "1"),
 ];
 
-const FIND_TVM: &str = "import importlib.util as u, sys; del sys.path[0]; s = u.find_spec('tvm'); print(s and s.origin or '')";
+const FIND_TVM: &str =
+    "import importlib.util as u, sys; del sys.path[0]; s = u.find_spec('tvm'); print(s and s.origin or '')";
 
 #[derive(Clone, Debug)]
 pub struct Toolchain {

@@ -90,7 +90,12 @@ fn install(pins: &Pins, prefix: &Path, scratch: &Path, lock: &File) -> Result<()
     remove(prefix)?;
     remove(scratch)?;
     fs::create_dir_all(scratch).map_err(Error::io(scratch))?;
-    for (name, text) in [("installer.txt", INSTALLER_PINS), ("provision.py", INSTALLER), ("conda.txt", pins.conda), ("pypi.txt", pins.pypi)] {
+    for (name, text) in [
+        ("installer.txt", INSTALLER_PINS),
+        ("provision.py", INSTALLER),
+        ("conda.txt", pins.conda),
+        ("pypi.txt", pins.pypi),
+    ] {
         fs::write(scratch.join(name), text).map_err(Error::io(scratch))?;
     }
     let run = |program: &Path, arguments: &[&dyn AsRef<OsStr>]| {
@@ -103,18 +108,42 @@ fn install(pins: &Pins, prefix: &Path, scratch: &Path, lock: &File) -> Result<()
         interrupt::check()?;
         match status {
             Ok(status) if status.success() => Ok(()),
-            Ok(status) => Err(Error::Toolchain(format!("{} failed ({status}), for the reason above", program.display()))),
+            Ok(status) => {
+                Err(Error::Toolchain(format!("{} failed ({status}), for the reason above", program.display())))
+            }
             Err(error) => Err(Error::Toolchain(format!("cannot run {}: {error}", program.display()))),
         }
     };
     let (installer, python) = (scratch.join("venv/bin/python"), prefix.join("bin/python"));
     eprintln!("[1/4] the installer");
     run(Path::new("python3"), &[&"-m", &"venv", &"venv"])?;
-    run(&installer, &[&"-m", &"pip", &"install", &"--quiet", &"--disable-pip-version-check", &"--require-hashes", &"-r", &"installer.txt"])?;
+    run(
+        &installer,
+        &[
+            &"-m",
+            &"pip",
+            &"install",
+            &"--quiet",
+            &"--disable-pip-version-check",
+            &"--require-hashes",
+            &"-r",
+            &"installer.txt",
+        ],
+    )?;
     eprintln!("[2/4] Python and PyTorch");
     run(&installer, &[&"provision.py", &"conda.txt", &prefix, &scratch])?;
     eprintln!("[3/4] TVM and ONNX");
-    let pypi: [&dyn AsRef<OsStr>; 9] = [&"pip", &"install", &"--python", &python, &"--no-deps", &"--require-hashes", &"--compile-bytecode", &"-r", &"pypi.txt"];
+    let pypi: [&dyn AsRef<OsStr>; 9] = [
+        &"pip",
+        &"install",
+        &"--python",
+        &python,
+        &"--no-deps",
+        &"--require-hashes",
+        &"--compile-bytecode",
+        &"-r",
+        &"pypi.txt",
+    ];
     run(&prefix.join("bin/uv"), &pypi)?;
     eprintln!("[4/4] a first import");
     run(&python, &[&"-s", &"-c", &"import tvm, torch, onnx, onnxruntime"])

@@ -78,14 +78,16 @@ impl Process {
         let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
         let mut child = child.map_err(|error| problem(format!("cannot be run: {error}")))?;
         let piped = "all three were piped";
-        let (requests, mut stdout, stderr) = (child.stdin.take().expect(piped), child.stdout.take().expect(piped), child.stderr.take().expect(piped));
+        let (requests, mut stdout, stderr) =
+            (child.stdin.take().expect(piped), child.stdout.take().expect(piped), child.stderr.take().expect(piped));
         let (sender, replies) = sync_channel(1);
         thread::spawn(move || while sender.send(read_message(&mut stdout)).is_ok() {});
         let mut process = Self { child, requests, replies, stderr: Some(thread::spawn(|| tail(stderr))) };
 
         let start = json!({"modules": MODULES, "tvm_path": toolchain.tvm_path, "preload": preload});
         let greeting = process.write(&[format!("{start}\n").as_bytes()]).and_then(|()| process.receive(START_LIMIT));
-        let (greeting, _) = greeting.map_err(|error| if let Error::Worker(what) = error { problem(what) } else { error })?;
+        let (greeting, _) =
+            greeting.map_err(|error| if let Error::Worker(what) = error { problem(what) } else { error })?;
         match serde_json::from_slice(&greeting).map_err(|error| problem(error.to_string()))? {
             Greeting::Versions(versions) => Ok((process, versions)),
             Greeting::Error(error) => Err(problem(error)),
