@@ -51,7 +51,7 @@ def calibration_counts(mod: Any, config: dict[str, Any], inputs: list[Any], stra
 def quantized_runner(
     mods: list[Any], config: dict[str, Any], inputs: list[Any], build: Callable[[Any], Runner]
 ) -> Runner:
-    """For each frontend: the outputs in integers, those of TVM's simulation, and its largest step."""
+    """For each frontend: the integer outputs, the simulated outputs and the largest step."""
     runners: list[tuple[Runner, Runner, float]] = []
     for mod in mods:
         if runners and tvm.ir.structural_equal(mod["main"], mods[0]["main"]):

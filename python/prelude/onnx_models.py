@@ -36,4 +36,9 @@ def in_onnxruntime(model: Any) -> Runner:
     options.log_severity_level = 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     names = [spec.name for spec in session.get_inputs()]
-    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True)))
+
+    def run(*inputs: Any) -> list[Any]:
+        outputs = session.run(None, dict(zip(names, inputs, strict=True)))
+        return [output.copy() for output in outputs]  # A returned input only borrows its memory.
+
+    return run

@@ -10,12 +10,17 @@ import sys
 import zlib
 from types import CodeType
 
+# Importers, legalizations, passes and operator definitions. The rest is plumbing.
+TRACED = ("relax/", "relay/", "topi/")
+# A branch that has gone one way this often is no longer watched for the other.
+PATIENCE = 200
+
 
 class Coverage:
     def __init__(self, package: str) -> None:
         self.package = package
         self.reached: list[int] = []
-        self.directions: dict[tuple[CodeType, int], int] = {}
+        self.directions: dict[tuple[int, int], list[int]] = {}
         self.is_tracing = False
 
     def start(self, afresh: bool) -> None:
@@ -44,8 +49,7 @@ class Coverage:
 
     def _enter(self, code: CodeType, _offset: int) -> object:
         monitoring = sys.monitoring
-        # The branches of the bindings' plumbing say nothing about a graph.
-        if code.co_filename.startswith(self.package) and "/_ffi/" not in code.co_filename:
+        if code.co_filename.startswith(tuple(self.package + folder for folder in TRACED)):
             events = monitoring.events.LINE | monitoring.events.BRANCH
             monitoring.set_local_events(monitoring.COVERAGE_ID, code, events)
         return monitoring.DISABLE
@@ -55,10 +59,10 @@ class Coverage:
         return sys.monitoring.DISABLE
 
     def _branch(self, code: CodeType, source: int, target: int) -> object:
-        first = self.directions.get((code, source))
-        if first == target:
-            return None
-        self._note(code, f"{source}>{target}")
-        self.directions[code, source] = target
+        targets = self.directions.setdefault((id(code), source), [])
+        if target not in targets[:1]:
+            self._note(code, f"{source}>{target}")
+        targets.append(target)
         # Disabling a branch silences both of its directions.
-        return None if first is None else sys.monitoring.DISABLE
+        is_done = target != targets[0] or len(targets) > PATIENCE
+        return sys.monitoring.DISABLE if is_done else None

@@ -6,6 +6,7 @@ Importing takes seconds and forking takes milliseconds, so a segmentation fault 
 from __future__ import annotations
 
 import faulthandler
+import fcntl
 import gc
 import importlib
 import os
@@ -34,7 +35,8 @@ class Log:
 
     def __init__(self, package: str) -> None:
         self.package = package
-        self.file = tempfile.TemporaryFile("ab+")  # noqa: SIM115 - it lasts as long as the process.
+        self.file = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process.
+        fcntl.fcntl(self.file, fcntl.F_SETFL, os.O_APPEND)
 
     def capture(self) -> None:
         os.dup2(self.file.fileno(), 1)

@@ -166,6 +166,9 @@ impl<'a> Campaign<'a> {
     fn reduce(&self, harness: &mut Harness, ticket: usize, bug: &Bug) -> Result<()> {
         let minimized = finding::minimize(harness, bug, &|| self.state().schedule.is_over())?;
         let versions = harness.versions(bug.case.route)?;
+        if let Some(crash) = minimized.as_ref().map(|minimized| &minimized.bug).filter(|bug| bug.stage().is_some()) {
+            self.state().steering(crash.case.route).shun(&crash.case);
+        }
         if let Some((finding, summary)) = self.state().ledger.settle(ticket, minimized, versions)? {
             self.observer.found(&finding, &summary);
         }

@@ -16,6 +16,8 @@ const CANDIDATES: usize = 12;
 const MUTATED: f64 = 0.25;
 /// The share of graphs that are compiled with their tensors exposed. The rest can fuse freely.
 const EXPOSED: f64 = 0.7;
+/// A minimized crash counts as this many graphs that did not run.
+const MINIMIZED_WEIGHT: usize = 4;
 const MOST_SEEDS: usize = 500;
 /// Larger stored cases are not worth mutating.
 const LARGEST_SEED: usize = 5000;
@@ -133,6 +135,11 @@ impl Steering {
                 record.blamed += record.suspicion() / total;
             }
         }
+    }
+
+    /// Steers away from a minimized crash, whose few traits are surely to blame.
+    pub fn shun(&mut self, case: &Case) {
+        (0..MINIMIZED_WEIGHT).for_each(|_| self.learn(case, false));
     }
 
     /// Empties `places`. If any of them is new, keeps the case for mutation.

@@ -12,7 +12,7 @@ use crate::route;
 use crate::tensor::{Data, Element, Tensor, TensorType, array};
 
 /// The options that choose passes or a target, as against how the model is written.
-const COMPILE_OPTIONS: [&str; 6] = ["fq2i", "canonicalize", "pipeline", "executor", "opt_level", "cpu"];
+const COMPILE_OPTIONS: [&str; 7] = ["fast_codegen", "fq2i", "canonicalize", "pipeline", "executor", "opt_level", "cpu"];
 
 #[derive(Clone, Debug)]
 pub struct Variation {

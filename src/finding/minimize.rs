@@ -4,7 +4,7 @@ use super::blame::{Variation, variations};
 use super::identity::symptom_key;
 use crate::error::Result;
 use crate::generate::inputs;
-use crate::graph::{Case, Features, Route, features};
+use crate::graph::{Case, Features, Route, Tvm, features};
 use crate::judge::{Bug, Depth, Harness, Symptom};
 use crate::reduce::{self, Predicate};
 
@@ -78,6 +78,16 @@ impl Predicate for SameBug<'_> {
     }
 }
 
+/// The case under the options that compile fastest. Reduction resets those last.
+fn hastened(case: &Case) -> Case {
+    let mut case = case.clone();
+    case.options.fast_codegen = true;
+    if case.route.tvm() == Tvm::Relay {
+        case.options.opt_level = case.options.opt_level.min(1);
+    }
+    case
+}
+
 /// A wrong shape or type that makes a later operator crash.
 fn earlier_cause(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
     let is_possible = matches!(bug.symptom, Symptom::Crash(_))
@@ -94,7 +104,8 @@ pub fn minimize(harness: &mut Harness, bug: &Bug, is_spent: &dyn Fn() -> bool) -
     let (graph, types) = (&bug.case.graph, bug.case.types()?);
     let region = bug.violation().map(|violation| violation.region.iter().map(|at| &graph.nodes[*at].op));
     let suspects = region.into_iter().flatten().filter(|op| !op.is_boundary()).map(|op| op.name()).collect();
-    let features = features(&bug.case, &types, &graph.nodes);
+    let hasty = hastened(&bug.case);
+    let features = features(&hasty, &types, &graph.nodes);
     let mut same =
         SameBug { harness, best: bug.clone(), symptom: symptom_key(bug), suspects, features, compiles: 0, is_spent };
     let mut start = bug.case.clone();
@@ -102,6 +113,9 @@ pub fn minimize(harness: &mut Harness, bug: &Bug, is_spent: &dyn Fn() -> bool) -
         // An inherited error counts only if its step is wrong alone, which reduction tries first.
         let Some(alone) = reduce::isolate(&start, &mut same)? else { return Ok(None) };
         start = alone;
+    }
+    if hasty != bug.case {
+        start = same.test(&hastened(&start), true)?.unwrap_or(start);
     }
     let reduced = reduce::reduce(&start, &mut same)?;
     // The reducer renumbers the tensors, so the bug is taken from one more run.

@@ -5,7 +5,33 @@ pub const OPERATORS: &[usize] = &[1, 2, 2, 3, 3, 4, 4, 5, 6, 0];
 /// Operators added to a graph that is being mutated.
 pub const ADDED_OPERATORS: &[usize] = &[1, 1, 2, 3];
 /// A larger tensor is not built upon.
-pub const MAX_ELEMENTS: usize = 320;
+pub const MAX_ELEMENTS: usize = 240;
+/// Operators that exist for quantization alone. They are drawn whichever form is preferred.
+pub const QUANTIZING: &[&str] = &["dynamic_linear", "dynamic_quantize", "matmul_integer", "conv_integer", "requantize"];
+
+/// The operators whose quantized form PyTorch can export to ONNX.
+pub const EXPORTABLE: &[&str] = &[
+    "relu",
+    "leaky_relu",
+    "sigmoid",
+    "tanh",
+    "hardsigmoid",
+    "hardswish",
+    "add",
+    "mul",
+    "linear",
+    "conv1d",
+    "conv2d",
+    "conv_transpose2d",
+    "max_pool2d",
+    "avg_pool2d",
+    "adaptive_avg_pool2d",
+    "mean",
+    "concat",
+    "reshape",
+    "flatten",
+    "resize",
+];
 
 pub const RANKS: &[usize] = &[4, 2, 4, 3, 1, 4, 2, 4, 3, 1, 5, 0];
 pub const BATCHES: &[usize] = &[1, 1, 2];
@@ -15,8 +41,9 @@ pub const SIZES: &[usize] = &[3, 4, 5, 2, 5, 1, 7];
 pub const WIDE_SIZES: &[usize] = &[3, 4, 5, 2, 8, 1, 16];
 
 /// The percentage of operators that read codes and not floats, for a whole graph.
-pub const ONNX_CODES: &[u8] = &[0, 0, 15, 50, 90];
-pub const TORCH_CODES: &[u8] = &[100, 100, 85, 60];
+pub const RELAX_CODES: &[u8] = &[0, 0, 0, 15, 50];
+pub const RELAY_CODES: &[u8] = &[100, 100, 100, 50, 0];
+pub const TORCH_CODES: &[u8] = &[100, 100, 100, 75];
 /// The percentage of float results that are quantized at once, for a whole graph.
 pub const REQUANTIZING: &[u8] = &[100, 75, 50];
 
@@ -28,6 +55,8 @@ pub const ZERO_POINT_DRIFT: f64 = 0.12;
 pub const INPUT_SPAN: f64 = 4.0;
 /// Multiples of `INPUT_SPAN` that an input's grid may cover.
 pub const INPUT_STRETCH: &[f64] = &[1.0, 2.0, 0.25, 3.0];
+/// The percentage of ONNX inputs that are `int32` codes, as accumulators are.
+pub const INT32_INPUTS: u8 = 4;
 /// The magnitude of `int32` codes.
 pub const INT32_SPAN: f64 = 30_000.0;
 /// The greatest magnitude of a weight's code.

@@ -15,7 +15,21 @@ impl Builder<'_> {
     fn fits(&self, kind: &Kind, shape: &[usize], form: Form) -> bool {
         let element = form.map_or(Element::FLOAT, |dtype| Element::quantized(dtype, Grid::new(1.0, 0)));
         let exists = form.is_none() || self.style.dialect.framework != Framework::Float;
-        exists && (kind.fits)(&Site { dialect: self.style.dialect, x: &TensorType::new(shape.to_vec(), element) })
+        // ONNX Runtime has no kernel for these, so nothing could confirm a finding.
+        let lacks_kernel = match (kind.name, form) {
+            ("conv_integer", Some(dtype)) => dtype != DType::Uint8,
+            ("matmul", Some(_)) => self.is_onnx() && self.style.dialect.opset == 21,
+            _ => false,
+        };
+        exists
+            && !lacks_kernel
+            && (kind.fits)(&Site { dialect: self.style.dialect, x: &TensorType::new(shape.to_vec(), element) })
+    }
+
+    /// The form in which `kind` fits, if any. Most operators take the second only if `is_open`.
+    fn form_for(&self, kind: &Kind, shape: &[usize], forms: [Form; 2], is_open: bool) -> Option<Form> {
+        let count = if is_open || config::QUANTIZING.contains(&kind.name) { 2 } else { 1 };
+        forms.into_iter().take(count).find(|form| self.fits(kind, shape, *form))
     }
 
     /// Both forms, the preferred one first.
@@ -37,12 +51,12 @@ impl Builder<'_> {
     }
 
     /// Picks an operator, then makes an input that it fits.
-    fn start(&mut self) -> Option<(&'static Kind, ValueId, Form)> {
+    fn start(&mut self, is_open: bool) -> Option<(&'static Kind, ValueId, Form)> {
         let forms = self.forms(None);
         let shapes = config::RANKS.iter().unique().map(|rank| self.shape(*rank)).collect_vec();
         let shapes =
             config::RANKS.iter().filter_map(|rank| shapes.iter().find(|shape| shape.len() == *rank)).collect_vec();
-        let form_of = |kind, shape: &Shape| forms.into_iter().find(|form| self.fits(kind, shape, *form));
+        let form_of = |kind, shape: &Shape| self.form_for(kind, shape, forms, is_open);
         let places =
             |kind| shapes.iter().filter_map(|shape| Some(((*shape).clone(), form_of(kind, shape)?))).collect_vec();
         let mut choices = self
@@ -65,12 +79,11 @@ impl Builder<'_> {
     }
 
     /// Picks a live tensor, usually the newest, then an operator that fits it.
-    fn extend(&mut self) -> Option<(&'static Kind, ValueId, Form)> {
+    fn extend(&mut self, is_open: bool) -> Option<(&'static Kind, ValueId, Form)> {
         let newest = self.live.len().checked_sub(1)?;
         let value = self.live[if self.dice.sometimes() { self.dice.between(0, newest) } else { newest }];
         let (forms, shape) = (self.forms(Some(value)), self.types[value].shape.clone());
-        let form_of =
-            |kind: &&'static Kind| Some((*kind, forms.into_iter().find(|form| self.fits(kind, &shape, *form))?));
+        let form_of = |kind: &&'static Kind| Some((*kind, self.form_for(kind, &shape, forms, is_open)?));
         let choices = self.style.kinds.iter().filter_map(form_of).collect_vec();
         let (kind, form) = *choices.get(self.dice.between(0, choices.len().checked_sub(1)?))?;
         Some((kind, value, form))
@@ -130,7 +143,9 @@ impl Builder<'_> {
     }
 
     fn add_operator(&mut self) {
-        let Some((kind, value, form)) = self.extend().or_else(|| self.start()) else { return };
+        let is_open = self.dice.rarely();
+        let place = self.extend(is_open).or_else(|| self.start(is_open)).or_else(|| self.start(true));
+        let Some((kind, value, form)) = place else { return };
         let x = match form {
             Some(dtype) => self.as_codes(value, dtype),
             None => self.as_float(value),

@@ -29,7 +29,7 @@ pub const BYTES: usize = 512;
 pub fn generate(bytes: &[u8], settings: &Settings) -> Case {
     let mut dice = Dice::new(bytes);
     let options = style::options(&mut dice, settings);
-    let style = Style::draw(&mut dice, settings, options.dialect(settings.route));
+    let style = Style::draw(&mut dice, settings, &options);
     Builder::new(dice, style).grow(settings.route, options)
 }
 
@@ -37,7 +37,7 @@ pub fn generate(bytes: &[u8], settings: &Settings) -> Case {
 pub fn mutate(parent: &Case, bytes: &[u8], settings: &Settings) -> Case {
     let mut dice = Dice::new(bytes);
     let options = style::recompile(&mut dice, settings, &parent.options);
-    let style = Style::draw(&mut dice, settings, options.dialect(parent.route));
+    let style = Style::draw(&mut dice, settings, &options);
     let mut builder = Builder::new(dice, style);
     builder.resume(parent);
     builder.grow(parent.route, options)

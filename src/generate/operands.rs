@@ -26,7 +26,7 @@ impl Builder<'_> {
             1 => Element::quantized(codes, self.grid(crate::tensor::Interval::new(-span, span), codes)),
             _ => self.quantized(&spread, codes, dtype.is_none()),
         };
-        if dtype.is_none() && self.is_onnx() && self.dice.rarely() {
+        if dtype.is_none() && self.is_onnx() && self.dice.chance(config::INT32_INPUTS) {
             let scale = self.scale(span / config::INT32_SPAN);
             return self.input(shape, Element::quantized(DType::Int32, Grid::new(scale, 0)));
         }
@@ -104,6 +104,14 @@ impl Builder<'_> {
     fn bias(&mut self, size: usize, x: ValueId, weight: ValueId) -> ValueId {
         let (input, weight) = (self.quant_behind(x).map(Quant::coarsest), self.quant_behind(weight).cloned());
         let is_quantized = self.types[x].is_quantized();
+        if let (true, Some(input), Some(weight)) = (self.style.dialect.is_exported, input, &weight) {
+            // PyTorch's exporter truncates a bias to units of the two scales. These lose nothing by that.
+            let units = weight.grids.iter().cycle().take(size).map(|grid| input * grid.scale.get());
+            let values = units
+                .map(|unit| unit * ((self.dice.real(0.0, 1.0) / unit).round() + 0.25) * self.dice.pick(&[1.0, -1.0]));
+            let data = Data::Values(values.map(|value| DType::Float32.nearest(value)).collect());
+            return self.constant(TensorType::new(vec![size], Element::FLOAT), data);
+        }
         let in_integers = self.is_onnx() && (is_quantized || self.dice.usually());
         let Some((input, weight)) = input.zip(weight).filter(|_| in_integers) else {
             return self.seeded(TensorType::new(vec![size], Element::FLOAT), -1.0, 1.0);
@@ -130,6 +138,9 @@ impl Builder<'_> {
                 let (dtype, magnitude) = self.weight_codes(x);
                 let low = if dtype == DType::Uint8 { 0.0 } else { -magnitude };
                 self.seeded(TensorType::new(shape, Element::plain(dtype)), low, low + 2.0 * magnitude)
+            }
+            Operand::UnsignedBytes(shape) => {
+                self.seeded(TensorType::new(shape, Element::plain(DType::Uint8)), 0.0, 255.0)
             }
             Operand::ZeroPoint { of, shape } => {
                 let dtype = self.types[before[of]].dtype();

@@ -29,15 +29,18 @@ impl Settings {
 fn draw_compilation(dice: &mut Dice, settings: &Settings, options: &mut Options) {
     let cpu = dice.mostly(&[Cpu::generic(), Cpu::host()]);
     options.cpu = settings.cpu.clone().unwrap_or(cpu);
+    options.fast_codegen = dice.usually();
     if settings.route.tvm() == Tvm::Relax {
         options.pipeline = dice.mostly(&[Pipeline::Default, Pipeline::Zero, Pipeline::Target]);
         return;
     }
-    options.opt_level = dice.mostly(&[3, 2, 1, 0]);
+    // Below level 2 no constant is folded, which saves a run of LLVM for each.
+    options.opt_level = dice.pick(&[3, 1, 2, 1, 3, 1, 0]);
     options.executor = if dice.rarely() { Executor::Vm } else { Executor::Graph };
     options.canonicalize = settings.route != Route::AutoquantRelay && (options.opt_level == 0 || dice.rarely());
     if settings.route == Route::OnnxRelay {
-        options.fq2i = dice.pick(&[Fq2i::Off, Fq2i::On, Fq2i::Off, Fq2i::On, Fq2i::On, Fq2i::Off, Fq2i::Strict]);
+        let on = if dice.rarely() { Fq2i::Strict } else { Fq2i::On };
+        options.fq2i = dice.pick(&[Fq2i::Off, on]);
     }
 }
 
@@ -58,9 +61,12 @@ pub fn options(dice: &mut Dice, settings: &Settings) -> Options {
             options.flow = dice.pick(&[Flow::Direct, Flow::Direct, Flow::Direct, Flow::Eager, Flow::Qat, Flow::Fx]);
         }
         Route::AutoquantRelay => {
-            options.calibration =
-                dice.mostly(&[Calibration::GlobalScale, Calibration::Percentile, Calibration::KlDivergence]);
-            options.stray_key = options.calibration != Calibration::GlobalScale && dice.rarely();
+            options.calibration = {
+                // The search for a KL threshold takes seconds for each tensor.
+                let from_data = if dice.sometimes() { Calibration::KlDivergence } else { Calibration::Percentile };
+                dice.mostly(&[Calibration::GlobalScale, from_data])
+            };
+            options.stray_key = options.calibration == Calibration::Percentile && dice.sometimes();
             options.max_weight_scale = dice.sometimes();
             options.skip_layers = dice.rarely();
         }
@@ -109,11 +115,15 @@ pub struct Style {
 }
 
 impl Style {
-    pub fn draw(dice: &mut Dice, settings: &Settings, dialect: Dialect) -> Self {
+    pub fn draw(dice: &mut Dice, settings: &Settings, options: &Options) -> Self {
+        let dialect = options.dialect(settings.route);
         let is_onnx = dialect.framework == Framework::Onnx;
         let allows = |name| ops::kind(name).is_some_and(|kind| settings.allows(kind));
-        let allowed: Vec<_> =
-            KINDS.iter().filter(|kind| !(kind.plain)().is_boundary()).filter(|kind| settings.allows(kind)).collect();
+        let allowed: Vec<_> = KINDS
+            .iter()
+            .filter(|kind| !(kind.plain)().is_boundary())
+            .filter(|kind| settings.allows(kind) && is_exportable(kind, dialect))
+            .collect();
         let mut swarm = fastrand::Rng::with_seed(dice.seed().into());
         let few: Vec<_> = allowed.iter().copied().filter(|_| swarm.u8(..100) < Dice::SOMETIMES).collect();
         let mut dtypes = dice.pick(&[vec![DType::Uint8], vec![DType::Int8], vec![DType::Uint8, DType::Int8]]);
@@ -123,14 +133,18 @@ impl Style {
                 dtypes.extend([DType::Uint16, DType::Int16])
             }
             Framework::Aten if dice.rarely() => dtypes.push(DType::Int16),
-            Framework::Torch if dialect.flow != Flow::Direct || !dice.rarely() => dtypes = vec![DType::Uint8],
+            Framework::Torch if dialect.flow != Flow::Direct || dialect.is_exported || !dice.rarely() => {
+                dtypes = vec![DType::Uint8]
+            }
             _ => {}
         }
         Self {
             dialect,
             kinds: if few.len() > 2 && dice.evenly() { few } else { allowed },
             codes: match dialect.framework {
-                Framework::Onnx => dice.pick(config::ONNX_CODES),
+                Framework::Onnx if options.fq2i != Fq2i::Off => 0,
+                Framework::Onnx if settings.route.tvm() == Tvm::Relay => dice.pick(config::RELAY_CODES),
+                Framework::Onnx => dice.pick(config::RELAX_CODES),
                 Framework::Torch => dice.pick(config::TORCH_CODES),
                 Framework::Aten | Framework::Float => 0,
             },
@@ -148,6 +162,10 @@ impl Style {
     }
 }
 
+fn is_exportable(kind: &Kind, dialect: Dialect) -> bool {
+    !dialect.is_exported || config::EXPORTABLE.contains(&kind.name)
+}
+
 /// Whether the generator can put this operator on this route.
 pub fn available(kind: &Kind, route: Route) -> bool {
     let opset = if route == Route::AutoquantRelay { Options::default().opset } else { route.tvm().newest_opset() };
@@ -155,6 +173,8 @@ pub fn available(kind: &Kind, route: Route) -> bool {
     let elements = [Element::FLOAT, Element::quantized(DType::Uint8, Grid::new(1.0, 0))];
     itertools::iproduct!(dialects, elements, 1..=4).any(|(dialect, element, rank)| {
         let exists = element.quant.is_none() || dialect.framework != Framework::Float;
-        exists && (kind.fits)(&Site { dialect, x: &TensorType::new(vec![2; rank], element) })
+        exists
+            && is_exportable(kind, dialect)
+            && (kind.fits)(&Site { dialect, x: &TensorType::new(vec![2; rank], element) })
     })
 }

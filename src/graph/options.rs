@@ -72,13 +72,22 @@ impl Route {
     /// The options that mean something on this route.
     pub(crate) fn options(self) -> &'static [&'static str] {
         match self {
-            Self::OnnxRelax => &["cpu", "opset", "pipeline"],
-            Self::TorchRelax => &["cpu", "pipeline", "via_onnx", "engine", "returns"],
-            Self::TorchRelay => &["cpu", "opt_level", "canonicalize", "executor", "flow", "engine", "returns"],
-            Self::OnnxRelay => &["cpu", "opset", "opt_level", "canonicalize", "executor", "fq2i"],
-            Self::AutoquantRelay => {
-                &["cpu", "opt_level", "executor", "calibration", "max_weight_scale", "skip_layers", "stray_key"]
+            Self::OnnxRelax => &["cpu", "fast_codegen", "opset", "pipeline"],
+            Self::TorchRelax => &["cpu", "fast_codegen", "pipeline", "via_onnx", "engine", "returns"],
+            Self::TorchRelay => {
+                &["cpu", "fast_codegen", "opt_level", "canonicalize", "executor", "flow", "engine", "returns"]
             }
+            Self::OnnxRelay => &["cpu", "fast_codegen", "opset", "opt_level", "canonicalize", "executor", "fq2i"],
+            Self::AutoquantRelay => &[
+                "cpu",
+                "fast_codegen",
+                "opt_level",
+                "executor",
+                "calibration",
+                "max_weight_scale",
+                "skip_layers",
+                "stray_key",
+            ],
         }
     }
 }
@@ -167,6 +176,8 @@ impl FromStr for Cpu {
 
 settings!(Options {
     cpu: Cpu = Cpu::generic(),
+    /// Turn LLVM's own optimizations off, which halves the time of a compile.
+    fast_codegen: bool = false,
     opset: u8 = 13,
     pipeline: Pipeline = Pipeline::Default,
     opt_level: u8 = 3,
@@ -201,7 +212,7 @@ impl Options {
             Route::TorchRelax | Route::TorchRelay => Framework::Torch,
             Route::AutoquantRelay => Framework::Float,
         };
-        Dialect { framework, opset: self.opset, flow: self.flow, engine: self.engine }
+        Dialect { framework, opset: self.opset, flow: self.flow, engine: self.engine, is_exported: self.via_onnx }
     }
 
     pub fn check(&self, route: Route) -> Result<(), String> {

@@ -66,7 +66,8 @@ impl Subject<'_> {
                 let width = audit.widths.get(&(output, sample)).copied().unwrap_or(0.0);
                 is_blind |= width.is_infinite() || (!offsets.is_empty() && width > BLIND_WIDTH * self.unit(value));
                 // Where the specification gives no answer there is nothing to agree on.
-                let Some(&offset) = offsets.first().filter(|_| width.is_finite()) else { continue };
+                let has_answer = || width.is_finite() || float_error[&value].iter().all(|ideal| ideal.is_bounded());
+                let Some(&offset) = offsets.first().filter(|_| has_answer()) else { continue };
                 differing += if place + 1 == outputs.len() { offsets.len() } else { 0 };
                 if first.as_ref().is_none_or(|(earliest, _)| place < *earliest) {
                     let drift = self.violation(Kind::Drift, output, &tvm[output], array(actual.shape(), agreeing));

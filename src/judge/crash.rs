@@ -13,20 +13,20 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid pattern")
 }
 
-/// TVM's ways of saying that it does not support something.
+/// TVM's ways of saying that it does not support something. The last is how
+/// `FakeQuantizationToInteger` speaks of an operator for which it has no rewrite.
 static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"(?i)not (yet |currently )?(supported|implemented)|unsupported|unimplemented|n['o]t (yet )?support|only supports?|supports? only|only .{1,60} (is|are) (currently )?supported",
+        r"(?i)not (yet |currently )?(supported|implemented)|unsupported|unimplemented|n['o]t (yet )?support|only supports?|supports? only|only .{1,60} (is|are) (currently )?supported|found an invalid node",
     )
 });
+
+/// The exception classes that wrappers put before a message, and the time and place of a log line.
+static CLASSES: LazyLock<Regex> = LazyLock::new(|| regex(r"^(\[[\d:]+\] \S+ )?((tvm[\w.]*\.)?\w*[eE]rror: )*"));
 
 /// What differs between two occurrences of one crash, and what stands in for it.
 static VARIABLE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     let rules = [
-        // The time and source position that begin a line of TVM's log.
-        (r"^\[[\d:]+\] \S+ ", ""),
-        // Exception classes, which wrappers repeat.
-        (r"^((tvm[\w.]*\.)?\w*Error: )+", ""),
         // Addresses.
         (r"0x[0-9a-f]+", "N"),
         // Element types.
@@ -58,17 +58,27 @@ pub struct Crash {
     pub gist: String,
 }
 
+/// What Relay's type checker said. It prints that, or adds it to an error about source maps.
+fn diagnosis(failure: &Failure) -> Option<String> {
+    let text = match &*failure.kind {
+        "DiagnosticError" => failure.log.split_once("error: ").map_or("", |(_, rest)| rest),
+        _ => failure.message.split_once("source maps are not populated")?.1.split_once("Error: ")?.1,
+    };
+    let lines = text
+        .lines()
+        .take_while(|line| !["note:", "error:", " -->", "In particular"].iter().any(|end| line.starts_with(end)));
+    Some(lines.flat_map(str::split_whitespace).join(" "))
+}
+
 fn gist(failure: &Failure) -> String {
-    // Relay's type checker prints its diagnosis, and raises an error that says nothing.
-    let text = if failure.died || failure.kind == "DiagnosticError" { &failure.log } else { &failure.message };
+    let diagnosis = diagnosis(failure);
+    let text = diagnosis.as_ref().unwrap_or(if failure.died { &failure.log } else { &failure.message });
     let is_trace =
         |line: &str| line.starts_with([' ', '\t']) || line.starts_with("Traceback") || line.starts_with("Stack trace");
-    let lines = text.lines().filter(|line| !line.trim().is_empty());
+    let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     let check = lines.clone().find_map(|line| Some(&line[line.find("Check failed")?..]));
-    let is_noise =
-        |line: &&str| is_trace(line) || line.starts_with("note:") || line.starts_with("The Relay type checker");
-    let line = if failure.died { check } else { check.or_else(|| lines.clone().find(|line| !is_noise(line))) };
-    line.unwrap_or_default().trim().into()
+    let line = if failure.died { check } else { check.or_else(|| lines.find(|line| !is_trace(line))) };
+    CLASSES.replace(line.unwrap_or_default().trim(), "").into()
 }
 
 impl Crash {
@@ -100,7 +110,7 @@ impl Crash {
 
     /// Whether the error names no place of its own, so that different bugs give the same one.
     pub fn is_anonymous(&self) -> bool {
-        let is_type_error = self.failure.kind == "DiagnosticError" && !self.gist.contains("Check failed");
+        let is_type_error = diagnosis(&self.failure).is_some() && !self.gist.contains("Check failed");
         self.build_fault().is_none() && (is_type_error || self.gist.is_empty() && self.failure.died)
     }
 

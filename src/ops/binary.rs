@@ -160,8 +160,8 @@ impl Operator for Mul {
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        // `FloatFunctional` has no `mul_relu`.
-        let relu = site.torch_codes() && !site.is_converted() && dice.sometimes();
+        // Neither `FloatFunctional` nor the exporter has `mul_relu`.
+        let relu = site.torch_codes() && !site.is_converted() && !site.dialect.is_exported && dice.sometimes();
         (Self { relu, swap: draw_swap(dice, site) }, second_operand(dice, site))
     }
 

@@ -29,6 +29,8 @@ impl Chosen {
     fn from_range(step: &Step, x: &Intervals, top: f64, floor: f64) -> Option<Self> {
         let low = x.fold(Interval::ZERO, |low, x| low.min(*x));
         let high = x.fold(Interval::ZERO, |high, x| high.max(*x));
+        // An ideal implementation has one range, so its error does not compound from layer to layer.
+        let [low, high] = [low, high].map(|end| if step.rules.nominal { Interval::point(end.mid()) } else { end });
         let scale = ((high - low) * top.recip()).blur(3.0 * step.roundoff());
         // PyTorch may count down from the top code, so the error goes with that.
         let position = (-low / scale).widen(4.0 * step.roundoff() * top);

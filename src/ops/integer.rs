@@ -153,7 +153,7 @@ impl Operator for ConvInteger {
         let (Conv2d { stride, dilation, pads, auto_pad, groups, .. }, weight) = Conv2d::draw_geometry(dice, site);
         let (only_right_zero_point, zero_points) = draw_zero_points(dice, vec![]);
         let op = Self { stride, dilation, pads, auto_pad, groups, only_right_zero_point };
-        (op, [vec![Operand::Bytes(weight)], zero_points].concat())
+        (op, [vec![Operand::UnsignedBytes(weight)], zero_points].concat())
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {

@@ -139,7 +139,7 @@ impl Node<'_> {
     pub fn triple(&mut self, position: usize) -> Result<Vec<String>, String> {
         let (name, ty) = (self.input(position), self.operands[position]);
         super::require!(ty.dtype().is_byte(), "{name} must have an 8-bit type");
-        let [scale, zero] = self.parameters(&name, ty, DType::Float32, false)?;
+        let [scale, zero] = self.parameters(&format!("{}_in{position}", self.outputs[0]), ty, DType::Float32, false)?;
         Ok(vec![name, scale, zero])
     }
 

@@ -56,6 +56,8 @@ pub struct Dialect {
     pub opset: u8,
     pub flow: Flow,
     pub engine: Engine,
+    /// The PyTorch model is exported to ONNX before TVM sees it.
+    pub is_exported: bool,
 }
 
 /// A place for an operator: the dialect, and the type of the first operand.
@@ -135,6 +137,8 @@ pub enum Operand {
     QuantizedWeight(Shape),
     /// Constant bytes without a grid.
     Bytes(Shape),
+    /// As `Bytes`, but never signed.
+    UnsignedBytes(Shape),
     /// A zero point for the operand at position `of`.
     ZeroPoint { of: usize, shape: Shape },
 }

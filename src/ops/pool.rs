@@ -195,7 +195,11 @@ impl Operator for AdaptiveAvgPool2d {
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let size = if dice.evenly() { plane(site.shape()).map(|size| dice.between(1, size + 1)) } else { [1; 2] };
+        let size = if !site.dialect.is_exported && dice.evenly() {
+            plane(site.shape()).map(|size| dice.between(1, size + 1))
+        } else {
+            [1; 2]
+        };
         (Self { size }, vec![])
     }
 

@@ -185,6 +185,7 @@ pub fn isolate(case: &Case, predicate: &mut impl Predicate) -> Result<Option<Cas
 pub fn reduce(case: &Case, predicate: &mut impl Predicate) -> Result<Reduced> {
     let mut reducer = Reducer::new(case, predicate);
     reducer.run_to_fixed_point(&GRAPH_PASSES)?;
+    reducer.run_to_fixed_point(&[pass(settings::reset_time_savers, Mode::Together)])?;
     // The graph is now fixed, so each of these candidates costs a run and no compile.
     reducer.search = false;
     reducer.run_to_fixed_point(&[pass(values::plain_inputs, Mode::Together)])?;

@@ -30,10 +30,15 @@ fn change(owner: Owner, change: impl Fn(&mut Attributes) -> Option<()> + 'static
     })
 }
 
-/// Every option and attribute that is not at its default.
+/// Options whose defaults compile more slowly, so that they are reset last of all.
+const TIME_SAVERS: [&str; 3] = ["fast_codegen", "opt_level", "canonicalize"];
+
+/// Every option and attribute that is not at its default, the time savers aside.
 fn chosen(case: &Case) -> Vec<(Owner, String, Value)> {
+    let mut options = case.options.chosen();
+    options.retain(|key, _| !TIME_SAVERS.contains(&key.as_str()));
     let nodes = case.graph.nodes.iter().map(|node| (Some(node.outputs[0]), node.op.chosen()));
-    let owners = [(None, case.options.chosen())].into_iter().chain(nodes);
+    let owners = [(None, options)].into_iter().chain(nodes);
     owners.flat_map(|(owner, chosen)| chosen.into_iter().map(move |(key, value)| (owner, key, value))).collect()
 }
 
@@ -61,6 +66,13 @@ pub fn reset(case: &Case) -> Vec<Edit> {
     edits
 }
 
+pub fn reset_time_savers(_: &Case) -> Vec<Edit> {
+    let resets = TIME_SAVERS.map(|key| change(None, move |chosen| chosen.remove(key).map(drop)));
+    let levels =
+        [2, 1].map(|level| change(None, move |chosen| chosen.get_mut("opt_level").map(|old| *old = level.into())));
+    resets.into_iter().chain(levels).collect()
+}
+
 /// Values that are nearer to the default than `value` is.
 fn milder(key: &str, value: &Value) -> Vec<Value> {
     match value {
@@ -68,7 +80,7 @@ fn milder(key: &str, value: &Value) -> Vec<Value> {
             IMPLIED.iter().filter(|(k, more, _)| *k == key && more == choice).map(|(.., less)| (*less).into()).collect()
         }
         Value::Number(_) if key == "opset" => [11, 14, 18, 19, 21, 23].map(Value::from).into(),
-        Value::Number(_) if key == "opt_level" => [2, 1].map(Value::from).into(),
+
         Value::Number(number) => match number.as_i64() {
             Some(whole) => [0, 1, whole / 2, whole - whole.signum()].map(Value::from).into(),
             None => [1.0, -1.0, 0.5].map(Value::from).into(),

@@ -4,7 +4,7 @@
 //! simulation of the same quantization, and the largest step that TVM chose. Last comes 1 if the
 //! calibration data had an effect, and else 0.
 
-use super::{compile, function, onnx_model, torch_model, torch_relay};
+use super::{block, compile, function, onnx_model, torch_model, torch_relay};
 use crate::graph::{Calibration, Case, CaseError, Options, Types};
 use crate::ops::{Op, python};
 
@@ -52,8 +52,13 @@ pub fn program(case: &Case, types: &Types) -> Result<Vec<String>, CaseError> {
                 config(options),
                 function("build_quantized(mod, params=None)", [compile::relay_build(options)]),
                 "mods = [relay.quantize.prerequisite_optimize(mod, params) for mod, params in converted]".into(),
-                format!("counts = np.array({counts}, \"float32\")"),
-                "run = quantized_runner(mods, config, INPUTS, build_quantized)".into(),
+                block(
+                    "with target:",
+                    [
+                        format!("counts = np.array({counts}, \"float32\")"),
+                        "run = quantized_runner(mods, config, INPUTS, build_quantized)".into(),
+                    ],
+                ),
                 "return lambda *inputs: [*run(*inputs), counts]".into(),
             ],
         ),

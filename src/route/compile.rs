@@ -4,12 +4,15 @@ use super::{block, function};
 use crate::graph::{Executor, Fq2i, Options, Pipeline};
 
 pub fn target(options: &Options) -> String {
-    let target = match options.cpu.name() {
-        "generic" => "\"llvm\"".into(),
-        "host" => "{\"kind\": \"llvm\", \"mcpu\": tvm.target.codegen.llvm_get_system_cpu()}".into(),
-        name => format!("{{\"kind\": \"llvm\", \"mcpu\": \"{name}\"}}"),
+    let cpu = match options.cpu.name() {
+        "generic" => String::new(),
+        "host" => ", \"mcpu\": tvm.target.codegen.llvm_get_system_cpu()".into(),
+        name => format!(", \"mcpu\": \"{name}\""),
     };
-    format!("target = tvm.target.Target({target})")
+    match cpu + if options.fast_codegen { ", \"opt-level\": 0" } else { "" } {
+        plain if plain.is_empty() => "target = tvm.target.Target(\"llvm\")".into(),
+        settings => format!("target = tvm.target.Target({{\"kind\": \"llvm\"{settings}}})"),
+    }
 }
 
 pub fn relax(options: &Options) -> String {

@@ -1,0 +1,111 @@
+//! Runs the real binary against the real toolchains, which it installs if need be.
+#![allow(dead_code, reason = "each test file uses a part")]
+
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+use std::sync::Mutex;
+
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub struct Ran {
+    pub status: i32,
+    pub json: Value,
+    pub stderr: String,
+}
+
+impl From<Output> for Ran {
+    fn from(output: Output) -> Self {
+        let stderr = String::from_utf8_lossy(&output.stderr).into_owned();
+        let json = serde_json::from_slice(&output.stdout).unwrap_or_else(|error| panic!("{error}\n{stderr}"));
+        Self { status: output.status.code().expect("it was not killed"), json, stderr }
+    }
+}
+
+/// `quantfuzz` with the words of `line`, then `paths`, then `--json`.
+pub fn command(line: &str, paths: &[&dyn AsRef<OsStr>]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_quantfuzz"));
+    command.args(line.split(' ')).args(paths).arg("--json");
+    command
+}
+
+pub fn quantfuzz(line: &str, paths: &[&dyn AsRef<OsStr>]) -> Ran {
+    command(line, paths).output().unwrap().into()
+}
+
+/// A folder whose path has a space and a letter outside ASCII.
+pub fn scratch() -> TempDir {
+    TempDir::with_prefix("quantfuzz é ").unwrap()
+}
+
+pub fn python(toolchain: &str) -> PathBuf {
+    static KNOWN: Mutex<BTreeMap<String, PathBuf>> = Mutex::new(BTreeMap::new());
+    let ask = || {
+        let ran = quantfuzz(&format!("setup {toolchain}"), &[]);
+        assert_eq!(ran.status, 0, "{}", ran.stderr);
+        ran.json["toolchains"][toolchain]["python"].as_str().unwrap().into()
+    };
+    KNOWN.lock().unwrap().entry(toolchain.into()).or_insert_with(ask).clone()
+}
+
+fn link_files(from: &Path, to: &Path) {
+    fs::create_dir_all(to).unwrap();
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap).filter(|entry| entry.file_name() != "__pycache__") {
+        if entry.path().is_dir() {
+            link_files(&entry.path(), &to.join(entry.file_name()));
+        } else {
+            std::os::unix::fs::symlink(entry.path(), to.join(entry.file_name())).unwrap();
+        }
+    }
+}
+
+/// A copy of a toolchain's TVM, for `--tvm-path`, with one file edited.
+pub fn edited_tvm(toolchain: &str, file: &str, edit: impl Fn(&str) -> String) -> TempDir {
+    let package = python(toolchain).parent().unwrap().join("../lib/python3.12/site-packages/tvm");
+    let copy = scratch();
+    link_files(&package, &copy.path().join("tvm"));
+    let (path, source) = (copy.path().join("tvm").join(file), fs::read_to_string(package.join(file)).unwrap());
+    assert_ne!(edit(&source), source, "the edit changes nothing");
+    fs::remove_file(&path).unwrap();
+    fs::write(path, edit(&source)).unwrap();
+    copy
+}
+
+/// Whether a finding's script reports its bug, in the toolchain's own Python.
+pub fn repro_fails(toolchain: &str, finding: &Value, tvm_path: Option<&Path>) -> bool {
+    let mut command = Command::new(python(toolchain));
+    command.arg(Path::new(finding["dir"].as_str().unwrap()).join("repro.py"));
+    let output = command.envs(tvm_path.map(|path| ("PYTHONPATH", path))).output().unwrap();
+    let stdout = String::from_utf8_lossy(&output.stdout);
+    let says_bug = stdout.lines().any(|line| line.starts_with("BUG:"));
+    assert_eq!(output.status.code(), Some(says_bug.into()), "{stdout}{}", String::from_utf8_lossy(&output.stderr));
+    says_bug
+}
+
+pub fn findings(ran: &Ran) -> &[Value] {
+    ran.json["findings"].as_array().unwrap_or_else(|| panic!("{}", ran.stderr))
+}
+
+/// A quantized ReLU in ONNX, on which Relax is right.
+pub const RELU: &str = r#"{
+  "version": 1,
+  "route": "onnx-relax",
+  "graph": {
+    "inputs": [{"id": "v0", "shape": [3], "type": {"dtype": "float32"}}],
+    "nodes": [
+      {"op": {"relu": {}}, "inputs": ["v0"], "outputs": ["v1"]},
+      {"op": {"quantize": {}}, "inputs": ["v1"], "outputs": ["v2"], "type": {"dtype": "uint8", "scale": 0.1, "zero_point": 7}}
+    ],
+    "outputs": ["v2"]
+  },
+  "samples": [{"v0": [-1, 0.27, 3]}]
+}"#;
+
+pub fn write(folder: &TempDir, name: &str, contents: impl AsRef<[u8]>) -> PathBuf {
+    let path = folder.path().join(name);
+    fs::write(&path, contents).unwrap();
+    path
+}
