@@ -1,8 +1,8 @@
 #!/usr/bin/env python3
 """Rebuilds the cases of the five field reports, and measures drift by depth.
 
-    field_reports.py cases corpus/field    then record their verdicts with `replay --bless`
-    field_reports.py drift                 needs target/release/quantfuzz
+field_reports.py cases corpus/field    then record their verdicts with `replay --bless`
+field_reports.py drift                 needs target/release/quantfuzz
 """
 
 from __future__ import annotations
@@ -60,11 +60,13 @@ def adaptive_pool() -> Json:
     g = Graph([1, 3, 128, 128], -1.2, 3)
     pooled = g.op("adaptive_avg_pool2d", g.op("quantize", "v0", to=codes(0.0173, 70)))
     comment = "A QAT model that only pools is sometimes one step below PyTorch: Relay truncates."
-    return g.case(comment, "torch-relay", [g.op("dequantize", pooled)], flow="qat", engine="qnnpack")
+    return g.case(
+        comment, "torch-relay", [g.op("dequantize", pooled)], flow="qat", engine="qnnpack"
+    )
 
 
 def mobilenet() -> Json:
-    g = Graph([1, 3, 160, 160], -2, 2)
+    g = Graph([1, 3, 128, 128], -2, 2)
     relu6, linear = codes(6 / 255, -128, "int8"), codes(0.0731, 3, "int8")
 
     def conv(x: str, shape: list[int], to: Json, **attributes: Any) -> str:
@@ -75,7 +77,7 @@ def mobilenet() -> Json:
 
     x = g.op("quantize", "v0", to=codes(0.0157, 0, "int8"))
     x, width = conv(x, [16, 3, 3, 3], relu6, stride=[2, 2], pads=[1] * 4), 16
-    stages = [(8, 1, 1), (12, 2, 2), (16, 2, 2), (32, 2, 2), (48, 2, 1), (80, 2, 2)]
+    stages = [(8, 1, 1), (12, 2, 2), (16, 2, 2), (32, 2, 2), (48, 1, 2)]
     for outputs, repeats, first_stride in stages:
         for block in range(repeats):
             wide, stride = width * (1 if outputs == 8 else 6), [1 if block else first_stride] * 2
@@ -87,7 +89,9 @@ def mobilenet() -> Json:
     weight = g.constant([320, 100], codes(0.00171, dtype="int8"), -63, 63)
     logits = g.op("matmul", g.op("flatten", x), weight, to=codes(0.0313, 5, "int8"))
     comment = "An int8 MobileNetV2 differs from ONNX Runtime on most logits. Every step is legal."
-    return g.case(comment, "onnx-relay", [logits], opt_level=0, canonicalize=True)
+    return g.case(
+        comment, "onnx-relay", [logits], opt_level=0, canonicalize=True, fast_codegen=True
+    )
 
 
 def resnet(stray_key: bool) -> Json:
@@ -169,7 +173,9 @@ def write_cases(folder: Path) -> None:
 
 
 def measure_drift() -> None:
-    print("| Model | Layers | Verdict | Outputs that differ | First difference |\n" + "|---" * 5 + "|")
+    print(
+        "| Model | Layers | Verdict | Outputs that differ | First difference |\n" + "|---" * 5 + "|"
+    )
     with tempfile.NamedTemporaryFile("w", suffix=".json") as file:
         for build, depths in ((stack, (1, 2, 4, 8, 12)), (encoder, (1, 2, 4))):
             for depth in depths:

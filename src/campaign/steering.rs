@@ -10,14 +10,17 @@ use itertools::Itertools;
 
 use crate::generate::{self, BYTES, Settings};
 use crate::graph::{Case, features};
+use crate::ops::Framework;
 
-const CANDIDATES: usize = 12;
+const CANDIDATES: usize = 20;
 /// The share of candidates that are mutations of cases that reached new code.
 const MUTATED: f64 = 0.25;
 /// The share of graphs that are compiled with their tensors exposed. The rest can fuse freely.
 const EXPOSED: f64 = 0.7;
 /// A minimized crash counts as this many graphs that did not run.
 const MINIMIZED_WEIGHT: usize = 4;
+/// How much more an untried operator is worth than an untried use of one.
+const OPERATOR_WEIGHT: f64 = 8.0;
 const MOST_SEEDS: usize = 500;
 /// Larger stored cases are not worth mutating.
 const LARGEST_SEED: usize = 5000;
@@ -25,7 +28,6 @@ const LARGEST_SEED: usize = 5000;
 /// What has become of the graphs with one trait.
 #[derive(Clone, Copy, Default)]
 struct Record {
-    tried: f64,
     ran: f64,
     /// Its share of the graphs that did not run.
     blamed: f64,
@@ -60,6 +62,14 @@ fn traits(case: &Case) -> BTreeSet<String> {
         let form = [("quantized", "q"), ("fq2i=on", "i"), ("via_onnx", "x")]
             .map(|(feature, mark)| if features.contains(feature) { mark } else { "" });
         let op = format!("{}:{}", node.op.name(), form.concat());
+        if case.dialect().framework == Framework::Torch
+            && !types.of(&node.inputs).iter().any(|ty| ty.is_quantized())
+            && !node.op.is_boundary()
+        {
+            // A float operator among quantized ones matters little in its details.
+            traits.insert(format!("{op} float"));
+            continue;
+        }
         traits.extend(features.iter().map(|feature| format!("{op} {feature}")));
         traits.insert(format!("{op} rank {}", types[node.inputs[0]].rank()));
         let mut earlier = graph.producer(node.inputs[0]).map(|at| &graph.nodes[at]);
@@ -105,10 +115,16 @@ impl Steering {
     }
 
     fn promise(&self, case: &Case) -> f64 {
-        let records = traits(case).iter().map(|name| self.records.get(name).copied().unwrap_or_default()).collect_vec();
-        let chance: f64 = records.iter().map(|record| 1.0 - record.risk()).product();
-        let novelty: f64 = records.iter().map(|record| (1.0 + record.tried).powf(-1.5)).sum();
-        chance.powi(3) * novelty / (case.graph.nodes.len() as f64).sqrt()
+        let (mut chance, mut novelty) = (1.0, 0.0);
+        for name in traits(case) {
+            let record = self.records.get(&name).copied().unwrap_or_default();
+            let weight = if name.contains(' ') { 1.0 } else { OPERATOR_WEIGHT };
+            chance *= 1.0 - record.risk();
+            novelty += weight * (1.0 + record.ran + record.blamed).powf(-1.5);
+        }
+        // Compile time grows with the nodes, from a cost that every graph has.
+        let cost = (case.graph.nodes.len() + 4) as f64;
+        (f64::powi(chance, 2) * novelty / cost).powi(2)
     }
 
     pub fn propose(&mut self) -> Case {
@@ -127,7 +143,7 @@ impl Steering {
             traits.iter().map(|name| self.records.get(name).copied().unwrap_or_default().suspicion()).sum();
         for name in traits {
             let record = self.records.entry(name).or_default();
-            record.tried += 1.0;
+
             if has_run {
                 // A trait that has now run was blamed too much.
                 (record.ran, record.blamed) = (record.ran + 1.0, record.blamed * 0.7);

@@ -49,6 +49,8 @@ pub const REQUANTIZING: &[u8] = &[100, 75, 50];
 
 /// A scale as a multiple of the one that just covers the data. Below 1 the ends saturate.
 pub const HEADROOM: &[f64] = &[1.0, 0.7, 1.4, 1.0, 2.5, 0.4];
+/// A kernel whose results span fewer of its input's steps than this keeps the input's grid.
+pub const NARROWEST_STEPS: f64 = 8.0;
 /// How far a zero point may stray from the one that suits the data, as a share of the range.
 pub const ZERO_POINT_DRIFT: f64 = 0.12;
 /// The magnitude of a float input that no grid describes.

@@ -5,24 +5,31 @@ use itertools::Itertools;
 use super::builder::Builder;
 use super::{config, grids, inputs};
 use crate::graph::{Case, Node, Options, Route, ValueId};
-use crate::ops::{self, Dequantize, Flow, Framework, Kind, Op, Operand, Site};
+use crate::ops::{self, Dequantize, Dialect, Engine, Flow, Framework, Kind, Op, Operand, Site};
 use crate::tensor::{DType, Element, Grid, Shape, TensorType};
 
 /// The form in which an operator reads its first operand: codes of this type, or else a float.
 type Form = Option<DType>;
 
+/// Whether the framework has a sound kernel for these codes, without which nothing confirms a finding.
+fn has_reference(kind: &Kind, shape: &[usize], dtype: DType, dialect: Dialect) -> bool {
+    match (dialect.framework, kind.name) {
+        (Framework::Onnx, "conv_integer") => dtype == DType::Uint8,
+        (Framework::Onnx, "matmul") => dialect.opset != 21,
+        // qnnpack takes a scalar for an empty tensor.
+        (Framework::Torch, _) if shape.is_empty() => dialect.engine != Engine::Qnnpack,
+        // PyTorch mistakes the layout of an image of one pixel when it enlarges it.
+        (Framework::Torch, "resize" | "adaptive_avg_pool2d") => !shape.ends_with(&[1, 1]),
+        _ => true,
+    }
+}
+
 impl Builder<'_> {
     fn fits(&self, kind: &Kind, shape: &[usize], form: Form) -> bool {
         let element = form.map_or(Element::FLOAT, |dtype| Element::quantized(dtype, Grid::new(1.0, 0)));
         let exists = form.is_none() || self.style.dialect.framework != Framework::Float;
-        // ONNX Runtime has no kernel for these, so nothing could confirm a finding.
-        let lacks_kernel = match (kind.name, form) {
-            ("conv_integer", Some(dtype)) => dtype != DType::Uint8,
-            ("matmul", Some(_)) => self.is_onnx() && self.style.dialect.opset == 21,
-            _ => false,
-        };
         exists
-            && !lacks_kernel
+            && form.is_none_or(|dtype| has_reference(kind, shape, dtype, self.style.dialect))
             && (kind.fits)(&Site { dialect: self.style.dialect, x: &TensorType::new(shape.to_vec(), element) })
     }
 
@@ -109,8 +116,15 @@ impl Builder<'_> {
             // Both frameworks' kernels are written for this grid alone.
             return Some(Element::quantized(dtype, Grid::new(1.0 / 256.0, dtype.range().0 as i32)));
         }
-        let reals = self.preview(&Node::new(op.clone(), inputs.to_vec(), vec![], Some(x))).remove(0).1.unrounded;
-        Some(Element::quantized(dtype, self.grid(grids::range(reals.iter().flatten()), dtype)))
+        let reals =
+            self.preview(&Node::new(op.clone(), inputs.to_vec(), vec![], Some(x.clone()))).remove(0).1.unrounded;
+        let range = grids::range(reals.iter().flatten());
+        // The kernels refuse an output scale that is far finer than the input's.
+        Some(if range.width() < config::NARROWEST_STEPS * x.step() {
+            x
+        } else {
+            Element::quantized(dtype, self.grid(range, dtype))
+        })
     }
 
     fn apply(&mut self, kind: &Kind, x: ValueId) -> Vec<ValueId> {

@@ -36,7 +36,7 @@ fn draw_compilation(dice: &mut Dice, settings: &Settings, options: &mut Options)
     }
     // Below level 2 no constant is folded, which saves a run of LLVM for each.
     options.opt_level = dice.pick(&[3, 1, 2, 1, 3, 1, 0]);
-    options.executor = if dice.rarely() { Executor::Vm } else { Executor::Graph };
+    options.executor = if options.opt_level > 0 && dice.rarely() { Executor::Vm } else { Executor::Graph };
     options.canonicalize = settings.route != Route::AutoquantRelay && (options.opt_level == 0 || dice.rarely());
     if settings.route == Route::OnnxRelay {
         let on = if dice.rarely() { Fq2i::Strict } else { Fq2i::On };

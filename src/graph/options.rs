@@ -221,6 +221,7 @@ impl Options {
         }
         require!(self.opset >= 10, "quantization came with opset 10");
         require!(self.opt_level <= 3, "opt_level is 0 to 3");
+        require!(self.opt_level > 0 || self.executor == Executor::Graph, "the VM needs opt_level 1");
         let has_qnn = route != Route::AutoquantRelay;
         require!(self.opt_level > 0 || self.canonicalize || !has_qnn, "opt_level 0 needs canonicalize");
         require!(!self.stray_key || self.calibration != Calibration::GlobalScale, "stray_key needs a calibration");

@@ -27,7 +27,7 @@ impl Subject<'_> {
     pub fn bug(&self, violation: Violation) -> Bug {
         Bug {
             case: self.case.with_sample(violation.sample),
-            symptom: Symptom::Wrong(Violation { sample: 0, ..violation }),
+            symptom: Symptom::Wrong(Box::new(Violation { sample: 0, ..violation })),
         }
     }
 

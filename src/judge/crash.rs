@@ -24,6 +24,10 @@ static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
 /// The exception classes that wrappers put before a message, and the time and place of a log line.
 static CLASSES: LazyLock<Regex> = LazyLock::new(|| regex(r"^(\[[\d:]+\] \S+ )?((tvm[\w.]*\.)?\w*[eE]rror: )*"));
 
+/// A line of a C++ backtrace, outermost first, up to the function's template or arguments.
+static NATIVE_FRAME: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s+\d+: (?:[\w:]+ )?(tvm::[\w:]+)"));
+const NATIVE_DEPTH: usize = 3;
+
 /// What differs between two occurrences of one crash, and what stands in for it.
 static VARIABLE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     let rules = [
@@ -61,7 +65,7 @@ pub struct Crash {
 /// What Relay's type checker said. It prints that, or adds it to an error about source maps.
 fn diagnosis(failure: &Failure) -> Option<String> {
     let text = match &*failure.kind {
-        "DiagnosticError" => failure.log.split_once("error: ").map_or("", |(_, rest)| rest),
+        "DiagnosticError" => failure.log.split_once("error: ").map_or(&*failure.log, |(_, rest)| rest),
         _ => failure.message.split_once("source maps are not populated")?.1.split_once("Error: ")?.1,
     };
     let lines = text
@@ -127,6 +131,12 @@ impl Crash {
         self.failure.frames.iter().rev().find(is_own).map(String::as_str)
     }
 
+    /// The innermost C++ functions, where the error lists them. Many callers share one check.
+    fn native_frames(&self) -> String {
+        let names = self.failure.message.lines().filter_map(|line| NATIVE_FRAME.captures(line)?.get(1));
+        names.map(|name| name.as_str()).tail(NATIVE_DEPTH).join(",")
+    }
+
     /// The same for every occurrence of one crash, wherever TVM is installed.
     pub fn signature(&self) -> String {
         match self.build_fault() {
@@ -135,6 +145,7 @@ impl Crash {
                 &self.failure.stage.to_string(),
                 &self.failure.kind,
                 self.place().unwrap_or_default(),
+                &self.native_frames(),
                 &self.normalized(),
             ]
             .iter()

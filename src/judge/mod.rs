@@ -5,6 +5,8 @@ mod autoquant;
 mod compare;
 mod crash;
 mod harness;
+#[cfg(test)]
+mod tests;
 mod violation;
 
 pub use crash::Crash;
@@ -18,7 +20,7 @@ use crate::worker::Stage;
 #[derive(Clone, Debug)]
 pub enum Symptom {
     Crash(Crash),
-    Wrong(Violation),
+    Wrong(Box<Violation>),
 }
 
 /// A symptom, with the case and the one sample that show it.

@@ -7,7 +7,7 @@ use super::onnx::{self, Call};
 use super::operator::{Operand, Operator, Rounding, Site, exactly, require};
 use super::python::float;
 use super::torch::{self, Spelling};
-use super::{Dice, Step};
+use super::{Dice, Flow, Step};
 use crate::tensor::{DType, Interval, Intervals, Shape, TensorType, array};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -44,7 +44,7 @@ fn plane(shape: &[usize]) -> [usize; 2] {
 
 impl Operator for Pad {
     fn fits(site: &Site) -> bool {
-        site.rank() > 0 && (site.is_float() || site.torch_codes())
+        site.rank() > 0 && (site.is_float() || (site.torch_codes() && site.dialect.flow != Flow::Fx))
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {

@@ -7,7 +7,7 @@ use super::attributes::settings;
 use super::operator::{Framework, Operand, Operator, Rounding, Site, exactly, require};
 use super::torch::{self, Spelling};
 use super::window::{AutoPad, Freedom, Sweep, Window, plane};
-use super::{Dice, Step, onnx};
+use super::{Dice, Engine, Step, onnx};
 use crate::tensor::{Interval, Intervals, Shape, TensorType};
 
 settings!(MaxPool2d {
@@ -71,7 +71,11 @@ fn check_in_onnx(window: &Window, site: &Site, counts_padding: bool) -> Result<(
 }
 
 fn draw_window(dice: &mut Dice, site: &Site, dilation: bool, counts_padding: bool) -> Window {
-    let window = Window::draw(dice, plane(site.shape()), Freedom { onnx: site.is_onnx(), dilation });
+    let mut window = Window::draw(dice, plane(site.shape()), Freedom { onnx: site.is_onnx(), dilation });
+    if window.kernel == [1, 1] && site.torch_codes() && site.dialect.engine == Engine::Qnnpack {
+        // qnnpack refuses a window of one pixel.
+        (window.kernel, window.pads) = ([1, 2], [0, 1, 0, 1]);
+    }
     let rounded_up = Window { ceil_mode: true, ..window };
     let is_defined = pooled_shape(&rounded_up, site.shape()).is_ok()
         && (!site.needs_onnx() || check_in_onnx(&rounded_up, site, counts_padding).is_ok());

@@ -102,10 +102,10 @@ impl Window {
         let is_padded = auto_pad == AutoPad::Explicit && dice.evenly();
         let (ones, pads) = ([1; 2], [0; 4]);
         let mut window = Self { kernel: ones, stride: ones, dilation: ones, pads, auto_pad, ceil_mode: false };
-        for axis in 0..2 {
-            let kernel = dice.pick(&[2, 3, 1, 3, 4]).min(input[axis]);
+        for (axis, size) in input.into_iter().enumerate() {
+            let kernel = dice.pick(&[2, 3, 1, 3, 4]).min(size);
             window.kernel[axis] = kernel;
-            if is_dilated && kernel > 1 && 2 * kernel - 1 <= input[axis] {
+            if is_dilated && kernel > 1 && 2 * kernel - 1 <= size {
                 window.dilation[axis] = 2;
             }
             if is_strided {

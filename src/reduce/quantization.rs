@@ -6,7 +6,7 @@ use super::order::ROUND_SCALES;
 use super::sizes::rewrite_leaf;
 use super::{Edit, edit};
 use crate::graph::{Case, ValueId};
-use crate::tensor::{DType, Element, Quant, Scale};
+use crate::tensor::{DType, Element, Grid, Quant, Scale};
 
 /// Each tensor that states its own element type, with that type.
 fn declared(case: &Case) -> Vec<(ValueId, Element)> {
@@ -92,6 +92,19 @@ pub fn zero_points(case: &Case) -> Vec<Edit> {
         regrid(like, move |quant| quant.grids.iter_mut().for_each(|grid| grid.zero_point = zero_point))
     };
     let mut edits = vec![set(None, 0)];
+    // Grids that differ only in their zero points may as well differ only in their scales.
+    edits.push(edit(|case| {
+        let (activations, types) = (case.graph.activations(), declared(case));
+        let distinct = quantized(case).into_iter().filter(|id| activations.contains(id));
+        for (id, scale) in distinct.zip(ROUND_SCALES.into_iter().cycle()) {
+            let (_, model) = types.iter().find(|(other, _)| *other == id)?;
+            let is_chosen = |id, _: &Element| types.iter().any(|(other, element)| *other == id && element == model);
+            retype(case, is_chosen, 0.0, |element| {
+                element.quant.iter_mut().for_each(|quant| quant.grids.fill(Grid::new(scale, 0)))
+            });
+        }
+        Some(())
+    }));
     // Giving all activations one type shows whether the bug needs them to differ.
     let activations = case.graph.activations();
     for model in quantized(case).into_iter().filter(|id| activations.contains(id)).take(2) {

@@ -11,6 +11,8 @@ mod onnx_model;
 mod onnx_relax;
 mod onnx_relay;
 mod prelude;
+#[cfg(test)]
+mod tests;
 mod torch_model;
 mod torch_relax;
 mod torch_relay;

@@ -18,10 +18,11 @@ use crate::toolchain::Toolchain;
 
 const BOOTSTRAP: &str = include_str!("../../python/worker/bootstrap.py");
 /// In order of import. The last one has `main`.
-const MODULES: [(&str, &str); 4] = [
+const MODULES: [(&str, &str); 5] = [
     ("qf_channel", include_str!("../../python/worker/qf_channel.py")),
     ("qf_coverage", include_str!("../../python/worker/qf_coverage.py")),
     ("qf_job", include_str!("../../python/worker/qf_job.py")),
+    ("qf_memo", include_str!("../../python/worker/qf_memo.py")),
     ("qf_zygote", include_str!("../../python/worker/qf_zygote.py")),
 ];
 const MAGIC: [u8; 4] = *b"QFZ1";

@@ -1,0 +1,228 @@
+//! The oracle on outputs made up for the purpose: each legal choice is allowed where it applies,
+//! and nothing beyond it.
+
+use serde_json::{Value, json};
+
+use super::audit::Subject;
+use super::*;
+use crate::route;
+use crate::worker::{Batch, Failure};
+
+fn codes(scale: f64, zero_point: i32) -> Value {
+    json!({"dtype": "uint8", "scale": scale, "zero_point": zero_point})
+}
+
+/// A chain of nodes on one float input, `v0`. A node is an operator, its constant operands or `v1`
+/// again, and its type. The nodes' results are `v1`, `v2` and so on.
+struct Chain {
+    route: &'static str,
+    options: Value,
+    input: (Vec<usize>, Vec<f64>),
+    nodes: Vec<(Value, Vec<Value>, Value)>,
+}
+
+impl Chain {
+    fn case(&self, outputs: &[usize]) -> Case {
+        let (mut constants, mut nodes) = (vec![], vec![]);
+        for (i, (op, operands, element)) in self.nodes.iter().enumerate() {
+            let mut inputs = vec![json!(format!("v{i}"))];
+            for mut operand in operands.iter().cloned() {
+                if operand.is_object() {
+                    operand["id"] = json!(format!("v{}", 100 + constants.len()));
+                    constants.push(operand.clone());
+                }
+                inputs.push(operand.get("id").unwrap_or(&operand).clone());
+            }
+            nodes.push(json!({"op": op, "inputs": inputs, "outputs": [format!("v{}", i + 1)], "type": element}));
+        }
+        let inputs = json!([{"id": "v0", "shape": self.input.0, "type": {"dtype": "float32"}}]);
+        let outputs: Vec<_> = outputs.iter().map(|output| format!("v{output}")).collect();
+        let graph = json!({"inputs": inputs, "constants": constants, "nodes": nodes, "outputs": outputs});
+        let case = json!({"version": 1, "route": self.route, "options": self.options, "graph": graph, "samples": [{"v0": self.input.1}]});
+        Case::from_json(&case.to_string()).unwrap()
+    }
+
+    /// Judges stored values of one element each, given for TVM and for the framework.
+    fn judge(&self, outputs: &[usize], tvm: &[f64], framework: &[f64]) -> Judgement {
+        let case = &self.case(outputs);
+        let (types, samples) = (&case.types().unwrap(), &[case.tensors(0)]);
+        let batches = |stored: &[f64]| -> Vec<Batch> {
+            let batch = |(value, stored): (&_, &f64)| {
+                let (ty, dtype) = (&types[*value], route::returned_dtype(case, &types[*value]));
+                let grid = ty.element.grid().filter(|_| dtype.is_float());
+                Batch::of(dtype.name(), &ty.shape, vec![dtype.nearest(grid.map_or(*stored, |grid| grid.real(*stored)))])
+            };
+            case.graph.outputs.iter().zip(stored).map(batch).collect()
+        };
+        Subject { case, types, samples }.compare(&batches(tvm), &batches(framework), None).judgement
+    }
+
+    /// The codes that are legal for the last node's one element.
+    fn legal_codes(&self) -> Vec<u8> {
+        let is_legal =
+            |code: &u8| self.judge(&[self.nodes.len()], &[(*code).into()], &[(*code).into()]).verdict == Verdict::Match;
+        (0..=255).filter(is_legal).collect()
+    }
+}
+
+fn quantize(element: Value) -> (Value, Vec<Value>, Value) {
+    (json!({"quantize": {}}), vec![], element)
+}
+
+fn plain(op: Value) -> (Value, Vec<Value>, Value) {
+    (op, vec![], Value::Null)
+}
+
+fn chain(route: &'static str, shape: &[usize], values: &[f64], nodes: Vec<(Value, Vec<Value>, Value)>) -> Chain {
+    Chain { route, options: json!({}), input: (shape.into(), values.into()), nodes }
+}
+
+fn pool(route: &'static str) -> Chain {
+    chain(
+        route,
+        &[1, 1, 1, 3],
+        &[1.0, 1.0, 0.0],
+        vec![quantize(codes(1.0, 0)), plain(json!({"avg_pool2d": {"kernel": [1, 3]}}))],
+    )
+}
+
+#[test]
+fn a_truncated_mean_is_one_step_low() {
+    let judgement = pool("torch-relay").judge(&[2], &[0.0], &[1.0]);
+    assert_eq!(
+        judgement.summary(),
+        "avg_pool2d is one step low: v2[0, 0, 0, 0] is 0 in TVM and 1 in PyTorch; legal is 1"
+    );
+}
+
+#[test]
+fn tvm_is_not_blamed_where_the_framework_is_wrong_too() {
+    assert_eq!(pool("torch-relay").judge(&[2], &[0.0], &[2.0]).verdict, Verdict::ReferenceFault);
+}
+
+#[test]
+fn a_tie_is_fixed_in_onnx_and_free_in_pytorch() {
+    let tie = |route| chain(route, &[1], &[1.25], vec![quantize(codes(0.5, 0))]);
+    assert_eq!(tie("onnx-relay").judge(&[1], &[3.0], &[2.0]).bugs[0].violation().unwrap().kind, Kind::Tie);
+    assert_eq!(tie("torch-relax").legal_codes(), [2]);
+    assert_eq!(tie("torch-relay").judge(&[1], &[3.0], &[2.0]).verdict, Verdict::Rounding);
+}
+
+#[test]
+fn a_guilty_step_hides_no_later_one_and_taints_no_innocent_one() {
+    let relu = || plain(json!({"relu": {}}));
+    let steps = chain("torch-relay", &[1], &[5.0], vec![quantize(codes(1.0, 0)), relu(), relu(), relu()]);
+    let bugs = steps.judge(&[1, 2, 3, 4], &[5.0, 9.0, 9.0, 8.0], &[5.0; 4]).bugs;
+    let found: Vec<_> =
+        bugs.iter().filter_map(Bug::violation).map(|violation| (violation.value.0, violation.kind)).collect();
+    assert_eq!(found, [(2, Kind::Value), (4, Kind::OneStep)]);
+}
+
+#[test]
+fn a_float_bias_may_be_rounded_to_the_product_of_the_scales() {
+    let weight = json!({"shape": [1, 1], "type": {"dtype": "int8", "scale": 1.0}, "data": [1]});
+    let bias = json!({"shape": [1], "type": {"dtype": "float32"}, "data": [0.3]});
+    let linear = (json!({"linear": {}}), vec![weight, bias], codes(0.25, 0));
+    // 2.3 ± 0.5 is 7.2 to 11.2 steps.
+    assert_eq!(
+        chain("torch-relay", &[1, 1], &[2.0], vec![quantize(codes(1.0, 0)), linear]).legal_codes(),
+        [7, 8, 9, 10, 11]
+    );
+}
+
+#[test]
+fn only_pytorch_kernels_may_rescale_each_operand_of_a_sum() {
+    let sum = |route| {
+        chain(
+            route,
+            &[1],
+            &[1.3],
+            vec![quantize(codes(0.1, 0)), (json!({"add": {}}), vec![json!("v1")], codes(1.0, 0))],
+        )
+    };
+    assert_eq!(sum("torch-relay").legal_codes(), [2, 3]);
+    assert_eq!(sum("onnx-relay").legal_codes(), [3]);
+}
+
+#[test]
+fn a_leaky_relu_kernel_has_slack_below_zero_only() {
+    let leaky = (json!({"leaky_relu": {"alpha": 0.1}}), vec![], codes(1.0, 100));
+    let at = |x| chain("torch-relay", &[1], &[x], vec![quantize(codes(1.0, 100)), leaky.clone()]).legal_codes();
+    assert_eq!((at(-23.0), at(23.0)), (vec![97, 98], vec![123]));
+}
+
+#[test]
+fn an_integer_region_may_round_to_its_input_grid_but_not_truncate() {
+    let mut mean = pool("onnx-relay");
+    mean.nodes.insert(1, plain(json!({"dequantize": {}})));
+    mean.nodes.push(quantize(codes(0.25, 0)));
+    assert_eq!(mean.legal_codes(), [3]);
+    mean.options = json!({"fq2i": "on"});
+    // 2/3 rounds to 1, which is code 4. Truncating would give code 0.
+    assert_eq!(mean.legal_codes(), [1, 2, 3, 4, 5]);
+}
+
+#[test]
+fn a_dynamic_range_is_127_or_255_and_nothing_between() {
+    let weight = json!({"shape": [1, 2], "type": {"dtype": "int8", "scale": 1.0}, "data": [0, 1]});
+    let mut linear =
+        chain("torch-relay", &[1, 2], &[1.0, 0.31], vec![(json!({"dynamic_linear": {}}), vec![weight], Value::Null)]);
+    let (seven_bits, eight_bits) = (39.0 / 127.0, 79.0 / 255.0);
+    assert_eq!(linear.judge(&[1], &[eight_bits], &[seven_bits]).verdict, Verdict::WrongResult);
+    linear.options = json!({"engine": "qnnpack"});
+    assert_eq!(linear.judge(&[1], &[seven_bits], &[eight_bits]).verdict, Verdict::Rounding);
+    assert_eq!(linear.judge(&[1], &[0.3085], &[eight_bits]).verdict, Verdict::WrongResult);
+}
+
+fn crash(kind: &str, message: &str, log: &str) -> Crash {
+    let frames = vec!["relay/frontend/common.py:infer_type".into(), "_ffi/base.py:raise_last_ffi_error".into()];
+    let died = kind.starts_with("SIG");
+    Crash::new(Failure {
+        stage: Stage::Convert,
+        kind: kind.into(),
+        died,
+        message: message.into(),
+        frames,
+        log: log.into(),
+    })
+}
+
+#[test]
+fn a_signature_ignores_numbers_shapes_types_and_names() {
+    let signature = |message: &str| crash("InternalError", message, "").signature();
+    let first = signature("InternalError: Check failed: a == b (8 vs. 16) : v3_in of uint8 has shape(T.int64(2),2,4)");
+    assert_eq!(first, signature("[12:00:01] /src/op.cc:9: Check failed: a == b (1 vs. -2) : v10 of int8 has shape(7)"));
+    assert_ne!(first, signature("Check failed: a == c (8 vs. 16) : v3_in of uint8 has shape(2)"));
+}
+
+#[test]
+fn one_check_reached_from_two_callers_is_two_crashes() {
+    let from = |caller: &str| {
+        let trace = format!(
+            "Traceback (most recent call last):\n  1: tvm::{caller}(tvm::PrimExpr)\n  0: tvm::PrimExpr tvm::tir::make_const<int>(int)\n"
+        );
+        crash("TVMError", &(trace + "TVMError: cannot make uint from negative value -2"), "")
+    };
+    assert_eq!(from("tanh").gist, "cannot make uint from negative value -2");
+    assert_ne!(from("tanh").signature(), from("pad").signature());
+}
+
+#[test]
+fn a_type_error_is_read_from_wherever_relay_puts_it() {
+    let said = "The Relay type checker is unable to show the following types match:\n  Tensor[(2), float32]\nIn particular:\n  more";
+    let raised =
+        crash("TVMError", &format!("TVMError: The source maps are not populated for this module.\nError: {said}"), "");
+    let printed = crash(
+        "DiagnosticError",
+        "one or more error diagnostics were emitted",
+        &format!("error: {said}\nnote: run with"),
+    );
+    assert!(raised.gist.ends_with("match: Tensor[(2), float32]") && raised.gist == printed.gist);
+    assert!(raised.is_anonymous() && crash("SIGSEGV", "", "Fatal Python error").is_anonymous());
+}
+
+#[test]
+fn only_a_refusal_in_so_many_words_is_unsupported() {
+    assert!(crash("OpAttributeInvalid", "Only 2D kernels are supported for operator QLinearConv.", "").is_refusal());
+    assert!(!crash("AssertionError", "MatMulInteger: input dtypes must match", "").is_refusal());
+}

@@ -1,0 +1,27 @@
+use super::*;
+
+fn program(case: &str) -> String {
+    let case = Case::from_json(case).unwrap();
+    let functions = functions(&case, &case.types().unwrap()).unwrap();
+    format!("{}\n\n{functions}", with_prelude(&functions).0)
+}
+
+#[test]
+fn a_submodule_returns_what_its_caller_needs() {
+    insta::assert_snapshot!(program(include_str!("../../corpus/field/e-two-outputs.json")));
+}
+
+#[test]
+fn autoquant_spells_one_graph_in_both_frameworks() {
+    insta::assert_snapshot!(program(include_str!("../../corpus/field/c-both-frontends.json")));
+}
+
+#[test]
+fn a_program_gets_the_helpers_that_it_names_and_theirs() {
+    let (imports, helpers) = with_prelude("relax_runner(x)");
+    assert_eq!(
+        imports,
+        "import tvm\nfrom collections.abc import Callable\nfrom tvm import relax\nfrom typing import Any"
+    );
+    assert!(helpers.contains("def to_arrays") && !helpers.contains("relay"));
+}
