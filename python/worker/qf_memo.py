@@ -1,6 +1,6 @@
-"""Remembers two constants that Relay would compute anew for every graph.
+"""Remembers results that Relay would compute anew for every graph, and that cannot differ.
 
-Together they take a quarter of the time of a small graph from PyTorch.
+They take about half the time of a small graph. A repro runs without this module.
 """
 
 from __future__ import annotations
@@ -9,16 +9,44 @@ import functools
 import sys
 from typing import Any
 
+REMEMBERED_KERNELS = 200
 
-def remember_relay_constants() -> None:
+
+def remember_prelude(prelude: Any) -> None:
+    """The PyTorch importer parses Relay's standard library for each model."""
+    loaded = prelude.Prelude()
+
+    def load_prelude(self: Any) -> None:
+        self.mod.update(loaded.mod)
+        vars(self).update(vars(loaded), mod=self.mod)
+
+    prelude.Prelude.load_prelude = load_prelude
+
+
+def remember_kernels(tvm: Any) -> None:
+    """Folding a constant runs LLVM on a tiny kernel, and the same kernels come again and again."""
+    name = "relay.backend.build"
+    build = tvm.get_global_func(name)
+    built: dict[tuple[int, str], tuple[Any, Any]] = {}
+
+    def build_once(mod: Any, target: Any, target_host: Any = None) -> Any:
+        key = tvm.ir.structural_hash(mod), f"{target} {target_host}"
+        known = built.pop(key, None)
+        if known is None or not tvm.ir.structural_equal(known[0], mod):
+            known = mod, build(mod, target, target_host)
+        built[key] = known  # The least recently used stays first.
+        if len(built) > REMEMBERED_KERNELS:
+            del built[next(iter(built))]
+        return known[1]
+
+    tvm.register_func(name, build_once, override=True)
+
+
+def remember_relay_results() -> None:
     compiler = sys.modules.get("tvm.relay.backend.te_compiler")
-    if compiler and hasattr(compiler, "libinfo"):
+    if not compiler:
+        return
+    if hasattr(compiler, "libinfo"):
         vars(compiler)["libinfo"] = functools.cache(compiler.libinfo)
-    if prelude := sys.modules.get("tvm.relay.prelude"):
-        loaded = prelude.Prelude()
-
-        def load_prelude(self: Any) -> None:
-            self.mod.update(loaded.mod)
-            vars(self).update(vars(loaded), mod=self.mod)
-
-        prelude.Prelude.load_prelude = load_prelude
+    remember_prelude(sys.modules["tvm.relay.prelude"])
+    remember_kernels(sys.modules["tvm"])

@@ -22,7 +22,7 @@ from typing import NoReturn
 from qf_channel import Channel, Message
 from qf_coverage import Coverage
 from qf_job import Jobs, Stage
-from qf_memo import remember_relay_constants
+from qf_memo import remember_relay_results
 
 LONGEST_LOG = 1 << 20
 LOG_TAIL = 20_000
@@ -137,7 +137,7 @@ def main(tvm_path: str | None, preload: list[str]) -> None:
             missing = getattr(error, "name", None) if isinstance(error, ImportError) else None
             channel.send({"error": f"cannot import the package {missing or name}: {error}"})
             return
-    remember_relay_constants()
+    remember_relay_results()
     packages = ("tvm", "torch", "onnxruntime")
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in packages}
     zygote = Zygote(channel, os.path.dirname(str(sys.modules["tvm"].__file__)))

@@ -46,6 +46,8 @@ pub struct Ledger<'a> {
     store: &'a Store,
     known: Vec<Pattern>,
     known_ids: Vec<String>,
+    /// How many sightings each known bug has explained.
+    explained: BTreeMap<usize, usize>,
     findings: BTreeMap<String, (Finding, Summary)>,
     waiting: BTreeMap<usize, Sighting>,
     tickets: usize,
@@ -66,11 +68,12 @@ impl<'a> Ledger<'a> {
         let patterns =
             corpus.iter().filter_map(|case| Some((Pattern::recorded(case)?, case.expected.as_ref()?.id.clone()?)));
         let (known, known_ids) = patterns.unzip();
-        let (findings, waiting, history) = Default::default();
+        let (explained, findings, waiting, history) = Default::default();
         Self {
             store,
             known,
             known_ids,
+            explained,
             findings,
             waiting,
             tickets: 0,
@@ -93,6 +96,17 @@ impl<'a> Ledger<'a> {
 
     fn is_known(&self, bug: &Bug) -> bool {
         self.known.iter().any(|pattern| pattern.covers(bug))
+    }
+
+    /// Graphs in which to look behind the known bug that explains this wrong result. They are given
+    /// for its first sighting, its second, its fourth and so on.
+    pub fn evasions(&mut self, bug: &Bug) -> Vec<Case> {
+        let Some(at) = self.known.iter().position(|pattern| bug.violation().is_some() && pattern.covers(bug)) else {
+            return vec![];
+        };
+        let count = self.explained.entry(at).or_default();
+        *count += 1;
+        if count.is_power_of_two() { self.known[at].evasions(&bug.case) } else { vec![] }
     }
 
     /// Whether this symptom has been seen, so that it need not be confirmed again.

@@ -122,6 +122,9 @@ impl<'a> Campaign<'a> {
 
     /// The next graph to compile. Where converting is cheap, the first that reaches new code.
     fn choose(&self, harness: &mut Harness, route: Route) -> Result<Case> {
+        if let Some(case) = self.state().steering(route).take_follow_up() {
+            return Ok(case);
+        }
         for _ in 0..if route == Route::OnnxRelax { SCREENED_PER_COMPILE } else { 0 } {
             let case = self.state().steering(route).propose();
             let failure = harness.screen(&case)?;
@@ -160,7 +163,12 @@ impl<'a> Campaign<'a> {
             state.ledger.keep_unjudged(&case, &judgement)?;
         }
         let now = state.schedule.elapsed();
-        judgement.reportable(self.plan.strict).try_for_each(|bug| state.ledger.sight(bug, now, &versions))
+        for bug in judgement.reportable(self.plan.strict) {
+            let evasions = state.ledger.evasions(bug);
+            state.steering(route).follow_up(evasions);
+            state.ledger.sight(bug, now, &versions)?;
+        }
+        Ok(())
     }
 
     fn reduce(&self, harness: &mut Harness, ticket: usize, bug: &Bug) -> Result<()> {

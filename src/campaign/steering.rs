@@ -51,6 +51,7 @@ pub struct Steering {
     records: BTreeMap<String, Record>,
     reached: HashSet<u32>,
     seeds: Vec<Case>,
+    follow_ups: Vec<Case>,
 }
 
 /// Each operator in its form, alone, with each of its features, and after each operator it reads.
@@ -96,7 +97,7 @@ impl Steering {
             .cloned()
             .collect();
         let rng = Rng::with_seed(seed.wrapping_mul(8).wrapping_add(settings.route as u64));
-        Self { settings, rng, records: BTreeMap::new(), reached: HashSet::new(), seeds }
+        Self { settings, rng, records: BTreeMap::new(), reached: HashSet::new(), seeds, follow_ups: vec![] }
     }
 
     pub fn coverage(&self) -> usize {
@@ -105,6 +106,15 @@ impl Steering {
 
     pub fn exposes(&mut self) -> bool {
         self.rng.f64() < EXPOSED
+    }
+
+    /// Has one of these graphs tried before any other is drawn.
+    pub fn follow_up(&mut self, choices: Vec<Case>) {
+        self.follow_ups.extend(self.rng.choice(choices));
+    }
+
+    pub fn take_follow_up(&mut self) -> Option<Case> {
+        self.follow_ups.pop()
     }
 
     fn candidate(&mut self) -> Case {

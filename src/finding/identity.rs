@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use crate::digest;
 use crate::graph::{Case, Features, IMPLIED, Node, Route, features};
 use crate::judge::{Bug, Kind, Symptom};
+use crate::{digest, reduce};
 
 /// Begins the symptom of a crash whose error names no place, so that its operators must tell.
 const ANONYMOUS: &str = "anonymous-";
@@ -111,6 +111,17 @@ impl Pattern {
         let has_features =
             |nodes| bug.case.types().is_ok_and(|types| self.features.is_subset(&features(&bug.case, &types, nodes)));
         self.is_known_by_symptom() || self.counterpart(bug).is_some_and(has_features)
+    }
+
+    /// Relatives of a case that lack a feature which this bug needs, but have its operators.
+    /// A second bug in those operators, which this one would mask, can show there.
+    pub fn evasions(&self, case: &Case) -> Vec<Case> {
+        let evades = |candidate: &Case| {
+            let nodes =
+                candidate.graph.nodes.iter().filter(|node| node.op.is_boundary() || self.ops.contains(node.op.name()));
+            candidate.types().is_ok_and(|types| !self.features.is_subset(&features(candidate, &types, nodes)))
+        };
+        reduce::plainer(case).into_iter().filter(evades).collect()
     }
 
     /// Whether a finding of `other` is a mere instance of this one, so that it need not stay.

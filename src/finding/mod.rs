@@ -6,6 +6,8 @@ mod minimize;
 mod replay;
 mod repro;
 mod store;
+#[cfg(test)]
+mod tests;
 
 use std::path::PathBuf;
 

@@ -174,6 +174,17 @@ enum Attempt {
     Refuted,
 }
 
+/// The valid cases that one plainer setting, type or grid makes of this one.
+pub fn plainer(case: &Case) -> Vec<Case> {
+    let passes = [settings::reset, quantization::plainer_types, quantization::zero_points];
+    let candidates = passes.into_iter().flat_map(|edits| edits(case)).filter_map(|edit| edit(case));
+    let pruned = |mut candidate: Case| {
+        candidate.prune();
+        route::check(&candidate).is_ok().then_some(candidate)
+    };
+    candidates.filter_map(pruned).collect()
+}
+
 /// One node of the case, alone, of which the predicate holds.
 pub fn isolate(case: &Case, predicate: &mut impl Predicate) -> Result<Option<Case>> {
     let mut reducer = Reducer::new(case, predicate);

@@ -1,0 +1,65 @@
+use super::*;
+use crate::judge::{Kind, Symptom, Violation};
+use crate::tensor::{DType, Interval, array};
+
+/// A wrong result at the pool of a graph that quantizes and pools.
+fn wrong_pool(kind: Kind, attributes: &str, zero_point: u8) -> Bug {
+    let case = Case::from_json(&format!(
+        r#"{{"version": 1, "route": "torch-relay", "samples": [{{"v0": [0, 1, 2]}}], "graph": {{
+            "inputs": [{{"id": "v0", "shape": [1, 1, 1, 3], "type": {{"dtype": "float32"}}}}],
+            "nodes": [
+                {{"op": {{"quantize": {{}}}}, "inputs": ["v0"], "outputs": ["v1"],
+                  "type": {{"dtype": "uint8", "scale": 0.5, "zero_point": {zero_point}}}}},
+                {{"op": {{"avg_pool2d": {{{attributes}}}}}, "inputs": ["v1"], "outputs": ["v2"]}}],
+            "outputs": ["v2"]}}}}"#
+    ));
+    let violation = Violation {
+        kind,
+        value: crate::graph::ValueId(2),
+        output: 0,
+        sample: 0,
+        offset: 0,
+        legal: array(&[], [Interval::point(1.0)]),
+        actual: array(&[], [0.0]),
+        actual_dtype: "float32".into(),
+        dtype: DType::Float32,
+        reference: None,
+        region: vec![1],
+        inherited_from: None,
+    };
+    Bug { case: case.unwrap(), symptom: Symptom::Wrong(Box::new(violation)) }
+}
+
+const PADDED: &str = r#""kernel": [1, 2], "pads": [0, 1, 0, 1]"#;
+
+#[test]
+fn an_id_depends_on_features_and_kind_but_not_on_sizes() {
+    let id = |kind, attributes| identity::id(&wrong_pool(kind, attributes, 0), true);
+    let plain = id(Kind::OneStep, r#""kernel": [1, 2]"#);
+    assert_eq!(plain, id(Kind::OneStep, r#""kernel": [1, 3]"#));
+    assert_ne!(plain, id(Kind::OneStep, PADDED));
+    assert_ne!(plain, id(Kind::Value, r#""kernel": [1, 2]"#));
+}
+
+#[test]
+fn a_known_bug_explains_only_sightings_that_have_what_it_needs() {
+    let (mild, padded) =
+        (Pattern::of(&wrong_pool(Kind::OneStep, "", 0)), Pattern::of(&wrong_pool(Kind::Value, PADDED, 0)));
+    assert!(mild.covers(&wrong_pool(Kind::OneStep, PADDED, 9)) && !mild.covers(&wrong_pool(Kind::Value, "", 0)));
+    assert!(padded.covers(&wrong_pool(Kind::OneStep, PADDED, 9)) && !padded.covers(&wrong_pool(Kind::Value, "", 9)));
+}
+
+#[test]
+fn an_evasion_lacks_one_thing_that_the_known_bug_needs() {
+    let known = wrong_pool(Kind::Value, PADDED, 9);
+    let evasions = Pattern::of(&known).evasions(&known.case);
+    assert!(evasions.contains(&wrong_pool(Kind::Value, PADDED, 0).case) && !evasions.contains(&known.case));
+    assert!(evasions.contains(&wrong_pool(Kind::Value, r#""kernel": [1, 2]"#, 9).case));
+}
+
+#[test]
+fn an_error_message_cannot_break_out_of_a_repro() {
+    let mut finding = Finding::new(wrong_pool(Kind::Value, "", 0), true, 0.0, Versions::default());
+    finding.title = "bad\nimport evil\r\"\"\"".into();
+    assert!(repro(&finding).unwrap().lines().filter(|line| line.contains("evil")).all(|line| line.starts_with('#')));
+}
