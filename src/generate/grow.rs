@@ -16,6 +16,7 @@ fn has_reference(kind: &Kind, shape: &[usize], dtype: DType, dialect: Dialect) -
     match (dialect.framework, kind.name) {
         (Framework::Onnx, "conv_integer") => dtype == DType::Uint8,
         (Framework::Onnx, "matmul") => dialect.opset != 21,
+        (Framework::Onnx, "softmax") => shape.iter().any(|size| *size > 1),
         // qnnpack takes a scalar for an empty tensor.
         (Framework::Torch, _) if shape.is_empty() => dialect.engine != Engine::Qnnpack,
         // PyTorch mistakes the layout of an image of one pixel when it enlarges it.

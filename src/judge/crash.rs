@@ -13,11 +13,11 @@ fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid pattern")
 }
 
-/// TVM's ways of saying that it does not support something. The last is how
+/// TVM's ways of saying that it does not support something. The last two are how
 /// `FakeQuantizationToInteger` speaks of an operator for which it has no rewrite.
 static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"(?i)not (yet |currently )?(supported|implemented)|unsupported|unimplemented|n['o]t (yet )?support|only supports?|supports? only|only .{1,60} (is|are) (currently )?supported|found an invalid node",
+        r"(?i)not (yet |currently )?(supported|implemented)|unsupported|unimplemented|n['o]t (yet )?support|only supports?|supports? only|only .{1,60} (is|are) (currently )?supported|found an invalid node|Found no rewrite rule",
     )
 });
 

@@ -222,8 +222,12 @@ impl Operator for AddScalar {
         site.is_float() || (site.torch_codes() && site.dialect.flow != Flow::Fx)
     }
 
-    fn draw(dice: &mut Dice, _: &Site) -> (Self, Vec<Operand>) {
-        (Self { value: dice.pick(&[1.0, 3.0, -0.37, -2.0, 0.26, 30.0]) }, vec![])
+    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+        let value: f64 = dice.pick(&[1.0, 3.0, -0.37, -2.0, 0.26, 30.0]);
+        // Half a step may round either way, and the output's grid depends on which.
+        let step = site.x.element.step();
+        let is_tie = ((value / step).fract().abs() - 0.5).abs() < 0.01;
+        (Self { value: if is_tie { value + step / 4.0 } else { value } }, vec![])
     }
 
     fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {

@@ -49,6 +49,9 @@ impl Operator for Softmax {
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
         let last = site.rank() - 1;
         let axis = if site.is_onnx() || site.has_opset(13) { last - dice.between(0, last) } else { last };
+        // ONNX Runtime's quantized kernel overflows on a lone element.
+        let longer = site.shape().iter().rposition(|size| *size > 1);
+        let axis = longer.filter(|_| site.onnx_codes() && site.shape()[axis] == 1).unwrap_or(axis);
         let trailing_axes = !site.has_opset(13) && axis != last;
         let axis = if site.has_opset(11) { dice.signed(axis, site.rank()) } else { axis as i64 };
         (Self { axis, trailing_axes }, vec![])
