@@ -68,7 +68,7 @@ const fn pass(edits: fn(&Case) -> Vec<Edit>, mode: Mode) -> Pass {
     Pass { edits, mode }
 }
 
-const GRAPH_PASSES: [Pass; 12] = [
+const GRAPH_PASSES: [Pass; 13] = [
     pass(structure::isolate, Mode::FirstThatWorks),
     pass(structure::drop_outputs, Mode::Together),
     pass(structure::cut_and_bypass, Mode::OneByOne),
@@ -78,6 +78,7 @@ const GRAPH_PASSES: [Pass; 12] = [
     pass(sizes::shrink_to_one, Mode::Together),
     pass(sizes::shrink_partly, Mode::Together),
     pass(sizes::drop_axes, Mode::Together),
+    pass(sizes::lift_scalars, Mode::Together),
     pass(quantization::zero_points, Mode::Together),
     pass(quantization::round_scales, Mode::Together),
     pass(values::plain_constants, Mode::Together),

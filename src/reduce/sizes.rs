@@ -126,6 +126,14 @@ pub fn repair(case: &mut Case) -> Option<()> {
     Some(())
 }
 
+/// Makes scalar inputs vectors, so that only a bug that needs a scalar keeps one.
+pub fn lift_scalars(_: &Case) -> Vec<Edit> {
+    vec![edit(|case| {
+        case.graph.inputs.iter_mut().filter(|input| input.shape.is_empty()).for_each(|input| input.shape.push(1));
+        Some(())
+    })]
+}
+
 /// Removes an axis of size 1 from one input, or from all of them.
 pub fn drop_axes(case: &Case) -> Vec<Edit> {
     let drop = |only: Option<ValueId>, which: usize| {

@@ -44,19 +44,14 @@ proptest! {
 fn a_quantized_relu_reduces_to_one_element() {
     let expected = "torch-relay\nv0 = input [0] : [1] float32\nv1 = quantize(v0) : [1] uint8(0.5, 0)\n\
                     v2 = relu(v1) : [1] uint8(0.5, 0)\nreturn v2";
-    let holds =
-        |case: &Case| has(case, "relu", "quantized") && case.graph.inputs.iter().all(|input| !input.shape.is_empty());
+    let holds = |case: &Case| has(case, "relu", "quantized");
     assert_eq!(minimum(Route::TorchRelay, holds), [expected; 8]);
 }
 
 #[test]
 fn a_convolution_keeps_only_the_feature_that_the_predicate_needs() {
     for text in minimum(Route::OnnxRelax, |case| has(case, "conv2d", "bias") && !has(case, "conv2d", "quantized")) {
-        assert!(
-            text.contains("conv2d(v0, v1, v2) : [1, 1, 1, 1] float32")
-                || text.contains(") : [1, 1, 1, 1] float32\nreturn"),
-            "{text}"
-        );
+        assert!(text.contains(") : [1, 1, 1, 1] float32\nreturn"), "{text}");
         assert!(text.starts_with("onnx-relax\n"), "{text}");
     }
 }
