@@ -7,6 +7,7 @@ import numpy as np
 import tvm
 from arrays import Runner, seeded
 from tvm import relay
+from tvm_runs import graph_runner
 
 
 def calibration_data(inputs: list[Any], span: float = 4.0, suffix: str = "") -> list[Any]:
@@ -52,6 +53,7 @@ def quantized_runner(
     mods: list[Any], config: dict[str, Any], inputs: list[Any], build: Callable[[Any], Runner]
 ) -> Runner:
     """For each frontend: the integer outputs, the simulated outputs and the largest step."""
+    simulations: dict[tuple[float, ...], Runner] = {}
     runners: list[tuple[Runner, Runner, float]] = []
     for mod in mods:
         if runners and tvm.ir.structural_equal(mod["main"], mods[0]["main"]):
@@ -59,8 +61,14 @@ def quantized_runner(
             continue
         data = calibration_data(inputs)
         real, simulated = (auto_quantize(mod, config, data, how) for how in (False, True))
-        step = max(activation_steps(simulated), default=0.0)
-        runners.append((build(real), build(simulated), step))
+        # Frontends that led to the same scales must agree with one simulation.
+        steps = tuple(activation_steps(simulated))
+        if steps not in simulations:
+            plain = tvm.target.Target({"kind": "llvm", "opt-level": 0})
+            with plain, tvm.transform.PassContext(opt_level=1):
+                names = [name for name, _, _ in inputs]
+                simulations[steps] = graph_runner(simulated, None, plain, names)
+        runners.append((build(real), simulations[steps], max(steps, default=0.0)))
     return lambda *x: [
         output
         for real, simulated, step in runners

@@ -53,7 +53,7 @@ static PIECES: LazyLock<[Vec<Piece>; 2]> = LazyLock::new(|| {
         for line in head.lines().skip(1).filter(|line| !line.is_empty()) {
             if !line.contains("import ") {
                 definitions.push(definition(line));
-            } else if !line.starts_with("from arrays ") {
+            } else if !line.starts_with("from arrays ") && !line.starts_with("from tvm_runs ") {
                 all_imports.extend(imports(line));
             }
         }
