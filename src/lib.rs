@@ -18,6 +18,7 @@ mod error;
 mod finding;
 mod generate;
 mod graph;
+mod import;
 mod interpret;
 mod interrupt;
 mod judge;

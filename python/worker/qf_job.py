@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import linecache
 import mmap
+import sys
 import traceback
+import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -76,7 +78,21 @@ class Jobs:
         kind = type(error).__name__
         return {"stage": self.stage.get(), "kind": kind, "message": message, "frames": frames}
 
+    def _call(self, request: Message) -> Message:
+        """Calls a function of the last of the request's own modules."""
+        self.stage.set("build")
+        try:
+            for name, source in request["modules"]:
+                sys.modules[name] = module = types.ModuleType(name)
+                exec(compile(source, f"<{name}>", "exec"), module.__dict__)
+            function = getattr(module, request["function"])
+            return {"answer": function(self.stage.set, **request["arguments"])}
+        except Exception as error:
+            return {"failure": self._failure(error)}
+
     def run(self, request: Message, payload: bytearray) -> tuple[Message, bytes]:
+        if "function" in request:
+            return self._call(request), b""
         reply: Message = {"runs": []}
         arrays: list[Any] = []
 

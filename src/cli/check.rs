@@ -1,16 +1,17 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail, ensure};
 use clap::{Args, ValueEnum};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::{Output, ToolchainArguments};
-use crate::finding::{Outcome, load_case};
-use crate::graph::{Case, Cpu, Fq2i, Route};
-use crate::judge::Bug;
+use super::{Output, ToolchainArguments, say};
+use crate::finding::{Finding, Outcome, load_case};
+use crate::graph::{Case, Cpu, Fq2i, Graph, Options, Route, Verdict};
+use crate::import::{self, Format, InputShape, Inputs, Layer, Session, Triage};
+use crate::judge::{Bug, Harness, Symptom};
 use crate::ops::attributes;
-use crate::report::terminal;
+use crate::report::{layers, terminal};
 use crate::route;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
@@ -23,11 +24,21 @@ pub enum Pass {
 
 #[derive(Args)]
 pub struct Arguments {
-    /// A case, or the folder of a finding
+    /// A model (.onnx, TorchScript .pt, exported .pt2), a case, or the folder of a finding.
+    /// Loading a PyTorch file runs its code
     pub file: PathBuf,
-    /// The way into TVM [default: the case's own]
+    /// The way into TVM [default: a case's own, or the newest that imports the model]
     #[arg(long)]
     pub route: Option<Route>,
+    /// A model's inputs: .npz by name, or .npy for a single one [default: seeded]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["shapes", "seed"])]
+    pub inputs: Option<PathBuf>,
+    /// The shape of a seeded input, where the model leaves it open: x=1,3,224,224 or ids=1,128:int64
+    #[arg(long = "shape", value_name = "[NAME=]SIZES[:DTYPE]")]
+    pub shapes: Vec<InputShape>,
+    /// The seed of a model's inputs [default: 0]
+    #[arg(long)]
+    pub seed: Option<u32>,
     /// Run this optional pass too
     #[arg(long = "pass", value_name = "PASS")]
     pub passes: Vec<Pass>,
@@ -42,8 +53,71 @@ pub struct Arguments {
 }
 
 impl Arguments {
+    /// `options` with those that the flags ask for.
+    fn options(&self, mut options: Options) -> Options {
+        if self.passes.contains(&Pass::Fq2i) && options.fq2i == Fq2i::Off {
+            options.fq2i = Fq2i::On;
+        }
+        options.canonicalize |= self.passes.contains(&Pass::Canonicalize);
+        options.cpu = self.target.clone().unwrap_or(options.cpu);
+        options
+    }
+
+    /// The format of the file, if it is a model.
+    pub fn format(&self) -> Option<Format> {
+        Format::of(&self.file).filter(|_| !self.file.is_dir())
+    }
+
+    /// Judges the model on the route asked for, or else on the first that supports it. `then` gets
+    /// the result while the model's tensors still exist.
+    pub fn triage<T>(
+        &self,
+        harness: &mut Harness,
+        format: Format,
+        then: impl FnOnce(&mut Session, Triage) -> Result<T>,
+    ) -> Result<T> {
+        let options = self.options(Options::default());
+        let inputs = Inputs { path: self.inputs.clone(), shapes: self.shapes.clone(), seed: self.seed.unwrap_or(0) };
+        let suitable = format.routes().iter().copied().filter(|route| options.check(*route).is_ok());
+        let routes = self.route.map_or_else(|| suitable.collect(), |route| vec![route]);
+        for (tried, route) in routes.iter().enumerate() {
+            let mut session = Session::open(harness, &self.file, format, *route, options.clone())?;
+            let triage = import::triage(&mut session, &inputs)?;
+            match routes.get(tried + 1).filter(|_| triage.verdict == Verdict::Unsupported) {
+                Some(next) => say(&format!("{route} does not support the model ({}); trying {next}", triage.detail)),
+                None => return then(&mut session, triage),
+            }
+        }
+        bail!("{}: no route that imports it has that --pass", self.file.display())
+    }
+
+    /// Whether the verdict on a model counts as a bug.
+    pub fn is_reportable(&self, triage: &Triage) -> bool {
+        triage.verdict.is_bug() || (self.strict && triage.verdict == Verdict::Rounding)
+    }
+
+    pub fn outcome(&self, triage: &Triage) -> Outcome {
+        // A crash is known by its signature, whatever the graph.
+        let id = triage.crash.clone().map(|crash| {
+            let case = Case::new(triage.route, Options::default(), Graph::default(), vec![]);
+            Finding::new(Bug { case, symptom: Symptom::Crash(crash) }, false, 0.0, Default::default()).id
+        });
+        Outcome {
+            path: self.file.clone(),
+            route: triage.route,
+            verdict: triage.verdict,
+            id,
+            title: triage.title.clone().or(triage.culprit().filter(|_| self.strict).map(Layer::title)),
+            stage: triage.crash.as_ref().map(|crash| crash.failure.stage),
+            blamed_op: triage.blamed_op().map(String::from),
+            detail: triage.detail.clone(),
+        }
+    }
+
     /// The case in the file, with the route and options that the flags ask for.
     pub fn case(&self) -> Result<Case> {
+        let is_for_models = self.inputs.is_some() || self.seed.is_some() || !self.shapes.is_empty();
+        ensure!(!is_for_models, "--inputs, --shape and --seed are for .onnx, .pt and .pt2 files; a case has its own");
         let stored = load_case(&if self.file.is_dir() { self.file.join("case.json") } else { self.file.clone() })?;
         let mut case = stored.clone();
         if let Some(route) = self.route {
@@ -52,11 +126,7 @@ impl Arguments {
             (case.route, case.options) =
                 (route, attributes::parse(options).context("its options do not suit the route")?);
         }
-        if self.passes.contains(&Pass::Fq2i) && case.options.fq2i == Fq2i::Off {
-            case.options.fq2i = Fq2i::On;
-        }
-        case.options.canonicalize |= self.passes.contains(&Pass::Canonicalize);
-        case.options.cpu = self.target.clone().unwrap_or(case.options.cpu);
+        case.options = self.options(case.options);
         case.expected.take_if(|_| (case.route, &case.options) != (stored.route, &stored.options));
         route::check(&case)
             .with_context(|| format!("{} cannot run on {} with these flags", self.file.display(), case.route))?;
@@ -74,7 +144,27 @@ struct Checked {
     differing: Option<f64>,
 }
 
+#[derive(Serialize)]
+struct CheckedModel<'a> {
+    #[serde(flatten)]
+    outcome: &'a Outcome,
+    /// The position in `layers` of the first guilty one, or of the first legal flip.
+    culprit: Option<usize>,
+    layers: &'a [Layer],
+}
+
+fn check_model(arguments: &Arguments, format: Format) -> Result<Output> {
+    let triage = arguments.triage(&mut arguments.toolchain.harness()?, format, |_, triage| Ok(triage))?;
+    let outcome = &arguments.outcome(&triage);
+    let text = format!("{}\n  on {}\n{}", terminal::outcome(outcome), triage.route, layers::layers(&triage));
+    let checked = CheckedModel { outcome, culprit: triage.culprit, layers: &triage.layers };
+    Output::new(&checked, text.trim_end().into(), arguments.is_reportable(&triage))
+}
+
 pub fn run(arguments: Arguments) -> Result<Output> {
+    if let Some(format) = arguments.format() {
+        return check_model(&arguments, format);
+    }
     let case = arguments.case()?;
     let mut harness = arguments.toolchain.harness()?;
     // A finding's id belongs to its case as it stands.

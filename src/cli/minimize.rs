@@ -2,11 +2,12 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 use clap::Args;
+use serde::Serialize;
 
 use super::{Output, check, say};
-use crate::finding::{self, Finding, Outcome, Store};
-use crate::graph::Case;
-use crate::judge::Harness;
+use crate::finding::{self, Finding, Outcome, Store, Summary};
+use crate::import::{self, Format};
+use crate::judge::{Bug, Harness};
 use crate::report::{self, terminal};
 
 #[derive(Args)]
@@ -18,13 +19,12 @@ pub struct Arguments {
     check: check::Arguments,
 }
 
-fn minimize(harness: &mut Harness, case: &Case, arguments: &Arguments) -> Result<Output> {
-    let (store, strict) = (Store::open(&arguments.out)?, arguments.check.strict);
-    let judgement = harness.check(case)?;
-    let Some(bug) = judgement.reportable(strict).next() else {
-        let outcome = Outcome::of(arguments.check.file.clone(), case, &judgement, strict);
-        return Output::new(&outcome, format!("{}\nThere is no bug to minimize.", terminal::outcome(&outcome)), false);
-    };
+fn nothing_to_minimize(outcome: &Outcome) -> Result<Output> {
+    Output::new(outcome, format!("{}\nThere is no bug to minimize.", terminal::outcome(outcome)), false)
+}
+
+/// Shrinks a bug's case, and stores the finding.
+fn shrink(harness: &mut Harness, store: &Store, bug: &Bug) -> Result<(Finding, Summary)> {
     say(&format!("Minimizing: {}", bug.title()));
     let mut reduce = |bug| {
         finding::minimize(harness, &bug, &|| false)?
@@ -36,13 +36,58 @@ fn minimize(harness: &mut Harness, case: &Case, arguments: &Arguments) -> Result
     }
     let finding = Finding {
         variations: minimized.variations,
-        ..Finding::new(minimized.bug, true, 0.0, harness.versions(case.route)?)
+        ..Finding::new(minimized.bug, true, 0.0, harness.versions(bug.case.route)?)
     };
-    let summary = report::save(&store, &finding)?;
+    let summary = report::save(store, &finding)?;
+    Ok((finding, summary))
+}
+
+fn minimize_case(harness: &mut Harness, Arguments { out, check }: &Arguments) -> Result<Output> {
+    let (case, store) = (check.case()?, Store::open(out)?);
+    let judgement = harness.check(&case)?;
+    let Some(bug) = judgement.reportable(check.strict).next() else {
+        return nothing_to_minimize(&Outcome::of(check.file.clone(), &case, &judgement, check.strict));
+    };
+    let (finding, summary) = shrink(harness, &store, bug)?;
     Output::new(&summary, terminal::finding(&finding, &summary), true)
 }
 
+#[derive(Serialize)]
+struct MinimizedModel {
+    #[serde(flatten)]
+    summary: Summary,
+    /// Whether the finding holds values of the model's weights.
+    original_weights: bool,
+    /// Whether it holds values that the model computed from its input.
+    original_activations: bool,
+}
+
+fn minimize_model(harness: &mut Harness, Arguments { out, check }: &Arguments, format: Format) -> Result<Output> {
+    let store = Store::open(out)?;
+    let (outcome, cut) = check.triage(harness, format, |session, triage| {
+        let cut = check.is_reportable(&triage).then(|| import::cut(session, &triage)).transpose()?;
+        Ok((check.outcome(&triage), cut))
+    })?;
+    let Some(cut) = cut else { return nothing_to_minimize(&outcome) };
+    let (finding, mut summary) = shrink(harness, &store, &cut.bug)?;
+    if finding.bug.blamed_op() == cut.bug.blamed_op() && cut.bug.case.graph.operators().count() <= 1 {
+        summary.outcome.blamed_op = outcome.blamed_op.or(summary.outcome.blamed_op);
+    }
+    let case = &finding.bug.case;
+    let (original_weights, original_activations) = (cut.keeps_weights(case), cut.keeps_activations(case));
+    let remains = match (original_weights, original_activations) {
+        (true, _) => "Some of the model's original weights remain. Read case.json before you publish it.",
+        (false, true) => "None of the model's weights remain, but the inputs keep values that the model computed.",
+        (false, false) => "None of the model's weights or inputs remain.",
+    };
+    let text = format!("{}\n{remains}", terminal::finding(&finding, &summary));
+    Output::new(&MinimizedModel { summary, original_weights, original_activations }, text, true)
+}
+
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let case = arguments.check.case()?;
-    minimize(&mut arguments.check.toolchain.harness()?, &case, &arguments)
+    let harness = &mut arguments.check.toolchain.harness()?;
+    match arguments.check.format() {
+        Some(format) => minimize_model(harness, &arguments, format),
+        None => minimize_case(harness, &arguments),
+    }
 }

@@ -1,6 +1,7 @@
 //! Results for people and for other programs to read.
 
 pub mod junit;
+pub mod layers;
 mod markdown;
 pub mod terminal;
 

@@ -6,7 +6,7 @@
 //! Only numbers and enum values reach a program, never text from a file.
 
 mod autoquant_relay;
-mod compile;
+pub mod compile;
 mod onnx_model;
 mod onnx_relax;
 mod onnx_relay;

@@ -5,7 +5,9 @@ mod protocol;
 
 use std::time::Duration;
 
-pub use protocol::{Batch, Coverage, Failure, Reply, Request, Stage, Versions};
+use serde::de::DeserializeOwned;
+
+pub use protocol::{Batch, Call, Coverage, Failure, Reply, Request, Stage, Versions};
 
 use self::process::Process;
 use crate::error::{Error, Result};
@@ -29,25 +31,39 @@ impl Worker {
         Ok(Self { toolchain, preload, process: Some(process), versions })
     }
 
-    fn try_run(&mut self, request: &Request) -> Result<Reply> {
-        let mut process = match self.process.take() {
-            Some(process) => process,
-            None => Process::start(&self.toolchain, &self.preload)?.0,
+    /// Sends one message and decodes its reply. A process that breaks is replaced once.
+    fn exchange<T>(
+        &mut self,
+        (header, payload): (Vec<u8>, Vec<u8>),
+        timeout: Duration,
+        decode: impl Fn(&[u8], &[u8]) -> Result<T>,
+    ) -> Result<T> {
+        let mut attempt = || {
+            let mut process = match self.process.take() {
+                Some(process) => process,
+                None => Process::start(&self.toolchain, &self.preload)?.0,
+            };
+            process.send(&header, &payload)?;
+            let (header, payload) = process.receive(timeout + GRACE)?;
+            let reply = decode(&header, &payload)?;
+            self.process = Some(process);
+            Ok(reply)
         };
-        let (header, payload) = request.encode();
-        process.send(&header, &payload)?;
-        let (header, payload) = process.receive(request.timeout + GRACE)?;
-        let reply = Reply::decode(&header, &payload, request.samples.len())?;
-        self.process = Some(process);
-        Ok(reply)
+        attempt().or_else(|error| match error {
+            Error::Worker(_) => attempt(),
+            other => Err(other),
+        })
     }
 
     /// Runs a program. A crash in it is a reply; an error means that the worker itself is broken.
     pub fn run(&mut self, request: &Request) -> Result<Reply> {
-        self.try_run(request).or_else(|error| match error {
-            Error::Worker(_) => self.try_run(request),
-            other => Err(other),
-        })
+        let decode = |header: &[u8], payload: &[u8]| Reply::decode(header, payload, request.samples.len());
+        self.exchange(request.encode(), request.timeout, decode)
+    }
+
+    /// Calls a Python function, and gives what it returns or how it failed.
+    pub fn call<T: DeserializeOwned>(&mut self, call: &Call) -> Result<Result<T, Failure>> {
+        self.exchange((call.encode(), vec![]), call.timeout, |header, _| Call::decode(header))
     }
 
     /// Makes the next request run in a process that has run nothing before.

@@ -3,6 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
@@ -44,6 +45,45 @@ impl Request<'_> {
         });
         (header.to_string().into_bytes(), payload)
     }
+}
+
+/// A call of a Python function that is no part of a case's program.
+pub struct Call<'a> {
+    /// Names and sources, in order of import. The last one has the function.
+    pub modules: &'a [(&'a str, &'a str)],
+    pub function: &'a str,
+    /// An object of keyword arguments.
+    pub arguments: serde_json::Value,
+    pub timeout: Duration,
+}
+
+impl Call<'_> {
+    pub(super) fn encode(&self) -> Vec<u8> {
+        let header = json!({
+            "modules": self.modules,
+            "function": self.function,
+            "arguments": self.arguments,
+            "timeout": self.timeout.as_secs_f64(),
+            "coverage": Coverage::Off,
+        });
+        header.to_string().into_bytes()
+    }
+
+    pub(super) fn decode<T: DeserializeOwned>(header: &[u8]) -> Result<Result<T, Failure>> {
+        #[derive(Deserialize)]
+        struct Returned<T> {
+            answer: Option<T>,
+            failure: Option<Failure>,
+        }
+        match serde_json::from_slice(header).map_err(garbage)? {
+            Returned { failure: Some(failure), .. } => Ok(Err(failure)),
+            Returned { answer, .. } => answer.map(Ok).ok_or_else(|| garbage("neither an answer nor a failure")),
+        }
+    }
+}
+
+fn garbage(what: impl fmt::Display) -> Error {
+    Error::Worker(format!("it sent a bad reply: {what}"))
 }
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -136,18 +176,17 @@ pub struct Reply {
 
 impl Reply {
     pub(super) fn decode(header: &[u8], payload: &[u8], samples: usize) -> Result<Self> {
-        let garbage = |what: String| Error::Worker(format!("it sent a bad reply: {what}"));
-        let mut reply: Self = serde_json::from_slice(header).map_err(|error| garbage(error.to_string()))?;
+        let mut reply: Self = serde_json::from_slice(header).map_err(garbage)?;
         let mut values = payload.as_chunks::<8>().0.iter().map(|bytes| f64::from_le_bytes(*bytes));
         for batch in reply.runs.iter_mut().flat_map(|(_, batches)| batches) {
             let count = batch.shape.iter().fold(samples, |count, size| count.saturating_mul(*size));
             batch.values = values.by_ref().take(count).collect();
             if batch.values.len() < count {
-                return Err(garbage("too few values".into()));
+                return Err(garbage("too few values"));
             }
         }
         if samples > 0 && reply.failure.is_none() && !reply.runs.iter().any(|(name, _)| name == "tvm") {
-            return Err(garbage("neither outputs nor a failure".into()));
+            return Err(garbage("neither outputs nor a failure"));
         }
         Ok(reply)
     }

@@ -1,0 +1,183 @@
+"""An ONNX file: its nodes, its runs in ONNX Runtime, and its way into TVM."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from typing import Any
+
+import onnx
+import onnxruntime
+from google.protobuf.message import DecodeError
+from onnx import external_data_helper, helper, numpy_helper
+from qf_inputs import Spec
+from qf_store import Arrays, BadInput, Stored, attribute, is_plain, last_line, load, save
+
+# Protobuf's limit on a message, which ONNX Runtime and TVM's importers are each handed whole.
+LARGEST = (1 << 31) - 1
+# FLOAT to INT64, BOOL, FLOAT16, DOUBLE, UINT32 and UINT64: what ONNX Runtime returns as arrays.
+PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
+
+
+def subgraphs(node: Any) -> list[Any]:
+    return [field.g for field in node.attribute if field.HasField("g")]
+
+
+def reads(node: Any) -> list[str]:
+    """A node's inputs, then the outer tensors that its subgraphs use."""
+    names = list(node.input)
+    for graph in subgraphs(node):
+        own = {value.name for value in [*graph.input, *graph.initializer]}
+        own.update(name for inner in graph.node for name in inner.output)
+        names += [name for inner in graph.node for name in reads(inner) if name not in own]
+    return names
+
+
+def read(path: str) -> Any:
+    damaged = BadInput("it is truncated, or is not an ONNX model; copy or export it again")
+    try:
+        model = onnx.load(path, format="protobuf", load_external_data=False)
+    except DecodeError as error:
+        raise damaged from error
+    if not model.graph.output or not model.opset_import:
+        raise damaged
+    folder = os.path.dirname(path)
+    external = filter(external_data_helper.uses_external_data, model.graph.initializer)
+    files = {external_data_helper.ExternalDataInfo(tensor).location for tensor in external}
+    for file in files:
+        if not os.path.isfile(os.path.join(folder, file)):
+            raise BadInput(f"its external data file {file} is missing; put it beside the model")
+    if sum(os.path.getsize(os.path.join(folder, file)) for file in files) > LARGEST:
+        raise BadInput("with its external data it is past the limit of 2 GB")
+    try:
+        onnx.load_external_data_for_model(model, folder)
+        for tensor in model.graph.initializer if files else []:
+            numpy_helper.to_array(tensor)
+    except (ValueError, onnx.checker.ValidationError) as error:
+        raise BadInput(f"its external data is truncated or unusable: {error}") from error
+    return model
+
+
+def session(model: Any) -> Any:
+    options = onnxruntime.SessionOptions()
+    # Its optimizations fuse operators, and move results by a step or two.
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 4
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+class Model:
+    def __init__(self, path: str) -> None:
+        self.model = read(path)
+        self.graph = self.model.graph
+        self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
+        self.inputs = [value for value in self.graph.input if value.name not in self.weights]
+
+    def specs(self) -> list[Spec]:
+        tables = {
+            node.input[1]: self.weights[node.input[0]].dims[0]
+            for node in self.graph.node
+            if node.op_type == "Gather"
+            and node.input[0] in self.weights
+            and not any(field.i for field in node.attribute)
+        }
+        specs = []
+        for value in self.inputs:
+            tensor = value.type.tensor_type
+            if tensor.elem_type not in PLAIN_TYPES:
+                raise BadInput(f"its input {value.name} is not a tensor of a NumPy number type")
+            dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
+            sizes = [d.dim_value if d.dim_value > 0 else d.dim_param for d in tensor.shape.dim]
+            shape = sizes if tensor.HasField("shape") else None
+            specs.append(Spec(value.name, dtype, shape, tables.get(value.name, Spec.indices)))
+        return specs
+
+    def _part(self, nodes: list[Any], inputs: Iterable[Any], outputs: list[str]) -> Any:
+        used = {*outputs, *(name for node in nodes for name in reads(node))}
+        weights = [tensor for name, tensor in self.weights.items() if name in used]
+        declared = {value.name: value for value in self.graph.input}
+        # Before version 4 of the format, each initializer is an input too.
+        listed = [declared[w.name] for w in weights if self.model.ir_version < 4]
+        results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        return helper.make_model(
+            helper.make_graph(nodes, "part", [*inputs, *listed], results, weights),
+            opset_imports=self.model.opset_import,
+            ir_version=self.model.ir_version,
+            functions=self.model.functions,
+        )
+
+    def structure(self, folder: str) -> dict[str, Any]:
+        """The nodes, the outputs' names and the initializers."""
+        functions = {(function.domain, function.name) for function in self.model.functions}
+        nodes = [
+            {
+                "op": node.op_type,
+                "domain": node.domain,
+                "name": node.name or node.output[0],
+                "inputs": reads(node),
+                "outputs": list(node.output),
+                "attributes": {
+                    field.name: attribute(helper.get_attribute_value(field))
+                    for field in node.attribute
+                },
+                "composite": bool(subgraphs(node)) or (node.domain, node.op_type) in functions,
+            }
+            for node in self.graph.node
+        ]
+        arrays = ((name, numpy_helper.to_array(tensor)) for name, tensor in self.weights.items())
+        opsets = [o.version for o in self.model.opset_import if o.domain in ("", "ai.onnx")]
+        return {
+            "nodes": nodes,
+            "outputs": [value.name for value in self.graph.output],
+            "tensors": {name: save(folder, array) for name, array in arrays if is_plain(array)},
+            "opset": max(opsets, default=None),
+        }
+
+    def describe(self, inputs: Arrays, folder: str) -> dict[str, Any]:
+        """The structure, with every tensor of a run in ONNX Runtime."""
+        description = self.structure(folder)
+        inferred = onnx.shape_inference.infer_shapes(self.model).graph.value_info
+        exotic = {v.name for v in inferred if v.type.tensor_type.elem_type not in {0, *PLAIN_TYPES}}
+        names = [name for node in self.graph.node for name in node.output if name]
+        names = list(dict.fromkeys(description["outputs"] + [n for n in names if n not in exotic]))
+        runner = session(self._part(list(self.graph.node), self.inputs, names))
+        try:
+            values = dict(zip(names, runner.run(None, inputs), strict=True))
+        except Exception as error:
+            message = f"ONNX Runtime cannot run it on these inputs: {last_line(error)}"
+            raise BadInput(message) from error
+        stored = {name: save(folder, value) for name, value in values.items() if is_plain(value)}
+        description["tensors"].update(stored)
+        return description
+
+    def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
+        """The model as it is, or the part of it that computes `outputs`."""
+        if outputs is None:
+            return self.model
+        needed, nodes = set(outputs), []
+        for node in reversed(self.graph.node):
+            if needed.intersection(filter(None, node.output)):
+                needed.update(reads(node))
+                nodes.append(node)
+        return self._part(nodes[::-1], self.inputs, outputs)
+
+    def to_tvm(self, model: Any, inputs: Arrays, generation: str) -> Any:
+        shapes = {name: list(array.shape) for name, array in inputs.items()}
+        if generation == "relay":
+            from tvm import relay
+
+            return relay.frontend.from_onnx(model, shapes)
+        from tvm.relax.frontend.onnx import from_onnx
+
+        return from_onnx(model, shapes)
+
+    def replay(self, inputs: Arrays, step: dict[str, Any], folder: str) -> list[Stored]:
+        operands = step["operands"].items()
+        feeds = {name: load(stored) for name, stored in operands if name not in self.weights}
+        declared = [
+            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+            for name, x in feeds.items()
+        ]
+        part = self._part([self.graph.node[at] for at in step["nodes"]], declared, step["results"])
+        return [save(folder, array) for array in session(part).run(None, feeds)]

@@ -1,0 +1,108 @@
+"""A TorchScript file, and its way into Relay."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import torch
+from qf_inputs import Spec
+from qf_store import Arrays, BadInput, last_line
+from qf_trace import Ref, TorchModel, Trace, Untraceable, members
+
+
+def evaluate(trace: Trace, node: Any, values: list[Any]) -> list[Any]:
+    """The values of a node's outputs."""
+    kind, outputs = node.kind(), list(node.outputs())
+    name = outputs[0].debugName() if outputs else kind
+    if kind == "prim::Constant":
+        return [trace.hold(name, node.output().toIValue())]
+    if kind == "prim::GetAttr":
+        return [trace.hold(name, getattr(values[0], node.s("name")))]
+    if kind in ("prim::ListConstruct", "prim::TupleConstruct"):
+        return [values]
+    if kind in ("prim::ListUnpack", "prim::TupleUnpack"):
+        return list(values[0])
+    if kind in ("prim::TupleIndex", "aten::__getitem__"):
+        return [values[0][values[1]]]
+    if kind == "prim::DictConstruct":
+        return [dict(zip(values[::2], values[1::2], strict=True))]
+    if node.schema() == "(no schema)" or kind == "aten::append":
+        raise Untraceable
+    namespace, operator = kind.split("::")
+    overloads = getattr(getattr(torch.ops, namespace), operator)
+    overload = torch._C.parse_schema(node.schema()).overload_name or "default"
+    result = trace.call(name, getattr(overloads, overload), values, {})
+    return [result] if len(outputs) == 1 else list(result or [])
+
+
+class Model(TorchModel):
+    def __init__(self, path: str) -> None:
+        files = members(path)
+        if "archive_format" in files:
+            raise BadInput("it is from torch.export.save; give it the extension .pt2")
+        if "constants.pkl" not in files:
+            raise BadInput(
+                "it is a state_dict or another pickle from torch.save, which holds no graph; "
+                "save the model with torch.jit.save(torch.jit.trace(model, inputs), file)"
+            )
+        if "fbgemm" in torch.backends.quantized.supported_engines:
+            torch.backends.quantized.engine = "fbgemm"
+        try:
+            self.module = torch.jit.load(path, map_location="cpu").eval()
+        except RuntimeError as error:
+            message = f"PyTorch {torch.__version__} cannot load it: {last_line(error)}"
+            raise BadInput(message) from error
+        self.graph = self.module.inlined_graph
+        # The value in that graph of each tensor of the trace.
+        self.values: dict[str, Any] = {}
+
+    def specs(self) -> list[Spec]:
+        arguments = self.module.forward.schema.arguments[1:]
+        needed = [argument for argument in arguments if not argument.has_default_value()]
+        for argument in needed:
+            if argument.type.kind() != "TensorType":
+                raise BadInput(f"its input {argument.name} is {argument.type}, not a tensor")
+        return [Spec(argument.name) for argument in needed]
+
+    def walk(self, trace: Trace, inputs: list[Ref]) -> Any:
+        defaults = [a.default_value for a in self.module.forward.schema.arguments[1 + len(inputs) :]]
+        known: dict[int, Any] = {}
+
+        def bind(values: Any, results: list[Any]) -> None:
+            for value, result in zip(values, results, strict=True):
+                known[value.unique()] = result
+                if isinstance(result, Ref):
+                    self.values.setdefault(result.name, value)
+
+        bind(self.graph.inputs(), [self.module, *inputs, *defaults])
+        for node in self.graph.nodes():
+            bind(node.outputs(), evaluate(trace, node, [known[v.unique()] for v in node.inputs()]))
+        trace.hidden = trace.tensors.keys() - self.values.keys()
+        return [known[value.unique()] for value in self.graph.outputs()]
+
+    def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
+        """The model as it is, or the part of it that computes `outputs`."""
+        if outputs is None:
+            return self.module
+        # The importer reads the module's own graph, so that one is traced and changed.
+        self.graph = graph = self.module.graph
+        torch._C._jit_pass_inline(graph)
+        trace, returned = self.trace(inputs), []
+        for name in outputs:
+            value = self.values[name]
+            # Relay's codes carry no scale. A dequantize shows what it takes them to mean.
+            if trace.tensors[name].is_quantized and name not in trace.outputs:
+                value = graph.appendNode(graph.create("aten::dequantize", [value])).output()
+            returned.append(value)
+        together = graph.appendNode(graph.create("prim::TupleConstruct", returned)).output()
+        together.setType(torch._C.TupleType([value.type() for value in returned]))
+        graph.eraseOutput(0)
+        graph.registerOutput(together)
+        torch._C._jit_pass_dce(graph)
+        return self.module
+
+    def to_tvm(self, model: Any, inputs: Arrays, generation: str) -> Any:
+        from tvm import relay
+
+        types = [(name, (list(x.shape), x.dtype.name)) for name, x in inputs.items()]
+        return relay.frontend.from_pytorch(model, types)

@@ -1,0 +1,104 @@
+//! Tensors in a scratch folder, so that memory holds only those of the step in hand.
+
+use std::collections::BTreeMap;
+use std::fs;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::tensor::{DType, Element, Shape, Tensor, array};
+
+/// A model's tensors by name.
+pub type Tensors = BTreeMap<String, Stored>;
+
+/// One array, as `python/model/qf_store.py` writes it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Stored {
+    file: PathBuf,
+    dtype: String,
+    pub shape: Shape,
+    /// The element type of one of PyTorch's quantized tensors. The file has its codes or its reals.
+    quant: Option<serde_json::Value>,
+}
+
+fn decode<const N: usize>(bytes: &[u8], read: impl Fn([u8; N]) -> f64) -> Vec<f64> {
+    bytes.as_chunks::<N>().0.iter().map(|chunk| read(*chunk)).collect()
+}
+
+impl Stored {
+    pub fn size(&self) -> usize {
+        self.shape.iter().product()
+    }
+
+    pub fn is_quantized(&self) -> bool {
+        self.quant.is_some()
+    }
+
+    fn holds_reals(&self) -> bool {
+        self.is_quantized() && self.dtype == "float32"
+    }
+
+    /// NumPy's name for the type of the values that `read` gives.
+    pub fn dtype(&self) -> &str {
+        let codes = self.quant.as_ref().filter(|_| self.holds_reals()).and_then(|quant| quant["dtype"].as_str());
+        codes.unwrap_or(&self.dtype)
+    }
+
+    pub fn is_float(&self) -> bool {
+        self.dtype().starts_with("float")
+    }
+
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.shape == other.shape && self.dtype() == other.dtype()
+    }
+
+    /// The element type, if the reference interpreter has it.
+    pub fn element(&self) -> Option<Element> {
+        match &self.quant {
+            Some(quant) => Element::deserialize(quant).ok(),
+            None => DType::from_name(&self.dtype).map(Element::plain),
+        }
+    }
+
+    /// This tensor of TVM's, on the grid that the framework gives it.
+    pub fn on_grid_of(self, reference: &Self) -> Self {
+        Self { quant: reference.quant.clone(), ..self }
+    }
+
+    /// The elements: codes, if the tensor is quantized. A real that is off the grid gives a fraction.
+    pub fn read(&self) -> Result<Tensor> {
+        let bytes = &fs::read(&self.file).map_err(Error::io(&self.file))?;
+        let mut values = match self.dtype.as_str() {
+            "bool" | "uint8" => decode(bytes, |b| u8::from_le_bytes(b).into()),
+            "int8" => decode(bytes, |b| i8::from_le_bytes(b).into()),
+            "uint16" => decode(bytes, |b| u16::from_le_bytes(b).into()),
+            "int16" => decode(bytes, |b| i16::from_le_bytes(b).into()),
+            "uint32" => decode(bytes, |b| u32::from_le_bytes(b).into()),
+            "int32" => decode(bytes, |b| i32::from_le_bytes(b).into()),
+            "uint64" => decode(bytes, |b| u64::from_le_bytes(b) as f64),
+            "int64" => decode(bytes, |b| i64::from_le_bytes(b) as f64),
+            "float16" => decode(bytes, |b| half::f16::from_le_bytes(b).into()),
+            "float32" => decode(bytes, |b| f32::from_le_bytes(b).into()),
+            "float64" => decode(bytes, f64::from_le_bytes),
+            _ => vec![],
+        };
+        if values.len() != self.size() {
+            return Err(Error::Worker(format!("it stored an unreadable {} {:?}", self.dtype, self.shape)));
+        }
+        if let Some(quant) = self.element().and_then(|element| element.quant).filter(|_| self.holds_reals()) {
+            for (value, grid) in values.iter_mut().zip(quant.each(&self.shape)) {
+                let position = grid.position(*value);
+                let error = 4.0 * DType::Float32.roundoff() * (position.abs() + f64::from(grid.zero_point).abs());
+                *value = if (position - position.round()).abs() <= error { position.round() + 0.0 } else { position };
+            }
+        }
+        Ok(array(&self.shape, values))
+    }
+
+    /// Whether each element is a value of the tensor's type, as a dequantized one need not be.
+    pub fn is_on_grid(&self) -> Result<bool> {
+        let Some(element) = self.element().filter(|_| self.holds_reals()) else { return Ok(true) };
+        Ok(self.read()?.iter().all(|code| element.dtype.nearest(*code) == *code))
+    }
+}

@@ -1,0 +1,76 @@
+//! The per-layer table of a model.
+
+use itertools::Itertools;
+
+use super::terminal;
+use crate::import::{Basis, Difference, Layer, Status, Triage};
+
+/// A longer model's table leaves out the layers that add no difference of their own.
+const MOST_ROWS: usize = 60;
+const LONGEST_NAME: usize = 36;
+
+/// The end of a name, which is where nested modules differ.
+fn shortened(name: &str) -> String {
+    let excess = name.chars().count().saturating_sub(LONGEST_NAME);
+    if excess == 0 { name.into() } else { format!("…{}", name.chars().skip(excess + 1).collect::<String>()) }
+}
+
+/// The largest distance, the share of elements, and the bias.
+fn columns(difference: Option<&Difference>) -> [String; 3] {
+    let Some(Difference { in_steps, largest, share, bias, first }) = difference else {
+        return ["-"; 3].map(String::from);
+    };
+    let percent = if *share < 0.0001 { "<0.01%".into() } else { format!("{:.2}%", 100.0 * share) };
+    match first {
+        None => ["0", "0%", "0"].map(String::from),
+        Some(_) if *in_steps => [format!("{}", (largest * 100.0).round() / 100.0), percent, format!("{bias:+.4}")],
+        Some(_) => [format!("{largest:.1e}"), percent, format!("{bias:+.1e}")],
+    }
+}
+
+fn row(at: usize, layer: &Layer) -> Vec<String> {
+    let status = match layer.status {
+        Status::Legal => "legal",
+        Status::Guilty => "GUILTY",
+        Status::ReferenceFault => "reference-fault",
+        Status::Undecided => "undecided",
+    };
+    let mark = if layer.basis == Basis::Framework { " *" } else { "" };
+    let head = [(at + 1).to_string(), shortened(&layer.name), shortened(&layer.op) + mark, status.into()];
+    head.into_iter().chain(columns(layer.own.as_ref())).chain(columns(layer.total.as_ref())).collect()
+}
+
+/// The later guilty layers, the table, and what it was judged by.
+pub fn layers(triage: &Triage) -> String {
+    let (layers, framework) = (&triage.layers, triage.route.reference());
+    if layers.is_empty() {
+        return String::new();
+    }
+    let guilty = layers.iter().enumerate().filter(|(_, layer)| layer.status == Status::Guilty);
+    let later = guilty.clone().skip(1).unique_by(|(_, layer)| layer.title());
+    let mut lines = later.map(|(at, layer)| format!("  later, in layer {}, {}", at + 1, layer.title())).collect_vec();
+    let is_shown = |(at, layer): &(usize, &Layer)| {
+        let adds = layer.own.as_ref().is_some_and(|own| own.first.is_some());
+        let is_landmark = triage.culprit == Some(*at) || at + 1 == layers.len();
+        layers.len() <= MOST_ROWS || adds || is_landmark || layer.status != Status::Legal
+    };
+    let rows = layers.iter().enumerate().filter(is_shown).map(|(at, layer)| row(at, layer)).collect_vec();
+    let left_out = layers.len() - rows.len();
+    let header =
+        ["#", "layer", "operator", "result", "steps off", "share", "bias", "total off", "total share", "total bias"];
+    lines.extend([String::new(), terminal::table(header, rows), String::new()]);
+    lines
+        .push(format!("Each layer is held against {framework} on TVM's own operands; the totals against its own run."));
+    lines.push("Floats are off by values, written with an exponent, not by steps.".into());
+    if left_out > 0 {
+        lines.push(format!("{left_out} legal layers that add no difference are left out; --json lists them."));
+    }
+    let unknown =
+        layers.iter().filter(|layer| layer.basis == Basis::Framework).map(|layer| &layer.op).unique().join(", ");
+    if !unknown.is_empty() {
+        lines.push(format!(
+            "* Only compared with {framework}, where a bug of one step can pass as rounding: {unknown}."
+        ));
+    }
+    lines.join("\n")
+}
