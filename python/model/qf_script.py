@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
 import torch
@@ -13,7 +14,9 @@ from qf_trace import Ref, TorchModel, Trace, Untraceable, members
 def evaluate(trace: Trace, node: Any, values: list[Any]) -> list[Any]:
     """The values of a node's outputs."""
     kind, outputs = node.kind(), list(node.outputs())
-    name = outputs[0].debugName() if outputs else kind
+    # The graph's own names for values change each time that it is inlined.
+    modules = re.findall(r"([^.]+)\(", node.getModuleHierarchy())
+    name = ".".join([*modules, kind.partition("::")[2]])
     if kind == "prim::Constant":
         return [trace.hold(name, node.output().toIValue())]
     if kind == "prim::GetAttr":

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import zipfile
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -113,9 +114,8 @@ class Trace:
         """`value`, with a reference in place of each tensor in it."""
 
         def hold_tensor(tensor: Any) -> Ref:
-            own = name
-            while own in self.tensors:
-                own += "'"
+            numbered = (f"{name}#{number}" for number in itertools.count(2))
+            own = next(own for own in itertools.chain([name], numbered) if own not in self.tensors)
             self.tensors[own] = tensor
             return Ref(own)
 
@@ -160,7 +160,7 @@ class Trace:
                 inputs += refs(value)
             else:
                 attributes[key] = attribute(value)
-        names = {"op": call.op, "name": call.name, "inputs": inputs, "outputs": call.outputs}
+        names = {"op": call.op, "name": call.outputs[0], "inputs": inputs, "outputs": call.outputs}
         return {**names, "attributes": attributes, "composite": "::" not in call.op}
 
 

@@ -55,7 +55,7 @@ pub struct Layer {
 }
 
 /// Why a result is not what it should be.
-#[derive(Clone)]
+#[derive(Debug)]
 pub struct Fault {
     kind: Kind,
     detail: String,

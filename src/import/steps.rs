@@ -58,9 +58,9 @@ fn region_floats(model: &Model) -> BTreeSet<&String> {
 }
 
 impl<'a> Plan<'a> {
-    /// With `integer_regions`, TVM may run the floats between a dequantize and a quantize in
-    /// integers. An exposed one would be computed apart from that path, and look innocent.
-    pub fn new(model: &'a Model, integer_regions: bool) -> Self {
+    /// With `by_regions`, all from a dequantize to a quantize is one step. Where TVM runs that in
+    /// integers, an exposed float would be computed apart from them, and look innocent.
+    pub fn new(model: &'a Model, by_regions: bool) -> Self {
         let is_codes = |name: &String| {
             model.tensors.get(name).is_some_and(|tensor| tensor.dtype().ends_with("int8") && tensor.size() > 1)
         };
@@ -75,7 +75,7 @@ impl<'a> Plan<'a> {
                 producers.extend(node.results().filter(|name| computed.contains(name)).map(|name| (name, at)));
             }
         }
-        let mut hidden = if integer_regions { region_floats(model) } else { BTreeSet::new() };
+        let mut hidden = if by_regions { region_floats(model) } else { BTreeSet::new() };
         hidden.extend(producers.keys().filter(|name| !model.tensors.contains_key(**name)));
         Self { model, producers, hidden }
     }

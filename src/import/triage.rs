@@ -195,6 +195,29 @@ impl Inquiry<'_, '_> {
         }
     }
 
+    /// Judges again with only the codes exposed, and says whether that removes the doubt. Relay folds
+    /// a dequantize's scale into the next weights unless its floats are exposed, which moves ties.
+    fn by_regions(&mut self, triage: &mut Triage) -> Result<bool> {
+        let (plan, mut coarse) =
+            (Plan::new(self.model, true), Triage::new(triage.route, triage.verdict, String::new()));
+        if plan.steps().len() == self.plan.steps().len() {
+            return Ok(false);
+        }
+        self.plan = plan;
+        if self.stepwise(&mut coarse)?.is_some() {
+            return Ok(false);
+        }
+        // The finer steps are kept if they say where in the guilty region the fault is.
+        let nodes = |triage: &Triage| triage.first(Status::Guilty).map(|at| triage.layers[at].step.nodes.clone());
+        let is_inside = nodes(triage)
+            .zip(nodes(&coarse))
+            .is_some_and(|(fine, region)| fine.iter().all(|at| region.contains(at)) && fine.last() != region.last());
+        if !is_inside {
+            (triage.layers, triage.tensors) = (coarse.layers, coarse.tensors);
+        }
+        Ok(true)
+    }
+
     /// Judges the outputs alone, where the layers cannot be trusted for this `reason`.
     fn end_to_end(&self, triage: &mut Triage, reason: String) -> Result<()> {
         let (whole, tensors) = (self.plan.whole(), overlay(self.model, &self.outputs));
@@ -218,9 +241,13 @@ impl Inquiry<'_, '_> {
     fn conclude(&mut self) -> Result<Triage> {
         let route = self.session.route;
         let mut triage = Triage::new(route, Verdict::Match, format!("TVM agrees with {}", route.reference()));
-        let doubt = self.stepwise(&mut triage)?;
+        let agrees = all_agree(&self.model.outputs, &self.outputs, &self.model.tensors)?;
+        let mut doubt = self.stepwise(&mut triage)?;
+        if doubt.is_some() && !agrees && self.by_regions(&mut triage)? {
+            doubt = None;
+        }
         let guilty = triage.first(Status::Guilty);
-        if all_agree(&self.model.outputs, &self.outputs, &self.model.tensors)? {
+        if agrees {
             if let Some(at) = guilty {
                 triage.detail += &format!(" on these inputs, but on the way is wrong in {}", triage.explain(at));
             }

@@ -157,11 +157,6 @@ impl Batch {
     pub fn tensor(&self, sample: usize) -> Tensor {
         array(&self.shape, self.values(sample).iter().copied())
     }
-
-    #[cfg(test)]
-    pub fn of(dtype: &str, shape: &[usize], values: Vec<f64>) -> Self {
-        Self { dtype: dtype.into(), shape: shape.to_vec(), values }
-    }
 }
 
 #[derive(Debug, Default, Deserialize)]

@@ -1,0 +1,127 @@
+//! `check` and `minimize` on model files, with real TVM.
+
+mod common;
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::LazyLock;
+
+use common::{Ran, python, quantfuzz, repro_fails, scratch, write};
+use serde_json::{Value, json};
+
+/// Runs `tests/models/build.py` in a toolchain, and gives the folder of its models.
+fn build(toolchain: &str) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("models é {toolchain}"));
+    if folder.exists() {
+        fs::remove_dir_all(&folder).unwrap();
+    }
+    fs::create_dir_all(&folder).unwrap();
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models/build.py");
+    let output = Command::new(python(toolchain)).arg(script).arg(toolchain).arg(&folder).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    folder
+}
+
+fn file(name: &str) -> PathBuf {
+    static FOLDER: LazyLock<PathBuf> = LazyLock::new(|| build("relay"));
+    FOLDER.join(name)
+}
+
+/// Runs a command on one of the ONNX models, with its own inputs.
+fn on_model(line: &str, name: &str, out: Option<&Path>) -> Ran {
+    let (model, inputs) = (file(&format!("{name}.onnx")), file(&format!("{name}.npz")));
+    match out {
+        Some(out) => quantfuzz(line, &[&model, &"--inputs", &inputs, &"--out", &out]),
+        None => quantfuzz(line, &[&model, &"--inputs", &inputs]),
+    }
+}
+
+#[track_caller]
+fn assert_result(ran: &Ran, status: i32, expected: Value) {
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&ran.json[key], value, "{key} of {}\n{}", ran.json, ran.stderr);
+    }
+    assert_eq!(ran.status, status);
+}
+
+#[track_caller]
+fn assert_refused(ran: Ran, cause: &str) {
+    assert!(ran.json["error"].as_str().is_some_and(|error| error.contains(cause)), "{}", ran.json);
+    assert_eq!(ran.status, 2);
+}
+
+fn layers(ran: &Ran) -> &[Value] {
+    ran.json["layers"].as_array().unwrap()
+}
+
+#[test]
+fn a_correct_model_with_external_data_only_rounds() {
+    let ran = on_model("check --strict", "rounds", None);
+    assert_result(&ran, 1, json!({"route": "onnx-relax", "verdict": "rounding", "blamed_op": null}));
+    let flip = &layers(&ran)[ran.json["culprit"].as_u64().unwrap() as usize];
+    assert_eq!((&flip["op"], &flip["total"]["largest"]), (&json!("QuantizeLinear"), &json!(1.0)));
+    let compared: Vec<_> = layers(&ran).iter().filter(|layer| layer["basis"] == "framework").collect();
+    assert_eq!(compared.iter().map(|layer| &layer["name"]).collect::<Vec<_>>(), ["\"'\n); raise #"]);
+}
+
+#[test]
+fn one_bad_layer_is_cut_out_of_its_model_without_the_weights() {
+    let out = scratch();
+    let ran = on_model("minimize", "pool", Some(out.path()));
+    let expected = json!({"verdict": "wrong-result", "blamed_op": "MaxPool", "nodes": 1, "original_weights": false});
+    assert_result(&ran, 1, expected);
+    assert!(repro_fails("relax", &ran.json, None));
+}
+
+#[test]
+fn an_integer_region_is_one_step() {
+    let ran = on_model("check --pass fq2i", "leaky", None);
+    assert_result(&ran, 1, json!({"route": "onnx-relay", "verdict": "wrong-result", "blamed_op": "LeakyRelu"}));
+    assert_eq!(layers(&ran).len(), 1);
+    assert_result(&on_model("check --route onnx-relay", "leaky", None), 0, json!({"verdict": "match"}));
+}
+
+#[test]
+fn a_crash_is_traced_to_its_operator() {
+    let out = scratch();
+    let ran = on_model("minimize --route onnx-relay", "mixed", Some(out.path()));
+    assert_result(&ran, 1, json!({"verdict": "crash", "stage": "convert", "ops": ["matmul_integer"]}));
+    assert_result(&on_model("check --route onnx-relay", "mixed", None), 1, json!({"id": ran.json["id"]}));
+}
+
+#[test]
+fn a_truncating_pool_is_blamed_in_torchscript() {
+    let ran = quantfuzz("check --shape 1,2,6,6", &[&file("pooled.pt")]);
+    assert_result(&ran, 1, json!({"route": "torch-relay", "verdict": "wrong-result", "blamed_op": "aten::avg_pool2d"}));
+    let statuses: Vec<_> = layers(&ran).iter().map(|layer| &layer["status"]).collect();
+    assert_eq!(statuses, ["legal", "legal", "guilty", "legal", "legal"]);
+    let own = &layers(&ran)[2]["own"];
+    assert!(own["largest"] == 1.0 && own["bias"].as_f64().unwrap() < 0.0, "{own}");
+}
+
+#[test]
+fn a_wrong_type_is_blamed_in_an_exported_program() {
+    let ran = quantfuzz("check", &[&build("relax").join("spelled.pt2")]);
+    assert_result(&ran, 1, json!({"route": "torch-relax", "verdict": "wrong-result", "blamed_op": "aten::mul"}));
+}
+
+#[test]
+fn a_file_that_is_no_model_is_refused_with_the_cause() {
+    let (folder, model) = (scratch(), fs::read(file("rounds.onnx")).unwrap());
+    let check = |name, bytes: &[u8]| quantfuzz("check --route onnx-relay", &[&write(&folder, name, bytes)]);
+    assert_refused(check("pointer.onnx", b"version https://git-lfs.github.com/spec/v1\n"), "git lfs pull");
+    assert_refused(check("half.onnx", &model[..model.len() / 2]), "truncated");
+    assert_refused(check("alone.onnx", &model), "rounds.data is missing");
+    assert_refused(check("script.pt", b"PK"), "use --route torch-relay");
+    assert_refused(quantfuzz("check", &[&file("weights.pt")]), "state_dict");
+}
+
+#[test]
+fn inputs_that_do_not_suit_the_model_are_refused_with_the_cause() {
+    let check = |name| quantfuzz("check --route onnx-relay", &[&file("leaky.onnx"), &"--inputs", &file(name)]);
+    assert_refused(check("misnamed.npz"), "holds data, but the model's inputs are named x");
+    assert_refused(check("matrix.npy"), "has shape [2, 2]");
+    assert_refused(check("floats.npy"), "has dtype float64, but the model takes uint8");
+    assert_refused(quantfuzz("check --route onnx-relay", &[&file("leaky.onnx")]), "--shape x=");
+}
