@@ -68,7 +68,9 @@ class Model(TorchModel):
         return [Spec(argument.name) for argument in needed]
 
     def walk(self, trace: Trace, inputs: list[Ref]) -> Any:
-        defaults = [a.default_value for a in self.module.forward.schema.arguments[1 + len(inputs) :]]
+        defaults = [
+            a.default_value for a in self.module.forward.schema.arguments[1 + len(inputs) :]
+        ]
         known: dict[int, Any] = {}
 
         def bind(values: Any, results: list[Any]) -> None:

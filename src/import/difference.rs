@@ -13,17 +13,24 @@ pub struct Tolerance {
     roundings: [f64; 2],
     /// For integers, in steps.
     steps: f64,
+    /// A magnitude to go by if the tensor's own is smaller.
+    magnitude: f64,
+}
+
+/// The largest magnitude among the finite elements.
+pub fn magnitude(tensor: &Tensor) -> f64 {
+    tensor.fold(0.0, |largest, x| if x.is_finite() { x.abs().max(largest) } else { largest })
 }
 
 impl Tolerance {
     /// Within this, two tensors agree. Sums of a few thousand terms in two orders stay inside it.
     /// It tells `match` from `rounding`, and never makes a result legal.
-    pub const AGREEMENT: Self = Self { roundings: [128.0, 2.0], steps: 0.0 };
+    pub const AGREEMENT: Self = Self { roundings: [128.0, 2.0], steps: 0.0, magnitude: 0.0 };
 
     /// For an operator that has no legal intervals: approximations of functions differ between
     /// libraries, by far less than one step of an 8-bit grid.
-    pub fn unknown(steps: f64) -> Self {
-        Self { roundings: [2048.0, 8.0], steps }
+    pub fn unknown(steps: f64, magnitude: f64) -> Self {
+        Self { roundings: [2048.0, 8.0], steps, magnitude }
     }
 
     fn bound(self, dtype: &str, expected: &Tensor) -> f64 {
@@ -32,7 +39,7 @@ impl Tolerance {
             "float16" => self.roundings[1] * DType::Float16.roundoff(),
             _ => return self.steps,
         };
-        relative * expected.fold(0.0, |largest, x| if x.is_finite() { x.abs().max(largest) } else { largest })
+        relative * magnitude(expected).max(self.magnitude)
     }
 }
 

@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 use serde::Serialize;
 
-use super::difference::{Difference, Tolerance};
+use super::difference::{Difference, Tolerance, magnitude};
 use super::lower::{Lowering, Piece};
 use super::model::Node;
 use super::steps::Step;
@@ -22,6 +22,8 @@ pub enum Basis {
     Intervals,
     /// The framework's results on the same operands.
     Framework,
+    /// An earlier step left it operands that are not valid.
+    Nothing,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -135,6 +137,14 @@ fn allowed_steps(lowering: &Lowering, step: &Step, result: &Stored) -> Result<f6
     Ok(1.0 + 0.5 * operators * inputs.into_iter().fold(0.0, f64::max) / scale(last)?.max(f64::MIN_POSITIVE))
 }
 
+/// A result with fewer elements than an operand may be a sum that cancels, whose error goes with its
+/// terms. This is the largest of them.
+fn largest_term(lowering: &Lowering, step: &Step, result: &Stored) -> Result<f64> {
+    let operands = step.operands(lowering.model).into_iter().filter_map(|name| lowering.tensors.get(name));
+    let mut summed = operands.filter(|operand| operand.is_float() && operand.size() > result.size());
+    summed.try_fold(0.0, |largest, operand| Ok(magnitude(&operand.read()?).max(largest)))
+}
+
 /// Judges the steps of one run of TVM.
 pub struct Judge<'a> {
     /// Its tensors are TVM's, and the framework's where TVM returned none.
@@ -151,7 +161,8 @@ impl Judge<'_> {
             if let Some(fault) = malformed(name, actual, &expected.shape, expected.dtype()) {
                 return Ok(Some(fault));
             }
-            let tolerance = Tolerance::unknown(allowed_steps(&self.lowering, step, expected)?);
+            let terms = largest_term(&self.lowering, step, expected)?;
+            let tolerance = Tolerance::unknown(allowed_steps(&self.lowering, step, expected)?, terms);
             if let Some(place) = Difference::between(actual, expected, tolerance)?.and_then(|gap| gap.first) {
                 return Ok(Some(Fault { kind: Kind::Value, detail: place.describe(name, self.framework) }));
             }
@@ -197,10 +208,10 @@ impl Judge<'_> {
         let mut layer = Layer {
             name: node.map_or(tensor, |node| &node.name).clone(),
             op: node.map_or("a returned input", |node| &node.op).into(),
-            basis: Basis::Framework,
+            basis: Basis::Nothing,
             status: Status::Undecided,
             kind: None,
-            detail: Some(format!("{} does not take the operands that TVM gave it", self.framework)),
+            detail: Some(format!("its operands in TVM are not valid in {}", self.framework)),
             own: expected.map(|expected| against(&expected[0])).transpose()?.flatten(),
             total: against(&model.tensors[tensor])?,
             tensor: tensor.clone(),

@@ -164,6 +164,7 @@ fn spell(site: &Site) -> Option<Spelled> {
         "matmul" | "mm" | "bmm" => Some(("matmul", json!({}), 2)),
         "quantize_per_tensor" => plain("quantize"),
         "dequantize" => plain("dequantize"),
+        "to" | "to_copy" if site.stored(0)?.dtype() == site.result()?.dtype() => movement(site, "clone"),
         "to" | "to_copy" => plain("cast"),
         "relu" => plain("relu"),
         "relu6" => Some(("relu6", json!({"quantized_kernel": is_kernel}), 1)),

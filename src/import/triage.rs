@@ -88,7 +88,10 @@ impl Triage {
         let flips = flips.filter_map(|(at, layer)| Some((at, layer, layer.total.as_ref()?.first.as_ref()?)));
         let flip = flips.map(|(at, layer, place)| (at, place.describe(&layer.tensor, framework))).next();
         if let Some(at) = self.first(Status::Undecided) {
-            self.conclude(Verdict::Undecided, format!("nothing bounds {}", self.explain(at)));
+            self.conclude(
+                Verdict::Undecided,
+                format!("TVM differs from {framework}, and nothing decides {}", self.explain(at)),
+            );
         } else if let Some(at) = self.first(Status::ReferenceFault) {
             let fault = format!("{framework} leaves the legal values in {}", self.explain(at));
             self.conclude(Verdict::ReferenceFault, format!("TVM is legal in all {count} layer(s), but {fault}"));
