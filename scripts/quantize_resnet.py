@@ -13,7 +13,6 @@ import numpy as np
 import torch
 from onnxruntime import quantization
 from torch import nn
-from torch.nn import functional
 
 SHAPE = (1, 3, 224, 224)
 
@@ -30,31 +29,38 @@ def read_weights(path: Path) -> dict[str, Any]:
     return weights
 
 
-class ResNet18(nn.Module):
-    def __init__(self, weights: dict[str, Any]) -> None:
-        super().__init__()
-        self.weights = weights
+def folded(weights: dict[str, Any], conv: str, norm: str, stride: int) -> Any:
+    """A convolution with its batch norm folded in."""
+    outputs, inputs, size, _ = weights[f"{conv}.weight"].shape
+    layer = nn.Conv2d(inputs, outputs, size, stride, size // 2)
+    fields = ("running_mean", "running_var", "weight", "bias")
+    mean, variance, gain, bias = (weights[f"{norm}.{field}"] for field in fields)
+    gain = gain / (variance + 1e-5).sqrt()
+    layer.weight.data = weights[f"{conv}.weight"] * gain[:, None, None, None]
+    layer.bias.data = bias - mean * gain
+    return layer
 
-    def layer(self, x: Any, conv: str, norm: str, stride: int) -> Any:
-        """A convolution with its batch norm folded in."""
-        fields = ("running_mean", "running_var", "weight", "bias")
-        mean, variance, gain, bias = (self.weights[f"{norm}.{field}"].numpy() for field in fields)
-        gain = gain / np.sqrt(variance + 1e-5)
-        weight = self.weights[f"{conv}.weight"].numpy() * gain[:, None, None, None]
-        folded = torch.from_numpy(weight), torch.from_numpy(bias - mean * gain)
-        return functional.conv2d(x, *folded, stride, weight.shape[-1] // 2)
+
+class Block(nn.Module):
+    def __init__(self, weights: dict[str, Any], name: str) -> None:
+        super().__init__()
+        stride = 2 if f"{name}.downsample.0.weight" in weights else 1
+        self.conv1 = folded(weights, f"{name}.conv1", f"{name}.bn1", stride)
+        self.conv2 = folded(weights, f"{name}.conv2", f"{name}.bn2", 1)
+        self.skip = nn.Identity()
+        if stride > 1:
+            self.skip = folded(weights, f"{name}.downsample.0", f"{name}.downsample.1", stride)
 
     def forward(self, x: Any) -> Any:
-        x = functional.max_pool2d(self.layer(x, "conv1", "bn1", 2).relu(), 3, 2, 1)
-        for block in (f"layer{stage}.{i}" for stage in (1, 2, 3, 4) for i in (0, 1)):
-            shrinks = f"{block}.downsample.0.weight" in self.weights
-            y = self.layer(x, f"{block}.conv1", f"{block}.bn1", 2 if shrinks else 1).relu()
-            y = self.layer(y, f"{block}.conv2", f"{block}.bn2", 1)
-            if shrinks:
-                x = self.layer(x, f"{block}.downsample.0", f"{block}.downsample.1", 2)
-            x = (x + y).relu()
-        x = functional.adaptive_avg_pool2d(x, 1).flatten(1)
-        return functional.linear(x, self.weights["fc.weight"], self.weights["fc.bias"])
+        return (self.conv2(self.conv1(x).relu()) + self.skip(x)).relu()
+
+
+def resnet18(weights: dict[str, Any]) -> Any:
+    stem = [folded(weights, "conv1", "bn1", 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1)]
+    blocks = [Block(weights, f"layer{stage}.{i}") for stage in (1, 2, 3, 4) for i in (0, 1)]
+    head = nn.Linear(512, 1000)
+    head.weight.data, head.bias.data = weights["fc.weight"], weights["fc.bias"]
+    return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), head)
 
 
 class Noise(quantization.CalibrationDataReader):
@@ -68,7 +74,7 @@ class Noise(quantization.CalibrationDataReader):
 
 
 def main(folder: Path) -> None:
-    model, source = ResNet18(read_weights(folder / "model.safetensors")), str(folder / "float.onnx")
+    model, source = resnet18(read_weights(folder / "model.safetensors")), str(folder / "float.onnx")
     torch.onnx.export(model, (torch.zeros(SHAPE),), source, input_names=["image"], opset_version=13)
     for form in (quantization.QuantFormat.QDQ, quantization.QuantFormat.QOperator):
         quantization.quantize_static(

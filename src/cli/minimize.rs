@@ -11,6 +11,7 @@ use crate::judge::{Bug, Harness};
 use crate::report::{self, terminal};
 
 #[derive(Args)]
+#[group(skip)]
 pub struct Arguments {
     /// Write the finding to DIR/findings
     #[arg(long, value_name = "DIR", default_value = "quantfuzz-out")]

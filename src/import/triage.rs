@@ -198,8 +198,8 @@ impl Inquiry<'_, '_> {
         }
     }
 
-    /// Judges again with only the codes exposed, and says whether that removes the doubt. Relay folds
-    /// a dequantize's scale into the next weights unless its floats are exposed, which moves ties.
+    /// Judges again with only the codes exposed, and says whether that removes the doubt. Relay may
+    /// order the float arithmetic of a region otherwise once it is exposed, which moves ties.
     fn by_regions(&mut self, triage: &mut Triage) -> Result<bool> {
         let (plan, mut coarse) =
             (Plan::new(self.model, true), Triage::new(triage.route, triage.verdict, String::new()));
