@@ -17,7 +17,6 @@ pub enum Coverage {
     Off,
     /// Those that this process has not reached before.
     New,
-    All,
 }
 
 pub struct Request<'a> {
@@ -156,6 +155,11 @@ impl Batch {
 
     pub fn tensor(&self, sample: usize) -> Tensor {
         array(&self.shape, self.values(sample).iter().copied())
+    }
+
+    #[cfg(test)]
+    pub fn of(dtype: &str, shape: &[usize], values: Vec<f64>) -> Self {
+        Self { dtype: dtype.into(), shape: shape.to_vec(), values }
     }
 }
 
