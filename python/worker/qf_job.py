@@ -69,10 +69,13 @@ class Jobs:
         return self._make("build", "build")
 
     def _failure(self, error: BaseException) -> Message:
+        codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+        # Every converter of an importer has the same method names, so the class must show.
         frames = [
-            f"{frame.filename.removeprefix(self.package).lstrip('/')}:{frame.name}"
-            for frame in traceback.extract_tb(error.__traceback__)
-            if frame.filename.startswith(self.package)
+            code.co_filename.removeprefix(self.package).lstrip("/")
+            + f":{getattr(code, 'co_qualname', code.co_name)}"
+            for code in codes
+            if code.co_filename.startswith(self.package)
         ]
         message = str(error)[-LONGEST_MESSAGE:].replace(self.package, "tvm")
         kind = type(error).__name__
