@@ -114,7 +114,8 @@ pub fn minimize(harness: &mut Harness, bug: &Bug, is_spent: &dyn Fn() -> bool) -
         let Some(alone) = reduce::isolate(&start, &mut same)? else { return Ok(None) };
         start = alone;
     }
-    if hasty != bug.case {
+    // Which codes flip legally depends on the code that LLVM generates.
+    if hasty != bug.case && bug.verdict().is_bug() {
         start = same.test(&hastened(&start), true)?.unwrap_or(start);
     }
     let reduced = reduce::reduce(&start, &mut same)?;

@@ -62,7 +62,7 @@ impl<'a> Builder<'a> {
             .unwrap_or_else(|reason| panic!("the generator drew an invalid {:?} on {operands:?}: {reason}", node.op));
         let examples: Vec<_> = node.inputs.iter().map(|value| &self.examples[value]).collect();
         let step = Step { rules: &Rules::NOMINAL, operands: &operands, results: &results.iter().collect::<Vec<_>>() };
-        let legal = apply(&node.op, &step, &examples, 0.0);
+        let legal = apply(&node.op, &step, &examples);
         results.into_iter().zip(legal).collect()
     }
 

@@ -5,6 +5,7 @@ mod regions;
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use self::regions::Slack;
 use crate::graph::{Graph, Types, ValueId};
 use crate::ops::{Op, Rules, Step};
 use crate::tensor::{Interval, Intervals, Tensor, TensorType, array};
@@ -49,8 +50,12 @@ fn encode(step: &Step, real: Intervals, ty: &TensorType) -> Legal {
     Legal { stored: array(&ty.shape, codes), unrounded: Some(real) }
 }
 
-/// The legal results of one operator on stored operands, where `slack` more real error is legal.
-pub fn apply(op: &Op, step: &Step, operands: &[&Intervals], slack: f64) -> Vec<Legal> {
+/// The legal results of one operator on stored operands.
+pub fn apply(op: &Op, step: &Step, operands: &[&Intervals]) -> Vec<Legal> {
+    apply_with(op, step, operands, Slack::default())
+}
+
+fn apply_with(op: &Op, step: &Step, operands: &[&Intervals], slack: Slack) -> Vec<Legal> {
     if !operands.iter().all(|operand| operand.iter().all(|x| x.is_bounded())) {
         let anything = |ty: &&TensorType| Intervals::from_elem(&ty.shape[..], Interval::ANY);
         return step.results.iter().map(|ty| Legal { stored: anything(ty), unrounded: None }).collect();
@@ -60,7 +65,7 @@ pub fn apply(op: &Op, step: &Step, operands: &[&Intervals], slack: f64) -> Vec<L
         .map(|(stored, ty)| if reads_codes { Cow::Borrowed(*stored) } else { decode(step, stored, ty) })
         .collect();
     let results = op.evaluate(step, &reals.iter().map(Cow::as_ref).collect::<Vec<_>>());
-    let widened = |real: Intervals| if slack > 0.0 { real.mapv_into(|x| x.widen(slack)) } else { real };
+    let widened = |real: Intervals| real.mapv_into(|x| slack.allow(x));
     results.into_iter().zip(step.results).map(|(real, ty)| encode(step, widened(real), ty)).collect()
 }
 
@@ -68,15 +73,18 @@ pub struct Interpreter<'a> {
     graph: &'a Graph,
     types: &'a Types,
     rules: Rules,
-    /// For each node, the real error that its place in the graph makes legal.
-    slack: Vec<f64>,
+    slack: Vec<Slack>,
     /// The constants, and what is computed from constants alone.
     fixed: Values,
 }
 
 impl<'a> Interpreter<'a> {
     pub fn new(graph: &'a Graph, types: &'a Types, rules: Rules) -> Self {
-        let slack = if rules.integer_regions { regions::slack(graph, types) } else { vec![0.0; graph.nodes.len()] };
+        let slack = if rules.integer_regions {
+            regions::slack(graph, types)
+        } else {
+            vec![Slack::default(); graph.nodes.len()]
+        };
         let constants = graph.constants.iter().map(|c| (c.id, points(&c.data.tensor(&types[c.id]))));
         let mut interpreter = Self { graph, types, rules, slack, fixed: constants.collect() };
         for (position, node) in graph.nodes.iter().enumerate() {
@@ -95,7 +103,7 @@ impl<'a> Interpreter<'a> {
         let operands: Vec<_> = node.inputs.iter().map(|id| values.get(id).unwrap_or_else(|| &self.fixed[id])).collect();
         let (operand_types, result_types) = (self.types.of(&node.inputs), self.types.of(&node.outputs));
         let step = Step { rules: &self.rules, operands: &operand_types, results: &result_types };
-        apply(&node.op, &step, &operands, self.slack[position])
+        apply_with(&node.op, &step, &operands, self.slack[position])
     }
 
     /// The legal values of the inputs, the outputs and all between, carried end to end.

@@ -3,8 +3,32 @@
 
 use std::collections::BTreeMap;
 
-use crate::graph::{Graph, Types, ValueId};
+use crate::graph::{Graph, Node, Types, ValueId};
 use crate::ops::Rounding;
+use crate::tensor::Interval;
+
+/// The real error that a node's place in the graph makes legal.
+#[derive(Clone, Copy, Default)]
+pub struct Slack {
+    /// The result may be rounded to a multiple of this step.
+    grid: Option<f64>,
+    /// It may then be off by this much.
+    margin: f64,
+}
+
+impl Slack {
+    pub fn allow(self, real: Interval) -> Interval {
+        let rounded = |step: f64| (real * step.recip()).blur(f64::from(f32::EPSILON)).nearest_integers() * step;
+        self.grid.map_or(real, |step| real.hull(rounded(step))).widen(self.margin)
+    }
+}
+
+/// The step of a node's only operand, if that comes straight from a dequantize with one scale.
+fn exact_grid(graph: &Graph, types: &Types, node: &Node) -> Option<f64> {
+    let [operand] = node.inputs[..] else { return None };
+    let source = &graph.nodes[graph.producer(operand)?];
+    types[source.inputs[0]].element.grid().filter(|_| source.op.is_boundary()).map(|grid| grid.scale.get())
+}
 
 /// For each float tensor, the step of the coarsest grid to which it is finally quantized.
 fn output_steps(graph: &Graph, types: &Types) -> BTreeMap<ValueId, f64> {
@@ -21,7 +45,7 @@ fn output_steps(graph: &Graph, types: &Types) -> BTreeMap<ValueId, f64> {
 }
 
 /// For each node, the real error that such rounding may add to its results.
-pub fn slack(graph: &Graph, types: &Types) -> Vec<f64> {
+pub fn slack(graph: &Graph, types: &Types) -> Vec<Slack> {
     let output_steps = output_steps(graph, types);
     // The step of the grid on which each float tensor would be held.
     let mut grains: BTreeMap<ValueId, f64> = BTreeMap::new();
@@ -30,14 +54,16 @@ pub fn slack(graph: &Graph, types: &Types) -> Vec<f64> {
         let input = node.inputs.iter().map(grain).fold(0.0, f64::max);
         let output = node.outputs.iter().filter_map(|value| output_steps.get(value)).fold(0.0, |a, b| b.max(a));
         if input == 0.0 || output == 0.0 {
-            return 0.0;
+            return Slack::default();
         }
         // The last operator's rounding to the output's grid is the quantize itself.
         let is_last = node.outputs.iter().flat_map(|value| graph.consumers(*value)).all(|next| next.op.is_boundary());
         let own = if is_last { 0.0 } else { output };
+        let grid = exact_grid(graph, types, node).filter(|_| node.op.rounding() == Rounding::ToInputGrid);
         let (steps, result) = match node.op.rounding() {
             Rounding::Never => (0.0, input),
             Rounding::Once => (own, output),
+            Rounding::ToInputGrid if grid.is_some() => (own, input.max(output)),
             Rounding::ToInputGrid => (input + own, input.max(output)),
             Rounding::EachOperand => (input + output + own, input.max(output)),
             Rounding::Bias => {
@@ -46,7 +72,7 @@ pub fn slack(graph: &Graph, types: &Types) -> Vec<f64> {
             }
         };
         grains.extend(node.outputs.iter().map(|value| (*value, result)));
-        0.5 * steps
+        Slack { grid, margin: 0.5 * steps }
     });
     slack.collect()
 }

@@ -159,7 +159,9 @@ fn an_integer_region_may_round_to_its_input_grid_but_not_truncate() {
     assert_eq!(mean.legal_codes(), [3]);
     mean.options = json!({"fq2i": "on"});
     // 2/3 rounds to 1, which is code 4. Truncating would give code 0.
-    assert_eq!(mean.legal_codes(), [1, 2, 3, 4, 5]);
+    assert_eq!(mean.legal_codes(), [3, 4]);
+    mean.nodes[3] = quantize(codes(1.0, 0));
+    assert_eq!(mean.legal_codes(), [1]);
 }
 
 #[test]
