@@ -67,8 +67,9 @@ fn traits(case: &Case) -> BTreeSet<String> {
             && !types.of(&node.inputs).iter().any(|ty| ty.is_quantized())
             && !node.op.is_boundary()
         {
-            // A float operator among quantized ones matters little in its details.
-            traits.insert(format!("{op} float"));
+            // A float operator matters little in its details, and more where nothing is quantized before it.
+            let is_dynamic = graph.nodes.iter().all(|node| !node.op.is_boundary());
+            traits.insert(format!("{op}{}", if is_dynamic { "dynamic" } else { " float" }));
             continue;
         }
         traits.extend(features.iter().map(|feature| format!("{op} {feature}")));

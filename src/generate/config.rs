@@ -44,6 +44,8 @@ pub const WIDE_SIZES: &[usize] = &[3, 4, 5, 2, 8, 1, 16];
 pub const RELAX_CODES: &[u8] = &[0, 0, 0, 15, 50];
 pub const RELAY_CODES: &[u8] = &[100, 100, 100, 50, 0];
 pub const TORCH_CODES: &[u8] = &[100, 100, 100, 75];
+/// The percentage of PyTorch models that are quantized dynamically.
+pub const DYNAMIC_MODELS: u8 = 18;
 /// The percentage of float results that are quantized at once, for a whole graph.
 pub const REQUANTIZING: &[u8] = &[100, 75, 50];
 

@@ -74,10 +74,9 @@ impl Builder<'_> {
             .map(|kind| (*kind, places(kind)))
             .filter(|(_, places)| !places.is_empty())
             .collect_vec();
-        // `relay.quantize` leaves alone all that comes before the first layer with weights.
-        let has_weights = |kind: &Kind| matches!(kind.name, "conv2d" | "conv1d" | "linear");
-        if self.style.dialect.framework == Framework::Float && choices.iter().any(|(kind, _)| has_weights(kind)) {
-            choices.retain(|(kind, _)| has_weights(kind));
+        let is_opener = |kind: &Kind| self.style.openers.contains(&kind.name);
+        if choices.iter().any(|(kind, _)| is_opener(kind)) {
+            choices.retain(|(kind, _)| is_opener(kind));
         }
         let (kind, places) = choices.get(self.dice.between(0, choices.len().checked_sub(1)?))?;
         let (shape, form) = self.dice.pick(places);
@@ -232,7 +231,7 @@ impl Builder<'_> {
 
     pub fn grow(mut self, route: Route, options: Options) -> Case {
         let count = self.dice.pick(if self.live.is_empty() { config::OPERATORS } else { config::ADDED_OPERATORS });
-        let least = usize::from(self.style.dialect.framework == Framework::Float) * 2;
+        let least = if self.style.openers.is_empty() { 0 } else { 3 };
         for _ in 0..count.max(least) {
             self.add_operator();
         }

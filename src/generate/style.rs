@@ -98,6 +98,8 @@ pub enum Scales {
 pub struct Style {
     pub dialect: Dialect,
     pub kinds: Vec<&'static Kind>,
+    /// The operators that a graph should begin with; any, if there are none.
+    pub openers: &'static [&'static str],
     /// The percentage of operators that read codes.
     pub codes: u8,
     /// The percentage of float results that are quantized at once.
@@ -124,6 +126,11 @@ impl Style {
             .filter(|kind| !(kind.plain)().is_boundary())
             .filter(|kind| settings.allows(kind) && is_exportable(kind, dialect))
             .collect();
+        // A dynamically quantized model has float operators between its dynamic linears.
+        let may_be_dynamic = dialect.framework == Framework::Torch && dialect.flow != Flow::Fx;
+        let is_dynamic = may_be_dynamic
+            && allowed.iter().any(|kind| kind.name == "dynamic_linear")
+            && dice.chance(config::DYNAMIC_MODELS);
         let mut swarm = fastrand::Rng::with_seed(dice.seed().into());
         let few: Vec<_> = allowed.iter().copied().filter(|_| swarm.u8(..100) < Dice::SOMETIMES).collect();
         let mut dtypes = dice.pick(&[vec![DType::Uint8], vec![DType::Int8], vec![DType::Uint8, DType::Int8]]);
@@ -140,11 +147,18 @@ impl Style {
         }
         Self {
             dialect,
-            kinds: if few.len() > 2 && dice.evenly() { few } else { allowed },
+            kinds: if few.len() > 2 && !is_dynamic && dice.evenly() { few } else { allowed },
+            openers: match dialect.framework {
+                // `relay.quantize` leaves alone all that comes before the first layer with weights.
+                Framework::Float => &["conv2d", "conv1d", "linear"],
+                _ if is_dynamic => &["dynamic_linear"],
+                _ => &[],
+            },
             codes: match dialect.framework {
                 Framework::Onnx if options.fq2i != Fq2i::Off => 0,
                 Framework::Onnx if settings.route.tvm() == Tvm::Relay => dice.pick(config::RELAY_CODES),
                 Framework::Onnx => dice.pick(config::RELAX_CODES),
+                Framework::Torch if is_dynamic => 0,
                 Framework::Torch => dice.pick(config::TORCH_CODES),
                 Framework::Aten | Framework::Float => 0,
             },
