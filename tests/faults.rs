@@ -45,7 +45,7 @@ fn a_segmentation_fault_is_a_finding_and_the_campaign_goes_on() {
     let ran = with_fault("segfault", line, &out, out.path());
     assert_eq!(ran.json["routes"]["onnx-relax"]["verdicts"]["crash"], 6);
     let finding = &findings(&ran)[0];
-    assert_eq!((&finding["stage"], &finding["title"]), (&json!("convert"), &json!("SIGSEGV in convert")));
+    assert_eq!((&finding["stage"], &finding["title"]), (&json!("convert"), &json!("SIGSEGV in convert (with relu)")));
 }
 
 #[test]
