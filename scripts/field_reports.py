@@ -182,9 +182,10 @@ def measure_drift() -> None:
                 Path(file.name).write_text(json.dumps(build(depth)), "utf-8")
                 command = ["target/release/quantfuzz", "check", file.name, "--json"]
                 result = json.loads(subprocess.run(command, stdout=subprocess.PIPE).stdout)
-                verdict, share = result["verdict"], result["differing"] or 0
+                verdict = result["verdict"]
+                share = "-" if verdict == "undecided" else f"{result['differing'] or 0:.1%}"
                 flip = result["detail"].partition(": ")[2] if verdict == "rounding" else ""
-                print(f"| {build.__name__} | {depth} | `{verdict}` | {share:.1%} | {flip} |")
+                print(f"| {build.__name__} | {depth} | `{verdict}` | {share} | {flip} |")
 
 
 if __name__ == "__main__":
