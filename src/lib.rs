@@ -12,6 +12,7 @@
 //! # Ok::<(), quantfuzz::Error>(())
 //! ```
 
+mod bench;
 mod campaign;
 mod cli;
 mod error;
@@ -22,6 +23,8 @@ mod import;
 mod interpret;
 mod interrupt;
 mod judge;
+#[doc(hidden)]
+pub mod libfuzzer;
 mod ops;
 mod reduce;
 mod report;
@@ -35,7 +38,7 @@ pub use cli::main;
 pub use error::Error;
 pub use generate::cases;
 pub use graph::{Case, CaseError, Route, Verdict};
-pub use judge::{Harness, Judgement};
+pub use judge::{Array, Harness, Judgement};
 pub use toolchain::Toolchains;
 
 /// A short, stable fingerprint of some text.

@@ -22,3 +22,13 @@ fn the_corpus_replays() {
         assert!(verdict(name) == "match" || verdict(name) == "rounding", "{name}");
     }
 }
+
+#[test]
+fn a_regression_fails_the_replay_and_names_its_case() {
+    let tvm = edited_tvm("relay", "relay/frontend/pytorch.py", |source| {
+        source.replace("_jit_pass_lower_all_tuples", "_jit_pass_dce")
+    });
+    let ran = quantfuzz("replay corpus/field/e-two-outputs.json --tvm-path", &[&tvm.path()]);
+    assert_eq!((ran.status, ran.json["results"][0]["status"].as_str()), (1, Some("regressed")));
+    assert!(ran.stderr.contains("e-two-outputs.json"), "{}", ran.stderr);
+}

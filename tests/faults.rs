@@ -1,6 +1,12 @@
-//! TVM that crashes, hangs or floods, and workers that are killed. Only TVM's own faults are bugs.
+//! TVM that crashes, hangs or floods, workers and campaigns that are killed, and full disks. Only TVM's own faults are bugs.
 
 mod common;
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
 
 use common::*;
 use serde_json::{Value, json};
@@ -25,7 +31,7 @@ def from_onnx(model, convert=from_onnx):
     return convert(model)
 "#;
 
-fn with_fault(fault: &str, line: &str, folder: &TempDir, path: &std::path::Path) -> Ran {
+fn with_fault(fault: &str, line: &str, folder: &TempDir, path: &Path) -> Ran {
     let tvm = edited_tvm("relax", "relax/frontend/onnx/onnx_frontend.py", |source| format!("{source}{INJECTION}"));
     let mut command = command(line, &[&path, &"--tvm-path", &tvm.path()]);
     command.env("FAULT", fault).env("MARKER", folder.path().join("marker")).output().unwrap().into()
@@ -69,4 +75,72 @@ fn a_flood_of_output_does_no_harm() {
 #[test]
 fn a_worker_that_is_always_killed_decides_nothing() {
     assert_eq!(check("killed", "--strict")["verdict"], "undecided");
+}
+
+/// The processes whose environment holds `mark`.
+fn processes_marked(mark: &str) -> usize {
+    let environments =
+        fs::read_dir("/proc").unwrap().filter_map(|entry| fs::read(entry.ok()?.path().join("environ")).ok());
+    environments.filter(|environment| String::from_utf8_lossy(environment).contains(mark)).count()
+}
+
+fn wait_until(what: &str, holds: impl Fn() -> bool) {
+    let start = Instant::now();
+    while !holds() {
+        assert!(start.elapsed() < Duration::from_secs(300), "never: {what}");
+        std::thread::sleep(Duration::from_micros(200));
+    }
+}
+
+/// Asserts that each finding in the folder has all its files, and gives how many there are.
+fn whole_findings(out: &Path) -> usize {
+    let listed = quantfuzz("list", &[&out]);
+    for folder in findings(&listed).iter().map(|finding| Path::new(finding["dir"].as_str().unwrap())) {
+        assert!(fs::read_to_string(folder.join("repro.py")).unwrap().ends_with(")\n"));
+        assert!(fs::read_to_string(folder.join("report.md")).unwrap().contains("### Triage"));
+    }
+    assert_eq!(findings(&listed).len(), fs::read_dir(out.join("findings")).unwrap().count());
+    findings(&listed).len()
+}
+
+const FINDS_A_BUG: &str = "fuzz --route torch-relay --ops relu6 --cases 2 --jobs 1 --seed 1 --no-corpus --out";
+
+#[test]
+fn a_kill_in_the_middle_of_a_write_leaves_no_half_finding_and_no_worker() {
+    python("relay");
+    let out = scratch();
+    let mark = out.path().display().to_string();
+    let mut child = command(FINDS_A_BUG, &[&out.path()]).env("MARK", &mark).stderr(Stdio::null()).spawn().unwrap();
+    let is_writing = || out.path().join(".scratch").exists();
+    wait_until("a write", || is_writing() || fs::read_dir(out.path().join("findings")).map_or(0, Iterator::count) > 0);
+    child.kill().and_then(|()| child.wait()).unwrap();
+    wait_until("the end of the workers", || processes_marked(&mark) == 0);
+    whole_findings(out.path());
+    assert_eq!(quantfuzz(FINDS_A_BUG, &[&out.path()]).status, 1);
+    assert!(whole_findings(out.path()) > 0);
+}
+
+#[test]
+fn a_full_disk_is_an_error_and_spoils_nothing() {
+    python("relay");
+    let out = scratch();
+    // A limit on the size of files makes writes fail part of the way, as a full disk does.
+    let mut limited = Command::new("bash");
+    limited.args(["-c", "trap '' XFSZ; ulimit -f 2; exec \"$@\"", "-", env!("CARGO_BIN_EXE_quantfuzz"), "--json"]);
+    let ran = Ran::from(limited.args(FINDS_A_BUG.split(' ')).arg(out.path()).output().unwrap());
+    assert!(ran.status == 2 && ran.stderr.contains("File too large"), "{}", ran.stderr);
+    assert_eq!(whole_findings(out.path()), 0);
+}
+
+#[test]
+fn a_setup_that_was_killed_begins_again() {
+    let (cache, tools) = (scratch(), scratch());
+    let setup = |script: &str| {
+        let installer = write(&tools, "python3", format!("#!/bin/sh\n{script}\n"));
+        fs::set_permissions(installer, fs::Permissions::from_mode(0o755)).unwrap();
+        command("setup relax", &[]).env("QUANTFUZZ_CACHE", cache.path()).env("PATH", tools.path()).output().unwrap()
+    };
+    assert_eq!(setup("echo > leftover; kill -9 $PPID").status.code(), None);
+    let again = Ran::from(setup("test -e leftover || echo 'a clean start'; exit 1"));
+    assert!(again.status == 2 && again.stderr.contains("a clean start"), "{}", again.stderr);
 }

@@ -6,7 +6,6 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import qf_inputs
 from qf_store import Arrays, BadInput, Stored, load, save
 
@@ -20,15 +19,6 @@ def open_model(file: dict[str, str]) -> Any:
 
 def arrays(inputs: Inputs) -> Arrays:
     return {name: load(stored) for name, stored in inputs}
-
-
-def to_arrays(result: Any) -> list[Any]:
-    """What TVM returned. A model may return a shape, which Relax keeps as plain numbers."""
-    if hasattr(result, "numpy"):
-        return [result.numpy()]
-    if isinstance(result, int | float) or all(isinstance(part, int) for part in result):
-        return [np.array(result)]
-    return [array for part in result for array in to_arrays(part)]
 
 
 def describe(
@@ -63,7 +53,6 @@ def run(
     # The inputs' names reach the program as data, never as source.
     names: dict[str, Any] = {"INPUTS": [(n, x.dtype.name, x.shape) for n, x in values.items()]}
     exec(compile(program, "<program>", "exec"), names)
-    names["to_arrays"] = to_arrays
     stage("convert")
     converted = model.to_tvm(subject, values, generation)
     stage("compile")

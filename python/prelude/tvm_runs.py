@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import numpy as np
 import tvm
 from arrays import Runner
 from tvm import relax, relay
@@ -13,6 +14,8 @@ from tvm.relax.frontend.torch import from_exported_program  # noqa: F401 - progr
 def to_arrays(result: Any) -> list[Any]:
     if hasattr(result, "numpy"):
         return [result.numpy()]
+    if isinstance(result, int | float) or all(isinstance(part, int) for part in result):
+        return [np.array(result)]  # Relax keeps a shape as plain numbers.
     return [array for part in result for array in to_arrays(part)]
 
 

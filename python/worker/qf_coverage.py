@@ -23,7 +23,7 @@ class Coverage:
         self.directions: dict[tuple[int, int], list[int]] = {}
         self.is_tracing = False
 
-    def start(self) -> None:
+    def start(self, afresh: bool) -> None:
         if sys.version_info < (3, 12):  # noqa: UP036 - `--python` may name an older one.
             return
         monitoring, tool = sys.monitoring, sys.monitoring.COVERAGE_ID
@@ -34,6 +34,9 @@ class Coverage:
             monitoring.register_callback(tool, monitoring.events.LINE, self._line)
             monitoring.register_callback(tool, monitoring.events.BRANCH, self._branch)
             monitoring.set_events(tool, monitoring.events.PY_START)
+        elif afresh:
+            self.directions.clear()
+            monitoring.restart_events()
 
     def take(self) -> list[int]:
         reached, self.reached = self.reached, []

@@ -117,6 +117,8 @@ class Jobs:
                 runner = self._make("compile", "compile_model", converted)
                 self.stage.set("run")
                 record("tvm", runner)
+            elif "screen" in self.names:
+                self._make("compile", "screen", converted)
         except Exception as error:
             reply["failure"] = self._failure(error)
             self.source = ""

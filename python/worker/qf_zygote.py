@@ -75,7 +75,7 @@ class Zygote:
                 return
             self.log.clear()
             if request["coverage"] != "off":
-                self.coverage.start()
+                self.coverage.start(afresh=request["coverage"] == "all")
             # The default action of the alarm ends the process even inside C++.
             signal.setitimer(signal.ITIMER_REAL, request["timeout"])
             reply, arrays = self.jobs.run(request, payload)

@@ -6,16 +6,16 @@
 use std::collections::BTreeMap;
 
 use crate::error::{Error, Result};
-use crate::finding::{Finding, Minimized, Pattern, Store, Summary, symptom_key, write_atomically};
-use crate::graph::{Case, Route};
+use crate::finding::{Finding, Known, Minimized, Pattern, Store, Summary, symptom_key, write_atomically};
+use crate::graph::{Case, Route, Verdict};
 use crate::judge::{Bug, Judgement};
 use crate::report;
 use crate::worker::Versions;
 
 /// How many sightings of one sort may wait at once. They may be different bugs.
 const WAITING_PER_SORT: usize = 8;
-/// How many reasons, and example cases, are kept for each verdict that is no bug.
-const MOST_NOTES: usize = 40;
+/// How many of the cases on which TVM could not be judged are kept.
+const MOST_UNJUDGED: usize = 40;
 
 /// Sightings that look alike before they are minimized: route, symptom, operator, and the operator
 /// of the earlier guilty step if there is one.
@@ -44,10 +44,11 @@ struct History {
 
 pub struct Ledger<'a> {
     store: &'a Store,
-    known: Vec<Pattern>,
-    known_ids: Vec<String>,
+    /// The bugs that were known at the start.
+    stored: Known,
+    known: Known,
     /// How many sightings each known bug has explained.
-    explained: BTreeMap<usize, usize>,
+    explained: BTreeMap<String, u64>,
     findings: BTreeMap<String, (Finding, Summary)>,
     waiting: BTreeMap<usize, Sighting>,
     tickets: usize,
@@ -57,22 +58,13 @@ pub struct Ledger<'a> {
     pub reduction_compiles: usize,
 }
 
-/// Counts one reason among a limited number.
-pub fn note(notes: &mut BTreeMap<String, u64>, reason: String) {
-    let key = if notes.len() < MOST_NOTES || notes.contains_key(&reason) { reason } else { "other reasons".into() };
-    *notes.entry(key).or_default() += 1;
-}
-
 impl<'a> Ledger<'a> {
     pub fn new(store: &'a Store, corpus: &[Case]) -> Self {
-        let patterns =
-            corpus.iter().filter_map(|case| Some((Pattern::recorded(case)?, case.expected.as_ref()?.id.clone()?)));
-        let (known, known_ids) = patterns.unzip();
         let (explained, findings, waiting, history) = Default::default();
         Self {
             store,
-            known,
-            known_ids,
+            stored: Known::of(corpus),
+            known: Known::of(corpus),
             explained,
             findings,
             waiting,
@@ -94,24 +86,27 @@ impl<'a> Ledger<'a> {
         self.waiting.len()
     }
 
-    fn is_known(&self, bug: &Bug) -> bool {
-        self.known.iter().any(|pattern| pattern.covers(bug))
+    pub fn count(&self) -> usize {
+        self.findings.len()
     }
 
-    /// Graphs in which to look behind the known bug that explains this wrong result. They are given
-    /// for its first sighting, its second, its fourth and so on.
+    /// The sightings of each bug that was known before the campaign.
+    pub fn seen_again(&self) -> BTreeMap<String, u64> {
+        self.explained.iter().filter(|(id, _)| self.stored.has_id(id)).map(|(id, count)| (id.clone(), *count)).collect()
+    }
+
+    /// Counts a sighting of a known bug, and gives graphs in which to look behind a wrong result.
+    /// They are given for its first sighting, its second, its fourth and so on.
     pub fn evasions(&mut self, bug: &Bug) -> Vec<Case> {
-        let Some(at) = self.known.iter().position(|pattern| bug.violation().is_some() && pattern.covers(bug)) else {
-            return vec![];
-        };
-        let count = self.explained.entry(at).or_default();
+        let Some((id, pattern)) = self.known.explanation(bug) else { return vec![] };
+        let count = self.explained.entry(id.clone()).or_default();
         *count += 1;
-        if count.is_power_of_two() { self.known[at].evasions(&bug.case) } else { vec![] }
+        if count.is_power_of_two() && bug.violation().is_some() { pattern.evasions(&bug.case) } else { vec![] }
     }
 
     /// Whether this symptom has been seen, so that it need not be confirmed again.
     pub fn has_seen(&self, bug: &Bug) -> bool {
-        self.history.contains_key(&sort(bug)) || self.is_known(bug)
+        self.history.contains_key(&sort(bug)) || self.known.explains(bug)
     }
 
     fn save(&mut self, finding: Finding) -> Result<Summary> {
@@ -122,7 +117,8 @@ impl<'a> Ledger<'a> {
 
     /// Keeps a few of the cases on which TVM could not be judged, for a closer look.
     pub fn keep_unjudged(&mut self, case: &Case, judgement: &Judgement) -> Result<()> {
-        if judgement.verdict == crate::Verdict::Unsupported || self.unjudged == MOST_NOTES {
+        if !matches!(judgement.verdict, Verdict::ReferenceFault | Verdict::Undecided) || self.unjudged == MOST_UNJUDGED
+        {
             return Ok(());
         }
         self.unjudged += 1;
@@ -136,7 +132,7 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn sight(&mut self, bug: &Bug, now: f64, versions: &Versions) -> Result<()> {
-        if self.is_known(bug) {
+        if self.known.explains(bug) {
             return Ok(());
         }
         let sort = sort(bug);
@@ -169,7 +165,11 @@ impl<'a> Ledger<'a> {
             // A wrong quantize explains wrong results in much that follows, so it goes first.
             let is_boundary = matches!(sort.2, Some("quantize" | "dequantize"));
             let mildness = std::cmp::Reverse(bug.violation().map(|violation| violation.kind));
-            (sort.3.is_some(), self.history[sort].reduced, !is_boundary, mildness, bug.case.graph.nodes.len())
+            // In a longer region, the culprit is more likely to be one that a shorter one shows too.
+            let nodes = &bug.case.graph.nodes;
+            let region = bug.violation().into_iter().flat_map(|violation| &violation.region);
+            let suspects = region.filter(|at| !nodes[**at].op.is_boundary()).count().max(1);
+            (sort.3.is_some(), self.history[sort].reduced, !is_boundary, suspects, mildness, nodes.len())
         };
         let (&ticket, _) = self
             .waiting
@@ -217,7 +217,7 @@ impl<'a> Ledger<'a> {
         (self.reductions, self.reduction_compiles) = (self.reductions + 1, self.reduction_compiles + compiles);
         let pattern = Pattern::of(&bug);
         let mut finding = Finding { variations, ..Finding::new(bug, true, sighting.seen_s, versions.clone()) };
-        let is_new = cause.is_none() && !self.known_ids.contains(&finding.id) && !self.is_known(&finding.bug);
+        let is_new = cause.is_none() && !self.known.has_id(&finding.id) && !self.known.explains(&finding.bug);
         let is_replaced = |other: &Finding| {
             is_placeholder(other)
                 || if other.is_minimal { is_new && pattern.supersedes(&other.bug) } else { pattern.covers(&other.bug) }
@@ -232,8 +232,7 @@ impl<'a> Ledger<'a> {
         let summary = is_new.then(|| self.save(finding.clone())).transpose()?;
         self.retire(|other| !(is_new && other.id == finding.id) && is_replaced(other))?;
         self.history.entry(sighting.sort.clone()).or_default().fruitless += u32::from(!is_new);
-        self.known.push(pattern);
-        self.known_ids.push(finding.id.clone());
+        self.known.add(finding.id.clone(), pattern);
         if let Some(cause) = cause {
             self.sight(&cause, sighting.seen_s, &versions)?;
         }

@@ -1,29 +1,48 @@
 //! A campaign: jobs that generate, judge and minimize until the budget is spent.
 
 mod ledger;
+mod merge;
+mod probe;
 mod schedule;
+pub mod seeds;
 mod steering;
+mod traits;
 
 use std::collections::BTreeMap;
 use std::sync::{Barrier, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+pub use merge::merge;
+pub use probe::{Imports, probe};
+pub use steering::Steering;
+
 use self::ledger::Ledger;
 use self::schedule::{Schedule, Task};
-use self::steering::Steering;
+use self::seeds::Seed;
 use crate::error::{Error, Result};
 use crate::finding::{self, Finding, Store, Summary};
 use crate::generate::{Settings, inputs};
 use crate::graph::{Case, Route, Verdict};
 use crate::judge::{Bug, Depth, Harness};
+use crate::report::tally::{History, Run, Tally};
 use crate::toolchain::Toolchains;
 use crate::worker::Coverage;
 use crate::{interrupt, route};
 
-/// How many graphs are converted, at most, to choose one to compile.
-const SCREENED_PER_COMPILE: usize = 8;
+/// How often the record of the run is written.
+const SAVE_INTERVAL: Duration = Duration::from_secs(20);
+
+/// How many graphs are screened, at most, to choose one to compile. That many cost under half a compile.
+fn screened_per_compile(route: Route) -> usize {
+    match route {
+        Route::OnnxRelax => 8,
+        Route::AutoquantRelay => 6,
+        Route::TorchRelay => 2,
+        Route::TorchRelax | Route::OnnxRelay => 0,
+    }
+}
 
 #[derive(Clone, Copy, Debug)]
 pub enum Budget {
@@ -32,38 +51,41 @@ pub enum Budget {
     Cases(u64),
 }
 
+/// A part of the search that a benchmark turns off, to see what it is worth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Part {
+    /// Ranking candidates, mutation and screening
+    Guidance,
+    Screening,
+    /// Inputs on ties and range ends
+    Aiming,
+}
+
 pub struct Plan {
     /// One for each route.
     pub settings: Vec<Settings>,
     pub budget: Budget,
     pub seed: u64,
+    /// Campaigns with one seed and different shards draw different graphs.
+    pub shard: u16,
     pub jobs: usize,
     /// Report legal differences too.
     pub strict: bool,
     pub timeout: Duration,
     /// Stored cases: their bugs are known, and their graphs are mutated.
     pub corpus: Vec<Case>,
-}
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Tally {
-    pub screened: u64,
-    pub compiled: u64,
-    pub executions: u64,
-    pub verdicts: BTreeMap<Verdict, u64>,
-    /// Lines and branches reached in TVM's Python code.
-    pub coverage: usize,
-    /// The reasons given for `unsupported`, `reference-fault` and `undecided`, with their counts.
-    pub notes: BTreeMap<Verdict, BTreeMap<String, u64>>,
+    pub seeds: Vec<Seed>,
+    pub without: Vec<Part>,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
-    pub elapsed_s: f64,
-    pub seed: u64,
-    pub routes: BTreeMap<Route, Tally>,
+    #[serde(flatten)]
+    pub run: Run,
     /// The new findings.
     pub findings: Vec<Summary>,
+    /// How often each stored bug was seen again.
+    pub known: BTreeMap<String, u64>,
     pub waiting: usize,
     pub reductions: usize,
     pub reduction_compiles: usize,
@@ -79,34 +101,41 @@ pub trait Observer: Sync {
 struct State<'a> {
     schedule: Schedule,
     ledger: Ledger<'a>,
-    steering: BTreeMap<Route, Steering>,
-    tallies: BTreeMap<Route, Tally>,
+    run: Run,
+    /// The folder's earlier runs.
+    history: History,
+    saved: Instant,
     error: Option<Error>,
 }
 
 struct Campaign<'a> {
     plan: &'a Plan,
+    store: &'a Store,
     observer: &'a dyn Observer,
     state: Mutex<State<'a>>,
+    steering: BTreeMap<Route, Mutex<Steering>>,
 }
 
 impl State<'_> {
-    fn steering(&mut self, route: Route) -> &mut Steering {
-        self.steering.get_mut(&route).expect("each route of the plan is steered")
-    }
-
     fn tally(&mut self, route: Route) -> &mut Tally {
-        self.tallies.entry(route).or_default()
+        self.run.routes.entry(route).or_default()
     }
 
-    fn report(&self, seed: u64) -> Report {
-        let mut routes = self.tallies.clone();
-        routes.iter_mut().for_each(|(route, tally)| tally.coverage = self.steering[route].coverage());
+    fn mark(&mut self) {
+        self.run.elapsed_s = self.schedule.elapsed();
+        self.run.mark(self.ledger.count());
+    }
+
+    fn save(&mut self, store: &Store) -> Result<()> {
+        self.saved = Instant::now();
+        History { runs: [&self.history.runs[..], std::slice::from_ref(&self.run)].concat() }.save(store.root())
+    }
+
+    fn report(&self) -> Report {
         Report {
-            elapsed_s: self.schedule.elapsed(),
-            seed,
-            routes,
+            run: self.run.clone(),
             findings: self.ledger.summaries(),
+            known: self.ledger.seen_again(),
             waiting: self.ledger.waiting(),
             reductions: self.ledger.reductions,
             reduction_compiles: self.ledger.reduction_compiles,
@@ -120,52 +149,69 @@ impl<'a> Campaign<'a> {
         self.state.lock().expect("no job panics")
     }
 
-    /// The next graph to compile. Where converting is cheap, the first that reaches new code.
-    fn choose(&self, harness: &mut Harness, route: Route) -> Result<Case> {
-        if let Some(case) = self.state().steering(route).take_follow_up() {
-            return Ok(case);
+    fn steering(&self, route: Route) -> MutexGuard<'_, Steering> {
+        self.steering[&route].lock().expect("no job panics")
+    }
+
+    fn uses(&self, part: Part) -> bool {
+        !self.plan.without.contains(&part)
+    }
+
+    /// The next graph to compile, with the new places that screening it reached. Of the best few it
+    /// is the first that crashes or reaches new code, and else the best that converts.
+    fn choose(&self, harness: &mut Harness, route: Route) -> Result<Seed> {
+        let unscreened = |case| Ok(Seed { case, places: vec![] });
+        if !self.uses(Part::Guidance) {
+            return unscreened(self.steering(route).unguided());
         }
-        for _ in 0..if route == Route::OnnxRelax { SCREENED_PER_COMPILE } else { 0 } {
-            let case = self.state().steering(route).propose();
+        if let Some(case) = self.steering(route).take_follow_up() {
+            return unscreened(case);
+        }
+        let mut proposals = self.steering(route).propose().into_iter();
+        let (mut best, count) = (None, if self.uses(Part::Screening) { screened_per_compile(route) } else { 0 });
+        for case in proposals.by_ref().take(count) {
             let failure = harness.screen(&case)?;
-            let mut state = self.state();
-            let is_new = state.steering(route).reach(&case, &mut harness.reached);
-            match failure {
-                Some(Verdict::Unsupported) => state.steering(route).learn(&case, false),
-                Some(_) => return Ok(case),
-                None if is_new => return Ok(case),
-                None => {}
+            let places = self.steering(route).reach(&case, &mut harness.reached);
+            match failure.map(|judgement| judgement.verdict) {
+                Some(Verdict::Unsupported) => self.steering(route).learn(&case, false),
+                None if places.is_empty() && best.is_none() => {
+                    best = Some(case);
+                    continue;
+                }
+                None if places.is_empty() => {}
+                _ => {
+                    self.state().tally(route).screened += u64::from(best.is_some());
+                    return Ok(Seed { case, places });
+                }
             }
-            state.tally(route).screened += 1;
+            self.state().tally(route).screened += 1;
         }
-        Ok(self.state().steering(route).propose())
+        unscreened(best.or(proposals.next()).expect("more graphs are proposed than screened"))
     }
 
     fn fuzz(&self, harness: &mut Harness, route: Route) -> Result<()> {
         harness.reached.clear();
-        let plain = self.choose(harness, route)?;
-        let is_exposed = self.state().steering(route).exposes();
-        let mut case = if is_exposed { route::expose(&plain, &plain.types()?) } else { plain.clone() };
-        inputs::fill(&mut case, inputs::SAMPLES);
+        let mut seed = self.choose(harness, route)?;
+        let is_exposed = self.steering(route).exposes();
+        let mut case = if is_exposed { route::expose(&seed.case, &seed.case.types()?) } else { seed.case.clone() };
+        let edges = if self.uses(Part::Aiming) { inputs::fill(&mut case, inputs::SAMPLES) } else { vec![] };
+        inputs::fill_evenly(&mut case, inputs::SAMPLES);
         let judgement = harness.examine(&case, Depth::IfInDoubt, |bug| self.state().ledger.has_seen(bug))?;
         let versions = harness.versions(route)?;
 
-        let mut state = self.state();
-        let has_run = judgement.executions > 0;
-        state.steering(route).reach(&plain, &mut harness.reached);
-        state.steering(route).learn(&plain, has_run && judgement.verdict != Verdict::ReferenceFault);
-        let tally = state.tally(route);
-        tally.compiled += u64::from(has_run);
-        tally.executions += judgement.executions as u64;
-        *tally.verdicts.entry(judgement.verdict).or_default() += 1;
-        if matches!(judgement.verdict, Verdict::Unsupported | Verdict::ReferenceFault | Verdict::Undecided) {
-            ledger::note(tally.notes.entry(judgement.verdict).or_default(), judgement.summary());
-            state.ledger.keep_unjudged(&case, &judgement)?;
+        let (mut steering, mut state) = (self.steering(route), self.state());
+        seed.places.extend(steering.reach(&seed.case, &mut harness.reached));
+        steering.reach_edges(&seed.case, &edges);
+        steering.learn(&seed.case, judgement.executions > 0 && judgement.verdict != Verdict::ReferenceFault);
+        if !seed.places.is_empty() {
+            seed.save(self.store.root())?;
         }
+        state.tally(route).coverage = steering.coverage();
+        state.tally(route).count(&case, &judgement);
+        state.ledger.keep_unjudged(&case, &judgement)?;
         let now = state.schedule.elapsed();
         for bug in judgement.reportable(self.plan.strict) {
-            let evasions = state.ledger.evasions(bug);
-            state.steering(route).follow_up(evasions);
+            steering.follow_up(state.ledger.evasions(bug));
             state.ledger.sight(bug, now, &versions)?;
         }
         Ok(())
@@ -175,7 +221,7 @@ impl<'a> Campaign<'a> {
         let minimized = finding::minimize(harness, bug, &|| self.state().schedule.is_over())?;
         let versions = harness.versions(bug.case.route)?;
         if let Some(crash) = minimized.as_ref().map(|minimized| &minimized.bug).filter(|bug| bug.stage().is_some()) {
-            self.state().steering(crash.case.route).shun(&crash.case);
+            self.steering(crash.case.route).shun(&crash.case);
         }
         if let Some((finding, summary)) = self.state().ledger.settle(ticket, minimized, versions)? {
             self.observer.found(&finding, &summary);
@@ -183,11 +229,18 @@ impl<'a> Campaign<'a> {
         Ok(())
     }
 
+    fn finished(&self, task: &Task, time: Duration) -> Result<()> {
+        let mut state = self.state();
+        state.schedule.finished(task, time);
+        state.mark();
+        if state.saved.elapsed() < SAVE_INTERVAL { Ok(()) } else { state.save(self.store) }
+    }
+
     fn work(&self, harness: &mut Harness) -> Result<()> {
         loop {
             let (task, start) = {
                 let State { schedule, ledger, error, .. } = &mut *self.state();
-                (if error.is_some() { Task::Stop } else { schedule.next(ledger) }, std::time::Instant::now())
+                (if error.is_some() { Task::Stop } else { schedule.next(ledger) }, Instant::now())
             };
             match &task {
                 Task::Fuzz(route) => self.fuzz(harness, *route)?,
@@ -195,8 +248,8 @@ impl<'a> Campaign<'a> {
                 Task::Wait => interrupt::check().map(|()| std::thread::sleep(Duration::from_millis(100)))?,
                 Task::Stop => return Ok(()),
             }
-            self.state().schedule.finished(&task, start.elapsed());
-            self.observer.progress(&|| self.state().report(self.plan.seed));
+            self.finished(&task, start.elapsed())?;
+            self.observer.progress(&|| self.state().report());
         }
     }
 
@@ -214,25 +267,33 @@ impl<'a> Campaign<'a> {
 /// Runs a campaign. Ctrl-C ends it early, with all that it found.
 pub fn run(plan: &Plan, toolchains: &Toolchains, store: &Store, observer: &dyn Observer) -> Result<Report> {
     let routes = || plan.settings.iter().map(|settings| settings.route);
+    let history = History::load(store.root())?;
     routes().try_for_each(|route| toolchains.get(route.tvm()).map(drop))?;
-    let steer = |settings: &Settings| (settings.route, Steering::new(settings.clone(), plan.seed, &plan.corpus));
-    let fresh = || Tally { verdicts: Verdict::ALL.map(|verdict| (verdict, 0)).into(), ..Tally::default() };
-    let state = State {
+    // A resumed campaign does not draw its first graphs again.
+    let resumptions = if plan.seeds.is_empty() { 0 } else { history.runs.len() as u64 };
+    let stream = plan.seed ^ (u64::from(plan.shard) << 32) ^ (resumptions << 48);
+    let steer = |settings: &Settings| {
+        (settings.route, Mutex::new(Steering::new(settings.clone(), stream, &plan.corpus, &plan.seeds)))
+    };
+    let state = Mutex::new(State {
         schedule: Schedule::new(plan),
         ledger: Ledger::new(store, &plan.corpus),
-        steering: plan.settings.iter().map(steer).collect(),
-        tallies: routes().map(|route| (route, fresh())).collect(),
+        run: Run { seed: plan.seed, routes: routes().map(|route| (route, Tally::new())).collect(), ..Run::default() },
+        history,
+        saved: Instant::now(),
         error: None,
-    };
-    let (campaign, ready) = (Campaign { plan, observer, state: Mutex::new(state) }, Barrier::new(plan.jobs));
+    });
+    let campaign = Campaign { plan, store, observer, state, steering: plan.settings.iter().map(steer).collect() };
+    let ready = Barrier::new(plan.jobs);
     std::thread::scope(|scope| {
         for _ in 0..plan.jobs {
             scope.spawn(|| campaign.job(toolchains, &ready));
         }
     });
     let mut state = campaign.state();
+    state.mark();
     match state.error.take() {
-        None | Some(Error::Interrupted) => Ok(state.report(plan.seed)),
+        None | Some(Error::Interrupted) => state.save(store).map(|()| state.report()),
         Some(error) => Err(error),
     }
 }

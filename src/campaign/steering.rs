@@ -1,29 +1,40 @@
 //! Chooses which graphs to try on one route.
 //!
-//! Generating is cheap, so it draws many candidates and picks one. It favours what it has seldom
+//! Generating is cheap, so it draws many candidates and ranks them. It favours what it has seldom
 //! tried, and shuns what has kept graphs from running: all that this TVM cannot import or crashes on.
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::{HashMap, HashSet};
 
 use fastrand::Rng;
 use itertools::Itertools;
 
-use crate::generate::{self, BYTES, Settings};
-use crate::graph::{Case, features};
-use crate::ops::Framework;
+use super::seeds::Seed;
+use super::traits::{Grain, traits};
+use crate::generate::{self, BYTES, Edge, Settings};
+use crate::graph::{Case, ValueId};
 
-const CANDIDATES: usize = 20;
-/// The share of candidates that are mutations of cases that reached new code.
+const CANDIDATES: usize = 40;
+/// The share of candidates that are mutations of cases that reached something new.
 const MUTATED: f64 = 0.25;
 /// The share of graphs that are compiled with their tensors exposed. The rest can fuse freely.
 const EXPOSED: f64 = 0.7;
 /// A minimized crash counts as this many graphs that did not run.
 const MINIMIZED_WEIGHT: usize = 4;
-/// How much more an untried operator is worth than an untried use of one.
-const OPERATOR_WEIGHT: f64 = 8.0;
-const MOST_SEEDS: usize = 500;
+/// How strongly the more promising of two candidates is preferred.
+const GREED: i32 = 3;
+const MOST_PARENTS: usize = 500;
 /// Larger stored cases are not worth mutating.
-const LARGEST_SEED: usize = 5000;
+const LARGEST_PARENT: usize = 5000;
+
+/// What a trait that has never been tried is worth.
+fn worth(grain: Grain) -> f64 {
+    match grain {
+        Grain::Operator => 8.0,
+        Grain::Use => 1.0,
+        Grain::Compilation => 0.2,
+        Grain::Pair => 0.1,
+    }
+}
 
 /// What has become of the graphs with one trait.
 #[derive(Clone, Copy, Default)]
@@ -48,57 +59,33 @@ impl Record {
 pub struct Steering {
     settings: Settings,
     rng: Rng,
-    records: BTreeMap<String, Record>,
+    records: HashMap<String, Record>,
+    /// Places in TVM's code.
     reached: HashSet<u32>,
-    seeds: Vec<Case>,
+    edges: HashSet<(&'static str, Edge)>,
+    parents: Vec<Case>,
     follow_ups: Vec<Case>,
 }
 
-/// Each operator in its form, alone, with each of its features, and after each operator it reads.
-fn traits(case: &Case) -> BTreeSet<String> {
-    let (graph, mut traits) = (&case.graph, BTreeSet::new());
-    let Ok(types) = case.types() else { return traits };
-    for node in &graph.nodes {
-        let features = features(case, &types, [node]);
-        let form = [("quantized", "q"), ("fq2i=on", "i"), ("via_onnx", "x")]
-            .map(|(feature, mark)| if features.contains(feature) { mark } else { "" });
-        let op = format!("{}:{}", node.op.name(), form.concat());
-        if case.dialect().framework == Framework::Torch
-            && !types.of(&node.inputs).iter().any(|ty| ty.is_quantized())
-            && !node.op.is_boundary()
-        {
-            // A float operator matters little in its details, and more where nothing is quantized before it.
-            let is_dynamic = graph.nodes.iter().all(|node| !node.op.is_boundary());
-            traits.insert(format!("{op}{}", if is_dynamic { "dynamic" } else { " float" }));
-            continue;
-        }
-        traits.extend(features.iter().map(|feature| format!("{op} {feature}")));
-        traits.insert(format!("{op} rank {}", types[node.inputs[0]].rank()));
-        let mut earlier = graph.producer(node.inputs[0]).map(|at| &graph.nodes[at]);
-        while let Some(boundary) = earlier.filter(|earlier| earlier.op.is_boundary()) {
-            earlier = graph.producer(boundary.inputs[0]).map(|at| &graph.nodes[at]);
-        }
-        traits.extend(
-            earlier.filter(|_| !node.op.is_boundary()).map(|earlier| format!("{op} after {}", earlier.op.name())),
-        );
-        traits.insert(op);
-    }
-    traits
-}
-
 impl Steering {
-    pub fn new(settings: Settings, seed: u64, corpus: &[Case]) -> Self {
-        let is_allowed = |case: &Case| {
-            settings.ops.as_ref().is_none_or(|ops| case.graph.operators().all(|node| ops.contains(&node.op.name())))
+    pub fn new(settings: Settings, stream: u64, corpus: &[Case], seeds: &[Seed]) -> Self {
+        let is_usable = |case: &&Case| {
+            let is_allowed = |ops: &Vec<_>| case.graph.operators().all(|node| ops.contains(&node.op.name()));
+            case.route == settings.route
+                && settings.ops.as_ref().is_none_or(is_allowed)
+                && case.types().is_ok_and(|types| types.elements() <= LARGEST_PARENT)
         };
-        let is_small = |case: &Case| case.types().is_ok_and(|types| types.elements() <= LARGEST_SEED);
-        let seeds = corpus
-            .iter()
-            .filter(|case| case.route == settings.route && is_allowed(case) && is_small(case))
-            .cloned()
-            .collect();
-        let rng = Rng::with_seed(seed.wrapping_mul(8).wrapping_add(settings.route as u64));
-        Self { settings, rng, records: BTreeMap::new(), reached: HashSet::new(), seeds, follow_ups: vec![] }
+        let seeds = seeds.iter().filter(|seed| seed.case.route == settings.route).collect_vec();
+        let parents = corpus.iter().chain(seeds.iter().map(|seed| &seed.case)).filter(is_usable).cloned().collect();
+        Self {
+            rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(settings.route as u64)),
+            settings,
+            records: HashMap::new(),
+            reached: seeds.iter().flat_map(|seed| seed.places.iter().copied()).collect(),
+            edges: HashSet::new(),
+            parents,
+            follow_ups: vec![],
+        }
     }
 
     pub fn coverage(&self) -> usize {
@@ -118,43 +105,57 @@ impl Steering {
         self.follow_ups.pop()
     }
 
+    fn bytes(&mut self) -> Vec<u8> {
+        (0..BYTES).map(|_| self.rng.u8(..)).collect()
+    }
+
+    /// A graph that owes nothing to earlier ones.
+    pub fn unguided(&mut self) -> Case {
+        generate::generate(&self.bytes(), &self.settings)
+    }
+
     fn candidate(&mut self) -> Case {
-        let bytes = (0..BYTES).map(|_| self.rng.u8(..)).collect_vec();
-        let parent = self.rng.choice(&self.seeds).filter(|_| self.rng.f64() < MUTATED);
-        let child = parent.map(|parent| generate::mutate(parent, &bytes, &self.settings));
-        child.unwrap_or_else(|| generate::generate(&bytes, &self.settings))
+        if self.parents.is_empty() || self.rng.f64() >= MUTATED {
+            return self.unguided();
+        }
+        let (bytes, parent) = (self.bytes(), self.rng.usize(..self.parents.len()));
+        generate::mutate(&self.parents[parent], &bytes, &self.settings)
+    }
+
+    fn record(&self, name: &str) -> Record {
+        self.records.get(name).copied().unwrap_or_default()
     }
 
     fn promise(&self, case: &Case) -> f64 {
         let (mut chance, mut novelty) = (1.0, 0.0);
-        for name in traits(case) {
-            let record = self.records.get(&name).copied().unwrap_or_default();
-            let weight = if name.contains(' ') { 1.0 } else { OPERATOR_WEIGHT };
+        for (name, grain) in traits(case) {
+            let record = self.record(&name);
             chance *= 1.0 - record.risk();
-            novelty += weight * (1.0 + record.ran + record.blamed).powf(-1.5);
+            novelty += worth(grain) * (1.0 + record.ran + record.blamed).powf(-1.5);
         }
         // Compile time grows with the nodes, from a cost that every graph has.
         let cost = (case.graph.nodes.len() + 4) as f64;
-        (f64::powi(chance, 2) * novelty / cost).powi(2)
+        (f64::powi(chance, 2) * novelty / cost).powi(GREED)
     }
 
-    pub fn propose(&mut self) -> Case {
-        // The greatest of these keys picks each candidate in proportion to its promise.
+    /// New graphs, the more promising ones first.
+    pub fn propose(&mut self) -> Vec<Case> {
+        // Sorting by these keys draws candidates in proportion to their promise.
         let keyed = (0..CANDIDATES).map(|_| {
             let case = self.candidate();
             (self.rng.f64().ln() / self.promise(&case), case)
         });
-        keyed.max_by(|a, b| a.0.total_cmp(&b.0)).expect("there are candidates").1
+        keyed.sorted_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, case)| case).collect()
     }
 
     /// Notes whether TVM could be judged on a case. If not, its traits share the blame.
     pub fn learn(&mut self, case: &Case, has_run: bool) {
-        let traits = traits(case);
-        let total: f64 =
-            traits.iter().map(|name| self.records.get(name).copied().unwrap_or_default().suspicion()).sum();
-        for name in traits {
+        let mut traits = traits(case);
+        // Pairs seldom come again, so blame that went to them would teach nothing.
+        traits.retain(|_, grain| has_run || *grain != Grain::Pair);
+        let total: f64 = traits.keys().map(|name| self.record(name).suspicion()).sum();
+        for name in traits.into_keys() {
             let record = self.records.entry(name).or_default();
-
             if has_run {
                 // A trait that has now run was blamed too much.
                 (record.ran, record.blamed) = (record.ran + 1.0, record.blamed * 0.7);
@@ -169,17 +170,73 @@ impl Steering {
         (0..MINIMIZED_WEIGHT).for_each(|_| self.learn(case, false));
     }
 
-    /// Empties `places`. If any of them is new, keeps the case for mutation.
-    pub fn reach(&mut self, case: &Case, places: &mut Vec<u32>) -> bool {
-        let before = self.reached.len();
-        self.reached.extend(places.drain(..));
-        let is_new = self.reached.len() > before;
-        if is_new && self.seeds.last() != Some(case) {
-            if self.seeds.len() >= MOST_SEEDS {
-                self.seeds.remove(self.rng.usize(..self.seeds.len()));
+    fn keep(&mut self, case: &Case) {
+        if self.parents.last() != Some(case) {
+            if self.parents.len() >= MOST_PARENTS {
+                self.parents.remove(self.rng.usize(..self.parents.len()));
             }
-            self.seeds.push(case.clone());
+            self.parents.push(case.clone());
         }
-        is_new
+    }
+
+    /// Empties `places`, and gives the new ones. A case that has any is kept for mutation.
+    pub fn reach(&mut self, case: &Case, places: &mut Vec<u32>) -> Vec<u32> {
+        let new = places.drain(..).filter(|place| self.reached.insert(*place)).collect_vec();
+        if !new.is_empty() {
+            self.keep(case);
+        }
+        new
+    }
+
+    /// Keeps a case whose inputs are the first to bring one of its operators to a tie or a bound.
+    pub fn reach_edges(&mut self, case: &Case, edges: &[(ValueId, Edge)]) {
+        let graph = &case.graph;
+        let operator = |value| {
+            let node = &graph.nodes[graph.producer(value)?];
+            let earlier = graph.producer(node.inputs[0]).filter(|_| node.op.is_boundary());
+            Some(earlier.map_or(node, |at| &graph.nodes[at]).op.name())
+        };
+        let before = self.edges.len();
+        self.edges.extend(edges.iter().filter_map(|(value, edge)| Some((operator(*value)?, *edge))));
+        if self.edges.len() > before {
+            self.keep(case);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::collections::BTreeSet;
+
+    use super::*;
+    use crate::graph::Route;
+
+    fn names(case: &Case) -> BTreeSet<&'static str> {
+        case.graph.nodes.iter().map(|node| node.op.name()).collect()
+    }
+
+    /// The graphs of a campaign on a TVM that refuses one operator.
+    fn campaign(refused: &str, count: usize) -> Vec<Case> {
+        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
+        let step = |_| {
+            let case = steering.propose().remove(0);
+            steering.learn(&case, !names(&case).contains(refused));
+            case
+        };
+        (0..count).map(step).collect()
+    }
+
+    #[test]
+    fn guidance_covers_more_than_chance_does() {
+        let covered = |cases: Vec<Case>| cases.iter().flat_map(traits).map(|(name, _)| name).unique().count();
+        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
+        let unguided = covered((0..40).map(|_| steering.unguided()).collect());
+        assert!(2 * covered(campaign("none", 40)) > 3 * unguided);
+    }
+
+    #[test]
+    fn what_tvm_refuses_is_seldom_tried_again() {
+        let late = |refused| campaign(refused, 150)[50..].iter().filter(|case| names(case).contains("conv2d")).count();
+        assert!(2 * late("conv2d") < late("none"));
     }
 }

@@ -6,11 +6,12 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Output, ToolchainArguments, say};
-use crate::finding::{Finding, Outcome, load_case};
+use crate::finding::{CASE_FILE, Finding, Outcome, Store, load_artifact, load_case};
 use crate::graph::{Case, Cpu, Fq2i, Graph, Options, Route, Verdict};
 use crate::import::{self, Format, InputShape, Inputs, Layer, Session, Triage};
 use crate::judge::{Bug, Harness, Symptom};
 use crate::ops::attributes;
+use crate::report::model::ModelRecord;
 use crate::report::{layers, terminal};
 use crate::route;
 
@@ -22,10 +23,25 @@ pub enum Pass {
     Canonicalize,
 }
 
+/// The status by which `git bisect run` skips a commit.
+pub const SKIP: u8 = 125;
+
+#[derive(Args)]
+pub struct Command {
+    /// Keep a model's verdict and layers in DIR, for `report`
+    #[arg(long, value_name = "DIR")]
+    out: Option<PathBuf>,
+    /// For `git bisect run`: exit with 125 where TVM does not start, cannot be judged or fails in another way
+    #[arg(long)]
+    pub bisect: bool,
+    #[command(flatten)]
+    arguments: Arguments,
+}
+
 #[derive(Args)]
 pub struct Arguments {
-    /// A model (.onnx, TorchScript .pt, exported .pt2), a case, or the folder of a finding.
-    /// Loading a PyTorch file runs its code
+    /// A model (.onnx, TorchScript .pt, exported .pt2), a case, the folder of a finding, or
+    /// with --route a libFuzzer artifact. Loading a PyTorch file runs its code
     pub file: PathBuf,
     /// The way into TVM [default: a case's own, or the newest that imports the model]
     #[arg(long)]
@@ -114,11 +130,26 @@ impl Arguments {
         }
     }
 
+    fn stored(&self) -> Result<Case> {
+        let file = if self.file.is_dir() { self.file.join(CASE_FILE) } else { self.file.clone() };
+        // libFuzzer and ClusterFuzz give their files no extension.
+        match (load_case(&file), self.route.filter(|_| file.extension().is_none())) {
+            (Err(_), Some(route)) if file.is_file() => {
+                say(&format!("{} is no case, so it is read as a libFuzzer artifact", file.display()));
+                Ok(load_artifact(&file, route)?)
+            }
+            (Err(error), None) if file.is_file() && file.extension().is_none() => {
+                bail!("{error}\nIf it is a libFuzzer artifact, name its target's --route")
+            }
+            (loaded, _) => Ok(loaded?),
+        }
+    }
+
     /// The case in the file, with the route and options that the flags ask for.
     pub fn case(&self) -> Result<Case> {
         let is_for_models = self.inputs.is_some() || self.seed.is_some() || !self.shapes.is_empty();
         ensure!(!is_for_models, "--inputs, --shape and --seed are for .onnx, .pt and .pt2 files; a case has its own");
-        let stored = load_case(&if self.file.is_dir() { self.file.join("case.json") } else { self.file.clone() })?;
+        let stored = self.stored()?;
         let mut case = stored.clone();
         if let Some(route) = self.route {
             let mut options = case.options.chosen();
@@ -153,18 +184,35 @@ struct CheckedModel<'a> {
     layers: &'a [Layer],
 }
 
-fn check_model(arguments: &Arguments, format: Format) -> Result<Output> {
+impl Command {
+    /// With `--bisect`, skips a TVM that is neither right nor wrong in the `expected` way.
+    fn conclude(&self, output: Output, verdict: Verdict, expected: Option<Verdict>) -> Output {
+        let is_sought = verdict.is_bug() && expected.is_none_or(|expected| !expected.is_bug() || expected == verdict);
+        let is_clear = is_sought || matches!(verdict, Verdict::Match | Verdict::Rounding);
+        Output { status: if self.bisect && !is_clear { SKIP } else { output.status }, ..output }
+    }
+}
+
+fn check_model(command: &Command, format: Format) -> Result<Output> {
+    let (arguments, store) = (&command.arguments, command.out.as_deref().map(Store::open).transpose()?);
     let triage = arguments.triage(&mut arguments.toolchain.harness()?, format, |_, triage| Ok(triage))?;
+    store.map(|store| ModelRecord::new(&arguments.file, &triage).save(store.root())).transpose()?;
     let outcome = &arguments.outcome(&triage);
     let text = format!("{}\n  on {}\n{}", terminal::outcome(outcome), triage.route, layers::layers(&triage));
     let checked = CheckedModel { outcome, culprit: triage.culprit, layers: &triage.layers };
-    Output::new(&checked, text.trim_end().into(), arguments.is_reportable(&triage))
+    let output = Output::new(&checked, text.trim_end().into(), arguments.is_reportable(&triage))?;
+    Ok(command.conclude(output, triage.verdict, None))
 }
 
-pub fn run(arguments: Arguments) -> Result<Output> {
+pub fn run(command: Command) -> Result<Output> {
+    let arguments = &command.arguments;
     if let Some(format) = arguments.format() {
-        return check_model(&arguments, format);
+        return check_model(&command, format);
     }
+    ensure!(
+        command.out.is_none(),
+        "--out keeps the layers of a model; to store a case's bug, use `quantfuzz minimize`"
+    );
     let case = arguments.case()?;
     let mut harness = arguments.toolchain.harness()?;
     // A finding's id belongs to its case as it stands.
@@ -174,7 +222,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     } else {
         harness.check(&case)?
     };
-    let outcome = Outcome::of(arguments.file, &case, &judgement, arguments.strict);
+    let outcome = Outcome::of(arguments.file.clone(), &case, &judgement, arguments.strict);
     let describe = |bug: &Bug| format!("{}: {}", bug.title(), bug.detail());
     let bugs = judgement.bugs.iter().map(describe).collect_vec();
     let mut lines = vec![terminal::outcome(&outcome)];
@@ -186,5 +234,6 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         }),
     );
     let is_news = judgement.reportable(arguments.strict).next().is_some();
-    Output::new(&Checked { outcome, bugs, differing: judgement.differing }, lines.join("\n"), is_news)
+    let output = Output::new(&Checked { outcome, bugs, differing: judgement.differing }, lines.join("\n"), is_news)?;
+    Ok(command.conclude(output, judgement.verdict, case.expected.map(|expected| expected.verdict)))
 }

@@ -1,4 +1,4 @@
-use std::num::{NonZeroU16, NonZeroU64};
+use std::num::NonZeroU64;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -7,9 +7,9 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::progress::{self, Progress};
-use super::{Output, ToolchainArguments, duration, say};
-use crate::campaign::{self, Budget, Plan};
-use crate::finding::{Store, case_files, load_case};
+use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say};
+use crate::campaign::{self, Budget, Part, Plan, seeds};
+use crate::finding::{Store, load_cases};
 use crate::generate::{Settings, available};
 use crate::graph::{Case, Cpu, Route};
 use crate::ops::{self, KINDS};
@@ -28,11 +28,10 @@ pub struct Arguments {
     /// [default: a random one]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
-    /// How many graphs to compile at once [default: one for each core, up to 8]
-    #[arg(long, value_name = "N")]
-    jobs: Option<NonZeroU16>,
-    /// Write the findings to DIR/findings
-    #[arg(long, value_name = "DIR", default_value = "quantfuzz-out")]
+    #[command(flatten)]
+    jobs: Jobs,
+    /// Write the findings to DIR/findings, and resume from what DIR holds
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     out: PathBuf,
     /// Use only these operators, besides quantize and dequantize
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = operator)]
@@ -40,9 +39,18 @@ pub struct Arguments {
     /// Compile every graph for llvm, host or "llvm -mcpu=NAME"
     #[arg(long)]
     target: Option<Cpu>,
-    /// Start from nothing: ignore ./corpus and the findings already in --out
+    /// Start from nothing: ignore ./corpus and what --out already holds
     #[arg(long)]
     no_corpus: bool,
+    /// Do not report the bugs that this folder's cases record; may be repeated
+    #[arg(long, value_name = "DIR", conflicts_with = "no_corpus")]
+    known: Vec<PathBuf>,
+    /// Be campaign I of N, which with one seed draw different graphs; `merge` joins their folders
+    #[arg(long, value_name = "I/N", value_parser = shard)]
+    shard: Option<u16>,
+    /// Turn parts of the search off, to measure their worth
+    #[arg(long, value_name = "PART", value_delimiter = ',', hide = true)]
+    without: Vec<Part>,
     /// Report legal differences from the framework too
     #[arg(long)]
     strict: bool,
@@ -56,12 +64,18 @@ fn operator(name: &str) -> Result<&'static str, String> {
         .ok_or_else(|| format!("the operators are {}", KINDS.iter().map(|kind| kind.name).join(", ")))
 }
 
+fn shard(text: &str) -> Result<u16, String> {
+    let numbers = text.split_once('/').and_then(|(index, count)| Some((index.parse().ok()?, count.parse().ok()?)));
+    let index = numbers.filter(|(index, count)| (1..=*count).contains(index)).map(|(index, _)| index);
+    index.ok_or_else(|| "a shard is I/N with I from 1 to N, such as 2/8".into())
+}
+
 impl Arguments {
     fn settings(&self) -> Result<Vec<Settings>> {
         let settings = |route| Settings { route, ops: self.ops.clone(), cpu: self.target.clone() };
         let has_operators =
             |settings: &Settings| KINDS.iter().any(|kind| settings.allows(kind) && available(kind, settings.route));
-        let chosen = Route::ALL.into_iter().filter(|route| self.routes.is_empty() || self.routes.contains(route));
+        let chosen = Route::chosen(&self.routes).into_iter();
         let (usable, unusable): (Vec<_>, Vec<_>) = chosen.map(settings).partition(has_operators);
         let names = unusable.iter().map(|settings| settings.route).join(", ");
         ensure!(
@@ -72,30 +86,33 @@ impl Arguments {
     }
 
     fn corpus(&self) -> Result<Vec<Case>> {
-        let folders = [Path::new("corpus"), &self.out].into_iter().filter(|folder| !self.no_corpus && folder.is_dir());
-        Ok(folders.map(case_files).flatten_ok().map(|path| load_case(&path?)).try_collect()?)
+        let folders = [Path::new(CORPUS), &self.out].into_iter().filter(|folder| !self.no_corpus && folder.is_dir());
+        Ok(load_cases(folders.chain(self.known.iter().map(PathBuf::as_path)))?)
     }
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
     let (settings, toolchains) = (arguments.settings()?, arguments.toolchain.toolchains()?);
     let store = Store::open(&arguments.out)?;
-    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
+
     let plan = Plan {
         settings,
         budget: arguments.cases.map_or(Budget::Time(arguments.time), |cases| Budget::Cases(cases.get())),
         seed: arguments.seed.unwrap_or_else(|| fastrand::u32(..).into()),
-        jobs: arguments.jobs.map_or(cores, |jobs| jobs.get().into()),
+        jobs: arguments.jobs.count(),
         strict: arguments.strict,
         timeout: arguments.toolchain.timeout,
         corpus: arguments.corpus()?,
+        seeds: if arguments.no_corpus { vec![] } else { seeds::load(&arguments.out)? },
+        shard: arguments.shard.unwrap_or(0),
+        without: arguments.without,
     };
     let routes = plan.settings.iter().map(|settings| settings.route).join(", ");
     say(&format!(
         "Fuzzing {routes} with seed {}, {} job(s) and {} stored case(s)",
         plan.seed,
         plan.jobs,
-        plan.corpus.len()
+        plan.corpus.len() + plan.seeds.len()
     ));
     let report = campaign::run(&plan, &toolchains, &store, &Progress::new())?;
     Output::new(&report, progress::summary(&report, &arguments.out), !report.findings.is_empty())

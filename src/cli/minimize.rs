@@ -4,17 +4,18 @@ use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
 
-use super::{Output, check, say};
+use super::{DEFAULT_OUT, Output, check, say};
 use crate::finding::{self, Finding, Outcome, Store, Summary};
 use crate::import::{self, Format};
 use crate::judge::{Bug, Harness};
+use crate::report::model::ModelRecord;
 use crate::report::{self, terminal};
 
 #[derive(Args)]
 #[group(skip)]
 pub struct Arguments {
     /// Write the finding to DIR/findings
-    #[arg(long, value_name = "DIR", default_value = "quantfuzz-out")]
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     out: PathBuf,
     #[command(flatten)]
     check: check::Arguments,
@@ -66,6 +67,7 @@ struct MinimizedModel {
 fn minimize_model(harness: &mut Harness, Arguments { out, check }: &Arguments, format: Format) -> Result<Output> {
     let store = Store::open(out)?;
     let (outcome, cut) = check.triage(harness, format, |session, triage| {
+        ModelRecord::new(&check.file, &triage).save(out)?;
         let cut = check.is_reportable(&triage).then(|| import::cut(session, &triage)).transpose()?;
         Ok((check.outcome(&triage), cut))
     })?;

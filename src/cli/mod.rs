@@ -1,15 +1,23 @@
 //! The command line. Each command is one thin file.
 
+mod bench;
 mod check;
+mod compare;
 mod completions;
+mod export;
 mod fuzz;
+mod list;
+mod merge;
 mod minimize;
 mod ops;
 mod progress;
 mod replay;
+mod report;
 mod setup;
+mod show;
 
 use std::io::{self, Write};
+use std::num::NonZeroU16;
 use std::path::PathBuf;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -21,12 +29,16 @@ use serde::Serialize;
 use crate::report::terminal;
 use crate::{Harness, Toolchains, interrupt};
 
+const DEFAULT_OUT: &str = "quantfuzz-out";
+const CORPUS: &str = "corpus";
+
 const EXAMPLES: &str = "\
 Examples:
   quantfuzz fuzz --time 60s                    fuzz every route for a minute
   quantfuzz fuzz --route onnx-relax --tvm-path tvm/python
                                                fuzz your own checkout of TVM
-  quantfuzz check case.json                    is this rounding or a bug, and where?
+  quantfuzz check model.onnx --inputs x.npz    is this rounding or a bug, and where?
+  quantfuzz report quantfuzz-out               see the findings in a browser
   quantfuzz replay corpus --junit replay.xml   gate a build on stored cases
 
 Exit status: 0 nothing to report, 1 a new bug or a changed replay, 2 bad usage, input or environment.";
@@ -46,17 +58,46 @@ enum Command {
     /// Generate graphs, compile them with TVM, and minimize each new bug
     Fuzz(fuzz::Arguments),
     /// Say whether TVM is right on one file, and if not, where
-    Check(check::Arguments),
+    Check(check::Command),
     /// Shrink a file that shows a bug, and write it as a finding
     Minimize(minimize::Arguments),
     /// Run stored cases, and fail if any gives another verdict than it recorded
     Replay(replay::Arguments),
+    /// List the findings in a folder
+    List(list::Arguments),
+    /// Print one finding
+    Show(show::Arguments),
+    /// Write a folder's findings, models and campaigns as one HTML page
+    Report(report::Arguments),
+    /// Write a finding as a model file with its inputs, or as a test
+    Export(export::Arguments),
+    /// Run a finding on several TVMs, to see where it appears or is fixed
+    Compare(compare::Arguments),
+    /// Join the output folders of several campaigns
+    Merge(merge::Arguments),
     /// Install the toolchains, and print their versions
     Setup(setup::Arguments),
     /// Print which operators each route generates
-    Ops,
+    Ops(ops::Arguments),
+    /// Measure speed
+    #[command(hide = true)]
+    Bench(bench::Arguments),
     /// Print a completion script for a shell
     Completions(completions::Arguments),
+}
+
+#[derive(Args)]
+struct Jobs {
+    /// How many graphs to compile at once [default: one for each core, up to 8]
+    #[arg(long, value_name = "N")]
+    jobs: Option<NonZeroU16>,
+}
+
+impl Jobs {
+    fn count(&self) -> usize {
+        let cores = || std::thread::available_parallelism().map_or(1, |cores| cores.get().min(8));
+        self.jobs.map_or_else(cores, |jobs| jobs.get().into())
+    }
 }
 
 /// Which TVM to test.
@@ -105,13 +146,13 @@ impl ToolchainArguments {
 struct Output {
     json: serde_json::Value,
     text: String,
-    /// There is a new bug or a changed replay.
-    is_news: bool,
+    status: u8,
 }
 
 impl Output {
+    /// `is_news` says that there is a new bug or a changed replay.
     fn new(json: &impl Serialize, text: String, is_news: bool) -> Result<Self> {
-        Ok(Self { json: serde_json::to_value(json)?, text, is_news })
+        Ok(Self { json: serde_json::to_value(json)?, text, status: is_news.into() })
     }
 }
 
@@ -128,7 +169,15 @@ fn run(command: Command) -> Result<Output> {
         Command::Minimize(arguments) => minimize::run(arguments),
         Command::Replay(arguments) => replay::run(arguments),
         Command::Setup(arguments) => setup::run(arguments),
-        Command::Ops => ops::run(),
+        Command::List(arguments) => list::run(arguments),
+        Command::Show(arguments) => show::run(arguments),
+        Command::Report(arguments) => report::run(arguments),
+        Command::Export(arguments) => export::run(arguments),
+        Command::Compare(arguments) => compare::run(arguments),
+        Command::Merge(arguments) => merge::run(arguments),
+        Command::Ops(arguments) => ops::run(arguments),
+        Command::Bench(arguments) => bench::run(arguments),
+
         Command::Completions(arguments) => completions::run(arguments),
     }
 }
@@ -136,13 +185,15 @@ fn run(command: Command) -> Result<Output> {
 /// Runs the `quantfuzz` command.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
+    let is_bisecting = matches!(&cli.command, Command::Check(command) if command.bisect);
     let (printed, status) = match run(cli.command) {
-        Ok(output) => {
-            (if cli.json { output.json.to_string() } else { terminal::plain(&output.text) }, u8::from(output.is_news))
-        }
+        Ok(output) => (if cli.json { output.json.to_string() } else { terminal::plain(&output.text) }, output.status),
         Err(error) => {
             say(&format!("error: {error:#}"));
-            (if cli.json { serde_json::json!({"error": format!("{error:#}")}).to_string() } else { String::new() }, 2)
+            (
+                if cli.json { serde_json::json!({"error": format!("{error:#}")}).to_string() } else { String::new() },
+                if is_bisecting { check::SKIP } else { 2 },
+            )
         }
     };
     match if printed.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{printed}") } {

@@ -1,19 +1,48 @@
+use std::collections::BTreeMap;
+
 use anyhow::Result;
+use clap::Args;
+use itertools::Itertools;
 use serde_json::{Map, json};
 
-use super::Output;
+use super::{Output, ToolchainArguments, say};
+use crate::campaign::{Imports, probe};
 use crate::generate::available;
 use crate::graph::Route;
 use crate::ops::{KINDS, Kind};
 use crate::report::terminal;
 
-pub fn run() -> Result<Output> {
-    let routes = |kind| Route::ALL.into_iter().filter(|route| available(kind, *route)).collect::<Vec<_>>();
-    let ops: Map<_, _> = KINDS.iter().map(|kind| (kind.name.into(), json!(routes(kind)))).collect();
-    let row = |kind: &Kind| {
-        let marks = Route::ALL.map(|route| if available(kind, route) { "yes" } else { "-" });
-        [kind.name].into_iter().chain(marks).map(String::from).collect()
+#[derive(Args)]
+pub struct Arguments {
+    /// Show this route; may be repeated [default: all]
+    #[arg(long = "route", value_name = "ROUTE", value_delimiter = ',')]
+    routes: Vec<Route>,
+    /// Convert a few forms of each operator, and show whether TVM imports all, some or none
+    #[arg(long)]
+    probe: bool,
+    #[command(flatten)]
+    toolchain: ToolchainArguments,
+}
+
+pub fn run(arguments: Arguments) -> Result<Output> {
+    let routes = Route::chosen(&arguments.routes);
+    let (mut harness, mut imports) = (arguments.toolchain.harness()?, BTreeMap::<_, BTreeMap<_, _>>::new());
+    for route in routes.iter().copied().filter(|_| arguments.probe) {
+        say(&format!("Probing {route}"));
+        for kind in KINDS.iter().filter(|kind| available(kind, route)) {
+            imports.entry(kind.name).or_default().insert(route, probe(&mut harness, route, kind.name)?);
+        }
+    }
+    let mark = |kind: &Kind, route: &Route| match imports.get(kind.name).and_then(|imports| imports.get(route)) {
+        _ if !available(kind, *route) => "-",
+        None | Some(Imports::Yes) => "yes",
+        Some(Imports::Some) => "some",
+        Some(Imports::No) => "no",
     };
-    let header = ["operator".to_string()].into_iter().chain(Route::ALL.map(|route| route.to_string()));
-    Output::new(&json!({"ops": ops}), terminal::table(header, KINDS.iter().map(row)), false)
+    let row =
+        |kind: &Kind| [kind.name].into_iter().chain(routes.iter().map(|route| mark(kind, route))).map_into().collect();
+    let header = ["operator".to_string()].into_iter().chain(routes.iter().map(Route::to_string));
+    let generated = |kind| routes.iter().filter(|route| available(kind, **route)).collect_vec();
+    let ops: Map<_, _> = KINDS.iter().map(|kind| (kind.name.into(), json!(generated(kind)))).collect();
+    Output::new(&json!({"ops": ops, "imports": imports}), terminal::table(header, KINDS.iter().map(row)), false)
 }

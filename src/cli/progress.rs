@@ -9,9 +9,10 @@ use indicatif::ProgressBar;
 use itertools::Itertools;
 
 use super::say;
-use crate::campaign::{Observer, Report, Tally};
+use crate::campaign::{Observer, Report};
 use crate::finding::{Finding, Summary};
 use crate::graph::Verdict;
+use crate::report::tally::Tally;
 use crate::report::terminal;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(15);
@@ -37,12 +38,12 @@ impl Drop for Progress {
 }
 
 fn status(report: &Report) -> String {
-    let total = |field: fn(&Tally) -> u64| report.routes.values().map(field).sum::<u64>();
-    let (graphs, inputs) = (total(|tally| tally.verdicts.values().sum()), total(|tally| tally.executions));
+    let total = |field: fn(&Tally) -> u64| report.run.routes.values().map(field).sum::<u64>();
+    let (graphs, inputs) = (total(Tally::graphs), total(|tally| tally.executions));
     let (findings, waiting) = (report.findings.iter().filter(|finding| finding.minimized).count(), report.waiting);
     format!(
         "{:.0} s: {graphs} graphs, {inputs} inputs, {findings} findings, {waiting} waiting to be minimized",
-        report.elapsed_s
+        report.run.elapsed_s
     )
 }
 
@@ -70,12 +71,12 @@ pub fn summary(report: &Report, out: &Path) -> String {
         .map(String::from)
         .into_iter()
         .chain(Verdict::ALL.map(|verdict| verdict.to_string()));
-    let rows = report.routes.iter().map(|(route, tally)| {
+    let rows = report.run.routes.iter().map(|(route, tally)| {
         let counts = [tally.compiled, tally.executions].into_iter().chain(tally.verdicts.values().copied());
         [route.to_string()].into_iter().chain(counts.map(|count| count.to_string())).collect()
     });
     let mut parts = vec![terminal::table(header, rows)];
-    for (route, tally) in &report.routes {
+    for (route, tally) in &report.run.routes {
         let reasons = tally
             .notes
             .get(&Verdict::Unsupported)
@@ -86,6 +87,8 @@ pub fn summary(report: &Report, out: &Path) -> String {
             reasons.take(SHOWN_REASONS).map(|(reason, count)| format!("  {count:4}  {reason:.110}")).join("\n");
         parts.extend((!reasons.is_empty()).then(|| format!("Unsupported on {route}:\n{reasons}")));
     }
+    let count = report.known.len();
+    parts.extend((count > 0).then(|| format!("{count} known bug(s) were seen again; --no-corpus reports them too.")));
     let line = |Summary { outcome, .. }: &Summary| {
         format!(
             "  {}\n      {}",
@@ -95,7 +98,7 @@ pub fn summary(report: &Report, out: &Path) -> String {
     };
     let (count, ending) = (report.findings.len(), if report.interrupted { ", when it was interrupted" } else { "" });
     let place = if count > 0 { format!(", in {}:", out.join("findings").display()) } else { ".".into() };
-    let headline = format!("{count} new finding(s) after {:.0} s{ending}{place}", report.elapsed_s);
+    let headline = format!("{count} new finding(s) after {:.0} s{ending}{place}", report.run.elapsed_s);
     parts.push([headline].into_iter().chain(report.findings.iter().map(line)).join("\n"));
     parts.join("\n\n")
 }

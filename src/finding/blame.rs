@@ -1,6 +1,9 @@
 //! Reruns a minimized bug under other settings, to narrow down where in TVM it lies.
 
+use std::fmt;
+
 use itertools::Itertools;
+use serde::{Deserialize, Serialize};
 
 use super::identity::symptom_key;
 use crate::error::Result;
@@ -10,11 +13,14 @@ use crate::judge::{Bug, Depth, Harness};
 use crate::ops::{Flow, attributes};
 use crate::route;
 use crate::tensor::{Data, Element, Tensor, TensorType, array};
+use crate::worker::Stage;
 
 /// The options that choose passes or a target, as against how the model is written.
 const COMPILE_OPTIONS: [&str; 7] = ["fast_codegen", "fq2i", "canonicalize", "pipeline", "executor", "opt_level", "cpu"];
 
-#[derive(Clone, Debug)]
+const AS_FLOATS: &str = "as a float graph";
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Variation {
     pub name: String,
     /// Whether the bug is still there; `None` if the run says neither.
@@ -62,17 +68,26 @@ fn candidates(case: &Case) -> Vec<(String, Case)> {
         candidates
             .push(("at opt_level 0".into(), with(Options { opt_level: 0, canonicalize, ..case.options.clone() })));
     }
-    candidates.extend(as_floats(case).map(|float| (Variation::FLOAT.into(), float)));
+    candidates.extend(as_floats(case).map(|float| (AS_FLOATS.into(), float)));
     candidates.retain(|(_, candidate)| route::check(candidate).is_ok());
     candidates
 }
 
-impl Variation {
-    pub const FLOAT: &str = "as a float graph";
+impl fmt::Display for Variation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let result = match (self.persists, self.name == AS_FLOATS) {
+            (Some(true), false) => "it persists",
+            (Some(false), false) => "it vanishes",
+            (Some(true), true) => "it persists, so it is not specific to quantization",
+            (Some(false), true) => "it vanishes, so it is specific to quantization",
+            (None, _) => "the graph fails in another way",
+        };
+        write!(f, "Run {}, {result}.", self.name)
+    }
 }
 
 pub fn variations(harness: &mut Harness, bug: &Bug) -> Result<Vec<Variation>> {
-    let is_float = |name: &str| name == Variation::FLOAT;
+    let is_float = |name: &str| name == AS_FLOATS;
     let run = |(name, mut case): (String, Case)| {
         inputs::fill(&mut case, if bug.violation().is_some() { 16 } else { 1 });
         let judgement = harness.examine(&case, Depth::AsItIs, |_| true)?;
@@ -85,5 +100,7 @@ pub fn variations(harness: &mut Harness, bug: &Bug) -> Result<Vec<Variation>> {
         let is_clear = persists || matches!(judgement.verdict, Verdict::Match | Verdict::Rounding);
         Ok(Variation { name, persists: is_clear.then_some(persists) })
     };
-    candidates(&bug.case).into_iter().map(run).collect()
+    // How a model is compiled cannot matter to its conversion.
+    let is_relevant = |(name, _): &(String, Case)| is_float(name) || bug.stage() != Some(Stage::Convert);
+    candidates(&bug.case).into_iter().filter(is_relevant).map(run).collect()
 }

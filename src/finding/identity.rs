@@ -10,16 +10,23 @@ use crate::{digest, reduce};
 
 /// Begins the symptom of a crash whose error names no place, so that its operators must tell.
 const ANONYMOUS: &str = "anonymous-";
+/// Begins the symptom of a crash whose error gives no cause, so that its features must tell.
+const SILENT: &str = "silent-";
 
 /// How a bug shows, as text: a kind of wrong result, or the fingerprint of a crash.
 pub fn symptom_key(bug: &Bug) -> String {
     match &bug.symptom {
         Symptom::Wrong(violation) => violation.kind.to_string(),
         Symptom::Crash(crash) => {
-            let prefix = if crash.is_anonymous() { ANONYMOUS } else { "" };
+            let prefixes = [(crash.is_anonymous(), ANONYMOUS), (crash.is_silent(), SILENT)];
+            let prefix = prefixes.into_iter().find_map(|(holds, prefix)| holds.then_some(prefix)).unwrap_or_default();
             format!("{prefix}{}-{}", bug.verdict(), digest(&crash.signature()))
         }
     }
+}
+
+fn bare(symptom: &str) -> &str {
+    symptom.trim_start_matches(ANONYMOUS).trim_start_matches(SILENT)
 }
 
 /// What a minimized case says of its bug: how it shows, and what it needs.
@@ -49,7 +56,9 @@ impl Pattern {
             features: Features::new(),
         };
         if !pattern.is_known_by_symptom() {
-            pattern.ops = nodes.map(|node| node.op.name()).collect();
+            if !pattern.symptom.starts_with(SILENT) {
+                pattern.ops = nodes.map(|node| node.op.name()).collect();
+            }
             pattern.features = case.types().map(|types| features(case, &types, &graph.nodes)).unwrap_or_default();
         }
         pattern
@@ -68,12 +77,15 @@ impl Pattern {
 
     /// Whether the symptom alone identifies the bug, whatever the graph.
     pub fn is_known_by_symptom(&self) -> bool {
-        self.kind.map_or(!self.symptom.starts_with(ANONYMOUS), |kind| kind == Kind::Calibration)
+        self.kind.map_or(bare(&self.symptom) == self.symptom, |kind| kind == Kind::Calibration)
     }
 
     /// The nodes of `bug` that this pattern would be about, or `None` if its operators are not there.
     fn counterpart<'a>(&self, bug: &'a Bug) -> Option<Vec<&'a Node>> {
         let graph = &bug.case.graph;
+        if self.ops.is_empty() {
+            return Some(graph.nodes.iter().collect());
+        }
         let is_named = |node: &&Node| self.ops.contains(node.op.name());
         let region = bug.violation().map_or(graph.nodes.iter().collect(), |violation| {
             violation.region.iter().map(|at| &graph.nodes[*at]).collect_vec()
@@ -102,6 +114,8 @@ impl Pattern {
     /// Whether `bug`, which need not be minimized, has all that this pattern's bug needs.
     pub fn covers(&self, bug: &Bug) -> bool {
         let shows_alike = match (self.kind, bug.violation()) {
+            // A quantize or dequantize that gives the wrong type can spoil its reader in any way.
+            (Some(Kind::Dtype), _) if self.is_boundary_only && !self.features.is_empty() => true,
             (Some(kind), Some(violation)) => kind.includes(violation.kind),
             _ => self.symptom == symptom_key(bug),
         };
@@ -113,7 +127,7 @@ impl Pattern {
         self.is_known_by_symptom() || self.counterpart(bug).is_some_and(has_features)
     }
 
-    /// Relatives of a case that lack a feature which this bug needs, but have its operators.
+    /// Relatives of a case that lack a feature which this bug needs, but have its operators and options.
     /// A second bug in those operators, which this one would mask, can show there.
     pub fn evasions(&self, case: &Case) -> Vec<Case> {
         let evades = |candidate: &Case| {
@@ -121,7 +135,7 @@ impl Pattern {
                 candidate.graph.nodes.iter().filter(|node| node.op.is_boundary() || self.ops.contains(node.op.name()));
             candidate.types().is_ok_and(|types| !self.features.is_subset(&features(candidate, &types, nodes)))
         };
-        reduce::plainer(case).into_iter().filter(evades).collect()
+        reduce::plainer(case).into_iter().filter(|candidate| candidate.options == case.options).filter(evades).collect()
     }
 
     /// Whether a finding of `other` is a mere instance of this one, so that it need not stay.
@@ -140,7 +154,7 @@ pub fn id(bug: &Bug, is_minimal: bool) -> String {
     match (&bug.symptom, bug.blamed_op().unwrap_or("graph")) {
         _ if pattern.is_known_by_symptom() => format!("{route}-{symptom}"),
         (Symptom::Wrong(_), op) if !is_minimal => format!("{route}-{op}-{symptom}-unreduced"),
-        (Symptom::Crash(_), _) if !is_minimal => format!("{route}-{}-unreduced", symptom.trim_start_matches(ANONYMOUS)),
+        (Symptom::Crash(_), _) if !is_minimal => format!("{route}-{}-unreduced", bare(symptom)),
         (Symptom::Wrong(_), op) => format!("{route}-{op}-{symptom}-{}", digest(&format!("{ops:?}{features:?}"))),
         (Symptom::Crash(_), _) => format!("{route}-{verdict}-{}", digest(&format!("{symptom}{ops:?}{features:?}"))),
     }

@@ -4,7 +4,7 @@ use super::blame::{Variation, variations};
 use super::identity::symptom_key;
 use crate::error::Result;
 use crate::generate::inputs;
-use crate::graph::{Case, Features, Route, Tvm, features};
+use crate::graph::{Case, Features, Route, Tvm, Verdict, features};
 use crate::judge::{Bug, Depth, Harness, Symptom};
 use crate::reduce::{self, Predicate};
 
@@ -30,6 +30,8 @@ struct SameBug<'a> {
     /// The operators between which the blame for a wrong result may move.
     suspects: Vec<&'static str>,
     features: Features,
+    /// Whether the bug is a crash that shows before any code is generated.
+    is_early: bool,
     compiles: usize,
     is_spent: &'a dyn Fn() -> bool,
 }
@@ -66,9 +68,14 @@ impl Predicate for SameBug<'_> {
         if search && self.best.violation().is_some() && candidate.types()?.elements() <= LARGEST_SEARCHED {
             inputs::fill(&mut candidate, SEARCHED_SAMPLES);
         }
-        self.compiles += usize::from(search);
-        let judgement = self.harness.examine(&candidate, Depth::AsItIs, |_| true)?;
-        let Some(bug) = judgement.reportable(true).find(|bug| self.is_same(bug)).cloned() else { return Ok(None) };
+        let judgement = if self.is_early {
+            self.harness.screen(&candidate)?
+        } else {
+            self.compiles += usize::from(search);
+            Some(self.harness.examine(&candidate, Depth::AsItIs, |_| true)?)
+        };
+        let mut bugs = judgement.iter().flat_map(|judgement| judgement.reportable(true));
+        let Some(bug) = bugs.find(|bug| self.is_same(bug)).cloned() else { return Ok(None) };
         self.best = bug;
         Ok(Some(self.best.case.clone()))
     }
@@ -103,11 +110,13 @@ fn earlier_cause(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
 pub fn minimize(harness: &mut Harness, bug: &Bug, is_spent: &dyn Fn() -> bool) -> Result<Option<Minimized>> {
     let (graph, types) = (&bug.case.graph, bug.case.types()?);
     let region = bug.violation().map(|violation| violation.region.iter().map(|at| &graph.nodes[*at].op));
-    let suspects = region.into_iter().flatten().filter(|op| !op.is_boundary()).map(|op| op.name()).collect();
+    let suspects = region.into_iter().flatten().filter(|op| !op.is_boundary()).map(|op| op.name());
+    let suspects = suspects.flat_map(|name| [Some(name), reduce::plainer_kin(name)]).flatten().collect();
     let hasty = hastened(&bug.case);
     let features = features(&hasty, &types, &graph.nodes);
-    let mut same =
-        SameBug { harness, best: bug.clone(), symptom: symptom_key(bug), suspects, features, compiles: 0, is_spent };
+    let (best, symptom, is_early) = (bug.clone(), symptom_key(bug), bug.verdict() == Verdict::Crash);
+    let mut same = SameBug { harness, best, symptom, suspects, features, is_early, compiles: 0, is_spent };
+    same.is_early = is_early && same.test(&bug.case, true)?.is_some();
     let mut start = bug.case.clone();
     if bug.violation().is_some_and(|violation| violation.inherited_from.is_some()) {
         // An inherited error counts only if its step is wrong alone, which reduction tries first.
@@ -119,7 +128,8 @@ pub fn minimize(harness: &mut Harness, bug: &Bug, is_spent: &dyn Fn() -> bool) -
         start = same.test(&hastened(&start), true)?.unwrap_or(start);
     }
     let reduced = reduce::reduce(&start, &mut same)?;
-    // The reducer renumbers the tensors, so the bug is taken from one more run.
+    // The reducer renumbers the tensors, so the bug is taken from one more run, a whole one.
+    same.is_early = false;
     if same.test(&reduced.case, false)?.is_none() {
         return Ok(None);
     }

@@ -1,25 +1,37 @@
 //! A finding is a bug with its minimized case, its id, and the files that a maintainer is handed.
 
 mod blame;
+mod evidence;
+mod export;
 mod identity;
+mod known;
 mod minimize;
+mod record;
 mod replay;
 mod repro;
 mod store;
 #[cfg(test)]
 mod tests;
+mod versioned;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use itertools::Itertools;
 use serde::Serialize;
 
 pub use blame::Variation;
+pub use evidence::Evidence;
+pub use export::{Export, export};
 pub use identity::{Pattern, symptom_key};
+pub use known::Known;
 pub use minimize::{Minimized, minimize};
+pub use record::Record;
 pub use replay::{Replayed, Status, replay};
+use repro::pytest;
 pub use repro::repro;
-pub use store::{Store, case_files, load_case, write_atomically};
+pub use store::{
+    CASE_FILE, EVIDENCE_FILE, REPRO_FILE, Store, case_files, load_artifact, load_case, load_cases, write_atomically,
+};
+pub use versioned::{Versioned, read_json};
 
 use crate::graph::{Case, Expected, Route, Verdict};
 use crate::judge::{Bug, Judgement};
@@ -44,8 +56,8 @@ impl Finding {
         Self { id, title, bug, is_minimal, first_seen_s, variations: vec![], versions }
     }
 
-    /// The case, with the record of what it gave.
-    pub fn case(&self) -> Case {
+    /// The finding as it is stored in `dir`.
+    pub fn record(&self, dir: &Path) -> Record {
         let expected = Expected {
             verdict: self.bug.verdict(),
             id: Some(self.id.clone()),
@@ -55,29 +67,8 @@ impl Finding {
             first_seen_s: Some(self.first_seen_s),
             tvm: Some(self.versions.tvm.clone()),
         };
-        Case { expected: Some(expected), ..self.bug.case.clone() }
-    }
-
-    /// What `--json` prints of a finding that is stored in `dir`.
-    pub fn summary(&self, dir: PathBuf) -> Summary {
-        let graph = &self.bug.case.graph;
-        Summary {
-            outcome: Outcome {
-                path: dir.join(store::CASE_FILE),
-                route: self.bug.case.route,
-                verdict: self.bug.verdict(),
-                id: Some(self.id.clone()),
-                title: Some(self.title.clone()),
-                stage: self.bug.stage(),
-                blamed_op: self.bug.blamed_op().map(String::from),
-                detail: self.bug.detail(),
-            },
-            dir,
-            nodes: graph.operators().count(),
-            ops: graph.nodes.iter().map(|node| node.op.name().into()).unique().collect(),
-            first_seen_s: self.first_seen_s,
-            minimized: self.is_minimal,
-        }
+        let case = Case { expected: Some(expected.clone()), ..self.bug.case.clone() };
+        Record { path: dir.join(CASE_FILE), case, expected, evidence: self.evidence() }
     }
 }
 

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::Finding;
 use crate::error::Result;
 use crate::graph::Case;
-use crate::judge::{Harness, Kind, Symptom, Violation};
+use crate::judge::{Bug, Harness, Kind, Symptom, Violation};
 use crate::ops::python;
 use crate::route;
 use crate::tensor::{DType, Grid, Interval};
@@ -28,7 +28,7 @@ fn bounds(case: &Case, violation: &Violation) -> Result<[String; 2]> {
     Ok([side(|legal| legal.lo), side(|legal| legal.hi)])
 }
 
-/// The body of the function `test`, after TVM's `outputs` are known.
+/// The body of the function `find_problem`, after TVM's `outputs` are known.
 fn check(case: &Case, violation: &Violation) -> Result<Vec<String>> {
     let output = violation.output;
     if violation.kind == Kind::OutputCount {
@@ -51,16 +51,12 @@ fn check(case: &Case, violation: &Violation) -> Result<Vec<String>> {
     ])
 }
 
-pub fn repro(finding: &Finding) -> Result<String> {
-    let case = &finding.bug.case;
-    let types = case.types()?;
-    let sample = |number: usize| {
-        let arrays =
-            case.graph.inputs.iter().map(|input| python::array(&case.samples[number][&input.id], &types[input.id]));
-        format!("[{}]", arrays.format(", "))
-    };
+/// The statements that run the case and return what is wrong, if anything.
+fn trial(bug: &Bug) -> Result<Vec<String>> {
+    let (case, types) = (&bug.case, bug.case.types()?);
+    let sample = |number| route::arguments(case, &types, number);
     let mut body = vec![format!("inputs = {}", sample(0)), "model = build()".into()];
-    match &finding.bug.symptom {
+    match &bug.symptom {
         Symptom::Crash(_) => {
             body.push("run = compile_model(convert(model))".into());
             body.push("run(*inputs)".into());
@@ -72,18 +68,35 @@ pub fn repro(finding: &Finding) -> Result<String> {
             body.extend(check(case, violation)?);
         }
     }
-    let test = body.iter().map(|line| format!("    {line}")).join("\n");
-    let seconds = Harness::TIMEOUT.as_secs();
-    let main = format!("if __name__ == \"__main__\":\n    report(test, seconds={seconds})\n");
-    let functions = format!("{}\n\ndef test():\n{test}\n", route::functions(case, &types)?);
-    let (imports, helpers) = route::with_prelude(&format!("{functions}{main}"));
+    Ok(body)
+}
+
+/// A script that begins with the comment `purpose`, defines `find_problem()`, and ends with `last`.
+fn script(finding: &Finding, purpose: &str, last: &str) -> Result<String> {
+    let case = &finding.bug.case;
+    let trial = trial(&finding.bug)?.iter().map(|line| format!("    {line}")).join("\n");
+    let functions = format!("{}\n\ndef find_problem():\n{trial}\n", route::functions(case, &case.types()?)?);
+    let (imports, helpers) = route::with_prelude(&format!("{functions}{last}"));
     // The title quotes TVM's error, so it goes in a comment, which no text can break out of.
     let title: String = finding.title.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
     let graph = case.to_string().lines().map(|line| format!("#   {line}")).join("\n");
     let environment = ENVIRONMENT[..4].iter().map(|(name, value)| format!("{name}=\"{value}\"")).join(", ");
     let imports = imports.lines().filter(|line| *line != "import os").join("\n");
     Ok(format!(
-        "# Prints a line that starts with \"BUG:\" and exits with 1 where this bug is present:\n#\n#   {title}\n#\n{graph}\n\n\
-         import os\n\nos.environ.update({environment})\n\n{imports}\n\n{functions}\n\n{helpers}\n\n\n{main}"
+        "# {purpose}:\n#\n#   {title}\n#\n{graph}\n\n\
+         import os\n\nos.environ.update({environment})\n\n{imports}\n\n{functions}\n\n{helpers}\n\n\n{last}"
     ))
+}
+
+pub fn repro(finding: &Finding) -> Result<String> {
+    let main =
+        format!("if __name__ == \"__main__\":\n    report(find_problem, seconds={})\n", Harness::TIMEOUT.as_secs());
+    script(finding, "Prints a line that starts with \"BUG:\" and exits with 1 where this bug is present", &main)
+}
+
+/// The same check as a test for TVM's own suite.
+pub fn pytest(finding: &Finding) -> Result<String> {
+    let name = finding.id.replace('-', "_");
+    let test = format!("def test_{name}():\n    problem = find_problem()\n    assert problem is None, problem\n");
+    script(finding, "A regression test for this bug", &test)
 }

@@ -6,12 +6,16 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
+use super::Record;
 use crate::error::{Error, Result};
-use crate::graph::Case;
+use crate::graph::{Case, Route};
 use crate::route;
 
 pub const CASE_FILE: &str = "case.json";
+pub const REPRO_FILE: &str = "repro.py";
+pub const EVIDENCE_FILE: &str = "evidence.json";
 const MAX_CASE_BYTES: u64 = 256 << 20;
+const MAX_ARTIFACT_BYTES: u64 = 1 << 20;
 
 pub fn load_case(path: &Path) -> Result<Case> {
     let problem = |what: &dyn std::fmt::Display| Error::Input(format!("{}: {what}", path.display()));
@@ -22,6 +26,14 @@ pub fn load_case(path: &Path) -> Result<Case> {
     Case::from_json(&text).and_then(|case| route::check(&case).map(|_| case)).map_err(|error| problem(&error))
 }
 
+/// The case that a libFuzzer target of this route makes of a file.
+pub fn load_artifact(path: &Path, route: Route) -> Result<Case> {
+    if fs::metadata(path).map_err(Error::io(path))?.len() > MAX_ARTIFACT_BYTES {
+        return Err(Error::Input(format!("{}: an artifact may be 1 MB at most", path.display())));
+    }
+    Ok(Case::from_bytes(route, &fs::read(path).map_err(Error::io(path))?))
+}
+
 /// The case files at or under `path`, in order of their names.
 pub fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
     if !fs::metadata(path).map_err(Error::io(path))?.is_dir() {
@@ -30,7 +42,7 @@ pub fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
     if path.join(CASE_FILE).is_file() {
         return Ok(vec![path.join(CASE_FILE)]);
     }
-    if path.join(Store::FINDINGS).is_dir() {
+    if Store::is_at(path) {
         return case_files(&path.join(Store::FINDINGS));
     }
     let entries: Vec<_> = fs::read_dir(path)
@@ -40,6 +52,11 @@ pub fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
     let is_wanted =
         |entry: &PathBuf| !is_hidden(entry) && (entry.is_dir() || entry.extension().is_some_and(|end| end == "json"));
     entries.into_iter().filter(is_wanted).sorted().map(|entry| case_files(&entry)).flatten_ok().collect()
+}
+
+/// The cases at or under these paths.
+pub fn load_cases(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Case>> {
+    paths.into_iter().map(|path| case_files(path.as_ref())).flatten_ok().map(|path| load_case(&path?)).collect()
 }
 
 /// Replaces a file so that a reader sees the old contents or the new, never a part.
@@ -76,6 +93,10 @@ impl Store {
         Ok(Self { root: root.into(), _lock: lock })
     }
 
+    pub fn is_at(folder: &Path) -> bool {
+        folder.join(Self::FINDINGS).is_dir()
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -109,6 +130,19 @@ impl Store {
             fs::rename(scratch, &folder).map_err(Error::io(&folder))?;
         }
         Ok(folder)
+    }
+
+    /// Stores a finding of another folder, with all its files.
+    pub fn copy(&self, record: &Record) -> Result<()> {
+        let id = record.id();
+        if !id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) || id.is_empty() {
+            return Err(Error::Input(format!("{}: {id:?} is not the id of a finding", record.path.display())));
+        }
+        let names = [REPRO_FILE, "report.md", EVIDENCE_FILE];
+        let beside = record.folder().into_iter().flat_map(|folder| names.map(|name| (name, folder.join(name))));
+        let files = beside.filter(|(_, path)| path.is_file()).chain([(CASE_FILE, record.path.clone())]);
+        let read = |(name, path): (_, PathBuf)| Ok((name, fs::read_to_string(&path).map_err(Error::io(&path))?));
+        self.save(id, &files.map(read).collect::<Result<Vec<_>>>()?).map(drop)
     }
 
     pub fn remove(&self, id: &str) -> Result<()> {

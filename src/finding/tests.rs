@@ -63,3 +63,43 @@ fn an_error_message_cannot_break_out_of_a_repro() {
     finding.title = "bad\nimport evil\r\"\"\"".into();
     assert!(repro(&finding).unwrap().lines().filter(|line| line.contains("evil")).all(|line| line.starts_with('#')));
 }
+
+fn crash(route: &str, message: &str, nodes: &str) -> Bug {
+    let case = Case::from_json(&format!(
+        r#"{{"version": 1, "route": "{route}", "samples": [{{"v0": [1]}}], "graph": {{
+            "inputs": [{{"id": "v0", "shape": [1], "type": {{"dtype": "float32"}}}}],
+            "nodes": [{nodes}], "outputs": ["v2"]}}}}"#
+    ));
+    let failure = serde_json::json!({
+        "stage": "compile", "kind": "ValueError", "message": message, "frames": ["a.py:f"], "log": "", "died": false
+    });
+    let crash = crate::judge::Crash::new(serde_json::from_value(failure).unwrap());
+    Bug { case: case.unwrap(), symptom: Symptom::Crash(crash) }
+}
+
+#[test]
+fn an_error_without_a_message_does_not_hide_another_cause() {
+    let product = |message, activation, left| {
+        let nodes = format!(
+            r#"{{"op": {{"{activation}": {{}}}}, "inputs": ["v0"], "outputs": ["v1"]}},
+               {{"op": {{"mul": {{}}}}, "inputs": ["{left}", "v1"], "outputs": ["v2"]}}"#
+        );
+        crash("autoquant-relay", message, &nodes)
+    };
+    let square = Pattern::of(&product("", "relu", "v1"));
+    assert!(square.covers(&product("", "sigmoid", "v1")) && !square.covers(&product("", "relu", "v0")));
+    assert!(Pattern::of(&product("why", "relu", "v1")).covers(&product("why", "relu", "v0")));
+}
+
+#[test]
+fn a_boundary_of_the_wrong_type_explains_a_crash_after_it() {
+    let graph = |via_int32| {
+        let nodes = format!(
+            r#"{{"op": {{"quantize": {{}}}}, "inputs": ["v0"], "outputs": ["v1"], "type": {{"dtype": "uint8", "scale": 1}}}},
+               {{"op": {{"dequantize": {{"via_int32": {via_int32}}}}}, "inputs": ["v1"], "outputs": ["v2"]}}"#
+        );
+        crash("torch-relax", "Divide by zero", &nodes)
+    };
+    let mistyped = Pattern::of(&Bug { case: graph(true).case, ..wrong_pool(Kind::Dtype, "", 0) });
+    assert!(mistyped.covers(&graph(true)) && !mistyped.covers(&graph(false)));
+}

@@ -3,13 +3,20 @@
 use fastrand::Rng;
 use itertools::Itertools;
 
+use super::aim::{Aim, Edge};
 use super::config;
-use crate::graph::{Case, Graph, Input, Sample};
+use crate::graph::{Case, Graph, Input, Sample, ValueId};
 use crate::ops::Op;
 use crate::tensor::{DType, Data, Grid, Quant, Tensor, TensorType, array};
 
 /// How many inputs a generated graph is run on.
 pub const SAMPLES: usize = 128;
+/// How many of them are interpreted to see what they reach: one of each pattern, and a few mixed.
+const SURVEYED: usize = 16;
+/// How many of them may be aimed at what those do not reach.
+const AIMED: usize = 4;
+/// In a graph with more elements than this, aiming costs more than a compile.
+const LARGEST_AIMED: usize = 5000;
 
 /// Where in a range of codes the elements of one tensor lie.
 #[derive(Clone, Copy)]
@@ -32,6 +39,9 @@ const PATTERNS: [Pattern; 12] = {
     use Pattern::*;
     [Anywhere, OnCodes, Ties, NearZero, Ends, Positive, BesideTies, Negative, Narrow, Constant, Sparse, Overflowing]
 };
+
+/// The patterns from which a climb takes its moves.
+const DONORS: [Pattern; 4] = [Pattern::Ends, Pattern::Ends, Pattern::Overflowing, Pattern::Anywhere];
 
 impl Pattern {
     /// A position among the codes from `min` to `max`. `shared` is one draw for the whole tensor.
@@ -89,27 +99,69 @@ pub(super) fn example(input: &Input) -> Tensor {
     example_on(&input.ty(), &quant, codes)
 }
 
-fn samples(graph: &Graph, seed: u64, count: usize) -> Vec<Sample> {
-    let mut rng = Rng::with_seed(seed);
-    let grids = graph.inputs.iter().map(|input| (input.id, input.ty(), natural_grid(graph, input))).collect_vec();
-    let sample = |number: usize| {
-        let tensors = grids.iter().map(|(id, ty, (quant, codes))| {
-            // Every other round, the inputs follow different patterns.
-            let is_mixed = (number / PATTERNS.len()) % 2 == 1;
-            let pattern = PATTERNS[if is_mixed { rng.usize(..PATTERNS.len()) } else { number % PATTERNS.len() }];
-            (*id, Data::of(&draw_on(&mut rng, pattern, ty, quant, *codes)))
-        });
-        tensors.collect()
-    };
-    (0..count).map(sample).collect()
+/// Draws the tensors of a graph's samples.
+struct Source(Vec<(TensorType, Quant, DType)>);
+
+impl Source {
+    fn new(graph: &Graph) -> Self {
+        let grids = graph.inputs.iter().map(|input| (input.ty(), natural_grid(graph, input)));
+        Self(grids.map(|(ty, (quant, codes))| (ty, quant, codes)).collect())
+    }
+
+    fn draw(&self, rng: &mut Rng, mut pattern: impl FnMut(&mut Rng) -> Pattern) -> Vec<Tensor> {
+        let draw = |(ty, quant, codes): &(TensorType, Quant, DType)| {
+            let pattern = pattern(rng);
+            draw_on(rng, pattern, ty, quant, *codes)
+        };
+        self.0.iter().map(draw).collect()
+    }
+
+    /// The sample with this number. Every other round, the inputs follow different patterns.
+    fn patterned(&self, rng: &mut Rng, number: usize) -> Vec<Tensor> {
+        let is_mixed = (number / PATTERNS.len()) % 2 == 1;
+        self.draw(rng, |rng| PATTERNS[if is_mixed { rng.usize(..PATTERNS.len()) } else { number % PATTERNS.len() }])
+    }
+}
+
+fn sample(graph: &Graph, tensors: &[Tensor]) -> Sample {
+    graph.inputs.iter().zip(tensors).map(|(input, tensor)| (input.id, Data::of(tensor))).collect()
 }
 
 pub(super) fn first(graph: &Graph) -> Sample {
-    samples(graph, 0, 1).remove(0)
+    sample(graph, &Source::new(graph).patterned(&mut Rng::with_seed(0), 0))
 }
 
-/// Adds samples until the case has `count`. The same graph always gets the same ones.
-pub fn fill(case: &mut Case, count: usize) {
-    let seed = 1 + case.graph.values().count() as u64;
-    case.samples.extend(samples(&case.graph, seed, count.saturating_sub(case.samples.len())));
+fn rng_for(graph: &Graph) -> Rng {
+    Rng::with_seed(1 + graph.values().count() as u64)
+}
+
+/// Adds samples until the case has `count`, and gives the edges that they are known to reach.
+/// The same graph always gets the same ones.
+pub fn fill(case: &mut Case, count: usize) -> Vec<(ValueId, Edge)> {
+    let (graph, wanted) = (&case.graph, count.saturating_sub(case.samples.len()));
+    let (source, rng) = (Source::new(graph), &mut rng_for(graph));
+    let mut drawn = (0..wanted).map(|number| source.patterned(rng, number)).collect_vec();
+    let mut reached = vec![];
+    if let Some(types) = case.types().ok().filter(|types| wanted >= 2 * SURVEYED && types.elements() <= LARGEST_AIMED) {
+        let mut aim = Aim::new(graph, &types, drawn[..SURVEYED].to_vec());
+        let aimed = aim.climb(AIMED, rng, |rng| source.draw(rng, |rng| DONORS[rng.usize(..DONORS.len())]));
+        drawn.splice(wanted - aimed.len().., aimed);
+        reached.extend(aim.reached());
+    }
+    case.samples.extend(drawn.iter().map(|tensors| sample(graph, tensors)));
+    reached
+}
+
+/// As `fill`, with evenly random values alone. The benchmarks compare the two.
+pub fn fill_evenly(case: &mut Case, count: usize) {
+    let (source, rng) = (Source::new(&case.graph), &mut rng_for(&case.graph));
+    let drawn = (case.samples.len()..count).map(|_| source.draw(rng, |_| Pattern::Anywhere));
+    case.samples.extend(drawn.map(|tensors| sample(&case.graph, &tensors)));
+}
+
+#[cfg(test)]
+pub(super) fn fill_patterned(case: &mut Case, count: usize) {
+    let (source, rng) = (Source::new(&case.graph), &mut rng_for(&case.graph));
+    let drawn = (0..count - case.samples.len()).map(|number| source.patterned(rng, number));
+    case.samples.extend(drawn.map(|tensors| sample(&case.graph, &tensors)));
 }

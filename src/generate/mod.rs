@@ -3,6 +3,7 @@
 //! The generator picks an operator whose precondition a live tensor meets, so it needs no solver
 //! and never retries.
 
+mod aim;
 mod builder;
 mod config;
 mod grids;
@@ -14,6 +15,7 @@ mod style;
 #[cfg(test)]
 pub mod tests;
 
+pub use aim::Edge;
 pub use strategy::cases;
 pub use style::{Settings, available};
 

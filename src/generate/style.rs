@@ -29,7 +29,7 @@ impl Settings {
 fn draw_compilation(dice: &mut Dice, settings: &Settings, options: &mut Options) {
     let cpu = dice.mostly(&[Cpu::generic(), Cpu::host()]);
     options.cpu = settings.cpu.clone().unwrap_or(cpu);
-    options.fast_codegen = dice.usually();
+    options.fast_codegen = !dice.rarely();
     if settings.route.tvm() == Tvm::Relax {
         options.pipeline = dice.mostly(&[Pipeline::Default, Pipeline::Zero, Pipeline::Target]);
         return;

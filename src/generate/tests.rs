@@ -102,3 +102,22 @@ fn only_the_named_operators_are_used() {
     let names: BTreeSet<_> = cases.flat_map(|case| case.graph.nodes).map(|node| node.op.name()).collect();
     assert_eq!(names, ["conv2d", "dequantize", "quantize", "relu"].into());
 }
+
+#[test]
+fn aiming_reaches_edges_that_as_many_patterned_inputs_miss() {
+    let reached = |case: &Case| {
+        let samples = (0..case.samples.len()).map(|sample| case.tensors(sample)).collect();
+        aim::Aim::new(&case.graph, &case.types().unwrap(), samples).reached().count()
+    };
+    let count = |fill: fn(&mut Case)| {
+        let filled = stream(Route::OnnxRelax, 150).map(|mut case| {
+            fill(&mut case);
+            reached(&case)
+        });
+        filled.sum::<usize>()
+    };
+    let (aimed, even) = (count(|case| drop(inputs::fill(case, 128))), count(|case| inputs::fill_evenly(case, 128)));
+    let patterned = count(|case| inputs::fill_patterned(case, 128));
+    assert!(aimed > patterned && patterned > even, "{aimed} {patterned} {even}");
+    println!("AIM {aimed} {patterned} {even}");
+}

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Case, Node, Types, ValueId};
+use super::{Case, Node, Route, Types, ValueId};
 use crate::ops::attributes::Attributes;
 use crate::tensor::DType;
 
@@ -74,7 +74,8 @@ fn add_options(features: &mut Features, case: &Case) {
 
 fn add_tensor(features: &mut Features, types: &Types, value: ValueId, is_weight: bool) {
     let ty = &types[value];
-    let usual = if is_weight {
+    // Bytes without a grid feed an integer product, whose plainest form is unsigned throughout.
+    let usual = if is_weight && ty.is_quantized() {
         [DType::Float32, DType::Int8, DType::Int32]
     } else {
         [DType::Float32, DType::Uint8, DType::Int32]
@@ -87,6 +88,20 @@ fn add_tensor(features: &mut Features, types: &Types, value: ValueId, is_weight:
     ];
     let prefix = if is_weight { "weight_" } else { "" };
     features.extend(names.iter().filter(|(_, holds)| *holds).map(|(name, _)| format!("{prefix}{name}")));
+}
+
+/// Whether a bound, fill value or addend of the node lies outside what its operand's codes can hold.
+fn is_out_of_range(case: &Case, types: &Types, node: &Node) -> bool {
+    let dequantize = case
+        .graph
+        .producer(node.inputs[0])
+        .map(|at| &case.graph.nodes[at])
+        .filter(|_| !types[node.inputs[0]].is_quantized());
+    let codes = &types[dequantize.filter(|earlier| earlier.op.is_boundary()).unwrap_or(node).inputs[0]];
+    let Some(grid) = codes.element.grid() else { return false };
+    let (attributes, (min, max)) = (node.op.attributes(), codes.dtype().range());
+    let mut constants = ["value", "min", "max"].into_iter().filter_map(|key| attributes.get(key)?.as_f64());
+    constants.any(|real| !(min..=max).contains(&grid.position(real).round()))
 }
 
 /// The features of some of a case's nodes, and of its options.
@@ -104,7 +119,15 @@ pub fn features<'a>(case: &Case, types: &Types, nodes: impl IntoIterator<Item = 
             grids.extend(types[*value].quant().filter(|_| !is_weight));
         }
         let is_kernel = !node.op.is_boundary() && operands[0].is_quantized() && !node.op.reads_codes(operands.len());
-        let names = [("quantized", is_kernel), ("nested", node.nested), ("scalar", operands[0].rank() == 0)];
+        // `relay.quantize` chooses an operand's type by the operator that computes it.
+        let computed = node.inputs.iter().filter(|input| case.graph.producer(**input).is_some());
+        let names = [
+            ("joins", case.route == Route::AutoquantRelay && computed.count() > 1),
+            ("quantized", is_kernel),
+            ("nested", node.nested),
+            ("scalar", operands[0].rank() == 0),
+            ("out_of_range", !node.op.is_boundary() && is_out_of_range(case, types, node)),
+        ];
         let names = names.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name);
         features.extend(names.chain(node.op.traits(&operands)).map(String::from));
     }

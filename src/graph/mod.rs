@@ -16,6 +16,7 @@ use serde::{Deserialize, Serialize};
 pub use case::{Case, Expected, Sample, Verdict};
 pub use check::{CaseError, Types, result_types};
 pub use features::{Features, IMPLIED, features};
+pub use json::pretty;
 pub use options::{Calibration, Container, Cpu, Executor, Fq2i, Options, Pipeline, Route, Tvm};
 
 use crate::ops::Op;

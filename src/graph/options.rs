@@ -54,6 +54,11 @@ impl Route {
     pub const ALL: [Self; 5] =
         [Self::OnnxRelax, Self::TorchRelax, Self::TorchRelay, Self::OnnxRelay, Self::AutoquantRelay];
 
+    /// The routes that are named, each once, or all if none is.
+    pub(crate) fn chosen(named: &[Self]) -> Vec<Self> {
+        Self::ALL.into_iter().filter(|route| named.is_empty() || named.contains(route)).collect()
+    }
+
     pub(crate) fn tvm(self) -> Tvm {
         match self {
             Self::OnnxRelax | Self::TorchRelax => Tvm::Relax,

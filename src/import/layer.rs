@@ -179,9 +179,10 @@ impl Judge<'_> {
             match (oracle.fault(&step.results, actual)?, oracle.fault(&step.results, expected)?) {
                 (None, None) => return Ok((Status::Legal, None)),
                 (None, theirs) => return Ok((Status::ReferenceFault, theirs)),
-                (own, None) => return Ok((Status::Guilty, own)),
-                // TVM is excused only if the framework makes the same error.
-                (own, Some(_)) => illegal = own,
+                (own, None) if !actual.iter().all(Stored::is_float) => return Ok((Status::Guilty, own)),
+                // TVM is excused if the framework makes the same error. A float is excused by float error
+                // too, since its operand may have been folded into it, and returned as a copy.
+                (own, _) => illegal = own,
             }
         }
         // A legal flip inside such a step may move its results by any amount.

@@ -88,8 +88,7 @@ impl<'a> Session<'a> {
             Tvm::Relax => compile::relax(&self.options),
             Tvm::Relay => compile::relay(&self.options),
         };
-        let (imports, helpers) = route::with_prelude(&function);
-        let program = [imports, helpers, function].join("\n\n\n");
+        let program = route::standalone(&function);
         self.task(
             "run",
             json!({"inputs": model.feeds(), "outputs": outputs, "generation": generation, "program": program}),

@@ -31,6 +31,17 @@ pub struct Audit {
     pub widths: BTreeMap<(usize, usize), f64>,
 }
 
+/// What a float tensor may hold where it is computed again. An illegal element stays as it is.
+fn recomputed(actual: &Tensor, legal: &Intervals) -> Intervals {
+    let mut values = points(actual);
+    values.zip_mut_with(legal, |value, legal| {
+        if legal.is_bounded() && value.is_point() && legal.excess(value.lo) <= 0.0 {
+            *value = *legal;
+        }
+    });
+    values
+}
+
 impl Subject<'_> {
     /// One sample of an output as its tensor stores it: dequantized outputs go back to codes.
     pub fn stored(&self, output: usize, batch: &Batch, sample: usize) -> Tensor {
@@ -133,7 +144,9 @@ impl Subject<'_> {
         worst
     }
 
-    fn audit_under(&self, rules: Rules, batches: &[Batch]) -> Audit {
+    /// With `recomputes`, a step may read any legal value of a float operand, not only the one that
+    /// was returned.
+    fn audit_under(&self, rules: Rules, batches: &[Batch], recomputes: bool) -> Audit {
         let graph = &self.case.graph;
         let mut malformed = self.malformed(batches);
         if batches.len() != graph.outputs.len() {
@@ -154,7 +167,10 @@ impl Subject<'_> {
                 for &output in judged.iter().filter(|output| graph.outputs[**output] == value) {
                     let actual = self.stored(output, &batches[output], sample);
                     widths.insert((output, sample), legal.stored.fold(0.0, |widest, x| x.width().max(widest)));
-                    observed.get_or_insert_with(|| points(&actual));
+                    observed.get_or_insert_with(|| {
+                        let is_loose = recomputes && self.types[value].dtype().is_float();
+                        if is_loose { recomputed(&actual, &legal.stored) } else { points(&actual) }
+                    });
                     let known = found.get(&output).map(|violation| violation.kind);
                     if known == Some(Kind::Value) {
                         continue;
@@ -183,7 +199,21 @@ impl Subject<'_> {
 
     /// The audit under whichever of the route's alternatives suits the outputs best.
     pub fn audit(&self, batches: &[Batch]) -> Audit {
-        let audits = route::alternatives(self.case).into_iter().map(|rules| self.audit_under(rules, batches));
+        let graph = &self.case.graph;
+        let is_inner_float = |value: &ValueId| {
+            self.types[*value].dtype().is_float()
+                && graph.producer(*value).is_some()
+                && graph.consumers(*value).next().is_some()
+        };
+        let under = |rules| {
+            let audit = self.audit_under(rules, batches, false);
+            // A compiler may fold a float operator into its reader, and return a copy computed apart.
+            if audit.violations.is_empty() || !graph.outputs.iter().any(is_inner_float) {
+                return audit;
+            }
+            Audit { violations: self.audit_under(rules, batches, true).violations, ..audit }
+        };
+        let audits = route::alternatives(self.case).into_iter().map(under);
         audits.min_by_key(|audit| audit.violations.len()).expect("a route has rules")
     }
 }

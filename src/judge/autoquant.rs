@@ -33,10 +33,11 @@ impl Subject<'_> {
         reach
     }
 
-    /// Checks one frontend's integer outputs, simulated outputs and step.
-    fn check_frontend(&self, batches: &[Batch], first_output: usize) -> Option<Violation> {
+    /// Checks the integer outputs that begin at `first_output` against those that begin at `standard`.
+    fn check_frontend(&self, tvm: &[Batch], first_output: usize, standard: usize) -> Option<Violation> {
         let count = self.case.graph.outputs.len();
-        let (real, simulated, step) = (&batches[..count], &batches[count..2 * count], batches[2 * count].values(0)[0]);
+        let (real, simulated) = (&tvm[first_output..][..count], &tvm[standard..][..count]);
+        let step = tvm[first_output + 2 * count].values(0)[0];
         let placed = |violation: Violation| Violation { output: first_output + violation.output, ..violation };
         if let Some(violation) = self.malformed(real).into_iter().next() {
             return Some(placed(violation));
@@ -56,6 +57,24 @@ impl Subject<'_> {
         })
     }
 
+    /// The first frontend whose integer model strays from its simulation.
+    fn check_frontends(&self, tvm: &[Batch], reference: &[Batch]) -> Option<Violation> {
+        let count = self.case.graph.outputs.len();
+        let [onnx, torch] = [0, 2 * count + 1];
+        let own = |first| self.check_frontend(tvm, first, first + count);
+        own(onnx).or_else(|| {
+            // Frontends with the same scales share the first one's simulation, which may be the wrong one.
+            let stray = own(torch)?;
+            let (output, sample, offset) = (stray.output - torch, stray.sample, stray.offset);
+            let error = |first: usize| {
+                (tvm[first + output].values(sample)[offset] - reference[output].values(sample)[offset]).abs()
+            };
+            let is_onnx_worse =
+                stray.kind == Kind::Value && self.malformed(reference).is_empty() && error(onnx) > error(torch);
+            is_onnx_worse.then(|| self.check_frontend(tvm, onnx, torch)).flatten().or(Some(stray))
+        })
+    }
+
     pub fn compare_autoquant(&self, tvm: &[Batch], reference: &[Batch]) -> Comparison {
         let mut judgement = Judgement { executions: self.samples.len(), ..Judgement::new(Verdict::Rounding) };
         let each = 2 * self.case.graph.outputs.len() + 1;
@@ -65,7 +84,7 @@ impl Subject<'_> {
             let violation = self.violation(Kind::Calibration, 0, &tvm[2 * each], array(&[], [Interval::point(1.0)]));
             Some(Violation { output: 2 * each, region: (0..self.case.graph.nodes.len()).collect(), ..violation })
         } else {
-            [0, each].into_iter().find_map(|first| self.check_frontend(&tvm[first..first + each], first))
+            self.check_frontends(tvm, reference)
         };
         judgement.note = self.blame_framework(self.case.route.reference(), &self.audit(reference));
         if judgement.note.is_some() {

@@ -79,6 +79,19 @@ impl Subject<'_> {
         (first.map(|(_, flip)| flip), differing as f64 / (last.size() * self.samples.len()) as f64, is_blind)
     }
 
+    /// Whether the tolerance that test suites commonly use would pass the final outputs.
+    fn is_close(&self, tvm: &[Batch], reference: &[Batch]) -> bool {
+        let graph = &self.case.graph;
+        let mut finals = graph.outputs.iter().positions(|value| graph.consumers(*value).next().is_none());
+        let is_close = |(actual, expected): (&f64, &f64)| (actual - expected).abs() <= 1e-3 + 1e-2 * expected.abs();
+        tvm.len() == reference.len()
+            && finals.all(|output| {
+                let (actual, expected) = (&tvm[output], &reference[output]);
+                let pairs = |sample| actual.values(sample).iter().zip(expected.values(sample));
+                actual.shape == expected.shape && (0..self.samples.len()).flat_map(pairs).all(is_close)
+            })
+    }
+
     /// `exported` holds ONNX Runtime's outputs for a model that was exported before TVM saw it.
     pub fn compare(&self, tvm: &[Batch], reference: &[Batch], exported: Option<&[Batch]>) -> Comparison {
         let audit = self.audit(tvm);
@@ -103,6 +116,7 @@ impl Subject<'_> {
         let mut judgement =
             Judgement { bugs: bugs.collect(), executions: self.samples.len(), ..Judgement::new(Verdict::Match) };
         judgement.note = others.iter().find_map(|(name, audit)| self.blame_framework(name, audit));
+        judgement.is_close = is_comparable.then(|| self.is_close(tvm, reference));
         let mut is_blind = false;
         if !judgement.bugs.is_empty() {
             judgement.verdict = Verdict::WrongResult;

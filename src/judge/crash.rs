@@ -51,9 +51,18 @@ static VARIABLE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
 /// Failures of the `relay` toolchain's build, which links an LLVM far newer than its TVM.
 const BUILD_FAULTS: [&str; 2] = ["#dbg_declare", "llvm.x86.avx512.vpdpbusd"];
 
-/// Frames that every call into C++ or into a pass goes through.
-const PLUMBING: [&str; 7] =
-    ["_ffi/", "ir/transform.py", "ir/container.py", "runtime/object", "error.py", "base.py", "relax/block_builder.py"];
+/// Frames that every call into C++ or into a pass goes through, and the two executors' ways in.
+const PLUMBING: [&str; 9] = [
+    "_ffi/",
+    "ir/transform.py",
+    "ir/container.py",
+    "runtime/object",
+    "error.py",
+    "base.py",
+    "relax/block_builder.py",
+    "relay/build_module.py",
+    "relay/backend/vm.py",
+];
 
 #[derive(Clone, Debug)]
 pub struct Crash {
@@ -116,6 +125,11 @@ impl Crash {
     pub fn is_anonymous(&self) -> bool {
         let is_type_error = diagnosis(&self.failure).is_some() && !self.gist.contains("Check failed");
         self.build_fault().is_none() && (is_type_error || self.gist.is_empty() && self.failure.died)
+    }
+
+    /// Whether the error has a place but no message, so that two causes may end in one `raise`.
+    pub fn is_silent(&self) -> bool {
+        self.gist.is_empty() && !self.failure.died
     }
 
     fn normalized(&self) -> String {

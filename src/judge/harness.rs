@@ -98,9 +98,8 @@ impl Harness {
     }
 
     fn request(&mut self, case: &Case, types: &Types, samples: &[Vec<Tensor>]) -> Result<Reply> {
-        let functions = route::functions(case, types)?;
-        let (imports, helpers) = route::with_prelude(&functions);
-        let source = &[imports, helpers, functions].join("\n\n\n");
+        let functions = if samples.is_empty() { route::screening(case, types) } else { route::functions(case, types) }?;
+        let source = &route::standalone(&functions);
         let inputs = &case.graph.inputs.iter().map(|input| &types[input.id]).collect_vec();
         let request = Request { source, inputs, samples, timeout: self.timeout, coverage: self.coverage };
         let mut reply = self.worker(case.route)?.run(&request)?;
@@ -108,10 +107,10 @@ impl Harness {
         Ok(reply)
     }
 
-    /// Only converts the case. If that fails, says how.
-    pub(crate) fn screen(&mut self, case: &Case) -> Result<Option<Verdict>> {
+    /// Takes the case as far as it goes without generating code. If that fails, says how.
+    pub(crate) fn screen(&mut self, case: &Case) -> Result<Option<Judgement>> {
         let reply = self.request(case, &case.types()?, &[])?;
-        Ok(reply.failure.map(|failure| judge_failure(case, failure).verdict))
+        Ok(reply.failure.map(|failure| judge_failure(case, failure)))
     }
 
     fn run(&mut self, case: &Case) -> Result<Run> {

@@ -4,12 +4,14 @@ mod audit;
 mod autoquant;
 mod compare;
 mod crash;
+mod foreign;
 mod harness;
 #[cfg(test)]
 mod tests;
 mod violation;
 
 pub use crash::Crash;
+pub use foreign::Array;
 pub use harness::{Depth, Harness};
 pub use violation::{Kind, Violation};
 
@@ -86,6 +88,8 @@ pub struct Judgement {
     pub(crate) flip: Option<Bug>,
     /// The share of the last output's elements that differ from the framework's.
     pub(crate) differing: Option<f64>,
+    /// Whether `allclose(rtol=1e-2, atol=1e-3)` holds of the final outputs. No verdict rests on it.
+    pub(crate) is_close: Option<bool>,
     /// Why the verdict is `unsupported`, `reference-fault` or `undecided`.
     pub(crate) note: Option<String>,
     /// How many samples TVM ran.
@@ -94,7 +98,7 @@ pub struct Judgement {
 
 impl Judgement {
     fn new(verdict: Verdict) -> Self {
-        Self { verdict, bugs: vec![], flip: None, differing: None, note: None, executions: 0 }
+        Self { verdict, bugs: vec![], flip: None, differing: None, is_close: None, note: None, executions: 0 }
     }
 
     fn noting(verdict: Verdict, note: String) -> Self {

@@ -228,3 +228,24 @@ fn only_a_refusal_in_so_many_words_is_unsupported() {
     assert!(crash("OpAttributeInvalid", "Only 2D kernels are supported for operator QLinearConv.", "").is_refusal());
     assert!(!crash("AssertionError", "MatMulInteger: input dtypes must match", "").is_refusal());
 }
+
+#[test]
+fn a_step_may_read_another_legal_value_of_a_float_than_the_one_returned() {
+    let nodes = vec![plain(json!({"sigmoid": {}})), plain(json!({"add_scalar": {"value": -0.5}}))];
+    let chain = chain("onnx-relay", &[1], &[0.0], nodes);
+    let verdict = |sum: f64| chain.judge(&[1, 2], &[0.5, sum], &[0.5, 0.0]).verdict;
+    assert_eq!([verdict(3e-7).is_bug(), verdict(1e-4).is_bug()], [false, true]);
+}
+
+#[test]
+fn of_two_frontends_that_share_a_simulation_the_one_further_from_the_model_is_blamed() {
+    let case = &chain("autoquant-relay", &[1], &[3.0], vec![plain(json!({"clip": {"max": 1.0}}))]).case(&[1]);
+    let subject = Subject { case, types: &case.types().unwrap(), samples: &[case.tensors(0)] };
+    let batches =
+        |values: &[f64]| values.iter().map(|value| Batch::of("float32", &[1], vec![*value])).collect::<Vec<_>>();
+    for (onnx, torch, blamed) in [(3.0, 1.0, 0), (1.0, 3.0, 3)] {
+        let tvm = batches(&[onnx, onnx, 0.0, torch, onnx, 0.0, 1.0]);
+        let judgement = subject.compare_autoquant(&tvm, &batches(&[1.0])).judgement;
+        assert_eq!(judgement.bugs[0].violation().unwrap().output, blamed);
+    }
+}

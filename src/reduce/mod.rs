@@ -20,7 +20,7 @@ use crate::error::Result;
 use crate::graph::Case;
 use crate::route;
 
-pub use structure::without_last_operator;
+pub use structure::{plainer_kin, without_last_operator};
 
 /// What must stay true of a case.
 pub trait Predicate {
@@ -68,10 +68,11 @@ const fn pass(edits: fn(&Case) -> Vec<Edit>, mode: Mode) -> Pass {
     Pass { edits, mode }
 }
 
-const GRAPH_PASSES: [Pass; 13] = [
+const GRAPH_PASSES: [Pass; 14] = [
     pass(structure::isolate, Mode::FirstThatWorks),
     pass(structure::drop_outputs, Mode::Together),
     pass(structure::cut_and_bypass, Mode::OneByOne),
+    pass(structure::substitute, Mode::Together),
     pass(settings::reset, Mode::Together),
     pass(settings::soften, Mode::Together),
     pass(quantization::plainer_types, Mode::Together),

@@ -2,6 +2,7 @@
 
 use serde_json::Value;
 
+use super::plainer_kin;
 use crate::graph::{Case, Types, features};
 use crate::ops::attributes::Attributes;
 use crate::tensor::{Data, Grid, TensorType, number};
@@ -14,6 +15,7 @@ pub const ROUND_SCALES: [f64; 4] = [0.5, 1.0, 0.1, 0.01];
 pub struct Complexity {
     operators: usize,
     nodes: usize,
+    with_plainer_kin: usize,
     outputs: usize,
     operands: usize,
     inputs: usize,
@@ -65,6 +67,7 @@ pub fn complexity(case: &Case, types: &Types) -> Complexity {
     Complexity {
         operators: graph.operators().count(),
         nodes: graph.nodes.len(),
+        with_plainer_kin: graph.nodes.iter().filter_map(|node| plainer_kin(node.op.name())).count(),
         outputs: graph.outputs.len(),
         operands: graph.nodes.iter().map(|node| node.inputs.len() + usize::from(node.nested)).sum(),
         inputs: graph.inputs.len(),

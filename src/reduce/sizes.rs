@@ -134,14 +134,14 @@ pub fn lift_scalars(_: &Case) -> Vec<Edit> {
     })]
 }
 
-/// Removes an axis of size 1 from one input, or from all of them.
+/// Removes an axis of size 1 from one input or constant, or from all the inputs.
 pub fn drop_axes(case: &Case) -> Vec<Edit> {
     let drop = |only: Option<ValueId>, which: usize| {
         edit(move |case| {
-            let chosen =
-                case.graph.inputs.iter().filter(|input| only.is_none_or(|id| id == input.id) && input.shape.len() > 1);
+            let is_chosen = |id: ValueId| only.map_or(case.graph.constant(id).is_none(), |only| only == id);
+            let chosen = leaves(case).filter(|(id, shape)| is_chosen(*id) && shape.len() > 1);
             let axes = chosen
-                .filter_map(|input| Some((input.id, input.shape.iter().positions(|size| *size == 1).nth(which)?)))
+                .filter_map(|(id, shape)| Some((id, shape.iter().positions(|size| *size == 1).nth(which)?)))
                 .collect_vec();
             let shift = |element: &mut Element, dropped: usize| {
                 element
@@ -161,7 +161,7 @@ pub fn drop_axes(case: &Case) -> Vec<Edit> {
             Some(())
         })
     };
-    let owners = [None].into_iter().chain(case.graph.inputs.iter().map(|input| Some(input.id)));
-    let rank = case.graph.inputs.iter().map(|input| input.shape.len()).max().unwrap_or(0);
+    let owners = [None].into_iter().chain(leaves(case).map(|(id, _)| Some(id)));
+    let rank = leaves(case).map(|(_, shape)| shape.len()).max().unwrap_or(0);
     itertools::iproduct!(owners.collect_vec(), (0..rank).rev()).map(|(only, which)| drop(only, which)).collect()
 }

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Edit, edit};
 use crate::graph::{Case, Input, Node, ValueId};
 use crate::interpret::Interpreter;
-use crate::ops::{Framework, Op, Quantize, Rules};
+use crate::ops::{self, Framework, Op, Quantize, Rules};
 use crate::route;
 use crate::tensor::{Data, Element, array};
 
@@ -112,6 +112,26 @@ pub fn cut_and_bypass(case: &Case) -> Vec<Edit> {
         .chain(each(bypass_pair))
         .chain(each(|case, result| bypass(case, result, 1)))
         .collect()
+}
+
+/// Operators that compilers lower through the same code as another. A bug that both show is the
+/// second one's.
+const KIN: [(&str, &str); 3] = [("tanh", "sigmoid"), ("abs", "sigmoid"), ("sub", "add")];
+
+pub fn plainer_kin(name: &str) -> Option<&'static str> {
+    KIN.iter().find(|(own, _)| *own == name).map(|(_, plainer)| *plainer)
+}
+
+pub fn substitute(case: &Case) -> Vec<Edit> {
+    let replace = |result| {
+        edit(move |case| {
+            let at = case.graph.producer(result)?;
+            let op = &mut case.graph.nodes[at].op;
+            *op = (ops::kind(plainer_kin(op.name())?)?.plain)().with(op.chosen())?;
+            Some(())
+        })
+    };
+    case.graph.operators().map(|node| replace(node.outputs[0])).collect()
 }
 
 /// The case up to its last operator, with all that comes before that as outputs.

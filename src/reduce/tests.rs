@@ -55,3 +55,13 @@ fn a_convolution_keeps_only_the_feature_that_the_predicate_needs() {
         assert!(text.starts_with("onnx-relax\n"), "{text}");
     }
 }
+
+#[test]
+fn a_bug_that_kindred_operators_share_reduces_to_one_of_them() {
+    let holds = |case: &Case| {
+        ["abs", "tanh", "sigmoid"]
+            .iter()
+            .any(|op| has(case, op, "fq2i=on") && case.graph.operators().any(|node| node.op.name() == *op))
+    };
+    assert!(minimum(Route::OnnxRelay, holds).iter().all(|text| text.contains("= sigmoid(")));
+}

@@ -2,11 +2,9 @@
 
 use itertools::Itertools;
 
-use crate::finding::{Finding, Variation};
+use crate::finding::Finding;
 use crate::graph::Route;
 use crate::judge::{Kind, Symptom};
-
-const ERROR_LINES: usize = 25;
 
 /// An indented code block, which no text can close.
 fn code(text: &str) -> String {
@@ -22,17 +20,9 @@ fn behaviour(finding: &Finding) -> (String, String) {
     let (case, framework) = (&finding.bug.case, finding.bug.case.route.reference());
     match &finding.bug.symptom {
         Symptom::Crash(crash) => {
-            let failure = &crash.failure;
-            let text = format!("{}\n{}", failure.log.trim(), failure.message.trim());
-            let lines = text.trim().lines().collect_vec();
-            let tail = lines[lines.len().saturating_sub(ERROR_LINES)..].join("\n");
-            let frames = failure.frames.iter().map(|frame| format!("in tvm/{frame}\n")).join("");
-            let actual = format!(
-                "The {} stage ends with {}:\n\n{}",
-                failure.stage,
-                escape(&failure.kind),
-                code(&(frames + &tail))
-            );
+            let (failure, error) = (&crash.failure, finding.evidence().error.unwrap_or_default());
+            let actual =
+                format!("The {} stage ends with {}:\n\n{}", failure.stage, escape(&failure.kind), code(&error));
             (
                 format!("TVM compiles and runs this graph, as {framework} does, or says that it does not support it:"),
                 actual,
@@ -57,23 +47,16 @@ fn behaviour(finding: &Finding) -> (String, String) {
 }
 
 fn narrowing(finding: &Finding) -> String {
-    let line = |variation: &Variation| {
-        let result = match (variation.persists, variation.name == Variation::FLOAT) {
-            (Some(true), false) => "it persists",
-            (Some(false), false) => "it vanishes",
-            (Some(true), true) => "it persists, so it is not specific to quantization",
-            (Some(false), true) => "it vanishes, so it is specific to quantization",
-            (None, _) => "the graph fails in another way",
-        };
-        format!("- Run {}, {result}.", variation.name)
-    };
     let extent = match finding.is_minimal {
         true => {
             "- The case is minimal: no single node, option, attribute or size can go. Options not shown are at their defaults, with the generic `llvm` target."
         }
         false => "- The case is not minimized. `quantfuzz minimize case.json --out DIR` does that.",
     };
-    [extent.to_string()].into_iter().chain(finding.variations.iter().map(line)).join("\n")
+    [extent.to_string()]
+        .into_iter()
+        .chain(finding.variations.iter().map(|variation| format!("- {variation}")))
+        .join("\n")
 }
 
 pub fn report(finding: &Finding) -> String {

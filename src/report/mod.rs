@@ -1,19 +1,24 @@
 //! Results for people and for other programs to read.
 
+pub mod html;
 pub mod junit;
 pub mod layers;
 mod markdown;
+pub mod model;
+pub mod tally;
 pub mod terminal;
 
 use crate::error::Result;
-use crate::finding::{Finding, Store, Summary, repro};
+use crate::finding::{CASE_FILE, EVIDENCE_FILE, Finding, REPRO_FILE, Store, Summary, Versioned, repro};
 
 /// Writes a finding's folder.
 pub fn save(store: &Store, finding: &Finding) -> Result<Summary> {
+    let record = finding.record(&store.folder(&finding.id));
     let files = [
-        ("repro.py", repro(finding)?),
+        (REPRO_FILE, repro(finding)?),
         ("report.md", markdown::report(finding)),
-        ("case.json", finding.case().to_json()),
+        (EVIDENCE_FILE, record.evidence.to_json()),
+        (CASE_FILE, record.case.to_json()),
     ];
-    Ok(finding.summary(store.save(&finding.id, &files)?))
+    store.save(&finding.id, &files).map(|_| record.summary())
 }

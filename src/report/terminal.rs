@@ -3,7 +3,7 @@
 use comfy_table::{Table, presets};
 use itertools::Itertools;
 
-use crate::finding::{Finding, Outcome, Replayed, Status, Summary};
+use crate::finding::{Finding, Outcome, Record, Replayed, Status, Summary};
 
 /// Text from a model or from TVM, without the control characters that a terminal would obey.
 pub fn plain(text: &str) -> String {
@@ -23,6 +23,29 @@ pub fn table(header: impl IntoIterator<Item = impl ToString>, rows: impl IntoIte
 pub fn finding(finding: &Finding, summary: &Summary) -> String {
     let body = format!("{}\n{}\n{}", finding.bug.case, summary.outcome.detail, summary.dir.display());
     format!("{}: {}\n{}", summary.outcome.verdict, finding.title, indent(&body))
+}
+
+/// All that is stored of a finding.
+pub fn record(record: &Record) -> String {
+    let Record { path, case, expected, evidence } = record;
+    let rows = evidence.elements.iter().map(|element| {
+        let mark = if element.is_legal { "" } else { "  <" };
+        let expected = element.expected.clone().unwrap_or("-".into());
+        vec![format!("{:?}", element.index), expected, element.legal.clone(), format!("{}{mark}", element.actual)]
+    });
+    let values = (rows.len() > 0).then(|| table(["element", case.route.reference(), "legal", "TVM"], rows));
+    let tvm = expected.tvm.as_ref().map(|tvm| format!(" on TVM {tvm}")).unwrap_or_default();
+    let state = if record.is_minimal() { "" } else { ", not minimized" };
+    let parts = [
+        format!("{}: {}", expected.verdict, record.title()),
+        case.comment.clone().unwrap_or_default(),
+        indent(&case.to_string()),
+        evidence.error.as_deref().map_or(evidence.detail.clone(), indent),
+        values.unwrap_or_default(),
+        evidence.variations.iter().join("\n"),
+        format!("{}{tvm}{state}\n{}", record.id(), record.folder().unwrap_or(path).display()),
+    ];
+    parts.iter().filter(|part| !part.is_empty()).join("\n\n")
 }
 
 pub fn outcome(outcome: &Outcome) -> String {

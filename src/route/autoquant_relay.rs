@@ -65,3 +65,18 @@ pub fn program(case: &Case, types: &Types) -> Result<Vec<String>, CaseError> {
     ]);
     Ok(program)
 }
+
+/// Quantizes the ONNX model alone, with no calibration, which would need a build.
+pub fn screening(case: &Case, types: &Types) -> Result<Vec<String>, CaseError> {
+    let screen = [
+        compile::target(&case.options),
+        config(&Options { calibration: Calibration::GlobalScale, ..case.options.clone() }),
+        "mod = relay.quantize.prerequisite_optimize(*converted)".into(),
+        block("with target:", ["relay.transform.InferType()(auto_quantize(mod, config, [], False))"]),
+    ];
+    Ok(vec![
+        onnx_model::builder("build", case, types)?,
+        function("convert(model)", ["return relay.frontend.from_onnx(model)"]),
+        function("screen(converted)", screen),
+    ])
+}

@@ -33,16 +33,23 @@ pub fn relay_build(options: &Options) -> String {
     block(&context, [format!("return {runner}(mod, params, target, [name for name, _, _ in INPUTS])")])
 }
 
+/// The statements that run the optional passes on `mod`.
+fn relay_passes(options: &Options) -> Vec<String> {
+    let fq2i = match options.fq2i {
+        Fq2i::Off => None,
+        Fq2i::On => Some("relay.transform.FakeQuantizationToInteger()"),
+        Fq2i::Strict => Some("relay.transform.FakeQuantizationToInteger(hard_fail=True)"),
+    };
+    let passes = fq2i.into_iter().chain(options.canonicalize.then_some("relay.qnn.transform.CanonicalizeOps()"));
+    passes.map(|pass| format!("mod = {pass}(relay.transform.InferType()(mod))")).collect()
+}
+
 pub fn relay(options: &Options) -> String {
-    let mut passes = vec![];
-    match options.fq2i {
-        Fq2i::Off => {}
-        Fq2i::On => passes.push("relay.transform.FakeQuantizationToInteger()"),
-        Fq2i::Strict => passes.push("relay.transform.FakeQuantizationToInteger(hard_fail=True)"),
-    }
-    passes.extend(options.canonicalize.then_some("relay.qnn.transform.CanonicalizeOps()"));
-    let mut body = vec!["mod, params = converted".into(), target(options)];
-    body.extend(passes.iter().map(|pass| format!("mod = {pass}(relay.transform.InferType()(mod))")));
-    body.push(relay_build(options));
-    function("compile_model(converted)", body)
+    let start = vec!["mod, params = converted".into(), target(options)];
+    function("compile_model(converted)", [start, relay_passes(options), vec![relay_build(options)]].concat())
+}
+
+/// The `screen` function: all that `relay` does before it builds.
+pub fn relay_screen(options: &Options) -> String {
+    function("screen(converted)", [vec!["mod, params = converted".into()], relay_passes(options)].concat())
 }

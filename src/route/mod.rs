@@ -22,20 +22,58 @@ use itertools::Itertools;
 pub use prelude::with_prelude;
 
 use crate::graph::{Case, CaseError, Route, Types, ValueId};
-use crate::ops::{Framework, Rules};
+use crate::ops::{Framework, Rules, python};
 use crate::tensor::{DType, TensorType};
 
-/// The functions of the case's program, without the imports and helpers that they name.
-pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
-    let inputs = case.graph.inputs.iter().map(|input| spec(&input.id.to_string(), &types[input.id])).join(", ");
-    let functions = match case.route {
+fn program(case: &Case, types: &Types) -> Result<Vec<String>, CaseError> {
+    match case.route {
         Route::OnnxRelax => onnx_relax::program(case, types),
         Route::OnnxRelay => onnx_relay::program(case, types),
         Route::TorchRelax => torch_relax::program(case, types),
         Route::TorchRelay => torch_relay::program(case, types),
         Route::AutoquantRelay => autoquant_relay::program(case, types),
-    }?;
-    Ok(format!("INPUTS = [{inputs}]\n\n\n{}\n", functions.join("\n\n\n")))
+    }
+}
+
+fn with_inputs(case: &Case, types: &Types, functions: &[String]) -> String {
+    let inputs = case.graph.inputs.iter().map(|input| spec(&input.id.to_string(), &types[input.id])).join(", ");
+    format!("INPUTS = [{inputs}]\n\n\n{}\n", functions.join("\n\n\n"))
+}
+
+/// The functions of the case's program, without the imports and helpers that they name.
+pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
+    Ok(with_inputs(case, types, &program(case, types)?))
+}
+
+/// As `functions`, for a run that stops short of generating code. It converts the model, and
+/// calls `screen(converted)` if the route has passes that are cheap to run.
+pub fn screening(case: &Case, types: &Types) -> Result<String, CaseError> {
+    let functions = match case.route {
+        Route::OnnxRelax | Route::TorchRelax => program(case, types)?,
+        Route::OnnxRelay | Route::TorchRelay => {
+            [program(case, types)?, vec![compile::relay_screen(&case.options)]].concat()
+        }
+        Route::AutoquantRelay => autoquant_relay::screening(case, types)?,
+    };
+    Ok(with_inputs(case, types, &functions))
+}
+
+/// `functions` with the imports and helpers that they name.
+pub fn standalone(functions: &str) -> String {
+    let (imports, helpers) = with_prelude(functions);
+    [&imports, &helpers, functions].join("\n\n\n")
+}
+
+/// One sample, as a Python list of arrays.
+pub fn arguments(case: &Case, types: &Types, sample: usize) -> String {
+    let arrays =
+        case.graph.inputs.iter().map(|input| python::array(&case.samples[sample][&input.id], &types[input.id]));
+    format!("[{}]", arrays.format(", "))
+}
+
+/// The whole program, with the first sample as `SAMPLE`.
+pub fn with_sample(case: &Case, types: &Types) -> Result<String, CaseError> {
+    Ok(standalone(&format!("{}\n\nSAMPLE = {}\n", functions(case, types)?, arguments(case, types, 0))))
 }
 
 /// Validates a case, down to whether its route can spell each node.

@@ -1,9 +1,12 @@
 //! A toolchain is a Python interpreter with one TVM, PyTorch and ONNX Runtime in it.
 
 mod provision;
+mod release;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+
+pub use release::Release;
 
 use crate::error::{Error, Result};
 use crate::graph::Tvm;
@@ -86,6 +89,16 @@ impl Toolchains {
             (None, None) => return Ok(Self::default()),
         };
         Ok(Self { custom: Some(Custom { tvm: generation(&package), python, tvm_path }) })
+    }
+
+    /// The `relax` toolchain with another release of TVM, which is installed now if need be.
+    pub(crate) fn release(release: &Release) -> Result<Self> {
+        Self::new(None, Some(release.ensure()?))
+    }
+
+    /// The generation of the user's own TVM, if there is one.
+    pub(crate) fn generation(&self) -> Option<Tvm> {
+        self.custom.as_ref().map(|custom| custom.tvm)
     }
 
     /// The toolchain for one generation of TVM, which is installed now if need be.

@@ -39,7 +39,7 @@ fn pins(tvm: Tvm) -> Pins {
     }
 }
 
-fn cache() -> Result<PathBuf> {
+pub fn cache() -> Result<PathBuf> {
     let chosen = std::env::var_os("QUANTFUZZ_CACHE").filter(|path| !path.is_empty()).map(PathBuf::from);
     let cache = chosen.or_else(|| Some(dirs::cache_dir()?.join("quantfuzz")));
     let cache = cache.ok_or_else(|| Error::Toolchain("there is no cache folder; set QUANTFUZZ_CACHE".into()))?;

@@ -17,6 +17,8 @@ pub enum Coverage {
     Off,
     /// Those that this process has not reached before.
     New,
+    /// All that this request reached.
+    All,
 }
 
 pub struct Request<'a> {
@@ -157,7 +159,6 @@ impl Batch {
         array(&self.shape, self.values(sample).iter().copied())
     }
 
-    #[cfg(test)]
     pub fn of(dtype: &str, shape: &[usize], values: Vec<f64>) -> Self {
         Self { dtype: dtype.into(), shape: shape.to_vec(), values }
     }

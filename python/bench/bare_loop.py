@@ -1,0 +1,19 @@
+"""The loop that quantfuzz's speed is held against: convert, compile, and run once.
+
+It reads a JSON list of programs, and prints the seconds that all but the first took.
+"""
+
+import json
+import sys
+import time
+from typing import Any
+
+seconds = []
+for program in json.load(sys.stdin):
+    names: dict[str, Any] = {"__name__": "program"}
+    exec(program, names)
+    model = names["build"]()
+    start = time.perf_counter()
+    names["compile_model"](names["convert"](model))(*names["SAMPLE"])
+    seconds.append(time.perf_counter() - start)
+print(f"\n{sum(seconds[1:])}")

@@ -1,0 +1,118 @@
+//! The measurements of speed that `docs/benchmarks.md` reports.
+
+use std::hint::black_box;
+use std::io::{Seek, Write};
+use std::time::Instant;
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::campaign::Steering;
+use crate::error::{Error, Result};
+use crate::generate::{Settings, inputs};
+use crate::graph::{Case, Route};
+use crate::interpret::Interpreter;
+use crate::judge::{Array, Depth, Harness};
+use crate::ops::Rules;
+use crate::route;
+use crate::toolchain::Toolchains;
+use crate::worker::Coverage;
+
+const BARE_LOOP: &str = include_str!("../python/bench/bare_loop.py");
+
+fn steering(route: Route) -> Steering {
+    Steering::new(Settings::new(route), 1, &[], &[])
+}
+
+/// A harness as a campaign has it.
+fn harness(toolchains: &Toolchains, route: Route) -> Result<Harness> {
+    let mut harness = Harness::new(toolchains.clone());
+    harness.coverage = Coverage::New;
+    harness.prepare(&[route]).map(|()| harness)
+}
+
+/// Graphs a second that are generated, evaluated on one input, and written as a program.
+pub fn generate(route: Route, count: usize) -> Result<Value> {
+    let (mut steering, start) = (steering(route), Instant::now());
+    for case in (0..count).map(|_| steering.unguided()) {
+        let types = case.types()?;
+        black_box(Interpreter::new(&case.graph, &types, route::alternatives(&case)[0]).run(&case.tensors(0)));
+        black_box(route::standalone(&route::functions(&case, &types)?));
+    }
+    Ok(json!({"graphs_per_s": count as f64 / start.elapsed().as_secs_f64()}))
+}
+
+/// Graphs a second that are generated and screened.
+pub fn screen(toolchains: &Toolchains, route: Route, count: usize) -> Result<Value> {
+    let (mut harness, mut steering) = (harness(toolchains, route)?, steering(route));
+    let start = Instant::now();
+    (0..count).try_for_each(|_| harness.screen(&steering.unguided()).map(drop))?;
+    Ok(json!({"graphs_per_s": count as f64 / start.elapsed().as_secs_f64()}))
+}
+
+fn bare_seconds(toolchains: &Toolchains, route: Route, programs: &[String]) -> Result<f64> {
+    let mut python = toolchains.get(route.tvm())?.command();
+    let output = tempfile::tempfile().and_then(|mut file| {
+        file.write_all(json!(programs).to_string().as_bytes()).and_then(|()| file.rewind())?;
+        python.args(["-c", BARE_LOOP]).stdin(file).output()
+    });
+    let output = output.map_err(|error| Error::Worker(error.to_string()))?;
+    let seconds = String::from_utf8_lossy(&output.stdout).lines().last().and_then(|line| line.parse().ok());
+    seconds.ok_or_else(|| Error::Worker(String::from_utf8_lossy(&output.stderr).into()))
+}
+
+/// A campaign's steps without screening, against the bare loop, on the graphs that run. The first
+/// graph warms each side up.
+pub fn compile(toolchains: &Toolchains, route: Route, count: usize) -> Result<Value> {
+    let (mut harness, mut steering) = (harness(toolchains, route)?, steering(route));
+    let (mut programs, mut seconds) = (vec![], vec![]);
+    while programs.len() <= count {
+        let start = Instant::now();
+        let plain = steering.propose().remove(0);
+        let types = plain.types()?;
+        let mut case = if steering.exposes() { route::expose(&plain, &types) } else { plain.clone() };
+        inputs::fill(&mut case, inputs::SAMPLES);
+        let has_run = harness.examine(&case, Depth::IfInDoubt, |_| true)?.executions > 0;
+        steering.reach(&plain, &mut harness.reached);
+        steering.learn(&plain, has_run);
+        if has_run {
+            seconds.push(start.elapsed().as_secs_f64());
+            programs.push(route::with_sample(&plain, &types)?);
+        }
+    }
+    let (own, bare) = (seconds[1..].iter().sum::<f64>(), bare_seconds(toolchains, route, &programs)?);
+    Ok(json!({"graphs_per_s": count as f64 / own, "bare_graphs_per_s": count as f64 / bare, "ratio": bare / own}))
+}
+
+/// Seconds to judge a chain of requantized ReLUs stepwise.
+fn judging_seconds(layers: usize, elements: usize) -> Result<f64> {
+    let codes = json!({"dtype": "uint8", "scale": 0.1, "zero_point": 3});
+    let ops = ["dequantize", "relu", "quantize"].into_iter().cycle().take(3 * layers).zip(0..);
+    let nodes = ops.map(|(op, at)| {
+        let ty = (op == "quantize").then_some(&codes);
+        json!({"op": {op: {}}, "inputs": [format!("v{at}")], "outputs": [format!("v{}", at + 1)], "type": ty})
+    });
+    let (input, outputs) = (json!({"id": "v0", "shape": [elements], "type": codes}), 1..=3 * layers);
+    let graph = json!({"inputs": [input], "nodes": nodes.collect_vec(), "outputs": outputs.map(|at| format!("v{at}")).collect_vec()});
+    let samples = json!([{"v0": {"seed": 1, "low": 0, "high": 255}}]);
+    let case =
+        Case::from_json(&json!({"version": 1, "route": "onnx-relax", "graph": graph, "samples": samples}).to_string())?;
+    let types = case.types()?;
+    let ideal = Interpreter::new(&case.graph, &types, Rules::NOMINAL).run(&case.tensors(0));
+    let outputs = case.graph.outputs.iter().map(|value| {
+        let dtype = types[*value].dtype();
+        let values = ideal[value].iter().map(|legal| dtype.nearest(legal.mid())).collect();
+        Array { dtype: dtype.name().into(), shape: vec![elements], values }
+    });
+    let (outputs, start) = (outputs.collect_vec(), Instant::now());
+    assert!(!case.judge(&outputs, Some(&outputs))?.verdict.is_bug());
+    Ok(start.elapsed().as_secs_f64())
+}
+
+/// How stepwise judging grows with ten times the layers, and with ten times the elements.
+pub fn stepwise(layers: usize) -> Result<Value> {
+    const ELEMENTS: usize = 10_000;
+    let base = judging_seconds(layers, ELEMENTS)?;
+    let (deeper, wider) = (judging_seconds(10 * layers, ELEMENTS)?, judging_seconds(layers, 10 * ELEMENTS)?);
+    Ok(json!({"seconds": base, "with_10_times_the_layers": deeper / base, "with_10_times_the_elements": wider / base}))
+}

@@ -1,0 +1,90 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+use itertools::Itertools;
+
+use super::{Output, say, show};
+use crate::finding::{self, Replayed};
+use crate::graph::{Tvm, Verdict};
+use crate::report::terminal;
+use crate::toolchain::Release;
+use crate::{Harness, Toolchains};
+
+/// Apache's releases on PyPI that are older than the pinned one.
+const EARLIER_RELEASES: [&str; 2] = ["0.25", "0.26"];
+
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    #[command(flatten)]
+    finding: show::Arguments,
+    /// Run it on this release of apache-tvm, from PyPI [default for Relax: 0.25 and 0.26]
+    #[arg(long = "tvm", value_name = "VERSION", value_delimiter = ',')]
+    releases: Vec<Release>,
+    /// Run it on this interpreter's TVM; may be repeated
+    #[arg(long = "python", value_name = "PATH")]
+    pythons: Vec<PathBuf>,
+    /// Run it on the tvm package in this folder; may be repeated
+    #[arg(long = "tvm-path", value_name = "DIR")]
+    tvm_paths: Vec<PathBuf>,
+}
+
+impl Arguments {
+    /// The releases, the pinned TVM, and then the user's own, each with where it is from.
+    fn toolchains(&self, tvm: Tvm) -> Result<Vec<(String, Toolchains)>> {
+        let has_own = !self.pythons.is_empty() || !self.tvm_paths.is_empty();
+        ensure!(
+            tvm == Tvm::Relax || self.releases.is_empty(),
+            "PyPI's releases have no Relay; use --python or --tvm-path"
+        );
+        ensure!(tvm == Tvm::Relax || has_own, "there is one pinned Relay; name another with --python or --tvm-path");
+        let earlier =
+            EARLIER_RELEASES.iter().filter(|_| self.releases.is_empty() && !has_own).flat_map(|text| text.parse());
+        let releases = self.releases.iter().cloned().chain(earlier);
+        let mut all: Vec<_> = releases
+            .map(|release| Ok::<_, crate::Error>(("PyPI".into(), Toolchains::release(&release)?)))
+            .try_collect()?;
+        all.push(("pinned".into(), Toolchains::default()));
+        let pythons = self.pythons.iter().map(|path| (path, Toolchains::new(Some(path.clone()), None)));
+        for (path, own) in
+            pythons.chain(self.tvm_paths.iter().map(|path| (path, Toolchains::new(None, Some(path.clone())))))
+        {
+            let own = own?;
+            ensure!(own.generation() == Some(tvm), "the case needs {tvm}, and {} has the other TVM", path.display());
+            all.push((path.display().to_string(), own));
+        }
+        Ok(all)
+    }
+}
+
+/// Where the bug comes and goes, from one TVM to the next of those that could be judged.
+fn changes(results: &[Replayed]) -> String {
+    let is_judged = |verdict: Verdict| verdict.is_bug() || matches!(verdict, Verdict::Match | Verdict::Rounding);
+    let judged = results.iter().filter(|result| is_judged(result.outcome.verdict)).collect_vec();
+    let change = |(before, after): (&&Replayed, &&Replayed)| match (before.outcome.verdict, after.outcome.verdict) {
+        (old, new) if new.is_bug() && !old.is_bug() => Some(format!("It appears in {}.", after.tvm)),
+        (old, new) if old.is_bug() && !new.is_bug() => Some(format!("It is fixed in {}.", after.tvm)),
+        (old, new) if old.is_bug() && old != new => Some(format!("It becomes a {new} in {}.", after.tvm)),
+        _ => None,
+    };
+    match (judged.iter().tuple_windows().filter_map(change).join(" "), judged.first()) {
+        (changes, _) if !changes.is_empty() => changes,
+        (_, Some(first)) if first.outcome.verdict.is_bug() => "It is in each TVM that could be judged.".into(),
+        _ => "It is in none of these.".into(),
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<Output> {
+    let (case, path) = arguments.finding.case()?;
+    let (mut results, mut rows) = (vec![], vec![]);
+    for (source, toolchains) in arguments.toolchains(case.route.tvm())? {
+        let result = finding::replay(&mut Harness::new(toolchains), &path, &case)?;
+        let (tvm, verdict) = (result.tvm.clone(), result.outcome.verdict.to_string());
+        say(&format!("TVM {tvm}: {verdict}"));
+        rows.push(vec![tvm, source, verdict, format!("{:.80}", result.outcome.detail)]);
+        results.push(result);
+    }
+    let (table, changes) = (terminal::table(["TVM", "from", "verdict", "detail"], rows), changes(&results));
+    Output::new(&serde_json::json!({"results": results, "changes": changes}), format!("{table}\n{changes}"), false)
+}

@@ -1,0 +1,31 @@
+use std::path::PathBuf;
+
+use anyhow::{Result, ensure};
+use clap::Args;
+
+use super::{DEFAULT_OUT, Output};
+use crate::campaign;
+use crate::finding::Store;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// The output folders of campaigns. They are only read
+    #[arg(value_name = "DIR", required = true)]
+    sources: Vec<PathBuf>,
+    /// The folder to add them to
+    #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
+    out: PathBuf,
+}
+
+pub fn run(Arguments { sources, out }: Arguments) -> Result<Output> {
+    for source in &sources {
+        ensure!(Store::is_at(source), "{} is not an output folder: it has no findings folder", source.display());
+    }
+    let merged = campaign::merge(&sources, &Store::open(&out)?)?;
+    let (added, findings, seeds, pruned) = (merged.added.len(), merged.findings, merged.seeds, merged.pruned_seeds);
+    let text = format!(
+        "{} has {findings} finding(s), {added} of them new, and {seeds} seed(s); {pruned} were pruned",
+        out.display()
+    );
+    Output::new(&merged, text, added > 0)
+}

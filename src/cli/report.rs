@@ -1,0 +1,24 @@
+use std::path::PathBuf;
+
+use anyhow::Result;
+use clap::Args;
+
+use super::{DEFAULT_OUT, Output};
+use crate::finding::write_atomically;
+use crate::report::html;
+
+#[derive(Args)]
+pub struct Arguments {
+    /// An output folder or a corpus
+    #[arg(value_name = "DIR", default_value = DEFAULT_OUT)]
+    folder: PathBuf,
+    /// [default: DIR/report.html]
+    #[arg(long, value_name = "FILE")]
+    out: Option<PathBuf>,
+}
+
+pub fn run(Arguments { folder, out }: Arguments) -> Result<Output> {
+    let path = out.unwrap_or_else(|| folder.join("report.html"));
+    write_atomically(&path, &html::page(&folder)?)?;
+    Output::new(&serde_json::json!({"path": path.to_string_lossy()}), format!("Wrote {}", path.display()), false)
+}

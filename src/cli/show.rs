@@ -1,0 +1,52 @@
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use clap::Args;
+use serde_json::json;
+
+use super::{CORPUS, DEFAULT_OUT, Output};
+use crate::finding::{CASE_FILE, Record, load_case};
+use crate::graph::Case;
+use crate::report::terminal;
+
+/// Names one finding.
+#[derive(Args)]
+#[group(skip)]
+pub struct Arguments {
+    /// A finding's id or a part of it, its folder, or a case file
+    #[arg(value_name = "FINDING")]
+    name: PathBuf,
+    /// Where to look for the id [default: quantfuzz-out, then corpus]
+    #[arg(value_name = "DIR")]
+    folder: Option<PathBuf>,
+}
+
+impl Arguments {
+    fn file(&self) -> Option<PathBuf> {
+        [self.name.join(CASE_FILE), self.name.clone()].into_iter().find(|path| path.is_file())
+    }
+
+    fn record(&self) -> Result<Record> {
+        if let Some(file) = self.file() {
+            return Record::all(&file)?.pop().with_context(|| format!("{} records no finding", file.display()));
+        }
+        let usual = [DEFAULT_OUT, CORPUS].map(Path::new).into_iter().filter(|folder| folder.is_dir());
+        let folders = self.folder.as_deref().map_or_else(|| usual.collect(), |folder| vec![folder]);
+        Ok(Record::find(&self.name.to_string_lossy(), &folders)?)
+    }
+
+    /// The case and its file. One that is named by its path need not be a finding.
+    pub fn case(&self) -> Result<(Case, PathBuf)> {
+        match self.file() {
+            Some(file) => Ok((load_case(&file)?, file)),
+            None => self.record().map(|record| (record.case, record.path)),
+        }
+    }
+}
+
+pub fn run(arguments: Arguments) -> Result<Output> {
+    let record = arguments.record()?;
+    let mut shown = json!(record.summary());
+    (shown["case"], shown["evidence"]) = (json!(record.case), json!(record.evidence));
+    Output::new(&shown, terminal::record(&record), false)
+}

@@ -1,0 +1,94 @@
+//! A case as files for other tools.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::{CASE_FILE, Finding, pytest};
+use crate::error::{Error, Result};
+use crate::graph::{Case, Route, Tvm};
+use crate::judge::{Crash, Depth, Harness};
+use crate::route;
+use crate::worker::Call;
+
+const EXPORTER: (&str, &str) = ("qf_export", include_str!("../../python/export/qf_export.py"));
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Export {
+    /// model.onnx and inputs.npz
+    Onnx,
+    /// TorchScript model.pt and inputs.npz
+    Pt,
+    /// An exported program, model.pt2, and inputs.npz
+    Pt2,
+    /// A regression test for TVM's suite
+    Pytest,
+    /// The library that Relax compiles, and all else that quantfuzz-native reads
+    Native,
+}
+
+impl Export {
+    /// The forms that a case has, its own model's first.
+    pub fn of(case: &Case) -> Vec<Self> {
+        let models: &[Self] = match case.route {
+            Route::OnnxRelax | Route::OnnxRelay => &[Self::Onnx],
+            Route::TorchRelay => &[Self::Pt],
+            Route::TorchRelax if !case.options.via_onnx => &[Self::Pt2, Self::Pt],
+            Route::TorchRelax | Route::AutoquantRelay => &[Self::Onnx, Self::Pt],
+        };
+        let native = (case.route.tvm() == Tvm::Relax).then_some(Self::Native);
+        models.iter().copied().chain([Self::Pytest]).chain(native).collect()
+    }
+
+    /// The extensions of the models that it writes.
+    fn models(self) -> &'static [&'static str] {
+        match self {
+            Self::Onnx => &["onnx"],
+            Self::Pt => &["pt"],
+            Self::Pt2 => &["pt2"],
+            Self::Pytest => &[],
+            Self::Native => &["pt", "so"],
+        }
+    }
+}
+
+fn write_models(harness: &mut Harness, case: &Case, form: Export, folder: &Path) -> Result<()> {
+    let program = route::with_sample(case, &case.types()?)?;
+    let arguments = json!({"program": program, "folder": folder.to_string_lossy(), "formats": form.models()});
+    let call = Call { modules: &[EXPORTER], function: "export", arguments, timeout: harness.timeout };
+    let written = harness.worker(case.route)?.call::<bool>(&call)?;
+    written.map(drop).map_err(|failure| Error::Input(format!("it cannot be exported: {}", Crash::new(failure).title())))
+}
+
+/// The name and text of a test that fails as long as the case's bug is there.
+fn test(harness: &mut Harness, case: &Case) -> Result<(String, String)> {
+    let judgement = harness.examine(case, Depth::AsItIs, |_| true)?;
+    let reason =
+        || format!("a test is written from the bug, and this TVM gives {}; name one that has it", judgement.verdict);
+    let bug = judgement.reportable(true).next().ok_or_else(|| Error::Input(reason()))?;
+    let is_minimal = case.expected.as_ref().is_some_and(|expected| expected.id.is_some() && !expected.unreduced);
+    let finding = Finding::new(bug.clone(), is_minimal, 0.0, harness.versions(case.route)?);
+    Ok((format!("test_{}.py", finding.id.replace('-', "_")), pytest(&finding)?))
+}
+
+/// Writes the case into `folder`, and gives the files. None appears unless all can be made.
+pub fn export(harness: &mut Harness, case: &Case, form: Export, folder: &Path) -> Result<Vec<PathBuf>> {
+    fs::create_dir_all(folder).map_err(Error::io(folder))?;
+    let scratch = std::path::absolute(folder).and_then(tempfile::tempdir_in).map_err(Error::io(folder))?;
+    let write = |(name, text): (String, String)| fs::write(scratch.path().join(name), text).map_err(Error::io(folder));
+    match form {
+        Export::Pytest => write(test(harness, case)?)?,
+        _ => write_models(harness, case, form, scratch.path())?,
+    }
+    if form == Export::Native {
+        write((CASE_FILE.into(), case.to_json()))?;
+    }
+    let moved = |entry: std::io::Result<fs::DirEntry>| {
+        let (from, to) = entry.map(|entry| (entry.path(), folder.join(entry.file_name())))?;
+        fs::rename(from, &to).map(|()| to)
+    };
+    let files = fs::read_dir(scratch.path()).and_then(|entries| entries.map(moved).collect::<Result<Vec<_>, _>>());
+    Ok(files.map_err(Error::io(folder))?.into_iter().sorted().collect())
+}

@@ -1,0 +1,94 @@
+//! A finding as it is read back from a folder.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use super::store::{CASE_FILE, EVIDENCE_FILE};
+use super::{Evidence, Outcome, Summary, Versioned, case_files, load_case};
+use crate::error::{Error, Result};
+use crate::graph::{Case, Expected};
+
+#[derive(Clone, Debug)]
+pub struct Record {
+    /// The case's file.
+    pub path: PathBuf,
+    pub case: Case,
+    pub expected: Expected,
+    /// Empty for a lone case, such as one of a corpus.
+    pub evidence: Evidence,
+}
+
+impl Record {
+    /// The finding whose case is at `path`, unless that case records no bug.
+    fn load(path: PathBuf) -> Result<Option<Self>> {
+        let case = load_case(&path)?;
+        let Some(expected) = case.expected.clone().filter(|expected| expected.id.is_some()) else { return Ok(None) };
+        let mut record = Self { path, case, expected, evidence: Evidence::default() };
+        if let Some(folder) = record.folder() {
+            record.evidence = Evidence::read(&folder.join(EVIDENCE_FILE))?.unwrap_or_default();
+        }
+        Ok(Some(record))
+    }
+
+    /// The findings in an output folder or a corpus.
+    pub fn all(folder: &Path) -> Result<Vec<Self>> {
+        case_files(folder)?.into_iter().map(Self::load).flatten_ok().collect()
+    }
+
+    /// The one finding in `folders` with this id, or with an id that holds `name`.
+    pub fn find(name: &str, folders: &[&Path]) -> Result<Self> {
+        let all: Vec<_> = folders.iter().map(|folder| Self::all(folder)).flatten_ok().try_collect()?;
+        let is_exact = all.iter().any(|record| record.id() == name);
+        let matches = |record: &Self| if is_exact { record.id() == name } else { record.id().contains(name) };
+        let mut found = all.into_iter().filter(matches).unique_by(|record| record.id().to_string()).collect_vec();
+        let places = folders.iter().map(|folder| folder.display().to_string()).join(" or ");
+        match found.len() {
+            1 => Ok(found.remove(0)),
+            0 if folders.is_empty() => {
+                Err(Error::Input(format!("{name} is no file, and there is no folder of findings")))
+            }
+            0 => Err(Error::Input(format!("{name} is no file, and no finding in {places} has it in its id"))),
+            _ => Err(Error::Input(format!("{name} could be any of {}", found.iter().map(Self::id).join(", ")))),
+        }
+    }
+
+    pub fn id(&self) -> &str {
+        self.expected.id.as_deref().unwrap_or_default()
+    }
+
+    pub fn title(&self) -> &str {
+        self.expected.title.as_deref().unwrap_or(self.id())
+    }
+
+    pub fn is_minimal(&self) -> bool {
+        !self.expected.unreduced
+    }
+
+    /// The folder that holds the case with its repro and report, if it has one to itself.
+    pub fn folder(&self) -> Option<&Path> {
+        self.path.parent().filter(|_| self.path.ends_with(CASE_FILE))
+    }
+
+    pub fn summary(&self) -> Summary {
+        let outcome = Outcome {
+            path: self.path.clone(),
+            route: self.case.route,
+            verdict: self.expected.verdict,
+            id: self.expected.id.clone(),
+            title: self.expected.title.clone(),
+            stage: self.evidence.stage,
+            blamed_op: self.evidence.blamed_op.clone(),
+            detail: self.evidence.detail.clone(),
+        };
+        let graph = &self.case.graph;
+        Summary {
+            outcome,
+            dir: self.path.parent().unwrap_or(&self.path).into(),
+            nodes: graph.operators().count(),
+            ops: graph.nodes.iter().map(|node| node.op.name().into()).unique().collect(),
+            first_seen_s: self.expected.first_seen_s.unwrap_or_default(),
+            minimized: self.is_minimal(),
+        }
+    }
+}

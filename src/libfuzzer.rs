@@ -1,0 +1,108 @@
+//! The bodies of the libFuzzer targets in `fuzz/`. This is no stable interface.
+
+use std::collections::HashMap;
+use std::path::PathBuf;
+
+use crate::error::Result;
+use crate::finding::{self, Finding, Known, Pattern, load_cases, symptom_key};
+use crate::generate::{Settings, generate};
+use crate::graph::{Case, Route};
+use crate::interpret::Interpreter;
+use crate::judge::{Bug, Depth, Harness};
+use crate::reduce::{self, Predicate};
+use crate::report::terminal;
+use crate::route;
+use crate::toolchain::Toolchains;
+use crate::worker::Coverage;
+
+/// Runs generated cases in real TVM, and tells new bugs from known ones.
+pub struct Target {
+    harness: Harness,
+    known: Known,
+    /// For each symptom and operator, how many sightings there have been that no known bug explains.
+    sightings: HashMap<(String, Option<&'static str>), u32>,
+}
+
+impl Target {
+    /// `known` holds folders of cases or findings.
+    pub fn new(toolchains: Toolchains, route: Route, known: &[PathBuf]) -> Result<Self> {
+        let (mut harness, known) = (Harness::new(toolchains), Known::of(&load_cases(known)?));
+        harness.prepare(&[route])?;
+        Ok(Self { harness, known, sightings: HashMap::new() })
+    }
+
+    /// The finding that a bug reduces to, unless it is known.
+    fn identify(&mut self, bug: &Bug) -> Result<Option<Finding>> {
+        if self.known.explains(bug) {
+            return Ok(None);
+        }
+        let versions = self.harness.versions(bug.case.route)?;
+        if Pattern::of(bug).is_known_by_symptom() {
+            return Ok(Some(Finding::new(bug.clone(), false, 0.0, versions)));
+        }
+        // Where reductions keep ending at known bugs, they become rarer.
+        let count = self.sightings.entry((symptom_key(bug), bug.blamed_op())).or_default();
+        *count += 1;
+        if !count.is_power_of_two() {
+            return Ok(None);
+        }
+        let Some(minimized) = finding::minimize(&mut self.harness, bug, &|| false)? else { return Ok(None) };
+        if let Some(cause) = minimized.cause {
+            return self.identify(&cause);
+        }
+        let finding = Finding::new(minimized.bug, true, 0.0, versions);
+        Ok((!self.known.has_id(&finding.id) && !self.known.explains(&finding.bug)).then_some(finding))
+    }
+
+    /// Gives each place that the case reaches in TVM to `reach`. For a new bug, returns what to
+    /// print before aborting.
+    pub fn run(&mut self, case: &Case, reach: impl FnMut(u32)) -> Result<Option<String>> {
+        self.harness.coverage = Coverage::All;
+        let judgement = self.harness.examine(case, Depth::IfInDoubt, |bug| self.known.explains(bug))?;
+        self.harness.reached.drain(..).for_each(reach);
+        self.harness.coverage = Coverage::Off;
+        let finding = judgement.bugs.iter().find_map(|bug| self.identify(bug).transpose()).transpose()?;
+        Ok(finding.as_ref().map(alarm))
+    }
+}
+
+/// The title and the case, then the line from which ClusterFuzz takes the crash state. The `h` keeps
+/// it from replacing the digits at the end of the id.
+fn alarm(Finding { id, title, bug, .. }: &Finding) -> String {
+    let body = terminal::indent(&format!("{}\n{}", bug.case, bug.detail()));
+    terminal::plain(&format!("{}: {title}\n{body}\nASSERTION FAILED: {id}h", bug.verdict()))
+}
+
+/// Panics unless `text` is refused, or is a case that survives being written and read again.
+pub fn parse(text: &str) {
+    if let Ok(case) = Case::from_json(text) {
+        let written = case.to_json();
+        assert_eq!(Case::from_json(&written).expect("a written case can be read").to_json(), written);
+        let _ = route::check(&case);
+    }
+}
+
+/// Holds of the cases that have one operator.
+struct Has(&'static str);
+
+impl Predicate for Has {
+    fn test(&mut self, candidate: &Case, _: bool) -> Result<Option<Case>> {
+        Ok(candidate.graph.nodes.iter().any(|node| node.op.name() == self.0).then(|| candidate.clone()))
+    }
+}
+
+/// Panics unless the bytes give a valid case that can be evaluated and reduced.
+pub fn generate_evaluate_reduce(bytes: &[u8]) {
+    let Some((choice, bytes)) = bytes.split_first() else { return };
+    let case = generate(bytes, &Settings::new(Route::ALL[usize::from(*choice) % Route::ALL.len()]));
+    let types = route::check(&case).expect("a generated case is valid");
+    let values = Interpreter::new(&case.graph, &types, route::alternatives(&case)[0]).run(&case.tensors(0));
+    for output in &case.graph.outputs {
+        assert_eq!(values[output].shape(), types[*output].shape);
+        assert!(values[output].iter().all(|legal| legal.lo <= legal.hi), "{output} has no legal value in {case}");
+    }
+    let name = case.graph.nodes[usize::from(*choice) % case.graph.nodes.len()].op.name();
+    let reduced = reduce::reduce(&case, &mut Has(name)).expect("the predicate cannot fail").case;
+    route::check(&reduced).expect("a reduced case is valid");
+    assert!(reduced.graph.operators().count() <= case.graph.operators().count());
+}

@@ -1,0 +1,78 @@
+//! The verdict on a user's model, as an output folder keeps it for `report`.
+
+use std::fs;
+use std::path::Path;
+
+use itertools::Itertools;
+use serde::{Deserialize, Serialize};
+
+use crate::digest;
+use crate::error::{Error, Result};
+use crate::finding::{Versioned, case_files, write_atomically};
+use crate::graph::{Route, Verdict};
+use crate::import::{Difference, Layer, Status, Triage};
+
+const FOLDER: &str = "models";
+
+/// How far a layer's result is from the framework's.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Gap {
+    /// The largest distance, if the result is in codes.
+    pub steps: Option<f64>,
+    pub share: f64,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct LayerRecord {
+    pub name: String,
+    pub op: String,
+    pub is_guilty: bool,
+    /// On the same operands, and in the framework's own run.
+    pub own: Gap,
+    pub total: Gap,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct ModelRecord {
+    pub name: String,
+    pub route: Route,
+    pub verdict: Verdict,
+    pub detail: String,
+    pub culprit: Option<usize>,
+    pub layers: Vec<LayerRecord>,
+}
+
+impl Versioned for ModelRecord {}
+
+fn gap(difference: &Option<Difference>) -> Gap {
+    let gap = |gap: &Difference| Gap { steps: gap.in_steps.then_some(gap.largest), share: gap.share };
+    difference.as_ref().map(gap).unwrap_or_default()
+}
+
+impl ModelRecord {
+    pub fn new(file: &Path, triage: &Triage) -> Self {
+        let layer = |Layer { name, op, status, own, total, .. }: &Layer| LayerRecord {
+            name: name.clone(),
+            op: op.clone(),
+            is_guilty: *status == Status::Guilty,
+            own: gap(own),
+            total: gap(total),
+        };
+        let Triage { route, verdict, culprit, .. } = *triage;
+        let layers = triage.layers.iter().map(layer).collect();
+        Self { name: file.display().to_string(), route, verdict, detail: triage.detail.clone(), culprit, layers }
+    }
+
+    /// Replaces any earlier verdict on this file and route.
+    pub fn save(&self, out: &Path) -> Result<()> {
+        let folder = out.join(FOLDER);
+        fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
+        write_atomically(&folder.join(format!("{}-{}.json", self.route, digest(&self.name))), &self.to_json())
+    }
+
+    pub fn all(out: &Path) -> Result<Vec<Self>> {
+        let folder = out.join(FOLDER);
+        let files = if folder.is_dir() { case_files(&folder)? } else { vec![] };
+        files.iter().map(|path| Self::read(path)).flatten_ok().collect()
+    }
+}
