@@ -1,0 +1,81 @@
+//! What the targets that drive TVM share.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::sync::Mutex;
+use std::sync::atomic::{AtomicU8, Ordering};
+use std::{env, process};
+
+use quantfuzz::libfuzzer::Target;
+use quantfuzz::{Case, Error, Route, Toolchains};
+
+const COUNTERS: usize = 1 << 17;
+
+#[repr(C, align(8))]
+struct Counters([AtomicU8; COUNTERS]);
+
+/// libFuzzer clears this section before each input, and reads it afterwards as coverage.
+#[used]
+#[unsafe(link_section = "__libfuzzer_extra_counters")]
+static TVM_COVERAGE: Counters = Counters([const { AtomicU8::new(0) }; COUNTERS]);
+
+static TARGET: Mutex<Option<Target>> = Mutex::new(None);
+
+/// A folder that a ClusterFuzzLite build put beside the binary.
+fn shipped(name: &str) -> Option<PathBuf> {
+    Some(env::current_exe().ok()?.with_file_name(name)).filter(|folder| folder.is_dir())
+}
+
+fn variable(name: &str) -> Option<PathBuf> {
+    env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
+}
+
+fn start(route: Route) -> Result<Target, Error> {
+    if let Some(cache) = shipped("toolchains") {
+        // SAFETY: libFuzzer's other thread only watches the size of the process.
+        unsafe { env::set_var("QUANTFUZZ_CACHE", cache) };
+    }
+    let corpus = || shipped("known").unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus"));
+    let named = |list: OsString| env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect();
+    let known = env::var_os("QUANTFUZZ_KNOWN").map_or_else(|| vec![corpus()], named);
+    Target::new(Toolchains::new(variable("QUANTFUZZ_PYTHON"), variable("QUANTFUZZ_TVM_PATH"))?, route, &known)
+}
+
+/// Runs a case in TVM, and aborts on a bug that is not known.
+pub fn run(case: &Case) {
+    let mut target = TARGET.lock().expect("a panic aborts");
+    let reach = |place: u32| TVM_COVERAGE.0[place as usize % COUNTERS].store(1, Ordering::Relaxed);
+    let started = target.take().map_or_else(|| start(case.route()), Ok);
+    match started.and_then(|started| target.insert(started).run(case, reach)) {
+        Ok(None) => {}
+        Ok(Some(alarm)) => {
+            eprintln!("{alarm}");
+            process::abort();
+        }
+        Err(error) => {
+            eprintln!("error: {error}");
+            // A broken environment is no crash of this input, so libFuzzer's exit handler must not run.
+            // SAFETY: `_exit` has no preconditions.
+            unsafe { libc::_exit(2) }
+        }
+    }
+}
+
+/// Defines the target for one route. Its input prints as the case, for `cargo fuzz fmt`.
+#[macro_export]
+macro_rules! tvm_target {
+    ($route:ident) => {
+        use libfuzzer_sys::arbitrary::{Arbitrary, Result, Unstructured};
+
+        #[derive(Debug)]
+        struct Generated(quantfuzz::Case);
+
+        impl Arbitrary<'_> for Generated {
+            fn arbitrary(bytes: &mut Unstructured) -> Result<Self> {
+                Ok(Self(quantfuzz::Case::from_bytes(quantfuzz::Route::$route, bytes.bytes(bytes.len())?)))
+            }
+        }
+
+        libfuzzer_sys::fuzz_target!(|input: Generated| $crate::run(&input.0));
+    };
+}
