@@ -8,10 +8,11 @@ set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
 export CARGO_TARGET_DIR=${CARGO_TARGET_DIR:-$root/target}
 
-cargo build --quiet --locked --manifest-path "$root/Cargo.toml"
-export QUANTFUZZ=$CARGO_TARGET_DIR/debug/quantfuzz
-python=$("$QUANTFUZZ" setup relax --json |
-    python3 -c 'import json, sys; print(json.load(sys.stdin)["toolchains"]["relax"]["python"])')
+if [[ -z ${QUANTFUZZ:-} ]]; then
+    cargo build --quiet --locked --manifest-path "$root/Cargo.toml"
+    export QUANTFUZZ=$CARGO_TARGET_DIR/debug/quantfuzz
+fi
+python=$("$root/scripts/toolchain_python.sh" relax)
 
 # tch and tvm-ffi ask the toolchain's Python where their libraries are, when they are built.
 PATH=$(dirname "$python"):$PATH

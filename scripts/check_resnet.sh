@@ -10,8 +10,7 @@ folder=${1:?give a folder to keep the model in}
 shift
 
 hf download timm/resnet18.a1_in1k model.safetensors --local-dir "$folder" >&2
-python=$(quantfuzz setup relay --json |
-    python3 -c 'import json, sys; print(json.load(sys.stdin)["toolchains"]["relay"]["python"])')
+python=$("$(dirname "$0")/toolchain_python.sh" relay)
 ORT_DISABLE_TELEMETRY=1 "$python" "$(dirname "$0")/quantize_resnet.py" "$folder"
 
 status=0

@@ -1,25 +1,40 @@
 """ClusterFuzz's own parser gives one bug one crash state, and two bugs two.
 
-Each input beside this file shows a live bug of Relax's, and is named after it.
+crash_states.py ONNX_RELAX_TARGET RELAX_PYTHON
 """
 
 import os
+import shutil
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 from clusterfuzz.stacktraces import StackParser
 
-
-def crash_state(name):
-    command = [sys.argv[1], Path(__file__).with_name(name)]
-    nothing_known = {**os.environ, "QUANTFUZZ_KNOWN": ""}
-    ran = subprocess.run(command, env=nothing_known, capture_output=True, text=True, check=False)
-    assert ran.returncode != 0, f"{name} no longer shows a bug: has the generator changed?"
-    return StackParser().parse(ran.stderr).crash_state.strip()
+TARGET, PYTHON = sys.argv[1:]
+PACKAGE = Path(PYTHON).parents[1] / "lib/python3.12/site-packages/tvm"
+SEEDS = Path(__file__).parents[1] / "corpus/onnx_relax"
 
 
-pool, pool_again, resize = map(crash_state, ["max-pool-1", "max-pool-2", "resize"])
-assert pool.startswith("onnx-relax-max_pool2d-shape-") and pool == pool_again, (pool, pool_again)
-assert resize.startswith("onnx-relax-crash-") and "NUMBER" not in resize, resize
-print(pool, resize)
+def crash_states(rounding, seeds):
+    """The state that each seed gives where TVM's quantize calls `rounding` for `round`."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copytree(PACKAGE, f"{folder}/tvm", copy_function=os.symlink)
+        file = Path(folder, "tvm/relax/transform/legalize_ops/qdq.py")
+        source = file.read_text().replace("te.round(", f"te.{rounding}(")
+        file.unlink()
+        file.write_text(source)
+        environment = {**os.environ, "QUANTFUZZ_TVM_PATH": folder}
+        for seed in seeds:
+            command = [TARGET, SEEDS / seed]
+            ran = subprocess.run(command, env=environment, capture_output=True, text=True)
+            assert ran.returncode != 0, f"{seed} passes: does it still quantize?"
+            yield StackParser().parse(ran.stderr).crash_state.strip()
+
+
+low, low_again = crash_states("floor", ["seed-00", "seed-01"])
+(crash,) = crash_states("absent", ["seed-00"])
+assert low.startswith("onnx-relax-quantize-one-step-") and low == low_again, (low, low_again)
+assert crash.startswith("onnx-relax-crash-") and "NUMBER" not in crash, crash
+print(low, crash)

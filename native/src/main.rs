@@ -40,7 +40,9 @@ fn main() -> ExitCode {
         Ok((judgement, ran_pytorch)) => {
             let (verdict, detail) = (judgement.verdict(), judgement.summary());
             match cli.json {
-                true => println!("{}", serde_json::json!({"verdict": verdict, "detail": detail, "pytorch": ran_pytorch})),
+                true => {
+                    println!("{}", serde_json::json!({"verdict": verdict, "detail": detail, "pytorch": ran_pytorch}))
+                }
                 false => println!("{verdict}: {detail}"),
             }
             ExitCode::from(u8::from(verdict.is_bug()))

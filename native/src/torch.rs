@@ -26,7 +26,8 @@ fn argument(Array { dtype, shape, values }: &Array) -> Result<IValue> {
 fn arrays(result: IValue) -> Result<Vec<Array>> {
     let parts = match result {
         IValue::Tensor(tensor) => {
-            let (dtype, _) = KINDS.iter().find(|(_, kind)| *kind == tensor.kind()).context("an output has an unknown type")?;
+            let (dtype, _) =
+                KINDS.iter().find(|(_, kind)| *kind == tensor.kind()).context("an output has an unknown type")?;
             let values = tensor.f_to_kind(Kind::Double)?.f_reshape([-1])?.try_into()?;
             let shape = tensor.size().into_iter().map(|size| size as usize).collect();
             return Ok(vec![Array { dtype: dtype.to_string(), shape, values }]);

@@ -9,8 +9,17 @@ fn replay(case: &str) -> (Option<i32>, Value) {
     let root = Path::new(env!("CARGO_MANIFEST_DIR"));
     let out = Path::new(env!("CARGO_TARGET_TMPDIR")).join(Path::new(case).file_stem().unwrap());
     let mut export = Command::new(std::env::var_os("QUANTFUZZ").expect("native/run.sh names the main binary"));
-    assert!(export.args(["export", "--format", "native", "--out"]).arg(&out).arg(root.join(case)).status().unwrap().success());
-    let output = Command::new(env!("CARGO_BIN_EXE_quantfuzz-native")).env_clear().arg(out).arg("--json").output().unwrap();
+    assert!(
+        export
+            .args(["export", "--format", "native", "--out"])
+            .arg(&out)
+            .arg(root.join(case))
+            .status()
+            .unwrap()
+            .success()
+    );
+    let output =
+        Command::new(env!("CARGO_BIN_EXE_quantfuzz-native")).env_clear().arg(out).arg("--json").output().unwrap();
     let printed = serde_json::from_slice(&output.stdout);
     (output.status.code(), printed.unwrap_or_else(|_| panic!("{}", String::from_utf8_lossy(&output.stderr))))
 }

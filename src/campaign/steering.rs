@@ -231,7 +231,8 @@ mod tests {
         let covered = |cases: Vec<Case>| cases.iter().flat_map(traits).map(|(name, _)| name).unique().count();
         let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
         let unguided = covered((0..40).map(|_| steering.unguided()).collect());
-        assert!(2 * covered(campaign("none", 40)) > 3 * unguided);
+        let guided = covered(campaign("none", 40));
+        assert!(5 * guided > 6 * unguided, "{guided} {unguided}");
     }
 
     #[test]

@@ -177,7 +177,6 @@ fn run(command: Command) -> Result<Output> {
         Command::Merge(arguments) => merge::run(arguments),
         Command::Ops(arguments) => ops::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
-
         Command::Completions(arguments) => completions::run(arguments),
     }
 }

@@ -119,5 +119,4 @@ fn aiming_reaches_edges_that_as_many_patterned_inputs_miss() {
     let (aimed, even) = (count(|case| drop(inputs::fill(case, 128))), count(|case| inputs::fill_evenly(case, 128)));
     let patterned = count(|case| inputs::fill_patterned(case, 128));
     assert!(aimed > patterned && patterned > even, "{aimed} {patterned} {even}");
-    println!("AIM {aimed} {patterned} {even}");
 }

@@ -298,7 +298,8 @@ impl Slice {
 
 impl Operator for Slice {
     fn fits(site: &Site) -> bool {
-        is_movable(site) && site.rank() > 0
+        // FX slices floats, and quantizes them again on the grid of their reader's result.
+        is_movable(site) && site.rank() > 0 && !(site.is_codes() && site.dialect.flow == Flow::Fx)
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {

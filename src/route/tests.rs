@@ -21,7 +21,7 @@ fn a_program_gets_the_helpers_that_it_names_and_theirs() {
     let (imports, helpers) = with_prelude("relax_runner(x)");
     assert_eq!(
         imports,
-        "import tvm\nfrom collections.abc import Callable\nfrom tvm import relax\nfrom typing import Any"
+        "import numpy as np\nimport tvm\nfrom collections.abc import Callable\nfrom tvm import relax\nfrom typing import Any"
     );
     assert!(helpers.contains("def to_arrays") && !helpers.contains("relay"));
 }

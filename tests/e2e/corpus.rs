@@ -1,8 +1,6 @@
 //! The stored cases, the five field reports among them, give what they recorded.
 
-mod common;
-
-use common::*;
+use crate::common::*;
 
 #[test]
 fn the_corpus_replays() {

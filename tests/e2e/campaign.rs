@@ -1,13 +1,11 @@
 //! `fuzz`, `minimize` and `replay`, end to end.
 
-mod common;
-
 use std::fs;
 use std::path::Path;
 use std::process::Stdio;
 use std::time::Duration;
 
-use common::*;
+use crate::common::*;
 use serde_json::{Value, json};
 
 fn stored_case(finding: &Value) -> Value {

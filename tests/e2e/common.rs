@@ -1,5 +1,4 @@
 //! Runs the real binary against the real toolchains, which it installs if need be.
-#![allow(dead_code, reason = "each test file uses a part")]
 
 use std::collections::BTreeMap;
 use std::ffi::OsStr;
@@ -53,7 +52,7 @@ pub fn python(toolchain: &str) -> PathBuf {
 
 fn link_files(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
-    for entry in fs::read_dir(from).unwrap().map(Result::unwrap).filter(|entry| entry.file_name() != "__pycache__") {
+    for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         if entry.path().is_dir() {
             link_files(&entry.path(), &to.join(entry.file_name()));
         } else {

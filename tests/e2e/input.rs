@@ -1,11 +1,9 @@
 //! Bad files, flags and environments get an error that names the cause.
 
-mod common;
-
 use std::fs;
 use std::process::Command;
 
-use common::*;
+use crate::common::*;
 
 #[track_caller]
 fn assert_refused(ran: Ran, cause: &str) {

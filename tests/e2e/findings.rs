@@ -1,13 +1,11 @@
-//! Looking at findings, joining them and handing them on. `formats/v1` is an output folder as format
+//! Looking at findings, joining them and handing them on. `tests/formats/v1` is an output folder as format
 //! version 1 wrote it. It is never regenerated, so these tests also show that it still opens.
-
-mod common;
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use common::*;
+use crate::common::*;
 use serde_json::{Value, json};
 
 const V1: &str = "tests/formats/v1";
@@ -101,7 +99,7 @@ fn the_report_filters_sorts_marks_the_guilty_node_and_keeps_text_as_text() {
 
 #[test]
 fn an_exported_model_shows_the_same_bug() {
-    for (id, file, op) in [(POOL, "model.onnx", "MaxPool"), (RELU6, "model.pt", "quantized::relu6")] {
+    for (id, file, op) in [(POOL, "model.onnx", "MaxPool"), (RELU6, "model.pt", "aten::relu6")] {
         let out = scratch();
         assert_eq!(quantfuzz("export", &[&id, &V1, &"--out", &out.path()]).status, 0);
         let checked = quantfuzz("check", &[&out.path().join(file), &"--inputs", &out.path().join("inputs.npz")]);

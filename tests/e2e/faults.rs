@@ -1,14 +1,12 @@
 //! TVM that crashes, hangs or floods, workers and campaigns that are killed, and full disks. Only TVM's own faults are bugs.
 
-mod common;
-
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
-use common::*;
+use crate::common::*;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 

@@ -1,13 +1,11 @@
 //! `check` and `minimize` on model files, with real TVM.
 
-mod common;
-
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use common::{Ran, python, quantfuzz, repro_fails, scratch, write};
+use crate::common::{Ran, python, quantfuzz, repro_fails, scratch, write};
 use serde_json::{Value, json};
 
 /// Runs `tests/models/build.py` in a toolchain, and gives the folder of its models.

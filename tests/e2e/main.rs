@@ -1,0 +1,9 @@
+//! The real binary against the real toolchains. One test binary keeps every core busy to the end.
+
+mod campaign;
+mod common;
+mod corpus;
+mod faults;
+mod findings;
+mod input;
+mod models;
