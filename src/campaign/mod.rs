@@ -34,15 +34,8 @@ use crate::{interrupt, route};
 /// How often the record of the run is written.
 const SAVE_INTERVAL: Duration = Duration::from_secs(20);
 
-/// How many graphs are screened, at most, to choose one to compile. That many cost under half a compile.
-fn screened_per_compile(route: Route) -> usize {
-    match route {
-        Route::OnnxRelax => 8,
-        Route::AutoquantRelay => 6,
-        Route::TorchRelay => 2,
-        Route::TorchRelax | Route::OnnxRelay => 0,
-    }
-}
+/// Screening finds crashes, old ones too. It pauses while more than this share of graphs repeat one.
+const MOST_REPEATS: f64 = 0.12;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Budget {
@@ -102,6 +95,8 @@ struct State<'a> {
     schedule: Schedule,
     ledger: Ledger<'a>,
     run: Run,
+    /// How many graphs of each route have crashed in a way that was seen before.
+    repeats: BTreeMap<Route, f64>,
     /// The folder's earlier runs.
     history: History,
     saved: Instant,
@@ -158,35 +153,54 @@ impl<'a> Campaign<'a> {
     }
 
     /// The next graph to compile, with the new places that screening it reached. Of the best few it
-    /// is the first that crashes or reaches new code, and else the best that converts.
+    /// is the first that crashes, or the one that reaches the most new code, or the best that converts.
     fn choose(&self, harness: &mut Harness, route: Route) -> Result<Seed> {
-        let unscreened = |case| Ok(Seed { case, places: vec![] });
+        let unscreened = |case| Seed { case, places: vec![] };
         if !self.uses(Part::Guidance) {
-            return unscreened(self.steering(route).unguided());
+            return Ok(unscreened(self.steering(route).unguided()));
         }
         if let Some(case) = self.steering(route).take_follow_up() {
-            return unscreened(case);
+            return Ok(unscreened(case));
         }
         let mut proposals = self.steering(route).propose().into_iter();
-        let (mut best, count) = (None, if self.uses(Part::Screening) { screened_per_compile(route) } else { 0 });
-        for case in proposals.by_ref().take(count) {
-            let failure = harness.screen(&case)?;
-            let places = self.steering(route).reach(&case, &mut harness.reached);
-            match failure.map(|judgement| judgement.verdict) {
-                Some(Verdict::Unsupported) => self.steering(route).learn(&case, false),
-                None if places.is_empty() && best.is_none() => {
-                    best = Some(case);
-                    continue;
-                }
-                None if places.is_empty() => {}
-                _ => {
-                    self.state().tally(route).screened += u64::from(best.is_some());
-                    return Ok(Seed { case, places });
-                }
+        let (mut best, mut converted) = (None::<Seed>, 0u64);
+        for case in proposals.by_ref().take(self.screened_per_compile(route)) {
+            let failure = harness.screen(&case)?.map(|judgement| judgement.verdict);
+            let seed = Seed { places: self.steering(route).reach(&case, &mut harness.reached), case };
+            converted += 1;
+            if !seed.places.is_empty() {
+                seed.save(self.store.root())?;
             }
-            self.state().tally(route).screened += 1;
+            match failure {
+                Some(Verdict::Unsupported) => self.learn_refusal(harness, &seed.case)?,
+                Some(_) => {
+                    best = Some(seed);
+                    break;
+                }
+                None => best = best.filter(|best| best.places.len() >= seed.places.len()).or(Some(seed)),
+            }
         }
-        unscreened(best.or(proposals.next()).expect("more graphs are proposed than screened"))
+        self.state().tally(route).screened += converted - u64::from(best.is_some());
+        Ok(best.or(proposals.next().map(unscreened)).expect("more graphs are proposed than screened"))
+    }
+
+    fn learn_refusal(&self, harness: &mut Harness, case: &Case) -> Result<()> {
+        let refused = probe::refused_part(harness, case)?;
+        self.steering(case.route).learn(&refused, false);
+        Ok(())
+    }
+
+    /// How many graphs to screen, at most, for one to compile. That many cost under half a compile.
+    fn screened_per_compile(&self, route: Route) -> usize {
+        let mut state = self.state();
+        let repeats = state.repeats.get(&route).copied().unwrap_or_default();
+        match route {
+            _ if !self.uses(Part::Screening) || repeats > MOST_REPEATS * state.tally(route).graphs() as f64 => 0,
+            Route::AutoquantRelay => 16,
+            Route::OnnxRelax => 8,
+            Route::TorchRelay | Route::OnnxRelay => 2,
+            Route::TorchRelax => 0,
+        }
     }
 
     fn fuzz(&self, harness: &mut Harness, route: Route) -> Result<()> {
@@ -198,11 +212,20 @@ impl<'a> Campaign<'a> {
         inputs::fill_evenly(&mut case, inputs::SAMPLES);
         let judgement = harness.examine(&case, Depth::IfInDoubt, |bug| self.state().ledger.has_seen(bug))?;
         let versions = harness.versions(route)?;
+        if judgement.verdict == Verdict::Unsupported {
+            self.learn_refusal(harness, &seed.case)?;
+        }
 
         let (mut steering, mut state) = (self.steering(route), self.state());
         seed.places.extend(steering.reach(&seed.case, &mut harness.reached));
         steering.reach_edges(&seed.case, &edges);
-        steering.learn(&seed.case, judgement.executions > 0 && judgement.verdict != Verdict::ReferenceFault);
+        let crash = judgement.bugs.iter().find(|bug| bug.stage().is_some());
+        let is_repeat = crash.is_some_and(|crash| state.ledger.has_seen(crash));
+        *state.repeats.entry(route).or_default() += f64::from(is_repeat);
+        // Reduction will say what a new crash needs, so nothing else in its graph is blamed.
+        if judgement.verdict != Verdict::Unsupported && (crash.is_none() || is_repeat) {
+            steering.learn(&seed.case, judgement.executions > 0 && judgement.verdict != Verdict::ReferenceFault);
+        }
         if !seed.places.is_empty() {
             seed.save(self.store.root())?;
         }
@@ -279,6 +302,7 @@ pub fn run(plan: &Plan, toolchains: &Toolchains, store: &Store, observer: &dyn O
         schedule: Schedule::new(plan),
         ledger: Ledger::new(store, &plan.corpus),
         run: Run { seed: plan.seed, routes: routes().map(|route| (route, Tally::new())).collect(), ..Run::default() },
+        repeats: BTreeMap::new(),
         history,
         saved: Instant::now(),
         error: None,

@@ -5,8 +5,9 @@ use serde::Serialize;
 use super::steering::Steering;
 use crate::error::Result;
 use crate::generate::Settings;
-use crate::graph::{Case, Route};
+use crate::graph::{Case, Route, Verdict};
 use crate::judge::Harness;
+use crate::reduce::{self, Predicate};
 
 /// How many forms of an operator are converted.
 const TRIES: usize = 4;
@@ -34,4 +35,18 @@ pub fn probe(harness: &mut Harness, route: Route, op: &'static str) -> Result<Im
         (true, true) => Imports::Some,
         (false, _) => Imports::No,
     })
+}
+
+struct IsRefused<'a>(&'a mut Harness);
+
+impl Predicate for IsRefused<'_> {
+    fn test(&mut self, candidate: &Case, _: bool) -> Result<Option<Case>> {
+        let is_refused = self.0.screen(candidate)?.is_some_and(|judgement| judgement.verdict == Verdict::Unsupported);
+        Ok(is_refused.then(|| candidate.clone()))
+    }
+}
+
+/// The node of an unsupported graph that TVM refuses on its own, or else the whole graph.
+pub fn refused_part(harness: &mut Harness, case: &Case) -> Result<Case> {
+    Ok(reduce::isolate(case, &mut IsRefused(harness))?.unwrap_or_else(|| case.clone()))
 }

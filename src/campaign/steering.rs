@@ -11,15 +11,16 @@ use itertools::Itertools;
 use super::seeds::Seed;
 use super::traits::{Grain, traits};
 use crate::generate::{self, BYTES, Edge, Settings};
-use crate::graph::{Case, ValueId};
+use crate::graph::{Case, Features, ValueId, Verdict, features};
+use crate::ops;
 
 const CANDIDATES: usize = 40;
 /// The share of candidates that are mutations of cases that reached something new.
 const MUTATED: f64 = 0.25;
 /// The share of graphs that are compiled with their tensors exposed. The rest can fuse freely.
 const EXPOSED: f64 = 0.7;
-/// A minimized crash counts as this many graphs that did not run.
-const MINIMIZED_WEIGHT: usize = 4;
+/// The chance that a graph runs although it has all that some minimized crash has.
+const PAST_HAZARD: f64 = 0.4;
 /// How strongly the more promising of two candidates is preferred.
 const GREED: i32 = 3;
 const MOST_PARENTS: usize = 500;
@@ -56,10 +57,23 @@ impl Record {
     }
 }
 
+/// A graph's operators and features.
+fn makeup(case: &Case) -> Features {
+    let features = case.types().map(|types| features(case, &types, &case.graph.nodes)).unwrap_or_default();
+    case.graph.operators().map(|node| node.op.name().into()).chain(features).collect()
+}
+
+/// All that a minimized crash needs. One that needs no feature may need a rank or a size, and says
+/// too little to steer by.
+fn hazard(crash: &Case) -> Option<Features> {
+    Some(makeup(crash)).filter(|needs| needs.iter().any(|need| need != "quantized" && ops::kind(need).is_none()))
+}
+
 pub struct Steering {
     settings: Settings,
     rng: Rng,
     records: HashMap<String, Record>,
+    hazards: Vec<Features>,
     /// Places in TVM's code.
     reached: HashSet<u32>,
     edges: HashSet<(&'static str, Edge)>,
@@ -77,7 +91,12 @@ impl Steering {
         };
         let seeds = seeds.iter().filter(|seed| seed.case.route == settings.route).collect_vec();
         let parents = corpus.iter().chain(seeds.iter().map(|seed| &seed.case)).filter(is_usable).cloned().collect();
+        let is_crash = |case: &&Case| {
+            let expected = case.expected.as_ref().filter(|_| case.route == settings.route);
+            expected.is_some_and(|expected| expected.verdict == Verdict::Crash && !expected.unreduced)
+        };
         Self {
+            hazards: corpus.iter().filter(is_crash).filter_map(hazard).collect(),
             rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(settings.route as u64)),
             settings,
             records: HashMap::new(),
@@ -126,8 +145,13 @@ impl Steering {
         self.records.get(name).copied().unwrap_or_default()
     }
 
+    fn is_hazardous(&self, case: &Case) -> bool {
+        let makeup = makeup(case);
+        self.hazards.iter().any(|hazard| hazard.is_subset(&makeup))
+    }
+
     fn promise(&self, case: &Case) -> f64 {
-        let (mut chance, mut novelty) = (1.0, 0.0);
+        let (mut chance, mut novelty) = (if self.is_hazardous(case) { PAST_HAZARD } else { 1.0 }, 0.0);
         for (name, grain) in traits(case) {
             let record = self.record(&name);
             chance *= 1.0 - record.risk();
@@ -148,8 +172,12 @@ impl Steering {
         keyed.sorted_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, case)| case).collect()
     }
 
-    /// Notes whether TVM could be judged on a case. If not, its traits share the blame.
+    /// Notes whether TVM could be judged on a case. If not, and no hazard explains that, its traits
+    /// share the blame.
     pub fn learn(&mut self, case: &Case, has_run: bool) {
+        if !has_run && self.is_hazardous(case) {
+            return;
+        }
         let mut traits = traits(case);
         // Pairs seldom come again, so blame that went to them would teach nothing.
         traits.retain(|_, grain| has_run || *grain != Grain::Pair);
@@ -165,9 +193,9 @@ impl Steering {
         }
     }
 
-    /// Steers away from a minimized crash, whose few traits are surely to blame.
+    /// Steers away from a minimized crash, but not from other uses of its operators.
     pub fn shun(&mut self, case: &Case) {
-        (0..MINIMIZED_WEIGHT).for_each(|_| self.learn(case, false));
+        self.hazards.extend(hazard(case));
     }
 
     fn keep(&mut self, case: &Case) {
@@ -233,6 +261,17 @@ mod tests {
         let unguided = covered((0..40).map(|_| steering.unguided()).collect());
         let guided = covered(campaign("none", 40));
         assert!(5 * guided > 6 * unguided, "{guided} {unguided}");
+    }
+
+    #[test]
+    fn a_crash_repels_its_own_kind_of_graph_and_not_its_operator() {
+        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
+        let convolutions = std::iter::repeat_with(|| steering.unguided()).filter(|case| names(case).contains("conv2d"));
+        let [crash, other] = convolutions.take(2).collect_array().unwrap();
+        let before = [&crash, &other].map(|case| steering.promise(case));
+        steering.shun(&crash);
+        steering.learn(&crash, false);
+        assert!(steering.promise(&crash) < before[0] / 100.0 && steering.promise(&other) == before[1]);
     }
 
     #[test]

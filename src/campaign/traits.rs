@@ -24,7 +24,7 @@ pub enum Grain {
 
 pub type Traits = BTreeMap<String, Grain>;
 
-const COMPILE_FEATURES: [&str; 6] = ["cpu", "fast_codegen", "pipeline", "opt_level", "canonicalize", "executor"];
+const COMPILE_FEATURES: [&str; 6] = ["mcpu", "fast_codegen", "pipeline", "opt_level", "canonicalize", "executor"];
 
 /// The attributes that a node sets. The sign of a number often picks a branch.
 fn attributes(node: &Node) -> impl Iterator<Item = String> {

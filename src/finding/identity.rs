@@ -142,7 +142,7 @@ impl Pattern {
     pub fn supersedes(&self, other: &Bug) -> bool {
         let theirs = Self::of(other);
         let is_stronger = theirs.ops == self.ops && theirs.features == self.features;
-        self.kind.is_some() && (self.is_boundary_only || is_stronger) && self.covers(other)
+        !self.is_known_by_symptom() && (self.is_boundary_only || is_stronger) && self.covers(other)
     }
 }
 

@@ -9,6 +9,9 @@ pub const MAX_ELEMENTS: usize = 240;
 /// Operators that exist for quantization alone. They are drawn whichever form is preferred.
 pub const QUANTIZING: &[&str] = &["dynamic_linear", "dynamic_quantize", "matmul_integer", "conv_integer", "requantize"];
 
+/// Operators that are drawn more often: they fit only images, and have the most attributes.
+pub const FAVOURED: &[&str] = &["conv2d", "conv2d", "conv_transpose2d", "avg_pool2d", "max_pool2d"];
+
 /// The operators whose quantized form PyTorch can export to ONNX.
 pub const EXPORTABLE: &[&str] = &[
     "relu",

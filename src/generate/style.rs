@@ -145,9 +145,11 @@ impl Style {
             }
             _ => {}
         }
+        let kinds = if few.len() > 2 && !is_dynamic && dice.evenly() { few } else { allowed };
+        let favoured = config::FAVOURED.iter().filter_map(|name| kinds.iter().find(|kind| kind.name == *name));
         Self {
             dialect,
-            kinds: if few.len() > 2 && !is_dynamic && dice.evenly() { few } else { allowed },
+            kinds: kinds.iter().chain(favoured).copied().collect(),
             openers: match dialect.framework {
                 // `relay.quantize` leaves alone all that comes before the first layer with weights.
                 Framework::Float => &["conv2d", "conv1d", "linear"],

@@ -31,6 +31,8 @@ const INCIDENTAL: &[&str] = &[
     "max",
     "value",
     "alpha",
+    // The operator's own traits say which zero points it has.
+    "only_right_zero_point",
 ];
 
 /// The first setting does all that the second does, and more. A case with the first has both
@@ -65,6 +67,8 @@ fn add_settings(features: &mut Features, settings: Attributes) {
 fn add_options(features: &mut Features, case: &Case) {
     let mut options = case.options.chosen();
     options.retain(|key, _| key != "opset" && key != "opt_level");
+    // `host` is another processor on each machine, so all of them are one feature.
+    features.extend(options.remove("cpu").map(|_| "mcpu".into()));
     add_settings(features, options);
     let (opset, opt_level) = (case.options.opset, case.options.opt_level);
     features.extend([11, 13].into_iter().filter(|limit| opset < *limit).map(|limit| format!("opset<{limit}")));

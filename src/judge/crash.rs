@@ -155,6 +155,10 @@ impl Crash {
     pub fn signature(&self) -> String {
         match self.build_fault() {
             Some(mark) => format!("build|{mark}"),
+            // The frames of a type error show only who happened to ask for the types.
+            None if self.is_anonymous() => {
+                format!("{}|{}|{}", self.failure.stage, self.failure.kind, self.normalized())
+            }
             None => [
                 &self.failure.stage.to_string(),
                 &self.failure.kind,

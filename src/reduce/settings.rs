@@ -80,7 +80,6 @@ fn milder(key: &str, value: &Value) -> Vec<Value> {
             IMPLIED.iter().filter(|(k, more, _)| *k == key && more == choice).map(|(.., less)| (*less).into()).collect()
         }
         Value::Number(_) if key == "opset" => [11, 14, 18, 19, 21, 23].map(Value::from).into(),
-
         Value::Number(number) => match number.as_i64() {
             Some(whole) => [0, 1, whole / 2, whole - whole.signum()].map(Value::from).into(),
             None => [1.0, -1.0, 0.5].map(Value::from).into(),

@@ -86,8 +86,10 @@ fn shortened(line: String) -> String {
     }
 }
 
-/// Each box with the tensors that it defines and reads.
-fn labels(case: &Case, guilty: Option<usize>) -> Option<Vec<(Label, Vec<ValueId>, Vec<ValueId>)>> {
+/// A box, with the tensors that it defines and those that it reads.
+type Wired = (Label, Vec<ValueId>, Vec<ValueId>);
+
+fn labels(case: &Case, guilty: Option<usize>) -> Option<Vec<Wired>> {
     let (graph, types) = (&case.graph, case.types().ok()?);
     let label = |class, head: String, values: &[ValueId]| {
         let lines = [head].into_iter().chain(values.iter().map(|value| format!("{value}: {}", types[*value])));
