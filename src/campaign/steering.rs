@@ -63,10 +63,14 @@ fn makeup(case: &Case) -> Features {
     case.graph.operators().map(|node| node.op.name().into()).chain(features).collect()
 }
 
-/// All that a minimized crash needs. One that needs no feature may need a rank or a size, and says
-/// too little to steer by.
+/// The last operator and the features of a minimized crash: other operators can stand for the
+/// earlier ones. A crash that needs no feature may need a rank or a size, and says too little to steer by.
 fn hazard(crash: &Case) -> Option<Features> {
-    Some(makeup(crash)).filter(|needs| needs.iter().any(|need| need != "quantized" && ops::kind(need).is_none()))
+    let mut needs = makeup(crash);
+    needs.retain(|need| ops::kind(need).is_none());
+    let is_telling = needs.iter().any(|need| need != "quantized");
+    needs.extend(crash.graph.operators().last().map(|node| node.op.name().into()));
+    is_telling.then_some(needs)
 }
 
 pub struct Steering {

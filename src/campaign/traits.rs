@@ -92,7 +92,9 @@ pub fn traits(case: &Case) -> Traits {
         let (compilation, own): (Vec<_>, Vec<_>) =
             uses.iter().partition(|name| COMPILE_FEATURES.iter().any(|key| name.starts_with(key)));
         traits.extend(compilation.iter().map(|name| (format!("{op} {name}"), Grain::Compilation)));
-        traits.extend(own.iter().map(|name| (format!("{op} {name}"), Grain::Use)));
+        // Each mix of operands, such as `mul(float, quantized)`, has a rule of its own.
+        let grain = |name: &str| if name.ends_with(')') { Grain::Operator } else { Grain::Use };
+        traits.extend(own.iter().map(|name| (format!("{op} {name}"), grain(name))));
         traits.extend(own.iter().array_combinations().map(|[a, b]| (format!("{op} {a} {b}"), Grain::Pair)));
         for operand in (0..2).filter(|_| !node.op.is_boundary()) {
             let earlier = source(graph, node, operand);

@@ -67,7 +67,7 @@ fn an_error_message_cannot_break_out_of_a_repro() {
 fn crash(route: &str, message: &str, nodes: &str) -> Bug {
     let case = Case::from_json(&format!(
         r#"{{"version": 1, "route": "{route}", "samples": [{{"v0": [1]}}], "graph": {{
-            "inputs": [{{"id": "v0", "shape": [1], "type": {{"dtype": "float32"}}}}],
+            "inputs": [{{"id": "v0", "shape": [1, 1], "type": {{"dtype": "float32"}}}}],
             "nodes": [{nodes}], "outputs": ["v2"]}}}}"#
     ));
     let failure = serde_json::json!({
@@ -79,16 +79,17 @@ fn crash(route: &str, message: &str, nodes: &str) -> Bug {
 
 #[test]
 fn an_error_without_a_message_does_not_hide_another_cause() {
-    let product = |message, activation, left| {
+    let product = |message, left| {
         let nodes = format!(
-            r#"{{"op": {{"{activation}": {{}}}}, "inputs": ["v0"], "outputs": ["v1"]}},
-               {{"op": {{"mul": {{}}}}, "inputs": ["{left}", "v1"], "outputs": ["v2"]}}"#
+            r#"{{"op": {{"matmul": {{}}}}, "inputs": ["v0", "v0"], "outputs": ["v1"]}},
+               {{"op": {{"{left}": {{}}}}, "inputs": ["v1"], "outputs": ["v3"]}},
+               {{"op": {{"mul": {{}}}}, "inputs": ["v3", "v1"], "outputs": ["v2"]}}"#
         );
         crash("autoquant-relay", message, &nodes)
     };
-    let square = Pattern::of(&product("", "relu", "v1"));
-    assert!(square.covers(&product("", "sigmoid", "v1")) && !square.covers(&product("", "relu", "v0")));
-    assert!(Pattern::of(&product("why", "relu", "v1")).covers(&product("why", "relu", "v0")));
+    let of_two_quantized = Pattern::of(&product("", "relu"));
+    assert!(of_two_quantized.covers(&product("", "relu6")) && !of_two_quantized.covers(&product("", "sigmoid")));
+    assert!(Pattern::of(&product("why", "relu")).covers(&product("why", "sigmoid")));
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use serde_json::Value;
 
-use super::{Case, Node, Route, Types, ValueId};
+use super::{Case, Graph, Node, Route, Types, ValueId};
 use crate::ops::attributes::Attributes;
 use crate::tensor::DType;
 
@@ -47,6 +47,30 @@ pub const IMPLIED: &[(&str, &str, &str)] = &[
 
 /// The opsets at which quantization or many operators changed.
 const LATER_OPSETS: [u8; 5] = [14, 18, 19, 21, 23];
+
+/// `relay.quantize` rewrites these by one rule for each mix of quantized and float operands.
+const ARITHMETIC: &[&str] = &["add", "sub", "mul", "add_scalar", "mul_scalar"];
+/// Its integers begin at these operators.
+const WEIGHTED: &[&str] = &["conv1d", "conv2d", "linear", "gemm", "matmul"];
+/// They end at these, which it leaves in floats.
+const LEFT_IN_FLOATS: &[&str] =
+    &["sigmoid", "tanh", "gelu", "softmax", "leaky_relu", "abs", "sub", "layer_norm", "resize", "conv_transpose2d"];
+
+/// Which operands of a node `relay.quantize` holds in integers, if any: `mul(float, quantized)`.
+fn mixture(graph: &Graph, node: &Node, is_swapped: bool) -> Option<String> {
+    let mut quantized = BTreeSet::<ValueId>::new();
+    for earlier in &graph.nodes {
+        let (name, follows) = (earlier.op.name(), earlier.inputs.iter().any(|input| quantized.contains(input)));
+        if WEIGHTED.contains(&name) || follows && !LEFT_IN_FLOATS.contains(&name) {
+            quantized.extend(&earlier.outputs);
+        }
+    }
+    let mut kinds = node.inputs.iter().map(|x| if quantized.contains(x) { "quantized" } else { "float" }).collect_vec();
+    if is_swapped {
+        kinds.reverse();
+    }
+    kinds.contains(&"quantized").then(|| format!("{}({})", node.op.name(), kinds.join(", ")))
+}
 
 fn add_settings(features: &mut Features, settings: Attributes) {
     for (key, value) in settings {
@@ -116,17 +140,19 @@ pub fn features<'a>(case: &Case, types: &Types, nodes: impl IntoIterator<Item = 
     let mut grids = vec![];
     for node in nodes {
         let operands = types.of(&node.inputs);
-        add_settings(&mut features, node.op.chosen());
+        let mut settings = node.op.chosen();
+        if case.route == Route::AutoquantRelay && ARITHMETIC.contains(&node.op.name()) {
+            let is_swapped = settings.remove("swap").is_some();
+            features.extend(mixture(&case.graph, node, is_swapped));
+        }
+        add_settings(&mut features, settings);
         for value in node.inputs.iter().chain(&node.outputs) {
             let is_weight = !activations.contains(value);
             add_tensor(&mut features, types, *value, is_weight);
             grids.extend(types[*value].quant().filter(|_| !is_weight));
         }
         let is_kernel = !node.op.is_boundary() && operands[0].is_quantized() && !node.op.reads_codes(operands.len());
-        // `relay.quantize` chooses an operand's type by the operator that computes it.
-        let computed = node.inputs.iter().filter(|input| case.graph.producer(**input).is_some());
         let names = [
-            ("joins", case.route == Route::AutoquantRelay && computed.count() > 1),
             ("quantized", is_kernel),
             ("nested", node.nested),
             ("scalar", operands[0].rank() == 0),
