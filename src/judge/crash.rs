@@ -24,6 +24,9 @@ static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
 /// The exception classes that wrappers put before a message, and the time and place of a log line.
 static CLASSES: LazyLock<Regex> = LazyLock::new(|| regex(r"^(\[[\d:]+\] \S+ )?((tvm[\w.]*\.)?\w*[eE]rror: )*"));
 
+/// A line of TVM's log, which starts with the time of day.
+static LOGGED: LazyLock<Regex> = LazyLock::new(|| regex(r"^\[\d\d:\d\d:\d\d\] "));
+
 /// A line of a C++ backtrace, outermost first, up to the function's template or arguments.
 static NATIVE_FRAME: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s+\d+: (?:[\w:]+ )?(tvm::[\w:]+)"));
 const NATIVE_DEPTH: usize = 3;
@@ -79,6 +82,7 @@ fn diagnosis(failure: &Failure) -> Option<String> {
     };
     let lines = text
         .lines()
+        .filter(|line| !LOGGED.is_match(line) || line.contains("Check failed"))
         .take_while(|line| !["note:", "error:", " -->", "In particular"].iter().any(|end| line.starts_with(end)));
     Some(lines.flat_map(str::split_whitespace).join(" "))
 }
