@@ -24,7 +24,9 @@ def write_models(model: Any, inputs: list[Any], folder: str, formats: list[str])
                 torch.export.save(form, os.path.join(folder, "model.pt2"))
         elif "pt" in formats:
             if not isinstance(form, torch.jit.ScriptModule):
-                form = torch.jit.trace(form, tuple(map(torch.from_numpy, inputs)), check_trace=False)
+                form = torch.jit.trace(
+                    form, tuple(map(torch.from_numpy, inputs)), check_trace=False
+                )
             form.save(os.path.join(folder, "model.pt"))
 
 
