@@ -48,7 +48,7 @@ def remember_relay_results() -> None:
         return
     if hasattr(compiler, "libinfo"):
         vars(compiler)["libinfo"] = functools.cache(compiler.libinfo)
-    # The first C++ backtrace of a process reads the library's symbols, and each `hasattr` makes one.
+    # A process's first C++ backtrace reads the library's symbols, and each `hasattr` makes one.
     hasattr(sys.modules["tvm.relay"].const(0), "no_such_field")
     remember_prelude(sys.modules["tvm.relay.prelude"])
     remember_kernels(sys.modules["tvm"])
