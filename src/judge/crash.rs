@@ -24,8 +24,8 @@ static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
 /// The exception classes that wrappers put before a message, and the time and place of a log line.
 static CLASSES: LazyLock<Regex> = LazyLock::new(|| regex(r"^(\[[\d:]+\] \S+ )?((tvm[\w.]*\.)?\w*[eE]rror: )*"));
 
-/// A line of TVM's log, which starts with the time of day.
-static LOGGED: LazyLock<Regex> = LazyLock::new(|| regex(r"^\[\d\d:\d\d:\d\d\] "));
+/// A line of TVM's log. It starts with the time of day in C++, and with its level in Python.
+static LOGGED: LazyLock<Regex> = LazyLock::new(|| regex(r"^(\[\d\d:\d\d:\d\d\] |(INFO|WARNING):[\w.]+:)"));
 
 /// A line of a C++ backtrace, outermost first, up to the function's template or arguments.
 static NATIVE_FRAME: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s+\d+: (?:[\w:]+ )?(tvm::[\w:]+)"));

@@ -61,7 +61,7 @@ fn a_planted_rounding_bug_is_caught_and_is_fixed_on_stock_tvm() {
 #[test]
 fn every_route_runs_and_counts_each_graph_once() {
     let out = scratch();
-    let ran = quantfuzz("fuzz --ops relu,linear --cases 3 --jobs 1 --seed 4 --out", &[&out.path()]);
+    let ran = quantfuzz("fuzz --ops relu,linear --target llvm --cases 3 --jobs 1 --seed 4 --out", &[&out.path()]);
     let routes = ran.json["routes"].as_object().unwrap_or_else(|| panic!("{}", ran.stderr));
     assert_eq!(routes.len(), 5);
     for (route, tally) in routes {
