@@ -6,6 +6,7 @@ The pins file lists the packages wanted, a blank line, then the versions of thei
 from __future__ import annotations
 
 import asyncio
+import os
 import sys
 from pathlib import Path
 
@@ -31,3 +32,5 @@ if __name__ == "__main__":
         asyncio.run(main(*map(Path, sys.argv[1:])))
     except Exception as error:  # The library's errors have no common base class.
         sys.exit(f"{type(error).__name__}: {error}")
+    # The library's threads can abort a Python that is finalizing.
+    os._exit(0)

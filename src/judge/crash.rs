@@ -177,7 +177,10 @@ impl Crash {
 
     pub fn title(&self) -> String {
         let Failure { stage, kind, .. } = &self.failure;
-        let gist: String = self.gist.chars().take(LONGEST_GIST).collect();
+        let gist = match self.gist.char_indices().nth(LONGEST_GIST) {
+            Some((end, _)) => format!("{}…", self.gist[..self.gist[..end].rfind(' ').unwrap_or(end)].trim_end()),
+            None => self.gist.clone(),
+        };
         match self.build_fault() {
             Some(mark) => format!("this build's LLVM is too new for its TVM, and rejects {mark}"),
             None if self.is_timeout() => format!("{stage} runs past the time limit"),
