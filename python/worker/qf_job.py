@@ -77,7 +77,11 @@ class Jobs:
             for code in codes
             if code.co_filename.startswith(self.package)
         ]
-        message = str(error)[-LONGEST_MESSAGE:].replace(self.package, "tvm")
+        message = str(error).replace(self.package, "tvm")
+        if len(message) > LONGEST_MESSAGE:
+            # The cause comes before or after a backtrace, and a line's tail could pass for it.
+            half = LONGEST_MESSAGE // 2
+            message = message[:half] + "\n" + message[-half:].partition("\n")[2]
         kind = type(error).__name__
         return {"stage": self.stage.get(), "kind": kind, "message": message, "frames": frames}
 

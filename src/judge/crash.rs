@@ -51,8 +51,12 @@ static VARIABLE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
     rules.map(|(pattern, stand_in)| (regex(pattern), stand_in)).into()
 });
 
-/// Failures of the `relay` toolchain's build, which links an LLVM far newer than its TVM.
-const BUILD_FAULTS: [&str; 2] = ["#dbg_declare", "llvm.x86.avx512.vpdpbusd"];
+/// Failures of the `relay` toolchain's build, which links an LLVM far newer than its TVM: a mark in
+/// the error, and what LLVM rejects. The second mark is its assertion on a call's argument types.
+const BUILD_FAULTS: [(&str, &str); 2] = [
+    ("#dbg_declare", "#dbg_declare"),
+    ("/project/llvm-project/llvm/lib/IR/Instructions.cpp:757", "llvm.x86.avx512.vpdpbusd"),
+];
 
 /// Frames that every call into C++ or into a pass goes through, and the two executors' ways in.
 const PLUMBING: [&str; 9] = [
@@ -122,7 +126,9 @@ impl Crash {
     }
 
     fn build_fault(&self) -> Option<&'static str> {
-        BUILD_FAULTS.into_iter().find(|mark| self.failure.message.contains(mark) || self.failure.log.contains(mark))
+        let Failure { message, log, .. } = &self.failure;
+        let (_, rejected) = BUILD_FAULTS.into_iter().find(|(mark, _)| message.contains(mark) || log.contains(mark))?;
+        Some(rejected)
     }
 
     /// Whether the error names no place of its own, so that different bugs give the same one.

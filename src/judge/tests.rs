@@ -227,6 +227,16 @@ fn a_type_error_is_read_from_wherever_relay_puts_it() {
 }
 
 #[test]
+fn an_abort_on_the_vnni_intrinsic_is_laid_to_the_build() {
+    let log = "python: /project/llvm-project/llvm/lib/IR/Instructions.cpp:757: void llvm::CallInst::init(): Assertion";
+    assert!(crash("SIGABRT", "", log).title().starts_with("this build's LLVM is too new"));
+    assert_eq!(
+        crash("SIGABRT", "", "Fatal Python error").title(),
+        "SIGABRT in convert, at relay/frontend/common.py:infer_type"
+    );
+}
+
+#[test]
 fn only_a_refusal_in_so_many_words_is_unsupported() {
     assert!(crash("OpAttributeInvalid", "Only 2D kernels are supported for operator QLinearConv.", "").is_refusal());
     assert!(!crash("AssertionError", "MatMulInteger: input dtypes must match", "").is_refusal());

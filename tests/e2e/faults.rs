@@ -23,6 +23,7 @@ def from_onnx(model, convert=from_onnx):
             case "segfault": ctypes.string_at(0)
             case "hang": time.sleep(1000)
             case "flood": [os.write(fd, b"x" * 2**20) for fd in (1, 2) for _ in range(50)]
+            case "long error": raise ValueError("Traceback\n" + "  9: tvm::Visit()\n" * 5000 + "the cause")
             case "killed": os.kill(os.getpid(), signal.SIGKILL)
             case "all killed": os.killpg(0, signal.SIGKILL)
             case "garbage": os.write(4, b"garbage" * 9)  # The channel for replies.
@@ -68,6 +69,11 @@ fn a_fault_that_does_not_repeat_is_no_bug() {
 #[test]
 fn a_flood_of_output_does_no_harm() {
     assert_eq!(check("flood", "--strict")["verdict"], "match");
+}
+
+#[test]
+fn the_cause_is_found_behind_a_long_backtrace() {
+    assert_eq!(check("long error", "")["title"], "ValueError in convert: the cause");
 }
 
 #[test]
