@@ -101,8 +101,8 @@ pub fn generate_evaluate_reduce(bytes: &[u8]) {
         assert_eq!(values[output].shape(), types[*output].shape);
         assert!(values[output].iter().all(|legal| legal.lo <= legal.hi), "{output} has no legal value in {case}");
     }
-    let name = case.graph.nodes[usize::from(*choice) % case.graph.nodes.len()].op.name();
-    let reduced = reduce::reduce(&case, &mut Has(name)).expect("the predicate cannot fail").case;
+    let Some(kept) = case.graph.nodes.iter().cycle().nth(usize::from(*choice)) else { return };
+    let reduced = reduce::reduce(&case, &mut Has(kept.op.name())).expect("the predicate cannot fail").case;
     route::check(&reduced).expect("a reduced case is valid");
     assert!(reduced.graph.operators().count() <= case.graph.operators().count());
 }

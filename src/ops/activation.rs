@@ -5,7 +5,7 @@ use super::onnx::{self, Call};
 use super::operator::{Framework, Operand, Operator, Rounding, Signature, Site, require};
 use super::python::float;
 use super::torch::{self, Spelling};
-use super::{Dice, Engine, Step};
+use super::{Dice, Step};
 use crate::tensor::{DType, Element, Grid, Interval, Intervals};
 
 /// The absolute error allowed to a library's sigmoid, tanh or erf, whose results are at most 1:
@@ -111,7 +111,7 @@ impl Operator for Clip {
         let min = dice.pick(&[-1.0, 0.0, -0.37, -2.5, 0.26]);
         let max = dice.pick(&[1.0, 6.0, 0.83, 2.5, 0.5]);
         // qnnpack's kernel insists on both bounds.
-        let needs_both = site.torch_codes() && site.dialect.engine == Engine::Qnnpack;
+        let needs_both = site.qnnpack_codes();
         let choices = [(Some(min), Some(max)), (Some(min), None), (None, Some(max))];
         let (min, max) = if needs_both { choices[0] } else { dice.mostly(&choices) };
         (Self { min, max }, vec![])

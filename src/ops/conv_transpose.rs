@@ -73,7 +73,12 @@ impl Operator for ConvTranspose2d {
             }
         }
         // PyTorch has no per-channel kernel for this layer.
-        (op, weight_and_bias(dice, weight, site.is_float().then_some(1), outputs))
+        let mut operands = weight_and_bias(dice, weight, site.is_float().then_some(1), outputs);
+        if site.dialect.is_exported && site.torch_codes() && operands.len() == 1 {
+            // PyTorch's exporter makes up a missing bias, and sizes it by the input's channels.
+            operands.push(Operand::Bias(outputs));
+        }
+        (op, operands)
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {

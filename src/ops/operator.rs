@@ -93,6 +93,10 @@ impl Site<'_> {
         self.dialect.framework == Framework::Torch && self.is_codes()
     }
 
+    pub fn qnnpack_codes(&self) -> bool {
+        self.torch_codes() && self.dialect.engine == Engine::Qnnpack
+    }
+
     /// Whether an operator with both a float and a quantized form in each framework fits.
     pub fn is_float_or_codes(&self) -> bool {
         self.is_float() || self.onnx_codes() || self.torch_codes()

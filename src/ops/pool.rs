@@ -7,7 +7,7 @@ use super::attributes::settings;
 use super::operator::{Framework, Operand, Operator, Rounding, Site, exactly, require};
 use super::torch::{self, Spelling};
 use super::window::{AutoPad, Freedom, Sweep, Window, plane};
-use super::{Dice, Engine, Step, onnx};
+use super::{Dice, Step, onnx};
 use crate::tensor::{Interval, Intervals, Shape, TensorType};
 
 settings!(MaxPool2d {
@@ -72,7 +72,7 @@ fn check_in_onnx(window: &Window, site: &Site, counts_padding: bool) -> Result<(
 
 fn draw_window(dice: &mut Dice, site: &Site, dilation: bool, counts_padding: bool) -> Window {
     let mut window = Window::draw(dice, plane(site.shape()), Freedom { onnx: site.is_onnx(), dilation });
-    if window.kernel == [1, 1] && site.torch_codes() && site.dialect.engine == Engine::Qnnpack {
+    if window.kernel == [1, 1] && site.qnnpack_codes() {
         // qnnpack refuses a window of one pixel.
         (window.kernel, window.pads) = ([1, 2], [0, 1, 0, 1]);
     }
@@ -110,7 +110,9 @@ impl Operator for MaxPool2d {
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let Window { kernel, stride, dilation, pads, auto_pad, ceil_mode } = draw_window(dice, site, true, false);
+        // qnnpack pads with the edge, which a dilated window would not otherwise see.
+        let Window { kernel, stride, dilation, pads, auto_pad, ceil_mode } =
+            draw_window(dice, site, !site.qnnpack_codes(), false);
         (Self { kernel, stride, dilation, pads, auto_pad, ceil_mode }, vec![])
     }
 
@@ -156,6 +158,8 @@ impl Operator for AvgPool2d {
         let count_include_pad = dice.evenly();
         let Window { kernel, stride, pads, auto_pad, ceil_mode, .. } =
             draw_window(dice, site, false, count_include_pad);
+        // qnnpack counts the padding whatever it is told.
+        let count_include_pad = count_include_pad || (site.qnnpack_codes() && pads != [0; 4]);
         (Self { kernel, stride, pads, auto_pad, ceil_mode, count_include_pad }, vec![])
     }
 
