@@ -24,8 +24,10 @@ static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
 /// The exception classes that wrappers put before a message, and the time and place of a log line.
 static CLASSES: LazyLock<Regex> = LazyLock::new(|| regex(r"^(\[[\d:]+\] \S+ )?((tvm[\w.]*\.)?\w*[eE]rror: )*"));
 
-/// A line of TVM's log. It starts with the time of day in C++, and with its level in Python.
-static LOGGED: LazyLock<Regex> = LazyLock::new(|| regex(r"^(\[\d\d:\d\d:\d\d\] |(INFO|WARNING):[\w.]+:)"));
+/// A line of TVM's log. It starts with the time of day in C++, and with its level in Python. AutoTVM's
+/// one warning has neither until something sets up Python's logging.
+static LOGGED: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^(\[\d\d:\d\d:\d\d\] |(INFO|WARNING):[\w.]+:|One or more operators have not)"));
 
 /// A line of a C++ backtrace, outermost first, up to the function's template or arguments.
 static NATIVE_FRAME: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s+\d+: (?:[\w:]+ )?(tvm::[\w:]+)"));

@@ -220,7 +220,11 @@ fn a_type_error_is_read_from_wherever_relay_puts_it() {
         &format!("error: {said}\nnote: run with"),
     );
     assert!(raised.gist.ends_with("match: Tensor[(2), float32]") && raised.gist == printed.gist);
-    for line in ["[19:09:09] build.cc:7: All functions are lowered", "WARNING:autotvm:Some operators are untuned"] {
+    for line in [
+        "[19:09:09] build.cc:7: All functions are lowered",
+        "WARNING:autotvm:Some operators are untuned",
+        "One or more operators have not been tuned.",
+    ] {
         assert_eq!(crash("DiagnosticError", "", &format!("{line}\n{said}")).gist, raised.gist);
     }
     assert!(raised.is_anonymous() && crash("SIGSEGV", "", "Fatal Python error").is_anonymous());
