@@ -113,12 +113,14 @@ impl Crash {
         self.failure.kind == "SIGALRM"
     }
 
-    /// Whether something outside TVM, such as a lack of memory, ended the process.
+    /// Whether something outside TVM, such as a lack of memory, ended the process. Relax calls the
+    /// system's C++ compiler to load a module with no kernels, and a fuzzing machine may have none.
     pub fn is_external(&self) -> bool {
         matches!(
             &*self.failure.kind,
             "SIGKILL" | "SIGTERM" | "SIGINT" | "SIGHUP" | "SIGXFSZ" | "SIGILL" | "MemoryError"
         ) || self.failure.message.contains("No space left on device")
+            || self.place().is_some_and(|place| place.contains("/cc.py:"))
     }
 
     pub fn is_refusal(&self) -> bool {

@@ -241,6 +241,14 @@ fn an_abort_on_the_vnni_intrinsic_is_laid_to_the_build() {
 }
 
 #[test]
+fn a_missing_system_linker_is_no_fault_of_tvm() {
+    let mut linking = crash("RuntimeError", "Compilation error:\ncollect2: fatal error: cannot find ld", "");
+    assert!(!linking.is_external());
+    linking.failure.frames.push("support/cc.py:_linux_compile".into());
+    assert!(linking.is_external());
+}
+
+#[test]
 fn only_a_refusal_in_so_many_words_is_unsupported() {
     assert!(crash("OpAttributeInvalid", "Only 2D kernels are supported for operator QLinearConv.", "").is_refusal());
     assert!(!crash("AssertionError", "MatMulInteger: input dtypes must match", "").is_refusal());
