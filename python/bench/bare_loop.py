@@ -12,6 +12,7 @@ seconds = []
 for program in json.load(sys.stdin):
     names: dict[str, Any] = {"__name__": "program"}
     exec(program, names)
+    names["linked"] = lambda executable: executable  # The plain way is TVM's JIT.
     model = names["build"]()
     start = time.perf_counter()
     names["compile_model"](names["convert"](model))(*names["SAMPLE"])

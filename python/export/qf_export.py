@@ -41,7 +41,7 @@ def export(stage: Callable[[str], None], program: str, folder: str, formats: lis
         stage("convert")
         converted = names["convert"](model)
         stage("compile")
-        # The program hands its executable to this helper, to be run.
-        names["relax_runner"] = lambda executable: executable
+        # The program hands its executable to these helpers, to be run.
+        names["linked"] = names["relax_runner"] = lambda executable: executable
         names["compile_model"](converted).export_library(os.path.join(folder, "model.so"))
     return True

@@ -1,5 +1,6 @@
 """Helpers that a program gets a copy of if it names them: running what TVM compiled."""
 
+import tempfile
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,16 @@ def to_arrays(result: Any) -> list[Any]:
     if isinstance(result, int | float) or all(isinstance(part, int) for part in result):
         return [np.array(result)]  # Relax keeps a shape as plain numbers.
     return [array for part in result for array in to_arrays(part)]
+
+
+def linked(executable: Any) -> Any:
+    """As a shared library. The JIT ignores `opt-level` 0, and takes twice as long as linking."""
+    try:
+        with tempfile.TemporaryDirectory() as folder:
+            executable.export_library(f"{folder}/model.so")
+            return tvm.runtime.load_module(f"{folder}/model.so")
+    except Exception:  # A machine that cannot link or load must not make a finding.
+        return executable
 
 
 def relax_runner(executable: Any) -> Runner:

@@ -28,6 +28,8 @@ LONGEST_LOG = 1 << 20
 LOG_TAIL = 20_000
 # A server that has grown by this many kilobytes makes way for a new one.
 GROWTH_LIMIT = 700_000
+# TVM never unloads a library, and Linux allows a process about 65,000 mappings.
+MOST_REQUESTS = 4000
 RETIRED = 75
 
 
@@ -69,7 +71,9 @@ class Zygote:
         faulthandler.enable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
         limit = peak_kilobytes() + GROWTH_LIMIT
-        while peak_kilobytes() < limit:
+        for _ in range(MOST_REQUESTS):
+            if peak_kilobytes() >= limit:
+                return
             request, payload = self.channel.receive()
             if request.get("retire"):
                 return

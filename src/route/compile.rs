@@ -22,7 +22,9 @@ pub fn relax(options: &Options) -> String {
     }
     let pipeline =
         if options.pipeline == Pipeline::Target { ", relax_pipeline=relax.get_default_pipeline(target)" } else { "" };
-    body.push(format!("return relax_runner(tvm.compile(mod, target{pipeline}))"));
+    let compiled = format!("tvm.compile(mod, target{pipeline})");
+    let loaded = if options.fast_codegen { format!("linked({compiled})") } else { compiled };
+    body.push(format!("return relax_runner({loaded})"));
     function("compile_model(mod)", body)
 }
 
