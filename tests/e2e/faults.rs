@@ -73,7 +73,7 @@ fn a_flood_of_output_does_no_harm() {
 
 #[test]
 fn the_cause_is_found_behind_a_long_backtrace() {
-    assert_eq!(check("long error", "")["title"], "ValueError in convert: the cause");
+    assert_eq!(check("long error", "--strict")["title"], "ValueError in convert: the cause");
 }
 
 #[test]
