@@ -132,6 +132,14 @@ fn compare_and_bisect_tell_a_good_tvm_from_a_bad_and_a_broken_one() {
 }
 
 #[test]
+fn compare_runs_an_earlier_release() {
+    let folder = scratch();
+    let earlier = &quantfuzz("compare --tvm 0.25", &[&write(&folder, "relu.json", RELU)]).json["results"][0];
+    assert_eq!(earlier["verdict"], "match");
+    assert!(earlier["tvm"].as_str().unwrap().starts_with("0.25"));
+}
+
+#[test]
 fn a_libfuzzer_artifact_needs_its_route() {
     let folder = scratch();
     let artifact = write(&folder, "crash-0123", [0; 8]);
