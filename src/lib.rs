@@ -17,6 +17,8 @@ mod campaign;
 mod cli;
 mod error;
 mod finding;
+#[cfg(test)]
+mod frozen;
 mod generate;
 mod graph;
 mod import;

@@ -1,0 +1,30 @@
+//! What the released version made of the stored cases, which no change may alter by accident.
+
+use std::path::{Path, PathBuf};
+
+use itertools::Itertools;
+
+use crate::finding::{case_files, load_case};
+use crate::graph::{Case, features};
+use crate::{digest, route};
+
+fn version_1_cases() -> Vec<(PathBuf, Case)> {
+    let files = ["corpus", "tests/formats/v1"].into_iter().flat_map(|folder| case_files(Path::new(folder)).unwrap());
+    files
+        .map(|path| (load_case(&path).unwrap(), path))
+        .filter(|(case, _)| case.version == 1)
+        .map(|(a, b)| (b, a))
+        .collect()
+}
+
+fn line(case: &Case) -> String {
+    let types = case.types().unwrap();
+    let programs = [route::functions(case, &types), route::screening(case, &types)].map(|text| digest(&text.unwrap()));
+    format!("{} {}", programs.join(" "), features(case, &types, &case.graph.nodes).iter().join(" "))
+}
+
+#[test]
+fn stored_cases_keep_their_programs_and_features() {
+    let lines = version_1_cases().into_iter().map(|(path, case)| format!("{} {}", path.display(), line(&case)));
+    insta::assert_snapshot!(lines.map(|line| line.trim_end().to_string()).join("\n"));
+}
