@@ -8,13 +8,14 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::campaign::Steering;
+use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::generate::{Settings, inputs};
-use crate::graph::{Case, Route};
 use crate::interpret::Interpreter;
 use crate::judge::{Array, Depth, Harness};
 use crate::ops::Rules;
-use crate::route;
+use crate::program;
+use crate::route::Route;
 use crate::toolchain::Toolchains;
 use crate::worker::Coverage;
 
@@ -36,8 +37,8 @@ pub fn generate(route: Route, count: usize) -> Result<Value> {
     let (mut steering, start) = (steering(route), Instant::now());
     for case in (0..count).map(|_| steering.unguided()) {
         let types = case.types()?;
-        black_box(Interpreter::new(&case.graph, &types, route::alternatives(&case)[0]).run(&case.tensors(0)));
-        black_box(route::standalone(&route::functions(&case, &types)?));
+        black_box(Interpreter::new(&case.graph, &types, case.alternatives()[0]).run(&case.tensors(0)));
+        black_box(program::standalone(&program::functions(&case, &types)?));
     }
     Ok(json!({"graphs_per_s": count as f64 / start.elapsed().as_secs_f64()}))
 }
@@ -70,14 +71,14 @@ pub fn compile(toolchains: &Toolchains, route: Route, count: usize) -> Result<Va
         let start = Instant::now();
         let plain = steering.propose().remove(0);
         let types = plain.types()?;
-        let mut case = if steering.exposes() { route::expose(&plain, &types) } else { plain.clone() };
+        let mut case = if steering.exposes() { plain.exposed(&types) } else { plain.clone() };
         inputs::fill(&mut case, inputs::SAMPLES);
         let has_run = harness.examine(&case, Depth::IfInDoubt, |_| true)?.executions > 0;
         steering.reach(&plain, &mut harness.reached);
         steering.learn(&plain, has_run);
         if has_run {
             seconds.push(start.elapsed().as_secs_f64());
-            programs.push(route::with_sample(&plain, &types)?);
+            programs.push(program::with_sample(&plain, &types)?);
         }
     }
     let (own, bare) = (seconds[1..].iter().sum::<f64>(), bare_seconds(toolchains, route, &programs)?);

@@ -4,9 +4,10 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
+use crate::case::Case;
 use crate::finding::{case_files, load_case};
-use crate::graph::{Case, features};
-use crate::{digest, route};
+use crate::identity::features;
+use crate::{digest, program};
 
 fn version_1_cases() -> Vec<(PathBuf, Case)> {
     let files = ["corpus", "tests/formats/v1"].into_iter().flat_map(|folder| case_files(Path::new(folder)).unwrap());
@@ -19,8 +20,9 @@ fn version_1_cases() -> Vec<(PathBuf, Case)> {
 
 fn line(case: &Case) -> String {
     let types = case.types().unwrap();
-    let programs = [route::functions(case, &types), route::screening(case, &types)].map(|text| digest(&text.unwrap()));
-    format!("{} {}", programs.join(" "), features(case, &types, &case.graph.nodes).iter().join(" "))
+    let features = features(case, &types, &case.graph.nodes).into_iter().filter(|feature| feature.since() == 1);
+    let names = features.map(|feature| feature.to_string()).sorted().dedup().join(" ");
+    format!("{} {names}", digest(&program::functions(case, &types).unwrap()))
 }
 
 #[test]

@@ -14,33 +14,44 @@
 
 mod bench;
 mod campaign;
+mod case;
 mod cli;
+mod compiler;
+mod device;
 mod error;
 mod finding;
 #[cfg(test)]
 mod frozen;
 mod generate;
 mod graph;
+mod identity;
 mod import;
 mod interpret;
 mod interrupt;
 mod judge;
 #[doc(hidden)]
 pub mod libfuzzer;
+mod model;
 mod ops;
+mod options;
+mod program;
 mod reduce;
+mod released;
 mod report;
 mod route;
+mod source;
 mod tensor;
 mod toolchain;
 mod worker;
 
+pub use case::{Case, Verdict};
 #[doc(hidden)]
 pub use cli::main;
 pub use error::Error;
-pub use generate::cases;
-pub use graph::{Case, CaseError, Route, Verdict};
+pub use graph::CaseError;
 pub use judge::{Array, Harness, Judgement};
+pub use released::{Route, cases};
+pub use route::Route as AnyRoute;
 pub use toolchain::Toolchains;
 
 /// A short, stable fingerprint of some text.

@@ -3,15 +3,16 @@
 use std::collections::HashMap;
 use std::path::PathBuf;
 
+use crate::case::Case;
 use crate::error::Result;
-use crate::finding::{self, Finding, Known, Pattern, load_cases, symptom_key};
+use crate::finding::{self, Finding, Known, load_cases};
 use crate::generate::{Settings, generate};
-use crate::graph::{Case, Route};
+use crate::identity::Sign;
 use crate::interpret::Interpreter;
 use crate::judge::{Bug, Depth, Harness};
 use crate::reduce::{self, Predicate};
 use crate::report::terminal;
-use crate::route;
+use crate::route::Route;
 use crate::toolchain::Toolchains;
 use crate::worker::Coverage;
 
@@ -20,12 +21,12 @@ pub struct Target {
     harness: Harness,
     known: Known,
     /// For each symptom and operator, how many sightings there have been that no known bug explains.
-    sightings: HashMap<(String, Option<&'static str>), u32>,
+    sightings: HashMap<(Sign, Option<&'static str>), u32>,
 }
 
 impl Target {
     /// `known` holds folders of cases or findings.
-    pub fn new(toolchains: Toolchains, route: Route, known: &[PathBuf]) -> Result<Self> {
+    pub fn on(toolchains: Toolchains, route: Route, known: &[PathBuf]) -> Result<Self> {
         let (mut harness, known) = (Harness::new(toolchains), Known::of(&load_cases(known)?));
         harness.prepare(&[route])?;
         Ok(Self { harness, known, sightings: HashMap::new() })
@@ -37,11 +38,11 @@ impl Target {
             return Ok(None);
         }
         let versions = self.harness.versions(bug.case.route)?;
-        if Pattern::of(bug).is_known_by_symptom() {
+        if Sign::of(bug).is_telling() {
             return Ok(Some(Finding::new(bug.clone(), false, 0.0, versions)));
         }
         // Where reductions keep ending at known bugs, they become rarer.
-        let count = self.sightings.entry((symptom_key(bug), bug.blamed_op())).or_default();
+        let count = self.sightings.entry((Sign::of(bug), bug.blamed_op())).or_default();
         *count += 1;
         if !count.is_power_of_two() {
             return Ok(None);
@@ -78,7 +79,7 @@ pub fn parse(text: &str) {
     if let Ok(case) = Case::from_json(text) {
         let written = case.to_json();
         assert_eq!(Case::from_json(&written).expect("a written case can be read").to_json(), written);
-        let _ = route::check(&case);
+        let _ = case.check();
     }
 }
 
@@ -95,14 +96,14 @@ impl Predicate for Has {
 pub fn generate_evaluate_reduce(bytes: &[u8]) {
     let Some((choice, bytes)) = bytes.split_first() else { return };
     let case = generate(bytes, &Settings::new(Route::ALL[usize::from(*choice) % Route::ALL.len()]));
-    let types = route::check(&case).expect("a generated case is valid");
-    let values = Interpreter::new(&case.graph, &types, route::alternatives(&case)[0]).run(&case.tensors(0));
+    let types = case.check().expect("a generated case is valid");
+    let values = Interpreter::new(&case.graph, &types, case.alternatives()[0]).run(&case.tensors(0));
     for output in &case.graph.outputs {
         assert_eq!(values[output].shape(), types[*output].shape);
         assert!(values[output].iter().all(|legal| legal.lo <= legal.hi), "{output} has no legal value in {case}");
     }
     let Some(kept) = case.graph.nodes.iter().cycle().nth(usize::from(*choice)) else { return };
     let reduced = reduce::reduce(&case, &mut Has(kept.op.name())).expect("the predicate cannot fail").case;
-    route::check(&reduced).expect("a reduced case is valid");
+    reduced.check().expect("a reduced case is valid");
     assert!(reduced.graph.operators().count() <= case.graph.operators().count());
 }

@@ -5,11 +5,13 @@
 
 use std::collections::BTreeMap;
 
+use crate::case::{Case, Verdict};
 use crate::error::{Error, Result};
-use crate::finding::{Finding, Known, Minimized, Pattern, Store, Summary, symptom_key, write_atomically};
-use crate::graph::{Case, Route, Verdict};
+use crate::finding::{Finding, Known, Minimized, Store, Summary, evasions, write_atomically};
+use crate::identity::{Pattern, Sign};
 use crate::judge::{Bug, Judgement};
 use crate::report;
+use crate::route::Route;
 use crate::worker::Versions;
 
 /// How many sightings of one sort may wait at once. They may be different bugs.
@@ -19,10 +21,10 @@ const MOST_UNJUDGED: usize = 40;
 
 /// Sightings that look alike before they are minimized: route, symptom, operator, and the operator
 /// of the earlier guilty step if there is one.
-type Sort = (Route, String, Option<&'static str>, Option<&'static str>);
+type Sort = (Route, Sign, Option<&'static str>, Option<&'static str>);
 
 fn sort(bug: &Bug) -> Sort {
-    (bug.case.route, symptom_key(bug), bug.blamed_op(), bug.violation().and_then(|violation| violation.inherited_from))
+    (bug.case.route, Sign::of(bug), bug.blamed_op(), bug.violation().and_then(|violation| violation.inherited_from))
 }
 
 struct Sighting {
@@ -101,7 +103,7 @@ impl<'a> Ledger<'a> {
         let Some((id, pattern)) = self.known.explanation(bug) else { return vec![] };
         let count = self.explained.entry(id.clone()).or_default();
         *count += 1;
-        if count.is_power_of_two() && bug.violation().is_some() { pattern.evasions(&bug.case) } else { vec![] }
+        if count.is_power_of_two() && bug.violation().is_some() { evasions(pattern, &bug.case) } else { vec![] }
     }
 
     /// Whether this symptom has been seen, so that it need not be confirmed again.

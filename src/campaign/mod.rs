@@ -21,15 +21,16 @@ pub use steering::Steering;
 use self::ledger::Ledger;
 use self::schedule::{Schedule, Task};
 use self::seeds::Seed;
+use crate::case::{Case, Verdict};
 use crate::error::{Error, Result};
 use crate::finding::{self, Finding, Store, Summary};
 use crate::generate::{Settings, inputs};
-use crate::graph::{Case, Route, Verdict};
+use crate::interrupt;
 use crate::judge::{Bug, Depth, Harness};
 use crate::report::tally::{History, Run, Tally};
+use crate::route::Route;
 use crate::toolchain::Toolchains;
 use crate::worker::Coverage;
-use crate::{interrupt, route};
 
 /// How often the record of the run is written.
 const SAVE_INTERVAL: Duration = Duration::from_secs(20);
@@ -190,24 +191,19 @@ impl<'a> Campaign<'a> {
         Ok(())
     }
 
-    /// How many graphs to screen, at most, for one to compile. That many cost under half a compile.
+    /// How many graphs to screen, at most, for one to compile.
     fn screened_per_compile(&self, route: Route) -> usize {
         let mut state = self.state();
         let repeats = state.repeats.get(&route).copied().unwrap_or_default();
-        match route {
-            _ if !self.uses(Part::Screening) || repeats > MOST_REPEATS * state.tally(route).graphs() as f64 => 0,
-            Route::AutoquantRelay => 16,
-            Route::OnnxRelax => 8,
-            Route::TorchRelay | Route::OnnxRelay => 2,
-            Route::TorchRelax => 0,
-        }
+        let is_paused = !self.uses(Part::Screening) || repeats > MOST_REPEATS * state.tally(route).graphs() as f64;
+        if is_paused { 0 } else { route.screened_per_compile() }
     }
 
     fn fuzz(&self, harness: &mut Harness, route: Route) -> Result<()> {
         harness.reached.clear();
         let mut seed = self.choose(harness, route)?;
         let is_exposed = self.steering(route).exposes();
-        let mut case = if is_exposed { route::expose(&seed.case, &seed.case.types()?) } else { seed.case.clone() };
+        let mut case = if is_exposed { seed.case.exposed(&seed.case.types()?) } else { seed.case.clone() };
         let edges = if self.uses(Part::Aiming) { inputs::fill(&mut case, inputs::SAMPLES) } else { vec![] };
         inputs::fill_evenly(&mut case, inputs::SAMPLES);
         let judgement = harness.examine(&case, Depth::IfInDoubt, |bug| self.state().ledger.has_seen(bug))?;

@@ -3,11 +3,12 @@
 use serde::Serialize;
 
 use super::steering::Steering;
+use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::Settings;
-use crate::graph::{Case, Route, Verdict};
 use crate::judge::Harness;
 use crate::reduce::{self, Predicate};
+use crate::route::Route;
 
 /// How many forms of an operator are converted.
 const TRIES: usize = 4;

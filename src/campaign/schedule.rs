@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use super::ledger::Ledger;
 use super::{Budget, Plan};
-use crate::graph::Route;
 use crate::judge::Bug;
+use crate::route::Route;
 
 /// The share of a timed campaign in which a reduction may start. With the one that is under way
 /// that keeps reduction within a quarter.

@@ -6,10 +6,10 @@ use std::path::Path;
 
 use itertools::Itertools;
 
+use crate::case::Case;
 use crate::digest;
 use crate::error::{Error, Result};
 use crate::finding::{case_files, load_case, read_json, write_atomically};
-use crate::graph::Case;
 
 const FOLDER: &str = "seeds";
 /// The extension of the file beside a seed that lists its places.
@@ -73,13 +73,13 @@ pub fn replace(out: &Path, seeds: &[Seed]) -> Result<()> {
 mod tests {
     use super::*;
     use crate::generate::{Settings, generate};
-    use crate::graph::Route;
+    use crate::route::Route;
 
     #[test]
     fn pruning_keeps_every_place_of_every_route() {
         let seed = |route, places: &[u32]| Seed { case: generate(&[], &Settings::new(route)), places: places.into() };
-        let [wide, within, beyond] = [&[1, 2, 3][..], &[2, 3], &[3, 4]].map(|places| seed(Route::OnnxRelax, places));
-        let elsewhere = seed(Route::OnnxRelay, &[1]);
+        let [wide, within, beyond] = [&[1, 2, 3][..], &[2, 3], &[3, 4]].map(|places| seed(Route::ONNX_RELAX, places));
+        let elsewhere = seed(Route::ONNX_RELAY, &[1]);
         let kept = prune(vec![within, elsewhere.clone(), wide.clone(), beyond.clone()]);
         assert_eq!(kept, [wide, beyond, elsewhere]);
     }

@@ -9,10 +9,11 @@ use fastrand::Rng;
 use itertools::Itertools;
 
 use super::seeds::Seed;
-use super::traits::{Grain, traits};
+use super::traits::{Trait, traits};
+use crate::case::{Case, Verdict};
 use crate::generate::{self, BYTES, Edge, Settings};
-use crate::graph::{Case, Features, ValueId, Verdict, features};
-use crate::ops;
+use crate::graph::ValueId;
+use crate::identity::{Feature, Features, features};
 
 const CANDIDATES: usize = 40;
 /// The share of candidates that are mutations of cases that reached something new.
@@ -27,25 +28,15 @@ const MOST_PARENTS: usize = 500;
 /// Larger stored cases are not worth mutating.
 const LARGEST_PARENT: usize = 5000;
 
-/// What a trait that has never been tried is worth.
-fn worth(grain: Grain) -> f64 {
-    match grain {
-        Grain::Operator => 8.0,
-        Grain::Use => 1.0,
-        Grain::Compilation => 0.2,
-        Grain::Pair => 0.1,
-    }
-}
-
 /// What has become of the graphs with one trait.
 #[derive(Clone, Copy, Default)]
-struct Record {
+struct Experience {
     ran: f64,
     /// Its share of the graphs that did not run.
     blamed: f64,
 }
 
-impl Record {
+impl Experience {
     /// The estimated chance that this trait keeps a graph from running.
     fn risk(self) -> f64 {
         self.blamed / (self.blamed + self.ran + 0.5)
@@ -57,27 +48,27 @@ impl Record {
     }
 }
 
-/// A graph's operators and features.
-fn makeup(case: &Case) -> Features {
-    let features = case.types().map(|types| features(case, &types, &case.graph.nodes)).unwrap_or_default();
-    case.graph.operators().map(|node| node.op.name().into()).chain(features).collect()
+fn all_features(case: &Case) -> Features {
+    case.types().map(|types| features(case, &types, &case.graph.nodes)).unwrap_or_default()
 }
 
-/// The last operator and the features of a minimized crash: other operators can stand for the
-/// earlier ones. A crash that needs no feature may need a rank or a size, and says too little to steer by.
-fn hazard(crash: &Case) -> Option<Features> {
-    let mut needs = makeup(crash);
-    needs.retain(|need| ops::kind(need).is_none());
-    let is_telling = needs.iter().any(|need| need != "quantized");
-    needs.extend(crash.graph.operators().last().map(|node| node.op.name().into()));
-    is_telling.then_some(needs)
+/// What a minimized crash needs. Other operators can stand for all but its last.
+struct Hazard {
+    last: Option<&'static str>,
+    features: Features,
+}
+
+/// A crash that needs no feature may need a rank or a size, and says too little to steer by.
+fn hazard(crash: &Case) -> Option<Hazard> {
+    let (last, features) = (crash.graph.operators().last().map(|node| node.op.name()), all_features(crash));
+    features.iter().any(|feature| *feature != Feature::Quantized).then_some(Hazard { last, features })
 }
 
 pub struct Steering {
     settings: Settings,
     rng: Rng,
-    records: HashMap<String, Record>,
-    hazards: Vec<Features>,
+    experience: HashMap<Trait, Experience>,
+    hazards: Vec<Hazard>,
     /// Places in TVM's code.
     reached: HashSet<u32>,
     edges: HashSet<(&'static str, Edge)>,
@@ -101,9 +92,9 @@ impl Steering {
         };
         Self {
             hazards: corpus.iter().filter(is_crash).filter_map(hazard).collect(),
-            rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(settings.route as u64)),
+            rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(settings.route.number() as u64)),
             settings,
-            records: HashMap::new(),
+            experience: HashMap::new(),
             reached: seeds.iter().flat_map(|seed| seed.places.iter().copied()).collect(),
             edges: HashSet::new(),
             parents,
@@ -145,21 +136,21 @@ impl Steering {
         generate::mutate(&self.parents[parent], &bytes, &self.settings)
     }
 
-    fn record(&self, name: &str) -> Record {
-        self.records.get(name).copied().unwrap_or_default()
+    fn experience(&self, of: &Trait) -> Experience {
+        self.experience.get(of).copied().unwrap_or_default()
     }
 
     fn is_hazardous(&self, case: &Case) -> bool {
-        let makeup = makeup(case);
-        self.hazards.iter().any(|hazard| hazard.is_subset(&makeup))
+        let (features, has) = (all_features(case), |op| case.graph.operators().any(|node| node.op.name() == op));
+        self.hazards.iter().any(|hazard| hazard.last.is_none_or(has) && hazard.features.is_subset(&features))
     }
 
     fn promise(&self, case: &Case) -> f64 {
         let (mut chance, mut novelty) = (if self.is_hazardous(case) { PAST_HAZARD } else { 1.0 }, 0.0);
-        for (name, grain) in traits(case) {
-            let record = self.record(&name);
-            chance *= 1.0 - record.risk();
-            novelty += worth(grain) * (1.0 + record.ran + record.blamed).powf(-1.5);
+        for each in traits(case) {
+            let past = self.experience(&each);
+            chance *= 1.0 - past.risk();
+            novelty += each.worth() * (1.0 + past.ran + past.blamed).powf(-1.5);
         }
         // Compile time grows with the nodes, from a cost that every graph has.
         let cost = (case.graph.nodes.len() + 4) as f64;
@@ -184,15 +175,15 @@ impl Steering {
         }
         let mut traits = traits(case);
         // Pairs seldom come again, so blame that went to them would teach nothing.
-        traits.retain(|_, grain| has_run || *grain != Grain::Pair);
-        let total: f64 = traits.keys().map(|name| self.record(name).suspicion()).sum();
-        for name in traits.into_keys() {
-            let record = self.records.entry(name).or_default();
+        traits.retain(|each| has_run || !matches!(each, Trait::Pair(..)));
+        let total: f64 = traits.iter().map(|each| self.experience(each).suspicion()).sum();
+        for each in traits {
+            let past = self.experience.entry(each).or_default();
             if has_run {
                 // A trait that has now run was blamed too much.
-                (record.ran, record.blamed) = (record.ran + 1.0, record.blamed * 0.7);
+                (past.ran, past.blamed) = (past.ran + 1.0, past.blamed * 0.7);
             } else {
-                record.blamed += record.suspicion() / total;
+                past.blamed += past.suspicion() / total;
             }
         }
     }
@@ -241,7 +232,7 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::graph::Route;
+    use crate::route::Route;
 
     fn names(case: &Case) -> BTreeSet<&'static str> {
         case.graph.nodes.iter().map(|node| node.op.name()).collect()
@@ -249,7 +240,7 @@ mod tests {
 
     /// The graphs of a campaign on a TVM that refuses one operator.
     fn campaign(refused: &str, count: usize) -> Vec<Case> {
-        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
+        let mut steering = Steering::new(Settings::new(Route::ONNX_RELAX), 1, &[], &[]);
         let step = |_| {
             let case = steering.propose().remove(0);
             steering.learn(&case, !names(&case).contains(refused));
@@ -260,8 +251,8 @@ mod tests {
 
     #[test]
     fn guidance_covers_more_than_chance_does() {
-        let covered = |cases: Vec<Case>| cases.iter().flat_map(traits).map(|(name, _)| name).unique().count();
-        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
+        let covered = |cases: Vec<Case>| cases.iter().flat_map(traits).unique().count();
+        let mut steering = Steering::new(Settings::new(Route::ONNX_RELAX), 1, &[], &[]);
         let unguided = covered((0..40).map(|_| steering.unguided()).collect());
         let guided = covered(campaign("none", 40));
         assert!(5 * guided > 6 * unguided, "{guided} {unguided}");
@@ -269,7 +260,7 @@ mod tests {
 
     #[test]
     fn a_crash_repels_its_own_kind_of_graph_and_not_its_operator() {
-        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
+        let mut steering = Steering::new(Settings::new(Route::ONNX_RELAX), 1, &[], &[]);
         let convolutions = std::iter::repeat_with(|| steering.unguided()).filter(|case| names(case).contains("conv2d"));
         let [crash, other] = convolutions.take(2).collect_array().unwrap();
         let before = [&crash, &other].map(|case| steering.promise(case));

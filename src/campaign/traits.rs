@@ -1,40 +1,95 @@
 //! The traits by which graphs are told apart: what a campaign tries to cover, and what it blames
 //! when a graph does not run.
 
-use std::collections::BTreeMap;
+use std::collections::BTreeSet;
 
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::graph::{Case, Features, Graph, Node, Types, features};
+use crate::case::Case;
+use crate::graph::{Graph, Node, Types};
+use crate::identity::{Feature, Setting, features};
 use crate::ops::Framework;
+use crate::ops::attributes::INCIDENTAL;
+use crate::options::{Container, Key, Role};
 
-/// How coarse a trait is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Grain {
-    /// An operator in one of its forms.
-    Operator,
-    /// One use of an operator: a feature, an attribute, a rank, or what it follows.
-    Use,
-    /// An operator under one way of compiling, which few bugs need.
-    Compilation,
-    /// Two features of one operator together.
-    Pair,
+/// An operator in one of its forms, each of which goes through other code in TVM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Form {
+    op: &'static str,
+    is_kernel: bool,
+    in_integer_region: bool,
+    is_exported: bool,
 }
 
-pub type Traits = BTreeMap<String, Grain>;
+/// One thing that is true of a node.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Detail {
+    Feature(Feature),
+    /// An attribute that is no feature is set.
+    Attribute(String),
+    /// The sign of a number often picks a branch.
+    Negative(String),
+    Uneven(String),
+    Rank(usize),
+    /// A quantize or dequantize follows an operator.
+    Inner,
+    ComputedOperand,
+}
 
-const COMPILE_FEATURES: [&str; 6] = ["mcpu", "fast_codegen", "pipeline", "opt_level", "canonicalize", "executor"];
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Trait {
+    Operator(Form),
+    /// A float operator among PyTorch's quantized ones matters little in its details, and more in a
+    /// model that is quantized dynamically.
+    Float {
+        form: Form,
+        is_dynamic: bool,
+    },
+    Use(Form, Detail),
+    Pair(Form, Detail, Detail),
+    /// The operand at this position comes from that operator.
+    Follows(Form, usize, &'static str),
+    /// How values leave the model or its submodule. The counts stop at two.
+    Returns {
+        is_nested: bool,
+        values: usize,
+        grids: usize,
+        is_list: bool,
+    },
+}
 
-/// The attributes that a node sets. The sign of a number often picks a branch.
-fn attributes(node: &Node) -> impl Iterator<Item = String> {
+pub type Traits = BTreeSet<Trait>;
+
+impl Detail {
+    /// Whether it is a way of compiling that has no form of its own, which few bugs need.
+    fn is_compilation(&self) -> bool {
+        matches!(self, Self::Feature(Feature::Option(key, _)) if key.role() != Role::Model && *key != Key::Fq2i)
+    }
+}
+
+impl Trait {
+    /// What it is worth to try this trait for the first time.
+    pub fn worth(&self) -> f64 {
+        match self {
+            Self::Operator(_) | Self::Returns { .. } | Self::Float { is_dynamic: true, .. } => 8.0,
+            // Each mix of operands has a rule of its own.
+            Self::Use(_, Detail::Feature(Feature::Mixture(..))) => 8.0,
+            Self::Use(_, detail) if detail.is_compilation() => 0.2,
+            Self::Use(..) | Self::Follows(..) | Self::Float { .. } => 1.0,
+            Self::Pair(..) => 0.1,
+        }
+    }
+}
+
+/// What the features do not say of the attributes that a node sets.
+fn attributes(node: &Node) -> impl Iterator<Item = Detail> {
     let is_negative = |value: &Value| value.as_f64().is_some_and(|number| number < 0.0);
-    node.op.chosen().into_iter().map(move |(key, value)| match &value {
-        Value::String(choice) => format!("{key}={choice}"),
-        Value::Array(items) if items.iter().any(is_negative) => format!("{key}<0"),
-        Value::Array(items) if !items.iter().all_equal() => format!("{key} uneven"),
-        _ if is_negative(&value) => format!("{key}<0"),
-        _ => key,
+    node.op.chosen().into_iter().filter_map(move |(name, value)| match &value {
+        Value::Array(items) if items.iter().any(is_negative) => Some(Detail::Negative(name)),
+        Value::Array(items) if !items.iter().all_equal() => Some(Detail::Uneven(name)),
+        _ if is_negative(&value) => Some(Detail::Negative(name)),
+        _ => INCIDENTAL.contains(&name.as_str()).then_some(Detail::Attribute(name)),
     })
 }
 
@@ -45,62 +100,59 @@ fn source(graph: &Graph, node: &Node, operand: usize) -> Option<&'static str> {
 }
 
 /// A node's features, attributes and place in the graph.
-fn uses(case: &Case, types: &Types, node: &Node) -> Features {
+fn details(case: &Case, types: &Types, node: &Node) -> BTreeSet<Detail> {
     let graph = &case.graph;
     // A float operator is quantized by the dequantizes before it and the quantize after it.
     let before = node.inputs.iter().filter_map(|value| Some(&graph.nodes[graph.producer(*value)?]));
     let around = before.chain(node.outputs.iter().flat_map(|value| graph.consumers(*value)));
     let is_float = !node.op.is_boundary() && types[node.inputs[0]].dtype().is_float();
-    let mut uses = features(case, types, around.filter(|other| is_float && other.op.is_boundary()).chain([node]));
-    uses.extend(attributes(node));
-    uses.insert(format!("rank {}", types[node.inputs[0]].rank()));
+    let features = features(case, types, around.filter(|other| is_float && other.op.is_boundary()).chain([node]));
+    let mut details: BTreeSet<_> = features.into_iter().map(Detail::Feature).chain(attributes(node)).collect();
+    details.insert(Detail::Rank(types[node.inputs[0]].rank()));
     let [first, second] = [0, 1].map(|operand| source(graph, node, operand));
-    uses.extend(first.filter(|_| node.op.is_boundary()).map(|_| "inner".into()));
-    uses.extend(second.map(|_| "computed operand".into()));
-    uses
+    details.extend(first.filter(|_| node.op.is_boundary()).map(|_| Detail::Inner));
+    details.extend(second.map(|_| Detail::ComputedOperand));
+    details
 }
 
-/// How values leave the graph and its submodule.
-fn plumbing(case: &Case, types: &Types) -> impl Iterator<Item = String> {
+fn returns(case: &Case, types: &Types) -> impl Iterator<Item = Trait> {
     let graph = &case.graph;
     let is_wanted = |value: &_| graph.outputs.contains(value) || graph.consumers(*value).any(|node| !node.nested);
     let nested = graph.nodes.iter().filter(|node| node.nested).flat_map(|node| node.outputs.clone());
-    let returned = [("model", graph.outputs.clone()), ("submodule", nested.filter(is_wanted).collect())];
-    let container = case.options.returns;
-    returned.into_iter().filter(|(_, values)| !values.is_empty()).map(move |(what, values)| {
+    let returned = [(false, graph.outputs.clone()), (true, nested.filter(is_wanted).collect())];
+    let is_list = case.options.returns == Container::List;
+    returned.into_iter().filter(|(_, values)| !values.is_empty()).map(move |(is_nested, values)| {
         let grids = values.iter().filter_map(|value| types[*value].element.grid()).dedup().count();
-        format!("{what} returns {} with {} grids in a {container:?}", values.len().min(2), grids.min(2))
+        Trait::Returns { is_nested, values: values.len().min(2), grids: grids.min(2), is_list }
     })
 }
 
-pub fn traits(case: &Case) -> Traits {
-    let (graph, mut traits) = (&case.graph, Traits::new());
-    let Ok(types) = case.types() else { return traits };
-    traits.extend(plumbing(case, &types).map(|name| (name, Grain::Operator)));
-    for node in &graph.nodes {
-        let uses = uses(case, &types, node);
-        let form = [("quantized", "q"), ("fq2i=on", "i"), ("via_onnx", "x")]
-            .map(|(feature, mark)| if uses.contains(feature) { mark } else { "" });
-        let op = format!("{}:{}", node.op.name(), form.concat());
-        let is_float = !types.of(&node.inputs).iter().any(|ty| ty.is_quantized()) && !node.op.is_boundary();
-        if is_float && case.dialect().framework == Framework::Torch {
-            // A float operator matters little in its details, and more where nothing is quantized before it.
-            let is_dynamic = graph.nodes.iter().all(|node| !node.op.is_boundary());
-            traits.extend([if is_dynamic { (op + " dynamic", Grain::Operator) } else { (op + " float", Grain::Use) }]);
-            continue;
-        }
-        let (compilation, own): (Vec<_>, Vec<_>) =
-            uses.iter().partition(|name| COMPILE_FEATURES.iter().any(|key| name.starts_with(key)));
-        traits.extend(compilation.iter().map(|name| (format!("{op} {name}"), Grain::Compilation)));
-        // Each mix of operands, such as `mul(float, quantized)`, has a rule of its own.
-        let grain = |name: &str| if name.ends_with(')') { Grain::Operator } else { Grain::Use };
-        traits.extend(own.iter().map(|name| (format!("{op} {name}"), grain(name))));
-        traits.extend(own.iter().array_combinations().map(|[a, b]| (format!("{op} {a} {b}"), Grain::Pair)));
-        for operand in (0..2).filter(|_| !node.op.is_boundary()) {
-            let earlier = source(graph, node, operand);
-            traits.extend(earlier.map(|earlier| (format!("{op} operand {operand} from {earlier}"), Grain::Use)));
-        }
-        traits.insert(op, Grain::Operator);
+fn add_node(traits: &mut Traits, case: &Case, types: &Types, node: &Node) {
+    let (graph, details) = (&case.graph, details(case, types, node));
+    let has = |feature| details.contains(&Detail::Feature(feature));
+    let form = Form {
+        op: node.op.name(),
+        is_kernel: has(Feature::Quantized),
+        in_integer_region: has(Feature::Option(Key::Fq2i, Setting::Is("on".into()))),
+        is_exported: case.options.via_onnx,
+    };
+    let is_float = !types.of(&node.inputs).iter().any(|ty| ty.is_quantized()) && !node.op.is_boundary();
+    if is_float && case.dialect().framework == Framework::Torch {
+        traits.insert(Trait::Float { form, is_dynamic: graph.nodes.iter().all(|node| !node.op.is_boundary()) });
+        return;
     }
+    let own = details.iter().filter(|detail| !detail.is_compilation());
+    traits.extend(own.array_combinations().map(|[a, b]| Trait::Pair(form, a.clone(), b.clone())));
+    traits.extend(details.into_iter().map(|detail| Trait::Use(form, detail)));
+    for operand in (0..2).filter(|_| !node.op.is_boundary()) {
+        traits.extend(source(graph, node, operand).map(|earlier| Trait::Follows(form, operand, earlier)));
+    }
+    traits.insert(Trait::Operator(form));
+}
+
+pub fn traits(case: &Case) -> Traits {
+    let Ok(types) = case.types() else { return Traits::new() };
+    let mut traits = returns(case, &types).collect();
+    case.graph.nodes.iter().for_each(|node| add_node(&mut traits, case, &types, node));
     traits
 }

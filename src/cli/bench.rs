@@ -5,7 +5,7 @@ use clap::{Args, ValueEnum};
 
 use super::{Output, ToolchainArguments};
 use crate::bench;
-use crate::graph::Route;
+use crate::route::Route;
 
 #[derive(Clone, Copy, ValueEnum)]
 enum Benchmark {

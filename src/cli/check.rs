@@ -6,14 +6,16 @@ use itertools::Itertools;
 use serde::Serialize;
 
 use super::{Output, ToolchainArguments, say};
+use crate::case::{Case, Verdict};
 use crate::finding::{CASE_FILE, Finding, Outcome, Store, load_artifact, load_case};
-use crate::graph::{Case, Cpu, Fq2i, Graph, Options, Route, Verdict};
-use crate::import::{self, Format, InputShape, Inputs, Layer, Session, Triage};
+use crate::graph::Graph;
+use crate::import::{self, InputShape, Inputs, Layer, Session, Triage};
 use crate::judge::{Bug, Harness, Symptom};
-use crate::ops::attributes;
+use crate::options::{Cpu, Fq2i, Options};
 use crate::report::model::ModelRecord;
 use crate::report::{layers, terminal};
-use crate::route;
+use crate::route::Route;
+use crate::source::Format;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 pub enum Pass {
@@ -80,8 +82,8 @@ impl Arguments {
     }
 
     /// The format of the file, if it is a model.
-    pub fn format(&self) -> Option<Format> {
-        Format::of(&self.file).filter(|_| !self.file.is_dir())
+    pub fn format(&self) -> Option<&'static Format> {
+        Route::format_of(&self.file).filter(|_| !self.file.is_dir())
     }
 
     /// Judges the model on the route asked for, or else on the first that supports it. `then` gets
@@ -89,12 +91,12 @@ impl Arguments {
     pub fn triage<T>(
         &self,
         harness: &mut Harness,
-        format: Format,
+        format: &'static Format,
         then: impl FnOnce(&mut Session, Triage) -> Result<T>,
     ) -> Result<T> {
         let options = self.options(Options::default());
         let inputs = Inputs { path: self.inputs.clone(), shapes: self.shapes.clone(), seed: self.seed.unwrap_or(0) };
-        let suitable = format.routes().iter().copied().filter(|route| options.check(*route).is_ok());
+        let suitable = Route::importing(format).into_iter().filter(|route| route.check(&options).is_ok());
         let routes = self.route.map_or_else(|| suitable.collect(), |route| vec![route]);
         for (tried, route) in routes.iter().enumerate() {
             let mut session = Session::open(harness, &self.file, format, *route, options.clone())?;
@@ -152,14 +154,12 @@ impl Arguments {
         let stored = self.stored()?;
         let mut case = stored.clone();
         if let Some(route) = self.route {
-            let mut options = case.options.chosen();
-            options.retain(|key, _| route.options().contains(&key.as_str()));
-            (case.route, case.options) =
-                (route, attributes::parse(options).context("its options do not suit the route")?);
+            case.route = route;
+            case.options.keep(&route.options());
         }
         case.options = self.options(case.options);
         case.expected.take_if(|_| (case.route, &case.options) != (stored.route, &stored.options));
-        route::check(&case)
+        case.check()
             .with_context(|| format!("{} cannot run on {} with these flags", self.file.display(), case.route))?;
         Ok(case)
     }
@@ -193,7 +193,7 @@ impl Command {
     }
 }
 
-fn check_model(command: &Command, format: Format) -> Result<Output> {
+fn check_model(command: &Command, format: &'static Format) -> Result<Output> {
     let (arguments, store) = (&command.arguments, command.out.as_deref().map(Store::open).transpose()?);
     let triage = arguments.triage(&mut arguments.toolchain.harness()?, format, |_, triage| Ok(triage))?;
     store.map(|store| ModelRecord::new(&arguments.file, &triage).save(store.root())).transpose()?;

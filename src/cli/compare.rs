@@ -5,8 +5,9 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::{Output, say, show};
+use crate::case::Verdict;
 use crate::finding::{self, Replayed};
-use crate::graph::{Tvm, Verdict};
+use crate::options::Tvm;
 use crate::report::terminal;
 use crate::toolchain::Release;
 use crate::{Harness, Toolchains};

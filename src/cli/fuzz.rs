@@ -9,10 +9,12 @@ use itertools::Itertools;
 use super::progress::{self, Progress};
 use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say};
 use crate::campaign::{self, Budget, Part, Plan, seeds};
+use crate::case::Case;
 use crate::finding::{Store, load_cases};
 use crate::generate::{Settings, available};
-use crate::graph::{Case, Cpu, Route};
 use crate::ops::{self, KINDS};
+use crate::options::Cpu;
+use crate::route::Route;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::{DEFAULT_OUT, Output};
 use crate::finding::Record;
-use crate::graph::Route;
 use crate::report::terminal;
+use crate::route::Route;
 
 #[derive(Args)]
 pub struct Arguments {

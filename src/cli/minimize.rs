@@ -6,10 +6,11 @@ use serde::Serialize;
 
 use super::{DEFAULT_OUT, Output, check, say};
 use crate::finding::{self, Finding, Outcome, Store, Summary};
-use crate::import::{self, Format};
+use crate::import;
 use crate::judge::{Bug, Harness};
 use crate::report::model::ModelRecord;
 use crate::report::{self, terminal};
+use crate::source::Format;
 
 #[derive(Args)]
 #[group(skip)]
@@ -64,7 +65,11 @@ struct MinimizedModel {
     original_activations: bool,
 }
 
-fn minimize_model(harness: &mut Harness, Arguments { out, check }: &Arguments, format: Format) -> Result<Output> {
+fn minimize_model(
+    harness: &mut Harness,
+    Arguments { out, check }: &Arguments,
+    format: &'static Format,
+) -> Result<Output> {
     let store = Store::open(out)?;
     let (outcome, cut) = check.triage(harness, format, |session, triage| {
         ModelRecord::new(&check.file, &triage).save(out)?;

@@ -8,9 +8,9 @@ use serde_json::{Map, json};
 use super::{Output, ToolchainArguments, say};
 use crate::campaign::{Imports, probe};
 use crate::generate::available;
-use crate::graph::Route;
-use crate::ops::{KINDS, Kind};
+use crate::ops::{KINDS, OpKind};
 use crate::report::terminal;
+use crate::route::Route;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -33,14 +33,15 @@ pub fn run(arguments: Arguments) -> Result<Output> {
             imports.entry(kind.name).or_default().insert(route, probe(&mut harness, route, kind.name)?);
         }
     }
-    let mark = |kind: &Kind, route: &Route| match imports.get(kind.name).and_then(|imports| imports.get(route)) {
+    let mark = |kind: &OpKind, route: &Route| match imports.get(kind.name).and_then(|imports| imports.get(route)) {
         _ if !available(kind, *route) => "-",
         None | Some(Imports::Yes) => "yes",
         Some(Imports::Some) => "some",
         Some(Imports::No) => "no",
     };
-    let row =
-        |kind: &Kind| [kind.name].into_iter().chain(routes.iter().map(|route| mark(kind, route))).map_into().collect();
+    let row = |kind: &OpKind| {
+        [kind.name].into_iter().chain(routes.iter().map(|route| mark(kind, route))).map_into().collect()
+    };
     let header = ["operator".to_string()].into_iter().chain(routes.iter().map(Route::to_string));
     let generated = |kind| routes.iter().filter(|route| available(kind, **route)).collect_vec();
     let ops: Map<_, _> = KINDS.iter().map(|kind| (kind.name.into(), json!(generated(kind)))).collect();

@@ -10,8 +10,8 @@ use itertools::Itertools;
 
 use super::say;
 use crate::campaign::{Observer, Report};
+use crate::case::Verdict;
 use crate::finding::{Finding, Summary};
-use crate::graph::Verdict;
 use crate::report::tally::Tally;
 use crate::report::terminal;
 

@@ -7,8 +7,8 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::{CORPUS, Jobs, Output, ToolchainArguments, say};
+use crate::case::Case;
 use crate::finding::{self, Replayed, Status, case_files, load_case, write_atomically};
-use crate::graph::Case;
 use crate::report::{junit, terminal};
 
 #[derive(Args)]

@@ -3,7 +3,7 @@ use clap::Args;
 use serde_json::{Map, json};
 
 use super::{Output, ToolchainArguments};
-use crate::graph::Tvm;
+use crate::options::Tvm;
 use crate::report::terminal;
 use crate::worker::{Versions, Worker};
 

@@ -5,8 +5,8 @@ use clap::Args;
 use serde_json::json;
 
 use super::{CORPUS, DEFAULT_OUT, Output};
+use crate::case::Case;
 use crate::finding::{CASE_FILE, Record, load_case};
-use crate::graph::Case;
 use crate::report::terminal;
 
 /// Names one finding.

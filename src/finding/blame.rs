@@ -5,18 +5,15 @@ use std::fmt;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use super::identity::symptom_key;
+use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::inputs;
-use crate::graph::{Case, Fq2i, Options, Route, Tvm, Verdict};
+use crate::identity::Sign;
 use crate::judge::{Bug, Depth, Harness};
-use crate::ops::{Flow, attributes};
-use crate::route;
+use crate::ops::Flow;
+use crate::options::{Fq2i, Key, Options, Role};
 use crate::tensor::{Data, Element, Tensor, TensorType, array};
 use crate::worker::Stage;
-
-/// The options that choose passes or a target, as against how the model is written.
-const COMPILE_OPTIONS: [&str; 7] = ["fast_codegen", "fq2i", "canonicalize", "pipeline", "executor", "opt_level", "cpu"];
 
 const AS_FLOATS: &str = "as a float graph";
 
@@ -52,24 +49,21 @@ fn as_floats(case: &Case) -> Option<Case> {
     }
     (float.options.fq2i, float.options.flow) = (Fq2i::Off, Flow::Direct);
     float.prune();
-    (!float.graph.nodes.is_empty() && case.route != Route::AutoquantRelay).then_some(float)
+    (!float.graph.nodes.is_empty() && !case.route.compiler().quantizes()).then_some(float)
 }
 
 fn candidates(case: &Case) -> Vec<(String, Case)> {
     let with = |options: Options| Case { options, ..case.clone() };
-    let without = |key: &str| {
-        let mut chosen = case.options.chosen();
-        chosen.remove(key)?;
-        Some((format!("with the default {key}"), with(attributes::parse(chosen)?)))
-    };
-    let mut candidates = COMPILE_OPTIONS.into_iter().filter_map(without).collect_vec();
-    if case.route.tvm() == Tvm::Relay && case.options.opt_level > 0 {
-        let canonicalize = case.route != Route::AutoquantRelay;
-        candidates
-            .push(("at opt_level 0".into(), with(Options { opt_level: 0, canonicalize, ..case.options.clone() })));
+    let without = |key: Key| Some((format!("with the default {}", key.name()), with(case.options.with(key, None)?)));
+    let compilation = case.options.each_chosen().map(|(key, _)| key).filter(|key| key.role() != Role::Model);
+    let (mut candidates, keys) = (compilation.filter_map(without).collect_vec(), case.route.options());
+    if keys.contains(&Key::OptLevel) && case.options.opt_level > 0 {
+        let mut lowest = Options { opt_level: 0, canonicalize: true, ..case.options.clone() };
+        lowest.keep(&keys);
+        candidates.push(("at opt_level 0".into(), with(lowest)));
     }
     candidates.extend(as_floats(case).map(|float| (AS_FLOATS.into(), float)));
-    candidates.retain(|(_, candidate)| route::check(candidate).is_ok());
+    candidates.retain(|(_, candidate)| candidate.check().is_ok());
     candidates
 }
 
@@ -93,7 +87,7 @@ pub fn variations(harness: &mut Harness, bug: &Bug) -> Result<Vec<Variation>> {
         let judgement = harness.examine(&case, Depth::AsItIs, |_| true)?;
         // A float has no steps, so there any wrong value is the same bug.
         let is_same = |other: &Bug| {
-            symptom_key(other) == symptom_key(bug)
+            Sign::of(other) == Sign::of(bug)
                 || (is_float(&name) && other.verdict() == Verdict::WrongResult && bug.verdict() == Verdict::WrongResult)
         };
         let persists = judgement.reportable(true).any(is_same);

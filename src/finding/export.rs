@@ -3,19 +3,21 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use clap::ValueEnum;
 use itertools::Itertools;
 use serde_json::json;
 
 use super::{CASE_FILE, Finding, pytest};
+use crate::case::Case;
 use crate::error::{Error, Result};
-use crate::graph::{Case, Route, Tvm};
 use crate::judge::{Crash, Depth, Harness};
-use crate::route;
+use crate::options::Tvm;
+use crate::program;
 use crate::worker::Call;
 
 const EXPORTER: (&str, &str) = ("qf_export", include_str!("../../python/export/qf_export.py"));
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Export {
     /// model.onnx and inputs.npz
     Onnx,
@@ -32,14 +34,10 @@ pub enum Export {
 impl Export {
     /// The forms that a case has, its own model's first.
     pub fn of(case: &Case) -> Vec<Self> {
-        let models: &[Self] = match case.route {
-            Route::OnnxRelax | Route::OnnxRelay => &[Self::Onnx],
-            Route::TorchRelay => &[Self::Pt],
-            Route::TorchRelax if !case.options.via_onnx => &[Self::Pt2, Self::Pt],
-            Route::TorchRelax | Route::AutoquantRelay => &[Self::Onnx, Self::Pt],
-        };
+        let named = |extension: &&str| Self::from_str(extension, false).expect("each source's files can be exported");
+        let models = case.route.source().exports(&case.options).iter().map(named);
         let native = (case.route.tvm() == Tvm::Relax).then_some(Self::Native);
-        models.iter().copied().chain([Self::Pytest]).chain(native).collect()
+        models.chain([Self::Pytest]).chain(native).collect()
     }
 
     /// The extensions of the models that it writes.
@@ -55,7 +53,7 @@ impl Export {
 }
 
 fn write_models(harness: &mut Harness, case: &Case, form: Export, folder: &Path) -> Result<()> {
-    let program = route::with_sample(case, &case.types()?)?;
+    let program = program::with_sample(case, &case.types()?)?;
     let arguments = json!({"program": program, "folder": folder.to_string_lossy(), "formats": form.models()});
     let call = Call { modules: &[EXPORTER], function: "export", arguments, timeout: harness.timeout };
     let written = harness.worker(case.route)?.call::<bool>(&call)?;

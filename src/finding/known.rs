@@ -1,7 +1,7 @@
 //! The bugs that need not be reported again.
 
-use super::identity::Pattern;
-use crate::graph::Case;
+use crate::case::Case;
+use crate::identity::Pattern;
 use crate::judge::Bug;
 
 #[derive(Default)]
@@ -30,4 +30,11 @@ impl Known {
     pub fn explains(&self, bug: &Bug) -> bool {
         self.explanation(bug).is_some()
     }
+}
+
+/// Relatives of a case that lack a feature which a known bug needs, but have its operators and options.
+/// A second bug in those operators, which that one would mask, can show there.
+pub fn evasions(known: &Pattern, case: &Case) -> Vec<Case> {
+    let evades = |candidate: &Case| candidate.options == case.options && known.is_evaded_by(candidate);
+    crate::reduce::plainer(case).into_iter().filter(evades).collect()
 }

@@ -1,11 +1,13 @@
 //! Reduces a bug's case without sliding to another bug.
 
 use super::blame::{Variation, variations};
-use super::identity::symptom_key;
+use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::inputs;
-use crate::graph::{Case, Features, Route, Tvm, Verdict, features};
+use crate::identity::Sign;
+use crate::identity::{Features, features};
 use crate::judge::{Bug, Depth, Harness, Symptom};
+use crate::options::Tvm;
 use crate::reduce::{self, Predicate};
 
 /// How many samples each candidate is tried on, since a change of scale or size moves the inputs
@@ -26,7 +28,7 @@ pub struct Minimized {
 struct SameBug<'a> {
     harness: &'a mut Harness,
     best: Bug,
-    symptom: String,
+    sign: Sign,
     /// The operators between which the blame for a wrong result may move.
     suspects: Vec<&'static str>,
     features: Features,
@@ -45,7 +47,7 @@ impl SameBug<'_> {
         let is_guilty = bug.violation().is_none_or(|violation| {
             violation.inherited_from.is_none() && (self.suspects.is_empty() || violation.region.iter().any(is_suspect))
         });
-        is_guilty && symptom_key(bug) == self.symptom
+        is_guilty && Sign::of(bug) == self.sign
     }
 }
 
@@ -99,7 +101,7 @@ fn hastened(case: &Case) -> Case {
 fn earlier_cause(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
     let is_possible = matches!(bug.symptom, Symptom::Crash(_))
         && bug.case.graph.nodes.len() > 1
-        && bug.case.route != Route::AutoquantRelay;
+        && !bug.case.route.compiler().quantizes();
     let Some(front) = reduce::without_last_operator(&bug.case).filter(|_| is_possible) else { return Ok(None) };
     let bugs = harness.examine(&front, Depth::AsItIs, |_| true)?.bugs;
     Ok(bugs.into_iter().find(|bug| bug.violation().is_some_and(|violation| violation.kind.is_structural())))
@@ -114,8 +116,8 @@ pub fn minimize(harness: &mut Harness, bug: &Bug, is_spent: &dyn Fn() -> bool) -
     let suspects = suspects.flat_map(|name| [Some(name), reduce::plainer_kin(name)]).flatten().collect();
     let hasty = hastened(&bug.case);
     let features = features(&hasty, &types, &graph.nodes);
-    let (best, symptom, is_early) = (bug.clone(), symptom_key(bug), bug.verdict() == Verdict::Crash);
-    let mut same = SameBug { harness, best, symptom, suspects, features, is_early, compiles: 0, is_spent };
+    let (best, sign, is_early) = (bug.clone(), Sign::of(bug), bug.verdict() == Verdict::Crash);
+    let mut same = SameBug { harness, best, sign, suspects, features, is_early, compiles: 0, is_spent };
     same.is_early = is_early && same.test(&bug.case, true)?.is_some();
     let mut start = bug.case.clone();
     if bug.violation().is_some_and(|violation| violation.inherited_from.is_some()) {

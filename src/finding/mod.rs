@@ -3,7 +3,6 @@
 mod blame;
 mod evidence;
 mod export;
-mod identity;
 mod known;
 mod minimize;
 mod record;
@@ -21,8 +20,7 @@ use serde::Serialize;
 pub use blame::Variation;
 pub use evidence::Evidence;
 pub use export::{Export, export};
-pub use identity::{Pattern, symptom_key};
-pub use known::Known;
+pub use known::{Known, evasions};
 pub use minimize::{Minimized, minimize};
 pub use record::Record;
 pub use replay::{Replayed, Status, replay};
@@ -33,8 +31,10 @@ pub use store::{
 };
 pub use versioned::{Versioned, read_json};
 
-use crate::graph::{Case, Expected, Route, Verdict};
+use crate::case::{Case, Expected, Verdict};
+use crate::identity::{self, Sign};
 use crate::judge::{Bug, Judgement};
+use crate::route::Route;
 use crate::worker::{Stage, Versions};
 
 #[derive(Clone, Debug)]
@@ -51,7 +51,7 @@ pub struct Finding {
 
 impl Finding {
     pub fn new(bug: Bug, is_minimal: bool, first_seen_s: f64, versions: Versions) -> Self {
-        let (id, title) = (identity::id(&bug, is_minimal), identity::title(&bug, is_minimal));
+        let (id, title) = (identity::id(&bug, is_minimal, identity::VERSION), identity::title(&bug, is_minimal));
         let first_seen_s = (first_seen_s * 10.0).round() / 10.0;
         Self { id, title, bug, is_minimal, first_seen_s, variations: vec![], versions }
     }
@@ -61,8 +61,9 @@ impl Finding {
         let expected = Expected {
             verdict: self.bug.verdict(),
             id: Some(self.id.clone()),
+            identity: Some(identity::VERSION),
             title: Some(self.title.clone()),
-            symptom: Some(symptom_key(&self.bug)),
+            symptom: Some(Sign::of(&self.bug).to_string()),
             unreduced: !self.is_minimal,
             first_seen_s: Some(self.first_seen_s),
             tvm: Some(self.versions.tvm.clone()),
@@ -101,7 +102,9 @@ impl Outcome {
     pub fn of(path: PathBuf, case: &Case, judgement: &Judgement, strict: bool) -> Self {
         let recorded = case.expected.as_ref().filter(|expected| expected.id.is_some());
         let is_minimal = recorded.is_some_and(|expected| !expected.unreduced);
-        let id = |bug: &Bug| (recorded.is_some() || bug.stage().is_some()).then(|| identity::id(bug, is_minimal));
+        let version = recorded.map_or(identity::VERSION, Expected::identity);
+        let id =
+            |bug: &Bug| (recorded.is_some() || bug.stage().is_some()).then(|| identity::id(bug, is_minimal, version));
         let bugs =
             || judgement.reportable(strict || recorded.is_some_and(|expected| expected.verdict == Verdict::Rounding));
         let bug = bugs().find(|bug| recorded.is_some_and(|expected| expected.id == id(bug))).or_else(|| bugs().next());

@@ -6,8 +6,8 @@ use itertools::Itertools;
 
 use super::store::{CASE_FILE, EVIDENCE_FILE};
 use super::{Evidence, Outcome, Summary, Versioned, case_files, load_case};
+use crate::case::{Case, Expected};
 use crate::error::{Error, Result};
-use crate::graph::{Case, Expected};
 
 #[derive(Clone, Debug)]
 pub struct Record {

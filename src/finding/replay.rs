@@ -6,9 +6,10 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use super::{Outcome, symptom_key};
+use super::Outcome;
+use crate::case::{Case, Expected, Verdict};
 use crate::error::Result;
-use crate::graph::{Case, Expected, Verdict};
+use crate::identity::{self, Sign};
 use crate::judge::{Depth, Harness};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -43,12 +44,11 @@ pub struct Replayed {
 
 fn status(expected: Option<&Expected>, now: &Outcome) -> Status {
     // Whether a correct TVM matches or only rounds differently depends on the processor.
-    let is_correct = |verdict| matches!(verdict, Verdict::Match | Verdict::Rounding);
     let (verdict, id) = expected.map_or((Verdict::Match, None), |expected| (expected.verdict, expected.id.as_ref()));
     if verdict == now.verdict && id.is_none_or(|id| Some(id) == now.id.as_ref()) {
         Status::Expected
-    } else if is_correct(now.verdict) {
-        if is_correct(verdict) && id.is_none() { Status::Expected } else { Status::Fixed }
+    } else if now.verdict.is_correct() {
+        if verdict.is_correct() && id.is_none() { Status::Expected } else { Status::Fixed }
     } else if verdict.is_bug() && now.verdict == Verdict::Unsupported {
         Status::Fixed
     } else {
@@ -67,8 +67,10 @@ pub fn replay(harness: &mut Harness, path: &Path, case: &Case) -> Result<Replaye
     let observed = Expected {
         verdict: outcome.verdict,
         id: outcome.id.clone(),
+        identity: bug
+            .and(expected.filter(|_| is_finding).map_or(Some(identity::VERSION), |expected| expected.identity)),
         title: outcome.title.clone(),
-        symptom: bug.map(symptom_key),
+        symptom: bug.map(|bug| Sign::of(bug).to_string()),
         unreduced: bug.is_some() && expected.is_none_or(|expected| expected.unreduced || !is_finding),
         first_seen_s: None,
         tvm: Some(tvm.clone()),

@@ -3,11 +3,11 @@
 use itertools::Itertools;
 
 use super::Finding;
+use crate::case::Case;
 use crate::error::Result;
-use crate::graph::Case;
 use crate::judge::{Bug, Harness, Kind, Symptom, Violation};
 use crate::ops::python;
-use crate::route;
+use crate::program;
 use crate::tensor::{DType, Grid, Interval};
 use crate::toolchain::ENVIRONMENT;
 
@@ -54,7 +54,7 @@ fn check(case: &Case, violation: &Violation) -> Result<Vec<String>> {
 /// The statements that run the case and return what is wrong, if anything.
 fn trial(bug: &Bug) -> Result<Vec<String>> {
     let (case, types) = (&bug.case, bug.case.types()?);
-    let sample = |number| route::arguments(case, &types, number);
+    let sample = |number| program::arguments(case, &types, number);
     let mut body = vec![format!("inputs = {}", sample(0)), "model = build()".into()];
     match &bug.symptom {
         Symptom::Crash(_) => {
@@ -75,8 +75,8 @@ fn trial(bug: &Bug) -> Result<Vec<String>> {
 fn script(finding: &Finding, purpose: &str, last: &str) -> Result<String> {
     let case = &finding.bug.case;
     let trial = trial(&finding.bug)?.iter().map(|line| format!("    {line}")).join("\n");
-    let functions = format!("{}\n\ndef find_problem():\n{trial}\n", route::functions(case, &case.types()?)?);
-    let (imports, helpers) = route::with_prelude(&format!("{functions}{last}"));
+    let functions = format!("{}\n\ndef find_problem():\n{trial}\n", program::functions(case, &case.types()?)?);
+    let (imports, helpers) = program::with_prelude(&format!("{functions}{last}"));
     // The title quotes TVM's error, so it goes in a comment, which no text can break out of.
     let title: String = finding.title.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();
     let graph = case.to_string().lines().map(|line| format!("#   {line}")).join("\n");

@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::Record;
+use crate::case::Case;
 use crate::error::{Error, Result};
-use crate::graph::{Case, Route};
-use crate::route;
+use crate::route::Route;
 
 pub const CASE_FILE: &str = "case.json";
 pub const REPRO_FILE: &str = "repro.py";
@@ -23,7 +23,7 @@ pub fn load_case(path: &Path) -> Result<Case> {
         return Err(problem(&format_args!("a case may be {} MB at most", MAX_CASE_BYTES >> 20)));
     }
     let text = fs::read_to_string(path).map_err(Error::io(path))?;
-    Case::from_json(&text).and_then(|case| route::check(&case).map(|_| case)).map_err(|error| problem(&error))
+    Case::from_json(&text).and_then(|case| case.check().map(|_| case)).map_err(|error| problem(&error))
 }
 
 /// The case that a libFuzzer target of this route makes of a file.
@@ -31,7 +31,7 @@ pub fn load_artifact(path: &Path, route: Route) -> Result<Case> {
     if fs::metadata(path).map_err(Error::io(path))?.len() > MAX_ARTIFACT_BYTES {
         return Err(Error::Input(format!("{}: an artifact may be 1 MB at most", path.display())));
     }
-    Ok(Case::from_bytes(route, &fs::read(path).map_err(Error::io(path))?))
+    Ok(route.case(&fs::read(path).map_err(Error::io(path))?))
 }
 
 /// The case files at or under `path`, in order of their names.

@@ -1,58 +1,12 @@
 use super::*;
-use crate::judge::{Kind, Symptom, Violation};
-use crate::tensor::{DType, Interval, array};
-
-/// A wrong result at the pool of a graph that quantizes and pools.
-fn wrong_pool(kind: Kind, attributes: &str, zero_point: u8) -> Bug {
-    let case = Case::from_json(&format!(
-        r#"{{"version": 1, "route": "torch-relay", "samples": [{{"v0": [0, 1, 2]}}], "graph": {{
-            "inputs": [{{"id": "v0", "shape": [1, 1, 1, 3], "type": {{"dtype": "float32"}}}}],
-            "nodes": [
-                {{"op": {{"quantize": {{}}}}, "inputs": ["v0"], "outputs": ["v1"],
-                  "type": {{"dtype": "uint8", "scale": 0.5, "zero_point": {zero_point}}}}},
-                {{"op": {{"avg_pool2d": {{{attributes}}}}}, "inputs": ["v1"], "outputs": ["v2"]}}],
-            "outputs": ["v2"]}}}}"#
-    ));
-    let violation = Violation {
-        kind,
-        value: crate::graph::ValueId(2),
-        output: 0,
-        sample: 0,
-        offset: 0,
-        legal: array(&[], [Interval::point(1.0)]),
-        actual: array(&[], [0.0]),
-        actual_dtype: "float32".into(),
-        dtype: DType::Float32,
-        reference: None,
-        region: vec![1],
-        inherited_from: None,
-    };
-    Bug { case: case.unwrap(), symptom: Symptom::Wrong(Box::new(violation)) }
-}
-
-const PADDED: &str = r#""kernel": [1, 2], "pads": [0, 1, 0, 1]"#;
-
-#[test]
-fn an_id_depends_on_features_and_kind_but_not_on_sizes() {
-    let id = |kind, attributes| identity::id(&wrong_pool(kind, attributes, 0), true);
-    let plain = id(Kind::OneStep, r#""kernel": [1, 2]"#);
-    assert_eq!(plain, id(Kind::OneStep, r#""kernel": [1, 3]"#));
-    assert_ne!(plain, id(Kind::OneStep, PADDED));
-    assert_ne!(plain, id(Kind::Value, r#""kernel": [1, 2]"#));
-}
-
-#[test]
-fn a_known_bug_explains_only_sightings_that_have_what_it_needs() {
-    let (mild, padded) =
-        (Pattern::of(&wrong_pool(Kind::OneStep, "", 0)), Pattern::of(&wrong_pool(Kind::Value, PADDED, 0)));
-    assert!(mild.covers(&wrong_pool(Kind::OneStep, PADDED, 9)) && !mild.covers(&wrong_pool(Kind::Value, "", 0)));
-    assert!(padded.covers(&wrong_pool(Kind::OneStep, PADDED, 9)) && !padded.covers(&wrong_pool(Kind::Value, "", 9)));
-}
+use crate::identity::Pattern;
+use crate::identity::tests::{PADDED, wrong_pool};
+use crate::judge::Kind;
 
 #[test]
 fn an_evasion_lacks_one_thing_that_the_known_bug_needs() {
     let known = wrong_pool(Kind::Value, PADDED, 9);
-    let evasions = Pattern::of(&known).evasions(&known.case);
+    let evasions = evasions(&Pattern::of(&known), &known.case);
     assert!(evasions.contains(&wrong_pool(Kind::Value, PADDED, 0).case) && !evasions.contains(&known.case));
     assert!(evasions.contains(&wrong_pool(Kind::Value, r#""kernel": [1, 2]"#, 9).case));
 }
@@ -62,45 +16,4 @@ fn an_error_message_cannot_break_out_of_a_repro() {
     let mut finding = Finding::new(wrong_pool(Kind::Value, "", 0), true, 0.0, Versions::default());
     finding.title = "bad\nimport evil\r\"\"\"".into();
     assert!(repro(&finding).unwrap().lines().filter(|line| line.contains("evil")).all(|line| line.starts_with('#')));
-}
-
-fn crash(route: &str, message: &str, nodes: &str) -> Bug {
-    let case = Case::from_json(&format!(
-        r#"{{"version": 1, "route": "{route}", "samples": [{{"v0": [1]}}], "graph": {{
-            "inputs": [{{"id": "v0", "shape": [1, 1], "type": {{"dtype": "float32"}}}}],
-            "nodes": [{nodes}], "outputs": ["v2"]}}}}"#
-    ));
-    let failure = serde_json::json!({
-        "stage": "compile", "kind": "ValueError", "message": message, "frames": ["a.py:f"], "log": "", "died": false
-    });
-    let crash = crate::judge::Crash::new(serde_json::from_value(failure).unwrap());
-    Bug { case: case.unwrap(), symptom: Symptom::Crash(crash) }
-}
-
-#[test]
-fn an_error_without_a_message_does_not_hide_another_cause() {
-    let product = |message, left| {
-        let nodes = format!(
-            r#"{{"op": {{"matmul": {{}}}}, "inputs": ["v0", "v0"], "outputs": ["v1"]}},
-               {{"op": {{"{left}": {{}}}}, "inputs": ["v1"], "outputs": ["v3"]}},
-               {{"op": {{"mul": {{}}}}, "inputs": ["v3", "v1"], "outputs": ["v2"]}}"#
-        );
-        crash("autoquant-relay", message, &nodes)
-    };
-    let of_two_quantized = Pattern::of(&product("", "relu"));
-    assert!(of_two_quantized.covers(&product("", "relu6")) && !of_two_quantized.covers(&product("", "sigmoid")));
-    assert!(Pattern::of(&product("why", "relu")).covers(&product("why", "sigmoid")));
-}
-
-#[test]
-fn a_boundary_of_the_wrong_type_explains_a_crash_after_it() {
-    let graph = |via_int32| {
-        let nodes = format!(
-            r#"{{"op": {{"quantize": {{}}}}, "inputs": ["v0"], "outputs": ["v1"], "type": {{"dtype": "uint8", "scale": 1}}}},
-               {{"op": {{"dequantize": {{"via_int32": {via_int32}}}}}, "inputs": ["v1"], "outputs": ["v2"]}}"#
-        );
-        crash("torch-relax", "Divide by zero", &nodes)
-    };
-    let mistyped = Pattern::of(&Bug { case: graph(true).case, ..wrong_pool(Kind::Dtype, "", 0) });
-    assert!(mistyped.covers(&graph(true)) && !mistyped.covers(&graph(false)));
 }

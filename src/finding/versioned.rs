@@ -6,8 +6,8 @@ use std::{fs, io};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use crate::case::pretty;
 use crate::error::{Error, Result};
-use crate::graph::pretty;
 
 /// The newest version of these formats, and the one that is written.
 const VERSION: u32 = 1;

@@ -1,6 +1,6 @@
 //! Aims inputs at the roundings inside a graph.
 //!
-//! Patterns put ties and range ends on the first grid that an input meets, and the operators then
+//! Spreads put ties and range ends on the first grid that an input meets, and the operators then
 //! scatter them. Here the reference interpreter shows which later roundings no sample brings to a
 //! tie or past a bound, and a hill climb moves a sample there.
 

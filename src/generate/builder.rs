@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 
 use super::style::Style;
 use super::{config, inputs};
-use crate::graph::{Case, Constant, Graph, Input, Node, Types, ValueId, result_types};
+use crate::case::Case;
+use crate::graph::{Constant, Graph, Input, Node, Types, ValueId, result_types};
 use crate::interpret::{Values, apply, points};
-use crate::ops::{Cast, Dequantize, Dice, Framework, Op, Quantize, Rules, Step};
+use crate::ops::{Cast, Dequantize, Dice, Evaluation, Framework, Op, Quantize, Rules};
 use crate::tensor::{DType, Data, Element, Intervals, Shape, TensorType};
 
 pub struct Builder<'a> {
@@ -61,8 +62,9 @@ impl<'a> Builder<'a> {
         let results = result_types(node, &operands, self.style.dialect)
             .unwrap_or_else(|reason| panic!("the generator drew an invalid {:?} on {operands:?}: {reason}", node.op));
         let examples: Vec<_> = node.inputs.iter().map(|value| &self.examples[value]).collect();
-        let step = Step { rules: &Rules::NOMINAL, operands: &operands, results: &results.iter().collect::<Vec<_>>() };
-        let legal = apply(&node.op, &step, &examples);
+        let eval =
+            Evaluation { rules: &Rules::NOMINAL, operands: &operands, results: &results.iter().collect::<Vec<_>>() };
+        let legal = apply(&node.op, &eval, &examples);
         results.into_iter().zip(legal).collect()
     }
 

@@ -4,15 +4,18 @@ use itertools::Itertools;
 
 use super::builder::Builder;
 use super::{config, grids, inputs};
-use crate::graph::{Case, Node, Options, Route, ValueId};
-use crate::ops::{self, Dequantize, Dialect, Engine, Flow, Framework, Kind, Op, Operand, Site};
+use crate::case::Case;
+use crate::graph::{Node, ValueId};
+use crate::ops::{self, Dequantize, Dialect, Engine, Flow, Framework, Op, OpKind, Operand, Site};
+use crate::options::Options;
+use crate::route::Route;
 use crate::tensor::{DType, Element, Grid, Shape, TensorType};
 
 /// The form in which an operator reads its first operand: codes of this type, or else a float.
 type Form = Option<DType>;
 
 /// Whether the framework has a sound kernel for these codes, without which nothing confirms a finding.
-fn has_reference(kind: &Kind, shape: &[usize], dtype: DType, dialect: Dialect) -> bool {
+fn has_reference(kind: &OpKind, shape: &[usize], dtype: DType, dialect: Dialect) -> bool {
     match (dialect.framework, kind.name) {
         (Framework::Onnx, "conv_integer") => dtype == DType::Uint8,
         (Framework::Onnx, "matmul") => dialect.opset != 21,
@@ -26,7 +29,7 @@ fn has_reference(kind: &Kind, shape: &[usize], dtype: DType, dialect: Dialect) -
 }
 
 impl Builder<'_> {
-    fn fits(&self, kind: &Kind, shape: &[usize], form: Form) -> bool {
+    fn fits(&self, kind: &OpKind, shape: &[usize], form: Form) -> bool {
         let element = form.map_or(Element::FLOAT, |dtype| Element::quantized(dtype, Grid::new(1.0, 0)));
         let exists = form.is_none() || self.style.dialect.framework != Framework::Float;
         exists
@@ -35,7 +38,7 @@ impl Builder<'_> {
     }
 
     /// The form in which `kind` fits, if any. Most operators take the second only if `is_open`.
-    fn form_for(&self, kind: &Kind, shape: &[usize], forms: [Form; 2], is_open: bool) -> Option<Form> {
+    fn form_for(&self, kind: &OpKind, shape: &[usize], forms: [Form; 2], is_open: bool) -> Option<Form> {
         let count = if is_open || config::QUANTIZING.contains(&kind.name) { 2 } else { 1 };
         forms.into_iter().take(count).find(|form| self.fits(kind, shape, *form))
     }
@@ -59,7 +62,7 @@ impl Builder<'_> {
     }
 
     /// Picks an operator, then makes an input that it fits.
-    fn start(&mut self, is_open: bool) -> Option<(&'static Kind, ValueId, Form)> {
+    fn start(&mut self, is_open: bool) -> Option<(&'static OpKind, ValueId, Form)> {
         let forms = self.forms(None);
         let shapes = config::RANKS.iter().unique().map(|rank| self.shape(*rank)).collect_vec();
         let shapes =
@@ -74,7 +77,7 @@ impl Builder<'_> {
             .map(|kind| (*kind, places(kind)))
             .filter(|(_, places)| !places.is_empty())
             .collect_vec();
-        let is_opener = |kind: &Kind| self.style.openers.contains(&kind.name);
+        let is_opener = |kind: &OpKind| self.style.openers.contains(&kind.name);
         if choices.iter().any(|(kind, _)| is_opener(kind)) {
             choices.retain(|(kind, _)| is_opener(kind));
         }
@@ -86,11 +89,11 @@ impl Builder<'_> {
     }
 
     /// Picks a live tensor, usually the newest, then an operator that fits it.
-    fn extend(&mut self, is_open: bool) -> Option<(&'static Kind, ValueId, Form)> {
+    fn extend(&mut self, is_open: bool) -> Option<(&'static OpKind, ValueId, Form)> {
         let newest = self.live.len().checked_sub(1)?;
         let value = self.live[if self.dice.sometimes() { self.dice.between(0, newest) } else { newest }];
         let (forms, shape) = (self.forms(Some(value)), self.types[value].shape.clone());
-        let form_of = |kind: &&'static Kind| Some((*kind, self.form_for(kind, &shape, forms, is_open)?));
+        let form_of = |kind: &&'static OpKind| Some((*kind, self.form_for(kind, &shape, forms, is_open)?));
         let choices = self.style.kinds.iter().filter_map(form_of).collect_vec();
         let (kind, form) = *choices.get(self.dice.between(0, choices.len().checked_sub(1)?))?;
         Some((kind, value, form))
@@ -127,7 +130,7 @@ impl Builder<'_> {
         })
     }
 
-    fn apply(&mut self, kind: &Kind, x: ValueId) -> Vec<ValueId> {
+    fn apply(&mut self, kind: &OpKind, x: ValueId) -> Vec<ValueId> {
         let ty = self.types[x].clone();
         let (op, wanted) = (kind.draw)(&mut self.dice, &Site { dialect: self.style.dialect, x: &ty });
         let mut inputs = vec![x];

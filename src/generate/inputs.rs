@@ -5,13 +5,14 @@ use itertools::Itertools;
 
 use super::aim::{Aim, Edge};
 use super::config;
-use crate::graph::{Case, Graph, Input, Sample, ValueId};
+use crate::case::{Case, Sample};
+use crate::graph::{Graph, Input, ValueId};
 use crate::ops::Op;
 use crate::tensor::{DType, Data, Grid, Quant, Tensor, TensorType, array};
 
 /// How many inputs a generated graph is run on.
 pub const SAMPLES: usize = 128;
-/// How many of them are interpreted to see what they reach: one of each pattern, and a few mixed.
+/// How many of them are interpreted to see what they reach: one of each spread, and a few mixed.
 const SURVEYED: usize = 16;
 /// How many of them may be aimed at what those do not reach.
 const AIMED: usize = 4;
@@ -20,7 +21,7 @@ const LARGEST_AIMED: usize = 5000;
 
 /// Where in a range of codes the elements of one tensor lie.
 #[derive(Clone, Copy)]
-enum Pattern {
+enum Spread {
     Anywhere,
     OnCodes,
     Ties,
@@ -35,15 +36,15 @@ enum Pattern {
     Overflowing,
 }
 
-const PATTERNS: [Pattern; 12] = {
-    use Pattern::*;
+const SPREADS: [Spread; 12] = {
+    use Spread::*;
     [Anywhere, OnCodes, Ties, NearZero, Ends, Positive, BesideTies, Negative, Narrow, Constant, Sparse, Overflowing]
 };
 
-/// The patterns from which a climb takes its moves.
-const DONORS: [Pattern; 4] = [Pattern::Ends, Pattern::Ends, Pattern::Overflowing, Pattern::Anywhere];
+/// The spreads from which a climb takes its moves.
+const DONORS: [Spread; 4] = [Spread::Ends, Spread::Ends, Spread::Overflowing, Spread::Anywhere];
 
-impl Pattern {
+impl Spread {
     /// A position among the codes from `min` to `max`. `shared` is one draw for the whole tensor.
     fn position(self, rng: &mut Rng, shared: f64, zero: f64, (min, max): (f64, f64)) -> f64 {
         let (draw, coin) = (rng.f64(), rng.bool());
@@ -69,11 +70,11 @@ impl Pattern {
 }
 
 /// Draws a tensor of type `ty` that lies on `quant`, whose codes are of type `codes`.
-fn draw_on(rng: &mut Rng, pattern: Pattern, ty: &TensorType, quant: &Quant, codes: DType) -> Tensor {
+fn draw_on(rng: &mut Rng, spread: Spread, ty: &TensorType, quant: &Quant, codes: DType) -> Tensor {
     let range = if codes == DType::Int32 { (-config::INT32_SPAN, config::INT32_SPAN) } else { codes.range() };
     let shared = rng.f64();
     let elements = quant.each(&ty.shape).take(ty.size()).map(|grid| {
-        let position = pattern.position(rng, shared, grid.zero_point.into(), range);
+        let position = spread.position(rng, shared, grid.zero_point.into(), range);
         ty.dtype().nearest(if ty.dtype().is_float() { grid.real(position) } else { position })
     });
     array(&ty.shape, elements)
@@ -91,7 +92,7 @@ fn natural_grid(graph: &Graph, input: &Input) -> (Quant, DType) {
 }
 
 pub(super) fn example_on(ty: &TensorType, quant: &Quant, codes: DType) -> Tensor {
-    draw_on(&mut Rng::with_seed(ty.size() as u64), Pattern::Anywhere, ty, quant, codes)
+    draw_on(&mut Rng::with_seed(ty.size() as u64), Spread::Anywhere, ty, quant, codes)
 }
 
 pub(super) fn example(input: &Input) -> Tensor {
@@ -108,18 +109,18 @@ impl Source {
         Self(grids.map(|(ty, (quant, codes))| (ty, quant, codes)).collect())
     }
 
-    fn draw(&self, rng: &mut Rng, mut pattern: impl FnMut(&mut Rng) -> Pattern) -> Vec<Tensor> {
+    fn draw(&self, rng: &mut Rng, mut spread: impl FnMut(&mut Rng) -> Spread) -> Vec<Tensor> {
         let draw = |(ty, quant, codes): &(TensorType, Quant, DType)| {
-            let pattern = pattern(rng);
-            draw_on(rng, pattern, ty, quant, *codes)
+            let spread = spread(rng);
+            draw_on(rng, spread, ty, quant, *codes)
         };
         self.0.iter().map(draw).collect()
     }
 
-    /// The sample with this number. Every other round, the inputs follow different patterns.
+    /// The sample with this number. Every other round, the inputs follow different spreads.
     fn patterned(&self, rng: &mut Rng, number: usize) -> Vec<Tensor> {
-        let is_mixed = (number / PATTERNS.len()) % 2 == 1;
-        self.draw(rng, |rng| PATTERNS[if is_mixed { rng.usize(..PATTERNS.len()) } else { number % PATTERNS.len() }])
+        let is_mixed = (number / SPREADS.len()) % 2 == 1;
+        self.draw(rng, |rng| SPREADS[if is_mixed { rng.usize(..SPREADS.len()) } else { number % SPREADS.len() }])
     }
 }
 
@@ -155,7 +156,7 @@ pub fn fill(case: &mut Case, count: usize) -> Vec<(ValueId, Edge)> {
 /// As `fill`, with evenly random values alone. The benchmarks compare the two.
 pub fn fill_evenly(case: &mut Case, count: usize) {
     let (source, rng) = (Source::new(&case.graph), &mut rng_for(&case.graph));
-    let drawn = (case.samples.len()..count).map(|_| source.draw(rng, |_| Pattern::Anywhere));
+    let drawn = (case.samples.len()..count).map(|_| source.draw(rng, |_| Spread::Anywhere));
     case.samples.extend(drawn.map(|tensors| sample(&case.graph, &tensors)));
 }
 

@@ -10,19 +10,21 @@ mod grids;
 mod grow;
 pub mod inputs;
 mod operands;
-mod strategy;
 mod style;
 #[cfg(test)]
 pub mod tests;
 
+use proptest::collection::vec;
+use proptest::prelude::{Strategy, any};
+
 pub use aim::Edge;
-pub use strategy::cases;
 pub use style::{Settings, available};
 
 use self::builder::Builder;
 use self::style::Style;
-use crate::graph::{Case, Route};
+use crate::case::Case;
 use crate::ops::Dice;
+use crate::route::Route;
 
 /// How many bytes the generator reads for all but the largest graphs.
 pub const BYTES: usize = 512;
@@ -45,11 +47,17 @@ pub fn mutate(parent: &Case, bytes: &[u8], settings: &Settings) -> Case {
     builder.grow(parent.route, options)
 }
 
-impl Case {
+impl Route {
     /// The case that fuzzer bytes describe. Any bytes give a valid case.
-    pub fn from_bytes(route: Route, bytes: &[u8]) -> Self {
-        let mut case = generate(bytes, &Settings::new(route));
+    pub fn case(self, bytes: &[u8]) -> Case {
+        let mut case = generate(bytes, &Settings::new(self));
         inputs::fill(&mut case, inputs::SAMPLES);
         case
+    }
+
+    /// A `proptest` strategy for valid cases. It shrinks the bytes that the generator reads, and fewer
+    /// or smaller bytes give a plainer case.
+    pub fn cases(self) -> impl Strategy<Value = Case> {
+        vec(any::<u8>(), 0..=BYTES).prop_map(move |bytes| self.case(&bytes))
     }
 }

@@ -1,8 +1,9 @@
 //! What is chosen once for a whole case: its options, and which operators and features it may use.
 
 use super::config;
-use crate::graph::{Calibration, Container, Cpu, Executor, Fq2i, Options, Pipeline, Route, Tvm};
-use crate::ops::{self, Dialect, Dice, Engine, Flow, Framework, KINDS, Kind, Site};
+use crate::ops::{self, Dialect, Dice, Flow, Framework, KINDS, OpKind, Site};
+use crate::options::{Cpu, Fq2i, Key, Offer, Options, Role, Tvm};
+use crate::route::Route;
 use crate::tensor::{DType, Element, Grid, TensorType};
 
 /// What the user fixes.
@@ -19,70 +20,32 @@ impl Settings {
         Self { route, ops: None, cpu: None }
     }
 
-    pub fn allows(&self, kind: &Kind) -> bool {
+    pub fn allows(&self, kind: &OpKind) -> bool {
         // ONNX spells a dynamic linear layer as a dynamic quantize and an integer product.
         let stands_for = if kind.name == "dynamic_quantize" { "dynamic_linear" } else { kind.name };
         self.ops.as_ref().is_none_or(|ops| ops.contains(&kind.name) || ops.contains(&stands_for))
     }
 }
 
-fn draw_compilation(dice: &mut Dice, settings: &Settings, options: &mut Options) {
-    let cpu = dice.mostly(&[Cpu::generic(), Cpu::host()]);
-    options.cpu = settings.cpu.clone().unwrap_or(cpu);
-    options.fast_codegen = !dice.rarely();
-    if settings.route.tvm() == Tvm::Relax {
-        options.pipeline = dice.mostly(&[Pipeline::Default, Pipeline::Zero, Pipeline::Target]);
-        return;
-    }
-    // Below level 2 no constant is folded, which saves a run of LLVM for each.
-    options.opt_level = dice.pick(&[3, 1, 2, 1, 3, 1, 0]);
-    options.executor = if options.opt_level > 0 && dice.rarely() { Executor::Vm } else { Executor::Graph };
-    options.canonicalize = settings.route != Route::AutoquantRelay && (options.opt_level == 0 || dice.rarely());
-    if settings.route == Route::OnnxRelay {
-        let on = if dice.rarely() { Fq2i::Strict } else { Fq2i::On };
-        options.fq2i = dice.pick(&[Fq2i::Off, on]);
+/// Draws those of the route's options for which `is_open` holds, and sets what the user fixes.
+fn draw_options(dice: &mut Dice, settings: &Settings, options: &mut Options, is_open: impl Fn(Key) -> bool) {
+    let offer = Offer { keys: &settings.route.options(), tvm: settings.route.tvm() };
+    offer.keys.iter().filter(|key| is_open(**key)).for_each(|key| key.draw(dice, &offer, options));
+    if let Some(cpu) = &settings.cpu {
+        options.cpu = cpu.clone();
     }
 }
 
 pub fn options(dice: &mut Dice, settings: &Settings) -> Options {
     let mut options = Options::default();
-    draw_compilation(dice, settings, &mut options);
-    let engine = dice.pick(&[Engine::Fbgemm, Engine::Qnnpack]);
-    match settings.route {
-        Route::OnnxRelax | Route::OnnxRelay => {
-            let newest = settings.route.tvm().newest_opset();
-            let any = dice.between(10, newest.into()) as u8;
-            options.opset = dice.pick(&[13, any, any, any, 10, 11, 12, 19, 21, newest]);
-        }
-        Route::TorchRelax if dice.sometimes() => (options.via_onnx, options.engine) = (true, engine),
-        Route::TorchRelax => {}
-        Route::TorchRelay => {
-            options.engine = engine;
-            options.flow = dice.pick(&[Flow::Direct, Flow::Direct, Flow::Direct, Flow::Eager, Flow::Qat, Flow::Fx]);
-        }
-        Route::AutoquantRelay => {
-            options.calibration = {
-                // The search for a KL threshold takes seconds for each tensor.
-                let from_data = if dice.sometimes() { Calibration::KlDivergence } else { Calibration::Percentile };
-                dice.mostly(&[Calibration::GlobalScale, from_data])
-            };
-            options.stray_key = options.calibration == Calibration::Percentile && dice.sometimes();
-            options.max_weight_scale = dice.sometimes();
-            options.skip_layers = dice.rarely();
-        }
-    }
-    if options.dialect(settings.route).framework == Framework::Torch && dice.sometimes() {
-        options.returns = Container::List;
-    }
+    draw_options(dice, settings, &mut options, |_| true);
     options
 }
 
 /// Options that keep a graph's dialect, and may compile it in another way.
 pub fn recompile(dice: &mut Dice, settings: &Settings, parent: &Options) -> Options {
-    let mut options = parent.clone();
-    if dice.sometimes() {
-        draw_compilation(dice, settings, &mut options);
-    }
+    let (mut options, is_due) = (parent.clone(), dice.sometimes());
+    draw_options(dice, settings, &mut options, |key| is_due && key.role() != Role::Model);
     options
 }
 
@@ -97,7 +60,7 @@ pub enum Scales {
 /// A random subset of what a graph may hold. Leaving things out makes what is left meet more often.
 pub struct Style {
     pub dialect: Dialect,
-    pub kinds: Vec<&'static Kind>,
+    pub kinds: Vec<&'static OpKind>,
     /// The operators that a graph should begin with; any, if there are none.
     pub openers: &'static [&'static str],
     /// The percentage of operators that read codes.
@@ -118,7 +81,7 @@ pub struct Style {
 
 impl Style {
     pub fn draw(dice: &mut Dice, settings: &Settings, options: &Options) -> Self {
-        let dialect = options.dialect(settings.route);
+        let dialect = settings.route.dialect(options);
         let is_onnx = dialect.framework == Framework::Onnx;
         let allows = |name| ops::kind(name).is_some_and(|kind| settings.allows(kind));
         let allowed: Vec<_> = KINDS
@@ -178,14 +141,17 @@ impl Style {
     }
 }
 
-fn is_exportable(kind: &Kind, dialect: Dialect) -> bool {
+fn is_exportable(kind: &OpKind, dialect: Dialect) -> bool {
     !dialect.is_exported || config::EXPORTABLE.contains(&kind.name)
 }
 
 /// Whether the generator can put this operator on this route.
-pub fn available(kind: &Kind, route: Route) -> bool {
-    let opset = if route == Route::AutoquantRelay { Options::default().opset } else { route.tvm().newest_opset() };
-    let dialects = [false, true].map(|via_onnx| Options { via_onnx, opset, ..Options::default() }.dialect(route));
+pub fn available(kind: &OpKind, route: Route) -> bool {
+    let dialects = [false, true].map(|via_onnx| {
+        let mut options = Options { via_onnx, opset: route.tvm().newest_opset(), ..Options::default() };
+        options.keep(&route.options());
+        route.dialect(&options)
+    });
     let elements = [Element::FLOAT, Element::quantized(DType::Uint8, Grid::new(1.0, 0))];
     itertools::iproduct!(dialects, elements, 1..=4).any(|(dialect, element, rank)| {
         let exists = element.quant.is_none() || dialect.framework != Framework::Float;

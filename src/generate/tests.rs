@@ -4,10 +4,10 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::graph::features;
+use crate::identity::features;
 use crate::interpret::Interpreter;
 use crate::ops::{KINDS, Rules};
-use crate::route;
+use crate::options::Cpu;
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -15,8 +15,7 @@ pub fn seeded(cases: u32) -> Config {
 
 pub fn any_case() -> impl Strategy<Value = Case> {
     let bytes = proptest::collection::vec(any::<u8>(), 0..BYTES);
-    (proptest::sample::select(&Route::ALL[..]), bytes)
-        .prop_map(|(route, bytes)| generate(&bytes, &Settings::new(route)))
+    (proptest::sample::select(Route::ALL), bytes).prop_map(|(route, bytes)| generate(&bytes, &Settings::new(route)))
 }
 
 fn stream(route: Route, count: usize) -> impl Iterator<Item = Case> {
@@ -29,13 +28,13 @@ proptest! {
 
     #[test]
     fn any_bytes_give_a_valid_case(case in any_case()) {
-        prop_assert_eq!(route::check(&case).err().map(|error| error.to_string()), None);
+        prop_assert_eq!(case.check().err().map(|error| error.to_string()), None);
     }
 
     #[test]
     fn any_mutation_is_valid(parent in any_case(), bytes in proptest::collection::vec(any::<u8>(), 0..BYTES)) {
         let child = mutate(&parent, &bytes, &Settings::new(parent.route));
-        prop_assert_eq!(route::check(&child).err().map(|error| format!("{error}{child:?}")), None);
+        prop_assert_eq!(child.check().err().map(|error| format!("{error}{child:?}")), None);
     }
 
     #[test]
@@ -46,7 +45,7 @@ proptest! {
     #[test]
     fn the_nominal_result_is_legal(case in any_case()) {
         let types = case.types().unwrap();
-        let rules = route::alternatives(&case)[0];
+        let rules = case.alternatives()[0];
         let [legal, nominal] = [rules, Rules { nominal: true, ..rules }]
             .map(|rules| Interpreter::new(&case.graph, &types, rules).run(&case.tensors(0)));
         for output in &case.graph.outputs {
@@ -61,12 +60,12 @@ proptest! {
 fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
     let (mut attributes, mut options, mut seen) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     let mut ranks = BTreeSet::new();
-    for route in Route::ALL {
+    for &route in Route::ALL {
         let mut names = BTreeSet::new();
         for case in stream(route, 4000) {
             let types = case.types().unwrap();
-            seen.extend(features(&case, &types, &case.graph.nodes));
-            options.extend(case.options.chosen().into_iter().map(|(key, _)| (route, key)));
+            seen.extend(features(&case, &types, &case.graph.nodes).iter().map(ToString::to_string));
+            options.extend(case.options.each_chosen().map(|(key, _)| (route, key)));
             ranks.extend(case.graph.inputs.iter().map(|input| input.shape.len()));
             for node in &case.graph.nodes {
                 names.insert(node.op.name());
@@ -76,7 +75,7 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
         let expected = KINDS.iter().filter(|kind| available(kind, route)).map(|kind| kind.name).collect();
         assert_eq!(names, expected, "on {route}");
         for option in route.options() {
-            assert!(options.contains(&(route, option.to_string())), "{option} is never set on {route}");
+            assert!(options.contains(&(route, option)), "{option:?} is never set on {route}");
         }
     }
     for kind in KINDS {
@@ -95,8 +94,17 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
 }
 
 #[test]
+fn a_mutant_is_compiled_for_the_target_that_was_asked_for() {
+    let cpu: Cpu = "llvm -mcpu=core-avx2".parse().unwrap();
+    let settings = Settings { cpu: Some(cpu.clone()), ..Settings::new(Route::ONNX_RELAX) };
+    for (parent, byte) in stream(Route::ONNX_RELAX, 50).zip((0..=255).step_by(5)) {
+        assert_eq!(mutate(&parent, &[byte; 64], &settings).options.cpu, cpu);
+    }
+}
+
+#[test]
 fn only_the_named_operators_are_used() {
-    let settings = Settings { ops: Some(vec!["conv2d", "relu"]), ..Settings::new(Route::OnnxRelax) };
+    let settings = Settings { ops: Some(vec!["conv2d", "relu"]), ..Settings::new(Route::ONNX_RELAX) };
     let mut rng = fastrand::Rng::with_seed(3);
     let cases = (0..300).map(|_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &settings));
     let names: BTreeSet<_> = cases.flat_map(|case| case.graph.nodes).map(|node| node.op.name()).collect();
@@ -110,7 +118,7 @@ fn aiming_reaches_edges_that_as_many_patterned_inputs_miss() {
         aim::Aim::new(&case.graph, &case.types().unwrap(), samples).reached().count()
     };
     let count = |fill: fn(&mut Case)| {
-        let filled = stream(Route::OnnxRelax, 150).map(|mut case| {
+        let filled = stream(Route::ONNX_RELAX, 150).map(|mut case| {
             fill(&mut case);
             reached(&case)
         });

@@ -2,13 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use super::{Case, Graph, Node, ValueId};
+use super::{Graph, Node, ValueId};
 use crate::ops::{Dialect, Signature, Site, attributes, require};
 use crate::tensor::TensorType;
 
 pub const MAX_NODES: usize = 20_000;
 pub const MAX_RANK: usize = 8;
-pub const MAX_SAMPLES: usize = 4096;
 /// Over all the tensors of a graph, and again over all its samples.
 pub const MAX_ELEMENTS: usize = 1 << 27;
 /// Keeps the arithmetic on sizes far from overflow.
@@ -121,31 +120,6 @@ impl Graph {
         types.check_defined(&self.outputs).map_err(|reason| CaseError::new("graph.outputs", reason))?;
         if self.inputs.is_empty() || self.outputs.is_empty() {
             return Err(CaseError::new("graph", "it needs an input and an output"));
-        }
-        Ok(types)
-    }
-}
-
-impl Case {
-    /// Validates the whole case.
-    pub(crate) fn types(&self) -> Result<Types, CaseError> {
-        self.options.check(self.route).map_err(|reason| CaseError::new("options", reason))?;
-        let types = self.graph.types(self.dialect())?;
-        let count = self.samples.len();
-        let size: usize = self.graph.inputs.iter().map(|input| types[input.id].size()).sum();
-        if !(1..=MAX_SAMPLES).contains(&count) || count * size > MAX_ELEMENTS {
-            let reason = format!("give 1 to {MAX_SAMPLES}, of at most {MAX_ELEMENTS} elements in all");
-            return Err(CaseError::new("samples", reason));
-        }
-        for (i, sample) in self.samples.iter().enumerate() {
-            for input in &self.graph.inputs {
-                let data = sample.get(&input.id).ok_or_else(|| "it is missing".to_string());
-                let checked = data.and_then(|data| data.check(&types[input.id]));
-                checked.map_err(|reason| CaseError::new(format!("samples[{i}].{}", input.id), reason))?;
-            }
-            if sample.len() > self.graph.inputs.len() {
-                return Err(CaseError::new(format!("samples[{i}]"), "it names a tensor that is not an input"));
-            }
         }
         Ok(types)
     }

@@ -1,23 +1,13 @@
-//! A graph is a list of operators in order of execution. A case adds all else that a test needs:
-//! the route into TVM, the compile options and the inputs.
+//! A graph is a list of operators in order of execution.
 
-mod case;
 mod check;
-mod features;
-mod json;
-mod options;
-mod text;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use case::{Case, Expected, Sample, Verdict};
-pub use check::{CaseError, Types, result_types};
-pub use features::{Features, IMPLIED, features};
-pub use json::pretty;
-pub use options::{Calibration, Container, Cpu, Executor, Fq2i, Options, Pipeline, Route, Tvm};
+pub use check::{CaseError, MAX_ELEMENTS, Types, result_types};
 
 use crate::ops::Op;
 use crate::tensor::{Data, Element, Shape, TensorType};
@@ -176,7 +166,7 @@ impl Graph {
     }
 
     /// Numbers the tensors from zero, and returns the new name of each.
-    fn renumber(&mut self) -> BTreeMap<ValueId, ValueId> {
+    pub fn renumber(&mut self) -> BTreeMap<ValueId, ValueId> {
         let names: BTreeMap<_, _> = self.values().zip((0..).map(ValueId)).collect();
         let inputs = self.inputs.iter_mut().map(|input| &mut input.id);
         let constants = self.constants.iter_mut().map(|constant| &mut constant.id);

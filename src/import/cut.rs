@@ -5,15 +5,15 @@ use std::collections::BTreeSet;
 use itertools::{Itertools, MinMaxResult};
 
 use super::lower::{Lowering, Piece};
-use super::model::{Model, Node};
 use super::session::Session;
 use super::steps::Step;
 use super::triage::{Triage, overlay};
+use crate::case::Case;
 use crate::error::{Error, Result};
-use crate::graph::{self, Case, ValueId};
+use crate::graph::{self, ValueId};
 use crate::judge::{Bug, Crash, Symptom};
+use crate::model::{Model, Node};
 use crate::ops::{Framework, Op, Quantize};
-use crate::route;
 use crate::tensor::{Data, Element, Seeded};
 
 /// How many times the cut takes in the steps before it, while the bug does not show.
@@ -115,7 +115,7 @@ struct Cutter<'a, 'b> {
 impl Cutter<'_, '_> {
     /// The model's bug, if the case shows it.
     fn bug(&mut self, case: &Case) -> Result<Option<Bug>> {
-        if route::check(case).is_err() {
+        if case.check().is_err() {
             return Ok(None);
         }
         let kind = self.triage.culprit().and_then(|layer| layer.kind);

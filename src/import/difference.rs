@@ -2,8 +2,8 @@
 
 use serde::Serialize;
 
-use super::stored::Stored;
 use crate::error::Result;
+use crate::model::Stored;
 use crate::tensor::{DType, Tensor, number, unravel};
 
 /// What two floats may differ by, as a share of their tensor's largest magnitude.

@@ -1,4 +1,4 @@
-//! The kinds of model file, and what a user says of a model's inputs.
+//! A first look at a model file, and what a user says of a model's inputs.
 
 use std::fs::File;
 use std::io::Read;
@@ -8,40 +8,11 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use crate::error::{Error, Result};
-use crate::graph::Route;
 use crate::tensor::Shape;
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
 /// Protobuf's limit on a message. PyTorch's files get the same, as each tensor is held many times.
 const LARGEST_FILE: u64 = 2 << 30;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Format {
-    Onnx,
-    TorchScript,
-    Exported,
-}
-
-impl Format {
-    /// The format that a file's extension names.
-    pub fn of(path: &Path) -> Option<Self> {
-        match path.extension()?.to_str()?.to_ascii_lowercase().as_str() {
-            "onnx" => Some(Self::Onnx),
-            "pt" | "pth" => Some(Self::TorchScript),
-            "pt2" => Some(Self::Exported),
-            _ => None,
-        }
-    }
-
-    /// The routes that import this format, the newest TVM first.
-    pub fn routes(self) -> &'static [Route] {
-        match self {
-            Self::Onnx => &[Route::OnnxRelax, Route::OnnxRelay],
-            Self::TorchScript => &[Route::TorchRelay],
-            Self::Exported => &[Route::TorchRelax],
-        }
-    }
-}
 
 /// Refuses a file that cannot be a model, without waiting for a worker.
 pub fn check_file(path: &Path) -> Result<()> {

@@ -5,13 +5,12 @@ use serde::Serialize;
 
 use super::difference::{Difference, Tolerance, magnitude};
 use super::lower::{Lowering, Piece};
-use super::model::Node;
 use super::steps::Step;
-use super::stored::Stored;
 use crate::error::Result;
 use crate::interpret::Interpreter;
 use crate::judge::Kind;
-use crate::route;
+use crate::model::Node;
+use crate::model::Stored;
 use crate::tensor::{Interval, Intervals, Tensor, number, unravel};
 
 /// What a step's results were held against.
@@ -94,7 +93,7 @@ impl<'a> Oracle<'a> {
             let values = Interpreter::new(&case.graph, types, rules).run(&case.tensors(0));
             case.graph.outputs.iter().map(|output| values[output].clone()).collect()
         };
-        Self { piece, alternatives: route::alternatives(case).into_iter().map(legal).collect() }
+        Self { piece, alternatives: case.alternatives().into_iter().map(legal).collect() }
     }
 
     /// What is wrong with these values of the results, unless some alternative allows them all.

@@ -2,81 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use serde_json::{Value, json};
-
-use super::model::{Model, Node};
 use super::steps::Step;
-use super::stored::{Stored, Tensors};
-use super::{onnx, torch};
-use crate::graph::{self, Case, Constant, Graph, Input, Options, Route, Sample, Types, ValueId, result_types};
-use crate::ops::{Engine, Framework, Op};
+use crate::case::{Case, Sample};
+use crate::graph::{self, Constant, Graph, Input, Types, ValueId, result_types};
+use crate::model::{Lowered, Model, Node, Operand, Reading, Tensors};
+use crate::ops::Engine;
+use crate::options::Options;
+use crate::route::Route;
 use crate::tensor::{Data, Element, TensorType};
-
-/// A tensor as one node reads it. In ONNX each reader brings its own scale and zero point.
-pub struct Operand<'a> {
-    pub name: &'a String,
-    pub element: Element,
-    /// Whether the node means this element type, and does not merely accept it.
-    pub is_exact: bool,
-}
-
-/// A node in the reference interpreter's terms.
-pub struct Lowered<'a> {
-    pub op: Op,
-    pub operands: Vec<Operand<'a>>,
-    pub declared: Option<Element>,
-}
-
-impl<'a> Lowered<'a> {
-    pub fn new(name: &str, attributes: Value, operands: Vec<Operand<'a>>) -> Option<Self> {
-        Some(Self { op: serde_json::from_value(json!({name: attributes})).ok()?, operands, declared: None })
-    }
-}
-
-/// A node, with the tensors around it.
-pub struct Site<'a> {
-    pub node: &'a Node,
-    pub opset: u8,
-    lowering: &'a Lowering<'a>,
-    /// What the step computes itself, and so has no fixed value.
-    inner: &'a BTreeSet<&'a String>,
-}
-
-impl<'a> Site<'a> {
-    pub fn input(&self, position: usize) -> Option<&'a String> {
-        self.node.inputs.get(position).filter(|name| !name.is_empty())
-    }
-
-    pub fn stored(&self, position: usize) -> Option<&'a Stored> {
-        self.lowering.tensors.get(self.input(position)?)
-    }
-
-    /// The first result, as the framework gives it.
-    pub fn result(&self) -> Option<&'a Stored> {
-        self.lowering.model.tensors.get(self.node.outputs.first()?)
-    }
-
-    pub fn shape(&self) -> Option<&'a [usize]> {
-        Some(&self.stored(0)?.shape)
-    }
-
-    /// The values of an input that serves as a parameter.
-    pub fn numbers(&self, position: usize) -> Option<Vec<f64>> {
-        self.input(position).filter(|name| !self.inner.contains(name))?;
-        Some(self.stored(position)?.read().ok()?.into_iter().collect())
-    }
-
-    /// An input with the element type that it has by itself.
-    pub fn operand(&self, position: usize) -> Option<Operand<'a>> {
-        Some(Operand { name: self.input(position)?, element: self.stored(position)?.element()?, is_exact: false })
-    }
-
-    /// Those of the first `count` inputs that are given.
-    pub fn operands(&self, count: usize) -> Option<Vec<Operand<'a>>> {
-        let given = (0..count.min(self.node.inputs.len())).filter(|position| self.input(*position).is_some());
-        given.map(|position| self.operand(position)).collect()
-    }
-}
 
 /// A step as a case of one sample.
 pub struct Piece {
@@ -162,12 +95,11 @@ impl<'a> Lowering<'a> {
             // That engine's dynamic layers use the whole range of codes.
             options.engine = Engine::Qnnpack;
         }
-        let (dialect, mut builder) = (options.dialect(self.route), Builder::default());
+        let (dialect, mut builder) = (self.route.dialect(&options), Builder::default());
         let inner = &step.nodes(self.model).flat_map(Node::results).collect();
         for node in step.nodes.iter().map(|at| &self.model.nodes[*at]) {
-            let site = Site { node, opset: self.model.opset.unwrap_or_default(), lowering: self, inner };
-            let is_onnx = dialect.framework == Framework::Onnx;
-            let Lowered { op, operands, declared } = if is_onnx { onnx::lower(&site) } else { torch::lower(&site) }?;
+            let reading = Reading { node, model: self.model, tensors: self.tensors, inner };
+            let Lowered { op, operands, declared } = self.route.source().read(&reading)?;
             let inputs = operands.into_iter().map(|operand| builder.operand(operand, self)).collect::<Option<_>>()?;
             let mut lowered = graph::Node::new(op, inputs, vec![], declared);
             let results = result_types(&lowered, &builder.types.of(&lowered.inputs), dialect).ok()?;

@@ -9,19 +9,15 @@ mod difference;
 mod file;
 mod layer;
 mod lower;
-mod model;
 #[cfg(test)]
 mod node_tests;
-mod onnx;
 mod session;
 mod steps;
-mod stored;
-mod torch;
 mod triage;
 
 pub use cut::cut;
 pub use difference::Difference;
-pub use file::{Format, InputShape, Inputs};
+pub use file::{InputShape, Inputs};
 pub use layer::{Basis, Layer, Status};
 pub use session::Session;
 pub use triage::{Triage, triage};

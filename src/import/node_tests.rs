@@ -5,14 +5,14 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde_json::json;
 
-use super::file::Format;
 use super::layer::Oracle;
 use super::lower::Lowering;
-use super::model::Model;
-use super::session::readers;
+use super::session::modules;
 use super::steps::Step;
-use crate::graph::{Options, Route};
 use crate::judge::Harness;
+use crate::model::Model;
+use crate::options::Options;
+use crate::route::Route;
 use crate::tensor::Tensor;
 use crate::toolchain::Toolchains;
 use crate::worker::Call;
@@ -32,14 +32,17 @@ fn one_step(tensor: &Tensor, is_float: bool) -> f64 {
 #[test]
 fn the_interpreter_accepts_onnx_node_tests_and_rejects_them_moved_by_two_steps() {
     let (scratch, mut harness) = (tempfile::tempdir().unwrap(), Harness::new(Toolchains::default()));
-    let (modules, arguments) = (&[readers(Format::Onnx), &[READER]].concat(), json!({"scratch": scratch.path()}));
+    let (modules, arguments) = (
+        &[modules(Route::ONNX_RELAY.source().format().unwrap()), vec![READER]].concat(),
+        json!({"scratch": scratch.path()}),
+    );
     let call = Call { modules, function: "read", arguments, timeout: Harness::TIMEOUT };
-    let tests: BTreeMap<String, Model> = harness.worker(Route::OnnxRelay).unwrap().call(&call).unwrap().unwrap();
+    let tests: BTreeMap<String, Model> = harness.worker(Route::ONNX_RELAY).unwrap().call(&call).unwrap().unwrap();
 
     let (mut covered, mut operators, mut failures) = (0, BTreeSet::new(), vec![]);
     for (name, model) in &tests {
         let step = Step { nodes: vec![0], results: model.outputs.clone() };
-        let lowering = Lowering::new(model, &model.tensors, Route::OnnxRelax, &Options::default());
+        let lowering = Lowering::new(model, &model.tensors, Route::ONNX_RELAX, &Options::default());
         let Some(piece) = lowering.piece(&step) else { continue };
         covered += 1;
         operators.insert(&*model.nodes[0].op);

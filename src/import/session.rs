@@ -8,27 +8,21 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::file::{Format, Inputs, check_file};
-use super::model::Model;
+use super::file::{Inputs, check_file};
 use super::steps::Step;
-use super::stored::{Stored, Tensors};
 use crate::error::{Error, Result};
-use crate::graph::{Options, Route, Tvm};
 use crate::judge::Harness;
-use crate::route::{self, compile};
+use crate::model::Model;
+use crate::model::{Stored, Tensors};
+use crate::options::Options;
+use crate::program;
+use crate::route::Route;
+use crate::source::{Format, readers};
 use crate::worker::{Call, Failure};
 
-macro_rules! modules {
-    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../python/model/", $name, ".py")))),*] };
-}
-
 /// The Python modules that read a format, in order of import.
-pub fn readers(format: Format) -> &'static [(&'static str, &'static str)] {
-    match format {
-        Format::Onnx => modules!("qf_store", "qf_inputs", "qf_onnx"),
-        Format::TorchScript => modules!("qf_store", "qf_inputs", "qf_trace", "qf_script"),
-        Format::Exported => modules!("qf_store", "qf_inputs", "qf_trace", "qf_exported"),
-    }
+pub fn modules(format: &Format) -> Vec<(&'static str, &'static str)> {
+    [readers!("qf_store", "qf_inputs"), format.readers].concat()
 }
 
 /// The class of the exception by which a task refuses the user's files.
@@ -39,7 +33,7 @@ pub struct Session<'a> {
     pub(super) route: Route,
     pub(super) options: Options,
     path: PathBuf,
-    format: Format,
+    format: &'static Format,
     scratch: TempDir,
 }
 
@@ -48,23 +42,29 @@ fn text(path: &Path) -> Result<&str> {
 }
 
 impl<'a> Session<'a> {
-    pub fn open(harness: &'a mut Harness, path: &Path, format: Format, route: Route, options: Options) -> Result<Self> {
+    pub fn open(
+        harness: &'a mut Harness,
+        path: &Path,
+        format: &'static Format,
+        route: Route,
+        options: Options,
+    ) -> Result<Self> {
         check_file(path)?;
-        if !format.routes().contains(&route) {
-            let routes = format.routes().iter().join(" or ");
+        if !Route::importing(format).contains(&route) {
+            let routes = Route::importing(format).iter().join(" or ");
             return Err(Error::Input(format!("{}: {route} cannot import it; use --route {routes}", path.display())));
         }
-        options.check(route).map_err(Error::Input)?;
+        route.check(&options).map_err(Error::Input)?;
         let scratch = tempfile::Builder::new().prefix("quantfuzz-").tempdir();
         let scratch = scratch.map_err(Error::io(&std::env::temp_dir()))?;
         Ok(Self { harness, route, options, path: path.into(), format, scratch })
     }
 
     fn task<T: DeserializeOwned>(&mut self, function: &str, mut arguments: Value) -> Result<Result<T, Failure>> {
-        let readers = readers(self.format);
+        let readers = modules(self.format);
         let (reader, _) = readers[readers.len() - 1];
         arguments["file"] = json!({"reader": reader, "path": text(&self.path)?, "scratch": text(self.scratch.path())?});
-        let modules = &[readers, modules!("qf_tasks")].concat();
+        let modules = &[&readers[..], readers!("qf_tasks")].concat();
         let call = Call { modules, function, arguments, timeout: self.harness.timeout };
         match self.harness.worker(self.route)?.call(&call)? {
             Err(failure) if failure.kind == BAD_INPUT => {
@@ -84,11 +84,7 @@ impl<'a> Session<'a> {
     /// Compiles and runs the model as it is, or the part of it that computes `outputs`.
     pub(super) fn run(&mut self, model: &Model, outputs: Option<&[&String]>) -> Result<Result<Vec<Stored>, Failure>> {
         let generation = self.route.tvm();
-        let function = match generation {
-            Tvm::Relax => compile::relax(&self.options),
-            Tvm::Relay => compile::relay(&self.options),
-        };
-        let program = route::standalone(&function);
+        let program = program::standalone(&self.route.compiler().compile(&Default::default(), &self.options));
         self.task(
             "run",
             json!({"inputs": model.feeds(), "outputs": outputs, "generation": generation, "program": program}),

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use super::model::{Model, Node};
+use crate::model::{Model, Node};
 
 #[derive(Clone, Debug)]
 pub struct Step {

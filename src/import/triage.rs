@@ -6,13 +6,15 @@ use super::difference::agree;
 use super::file::Inputs;
 use super::layer::{Judge, Layer, Status};
 use super::lower::Lowering;
-use super::model::Model;
 use super::session::Session;
 use super::steps::{Plan, Step};
-use super::stored::{Stored, Tensors};
+use crate::case::Verdict;
 use crate::error::Result;
-use crate::graph::{Fq2i, Route, Verdict};
 use crate::judge::{Crash, Kind};
+use crate::model::Model;
+use crate::model::{Stored, Tensors};
+use crate::options::Fq2i;
+use crate::route::Route;
 use crate::worker::Failure;
 
 /// What became of a model.

@@ -7,7 +7,7 @@ use std::collections::BTreeMap;
 
 use self::regions::Slack;
 use crate::graph::{Graph, Types, ValueId};
-use crate::ops::{Op, Rules, Step};
+use crate::ops::{Evaluation, Op, Rules};
 use crate::tensor::{Interval, Intervals, Tensor, TensorType, array};
 
 pub type Values = BTreeMap<ValueId, Intervals>;
@@ -24,14 +24,14 @@ pub fn points(tensor: &Tensor) -> Intervals {
     tensor.mapv(|value| if value.is_finite() { Interval::point(value) } else { Interval::ANY })
 }
 
-fn decode<'a>(step: &Step, stored: &'a Intervals, ty: &TensorType) -> Cow<'a, Intervals> {
+fn decode<'a>(eval: &Evaluation, stored: &'a Intervals, ty: &TensorType) -> Cow<'a, Intervals> {
     let Some(quant) = ty.quant() else { return Cow::Borrowed(stored) };
-    let roundoff = step.roundoff();
+    let roundoff = eval.roundoff();
     let reals = stored.iter().zip(quant.each(&ty.shape));
-    Cow::Owned(array(&ty.shape, reals.map(|(codes, grid)| step.rules.decode(*codes, grid, roundoff))))
+    Cow::Owned(array(&ty.shape, reals.map(|(codes, grid)| eval.rules.decode(*codes, grid, roundoff))))
 }
 
-fn encode(step: &Step, real: Intervals, ty: &TensorType) -> Legal {
+fn encode(eval: &Evaluation, real: Intervals, ty: &TensorType) -> Legal {
     let dtype = ty.dtype();
     let Some(quant) = ty.quant() else {
         let ((min, max), underflow) = (dtype.range(), dtype.underflow());
@@ -44,29 +44,29 @@ fn encode(step: &Step, real: Intervals, ty: &TensorType) -> Legal {
         };
         return Legal { stored: real.mapv_into(store), unrounded: None };
     };
-    let roundoff = step.roundoff();
+    let roundoff = eval.roundoff();
     let codes = real.iter().zip(quant.each(&ty.shape));
-    let codes = codes.map(|(real, grid)| step.rules.encode(*real, grid, dtype, roundoff));
+    let codes = codes.map(|(real, grid)| eval.rules.encode(*real, grid, dtype, roundoff));
     Legal { stored: array(&ty.shape, codes), unrounded: Some(real) }
 }
 
 /// The legal results of one operator on stored operands.
-pub fn apply(op: &Op, step: &Step, operands: &[&Intervals]) -> Vec<Legal> {
-    apply_with(op, step, operands, Slack::default())
+pub fn apply(op: &Op, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Legal> {
+    apply_with(op, eval, operands, Slack::default())
 }
 
-fn apply_with(op: &Op, step: &Step, operands: &[&Intervals], slack: Slack) -> Vec<Legal> {
+fn apply_with(op: &Op, eval: &Evaluation, operands: &[&Intervals], slack: Slack) -> Vec<Legal> {
     if !operands.iter().all(|operand| operand.iter().all(|x| x.is_bounded())) {
         let anything = |ty: &&TensorType| Intervals::from_elem(&ty.shape[..], Interval::ANY);
-        return step.results.iter().map(|ty| Legal { stored: anything(ty), unrounded: None }).collect();
+        return eval.results.iter().map(|ty| Legal { stored: anything(ty), unrounded: None }).collect();
     }
     let reads_codes = op.reads_codes(operands.len());
-    let reals: Vec<_> = (operands.iter().zip(step.operands))
-        .map(|(stored, ty)| if reads_codes { Cow::Borrowed(*stored) } else { decode(step, stored, ty) })
+    let reals: Vec<_> = (operands.iter().zip(eval.operands))
+        .map(|(stored, ty)| if reads_codes { Cow::Borrowed(*stored) } else { decode(eval, stored, ty) })
         .collect();
-    let results = op.evaluate(step, &reals.iter().map(Cow::as_ref).collect::<Vec<_>>());
+    let results = op.evaluate(eval, &reals.iter().map(Cow::as_ref).collect::<Vec<_>>());
     let widened = |real: Intervals| real.mapv_into(|x| slack.allow(x));
-    results.into_iter().zip(step.results).map(|(real, ty)| encode(step, widened(real), ty)).collect()
+    results.into_iter().zip(eval.results).map(|(real, ty)| encode(eval, widened(real), ty)).collect()
 }
 
 pub struct Interpreter<'a> {
@@ -102,8 +102,8 @@ impl<'a> Interpreter<'a> {
         let node = &self.graph.nodes[position];
         let operands: Vec<_> = node.inputs.iter().map(|id| values.get(id).unwrap_or_else(|| &self.fixed[id])).collect();
         let (operand_types, result_types) = (self.types.of(&node.inputs), self.types.of(&node.outputs));
-        let step = Step { rules: &self.rules, operands: &operand_types, results: &result_types };
-        apply_with(&node.op, &step, &operands, self.slack[position])
+        let eval = Evaluation { rules: &self.rules, operands: &operand_types, results: &result_types };
+        apply_with(&node.op, &eval, &operands, self.slack[position])
     }
 
     /// The legal values of the inputs, the outputs and all between, carried end to end.

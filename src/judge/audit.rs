@@ -6,10 +6,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use super::violation::{Kind, Violation, upstream};
-use crate::graph::{Case, Types, ValueId};
+use crate::case::Case;
+use crate::graph::{Types, ValueId};
 use crate::interpret::{Interpreter, Legal, points};
 use crate::ops::{Op, Rules};
-use crate::route;
 use crate::tensor::{DType, Interval, Intervals, Tensor};
 use crate::worker::Batch;
 
@@ -47,7 +47,7 @@ impl Subject<'_> {
     pub fn stored(&self, output: usize, batch: &Batch, sample: usize) -> Tensor {
         let ty = &self.types[self.case.graph.outputs[output]];
         let tensor = batch.tensor(sample);
-        let Some(grid) = ty.element.grid().filter(|_| route::returned_dtype(self.case, ty).is_float()) else {
+        let Some(grid) = ty.element.grid().filter(|_| self.case.returned_dtype(ty).is_float()) else {
             return tensor;
         };
         tensor.mapv_into(|real| {
@@ -81,7 +81,7 @@ impl Subject<'_> {
             legal,
             actual: batch.tensor(0),
             actual_dtype: batch.dtype.clone(),
-            dtype: route::returned_dtype(self.case, &self.types[value]),
+            dtype: self.case.returned_dtype(&self.types[value]),
             reference: None,
             region: upstream(graph, value, |value| graph.outputs.contains(&value)),
             inherited_from: None,
@@ -103,7 +103,7 @@ impl Subject<'_> {
         }
         let check = |(output, batch): (usize, &Batch)| {
             let ty = &self.types[outputs[output]];
-            let has_wrong_dtype = batch.dtype != route::returned_dtype(self.case, ty).name();
+            let has_wrong_dtype = batch.dtype != self.case.returned_dtype(ty).name();
             let kind = if batch.shape != ty.shape { Kind::Shape } else { has_wrong_dtype.then_some(Kind::Dtype)? };
             Some(self.violation(kind, output, batch, anything(output)))
         };
@@ -213,7 +213,7 @@ impl Subject<'_> {
             }
             Audit { violations: self.audit_under(rules, batches, true).violations, ..audit }
         };
-        let audits = route::alternatives(self.case).into_iter().map(under);
+        let audits = self.case.alternatives().into_iter().map(under);
         audits.min_by_key(|audit| audit.violations.len()).expect("a route has rules")
     }
 }

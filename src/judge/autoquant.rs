@@ -6,7 +6,7 @@
 use super::audit::Subject;
 use super::violation::{Kind, Violation};
 use super::{Judgement, compare::Comparison};
-use crate::graph::Verdict;
+use crate::case::Verdict;
 use crate::interpret::{Interpreter, points};
 use crate::ops::Rules;
 use crate::tensor::{DType, Interval, array};

@@ -7,10 +7,8 @@ use itertools::Itertools;
 use super::audit::{Audit, Subject};
 use super::violation::{Kind, Violation};
 use super::{Bug, Judgement, Symptom};
-use crate::graph::Verdict;
+use crate::case::Verdict;
 use crate::interpret::Interpreter;
-use crate::ops::Rules;
-use crate::route;
 use crate::tensor::{Interval, array};
 use crate::worker::Batch;
 
@@ -42,7 +40,7 @@ impl Subject<'_> {
     /// difference lies in a blind interval.
     fn differences(&self, tvm: &[Batch], reference: &[Batch], audit: &Audit) -> (Option<Violation>, f64, bool) {
         let graph = &self.case.graph;
-        let rules = Rules { nominal: true, integer_regions: false, ..route::alternatives(self.case)[0] };
+        let rules = self.case.ideal_rules();
         let ideal = LazyCell::new(|| Interpreter::new(graph, self.types, rules));
         let outputs = (0..tvm.len()).sorted_by_key(|output| graph.producer(graph.outputs[*output])).collect_vec();
         let (mut first, mut differing, mut is_blind) = (None::<(usize, Violation)>, 0, false);

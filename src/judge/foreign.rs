@@ -2,8 +2,8 @@
 
 use super::Judgement;
 use super::audit::Subject;
+use crate::case::{Case, Verdict};
 use crate::error::{Error, Result};
-use crate::graph::{Case, Route, Verdict};
 use crate::worker::Batch;
 
 /// A tensor, with its elements in row-major order.
@@ -37,7 +37,7 @@ impl Case {
     /// Judges what TVM returned for [`inputs`](Self::inputs). Without the `framework`'s outputs a
     /// legal result is `rounding`, since nothing shows that it is a `match`.
     pub fn judge(&self, tvm: &[Array], framework: Option<&[Array]>) -> Result<Judgement> {
-        if self.route == Route::AutoquantRelay {
+        if self.route.compiler().quantizes() {
             return Err(Error::Input(format!("{} has no exact answer to judge outputs by", self.route)));
         }
         let case = &self.with_sample(0);

@@ -9,9 +9,12 @@ use itertools::Itertools;
 use super::audit::Subject;
 use super::compare::Comparison;
 use super::{Bug, Crash, Judgement, Symptom};
+use crate::case::{Case, Verdict};
 use crate::error::Result;
-use crate::graph::{Case, Route, Tvm, Types, Verdict};
-use crate::route;
+use crate::graph::Types;
+use crate::options::Tvm;
+use crate::program;
+use crate::route::Route;
 use crate::tensor::Tensor;
 use crate::toolchain::Toolchains;
 use crate::worker::{Batch, Coverage, Failure, Reply, Request, Versions, Worker};
@@ -87,7 +90,7 @@ impl Harness {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let routes = self.routes.iter().chain([&route]).filter(|other| other.tvm() == route.tvm());
-                let preload = routes.flat_map(|route| route::preload(*route)).copied().unique().collect();
+                let preload = routes.flat_map(|route| route.preload()).copied().unique().collect();
                 entry.insert(Worker::start(self.toolchains.get(route.tvm())?, preload)?)
             }
         })
@@ -98,8 +101,9 @@ impl Harness {
     }
 
     fn request(&mut self, case: &Case, types: &Types, samples: &[Vec<Tensor>]) -> Result<Reply> {
-        let functions = if samples.is_empty() { route::screening(case, types) } else { route::functions(case, types) }?;
-        let source = &route::standalone(&functions);
+        let functions =
+            if samples.is_empty() { program::screening(case, types) } else { program::functions(case, types) }?;
+        let source = &program::standalone(&functions);
         let inputs = &case.graph.inputs.iter().map(|input| &types[input.id]).collect_vec();
         let request = Request { source, inputs, samples, timeout: self.timeout, coverage: self.coverage };
         let mut reply = self.worker(case.route)?.run(&request)?;
@@ -121,7 +125,7 @@ impl Harness {
         let outputs = reply.take("tvm").unwrap_or_default();
         let comparison = match reply.failure {
             Some(failure) => Comparison { judgement: judge_failure(case, failure), is_blind: false },
-            None if case.route == Route::AutoquantRelay => subject.compare_autoquant(&outputs, &reference),
+            None if case.route.compiler().quantizes() => subject.compare_autoquant(&outputs, &reference),
             None => subject.compare(&outputs, &reference, exported.as_deref()),
         };
         Ok(Run { comparison, outputs })
@@ -129,7 +133,7 @@ impl Harness {
 
     /// Judges the case again with its tensors exposed, and keeps whichever run says more.
     fn stepwise(&mut self, case: &Case, first: Run) -> Result<Judgement> {
-        let exposed = route::expose(case, &case.types()?);
+        let exposed = case.exposed(&case.types()?);
         let Comparison { judgement: plain, is_blind } = first.comparison;
         if exposed == *case {
             return Ok(plain);

@@ -15,7 +15,7 @@ pub use foreign::Array;
 pub use harness::{Depth, Harness};
 pub use violation::{Kind, Violation};
 
-use crate::graph::{Case, Verdict};
+use crate::case::{Case, Verdict};
 use crate::worker::Stage;
 
 /// How a bug shows.

@@ -5,7 +5,6 @@ use serde_json::{Value, json};
 
 use super::audit::Subject;
 use super::*;
-use crate::route;
 use crate::worker::{Batch, Failure};
 
 fn codes(scale: f64, zero_point: i32) -> Value {
@@ -48,7 +47,7 @@ impl Chain {
         let (types, samples) = (&case.types().unwrap(), &[case.tensors(0)]);
         let batches = |stored: &[f64]| -> Vec<Batch> {
             let batch = |(value, stored): (&_, &f64)| {
-                let (ty, dtype) = (&types[*value], route::returned_dtype(case, &types[*value]));
+                let (ty, dtype) = (&types[*value], case.returned_dtype(&types[*value]));
                 let grid = ty.element.grid().filter(|_| dtype.is_float());
                 Batch::of(dtype.name(), &ty.shape, vec![dtype.nearest(grid.map_or(*stored, |grid| grid.real(*stored)))])
             };

@@ -5,7 +5,8 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::graph::{Case, Graph, ValueId};
+use crate::case::Case;
+use crate::graph::{Graph, ValueId};
 use crate::tensor::{DType, Interval, Intervals, Tensor, number, unravel};
 
 /// The kind of error. Two bugs in one operator are told apart by it.

@@ -5,7 +5,7 @@ use super::onnx::{self, Call};
 use super::operator::{Framework, Operand, Operator, Rounding, Signature, Site, require};
 use super::python::float;
 use super::torch::{self, Spelling};
-use super::{Dice, Step};
+use super::{Dice, Evaluation};
 use crate::tensor::{DType, Element, Grid, Interval, Intervals};
 
 /// The absolute error allowed to a library's sigmoid, tanh or erf, whose results are at most 1:
@@ -58,8 +58,8 @@ impl Operator for Relu {
         site.is_float() || site.torch_codes()
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        step.map(operands, Interval::relu)
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        eval.map(operands, Interval::relu)
     }
 
     fn rounding(&self) -> Rounding {
@@ -84,8 +84,8 @@ impl Operator for Relu6 {
         (Self { quantized_kernel: site.torch_codes() && !site.is_converted() && dice.evenly() }, vec![])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        step.map(operands, |x| x.clamp(0.0, 6.0))
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        eval.map(operands, |x| x.clamp(0.0, 6.0))
     }
 
     fn rounding(&self) -> Rounding {
@@ -117,10 +117,10 @@ impl Operator for Clip {
         (Self { min, max }, vec![])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let bound = |bound: Option<f64>, none| bound.map_or(none, |b| DType::Float32.nearest(b));
         let (min, max) = (bound(self.min, f64::MIN), bound(self.max, f64::MAX));
-        step.map(operands, |x| x.clamp(min, max))
+        eval.map(operands, |x| x.clamp(min, max))
     }
 
     fn rounding(&self) -> Rounding {
@@ -151,14 +151,14 @@ impl Operator for LeakyRelu {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         // The input may be rounded to the output's grid before it is multiplied, and the product
         // apart from the zero point's share.
-        let steps = if step.is_torch_kernel() { 0.5 * self.alpha.abs() + 0.5 } else { 0.0 };
-        step.map(operands, |x| {
+        let steps = if eval.is_torch_kernel() { 0.5 * self.alpha.abs() + 0.5 } else { 0.0 };
+        eval.map(operands, |x| {
             let y = x.turning(0.0, |x| if x < 0.0 { x * self.alpha } else { x });
-            let slack = if x.lo < 0.0 { steps * step.output_step() } else { 0.0 };
-            y.blur(2.0 * step.roundoff()).widen(slack)
+            let slack = if x.lo < 0.0 { steps * eval.output_step() } else { 0.0 };
+            y.blur(2.0 * eval.roundoff()).widen(slack)
         })
     }
 
@@ -196,8 +196,8 @@ impl Operator for Sigmoid {
         fixed_in_torch(signature, 1.0 / 256.0, 0)
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        step.map(operands, |x| x.rising(|x| 1.0 / (1.0 + (-x).exp())).widen(LIBRARY_ERROR))
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        eval.map(operands, |x| x.rising(|x| 1.0 / (1.0 + (-x).exp())).widen(LIBRARY_ERROR))
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -219,8 +219,8 @@ impl Operator for Tanh {
         fixed_in_torch(signature, 2.0 / 256.0, 128)
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        step.map(operands, |x| x.rising(f64::tanh).widen(LIBRARY_ERROR))
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        eval.map(operands, |x| x.rising(f64::tanh).widen(LIBRARY_ERROR))
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -246,9 +246,9 @@ impl Operator for Hardsigmoid {
         fixed_in_torch(signature, 1.0 / 256.0, 0)
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        step.map(operands, |x| {
-            let error = 4.0 * step.roundoff() * (x.magnitude() * self.alpha.abs() + self.beta.abs());
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        eval.map(operands, |x| {
+            let error = 4.0 * eval.roundoff() * (x.magnitude() * self.alpha.abs() + self.beta.abs());
             (x * self.alpha + Interval::point(self.beta)).widen(error).clamp(0.0, 1.0)
         })
     }
@@ -273,10 +273,10 @@ impl Operator for Hardswish {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let hardswish = |x: f64| x * (x / 6.0 + 0.5).clamp(0.0, 1.0);
         // The gate is at most 1, and takes four roundings; the product takes one more.
-        step.map(operands, |x| x.turning(-1.5, hardswish).widen(5.0 * step.roundoff() * x.magnitude()))
+        eval.map(operands, |x| x.turning(-1.5, hardswish).widen(5.0 * eval.roundoff() * x.magnitude()))
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -299,8 +299,8 @@ impl Operator for Abs {
         site.is_float()
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        step.map(operands, |x| x.turning(0.0, f64::abs))
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        eval.map(operands, |x| x.turning(0.0, f64::abs))
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -317,10 +317,10 @@ impl Operator for Gelu {
         site.is_float() && site.has_opset(20)
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         const MINIMUM_AT: f64 = -0.751_791_524_693_564_5;
         let gelu = |x: f64| 0.5 * x * (1.0 + libm::erf(x / std::f64::consts::SQRT_2));
-        step.map(operands, |x| x.turning(MINIMUM_AT, gelu).widen(LIBRARY_ERROR * x.magnitude()))
+        eval.map(operands, |x| x.turning(MINIMUM_AT, gelu).widen(LIBRARY_ERROR * x.magnitude()))
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

@@ -6,6 +6,37 @@ use serde_json::Value;
 
 pub type Attributes = serde_json::Map<String, Value>;
 
+/// Attributes that are sizes or plain numbers. A bug rarely needs one such value in particular,
+/// so two reductions of it would end at different ones.
+pub const INCIDENTAL: &[&str] = &[
+    "kernel",
+    "size",
+    "factors",
+    "shape",
+    "widths",
+    "permutation",
+    "axis",
+    "axes",
+    "at",
+    "start",
+    "end",
+    "min",
+    "max",
+    "value",
+    "alpha",
+    // The operator's own usages say which zero points it has.
+    "only_right_zero_point",
+];
+
+/// The first choice of the attribute does all that the second does, and more. A case with the first has
+/// both features, and reduction tries the second in its place.
+const IMPLIED: &[(&str, &str, &str)] = &[("auto_pad", "same_lower", "same_upper")];
+
+/// The choice that this choice of an attribute implies.
+pub fn implied(name: &str, choice: &str) -> Option<&'static str> {
+    IMPLIED.iter().find(|(own, more, _)| (*own, *more) == (name, choice)).map(|(.., less)| *less)
+}
+
 pub fn all<T: Serialize>(settings: &T) -> Attributes {
     match serde_json::to_value(settings) {
         Ok(Value::Object(attributes)) => attributes,

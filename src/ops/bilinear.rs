@@ -2,7 +2,7 @@
 
 use ndarray::{Axis, Zip};
 
-use super::Step;
+use super::Evaluation;
 use super::operator::require;
 use crate::tensor::{DType, Interval, Intervals, Tensor, TensorType};
 
@@ -21,9 +21,9 @@ pub fn products(a: &Intervals, b: &Intervals, error: f64, kernel: impl Fn(&Tenso
 }
 
 /// The relative error of a sum of `terms` products: none in the sum if it runs in integers.
-pub fn sum_error(step: &Step, terms: usize) -> f64 {
-    let is_integer = step.operands[0].is_quantized() && !step.rules.float_sums;
-    (if is_integer { 2 } else { terms + 2 }) as f64 * step.roundoff()
+pub fn sum_error(eval: &Evaluation, terms: usize) -> f64 {
+    let is_integer = eval.operands[0].is_quantized() && !eval.rules.float_sums;
+    (if is_integer { 2 } else { terms + 2 }) as f64 * eval.roundoff()
 }
 
 pub fn check_operands(x: &TensorType, weight: &TensorType) -> Result<(), String> {
@@ -48,22 +48,22 @@ pub fn check_layer(operands: &[&TensorType], channels: usize, channel_axis: usiz
 /// Adds the third operand, if any, along `axis`, where `terms` products were summed.
 ///
 /// An integer bias counts in units of the input's scale times the weight's.
-pub fn add_bias(step: &Step, operands: &[&Intervals], sums: &mut Intervals, axis: usize, terms: usize) {
+pub fn add_bias(eval: &Evaluation, operands: &[&Intervals], sums: &mut Intervals, axis: usize, terms: usize) {
     let Some(bias) = operands.get(2) else { return };
     let unit = |channel: usize| {
-        let grids = step.operands[1].quant().map_or(&[][..], |quant| &quant.grids);
+        let grids = eval.operands[1].quant().map_or(&[][..], |quant| &quant.grids);
         let scale = grids.get(channel % grids.len().max(1)).map_or(0.0, |grid| grid.scale.get());
-        step.operands[0].element.step() * scale
+        eval.operands[0].element.step() * scale
     };
     for (channel, (mut sums, bias)) in sums.axis_iter_mut(Axis(axis)).zip(*bias).enumerate() {
-        let bias = match step.operands[2].dtype() {
+        let bias = match eval.operands[2].dtype() {
             DType::Int32 => *bias * unit(channel),
             // The kernel may round a float bias to that unit.
-            _ if step.is_torch_kernel() => bias.widen(0.5 * unit(channel)),
+            _ if eval.is_torch_kernel() => bias.widen(0.5 * unit(channel)),
             _ => *bias,
         };
         // The bias may be where the sum starts.
-        let bias = bias.blur(sum_error(step, terms) + step.roundoff());
+        let bias = bias.blur(sum_error(eval, terms) + eval.roundoff());
         sums.mapv_inplace(|sum| sum + bias);
     }
 }

@@ -4,10 +4,10 @@ use ndarray::Zip;
 
 use super::attributes::settings;
 use super::onnx::{self, Call};
-use super::operator::{Framework, Operand, Operator, Rounding, Signature, Site, exactly, named, require};
+use super::operator::{Framework, Operand, Operator, Rounding, Signature, Site, exactly, require};
 use super::python::float;
 use super::torch::{self, Spelling};
-use super::{Dice, Flow, Step};
+use super::{Dice, Evaluation, Flow, Usage, holding};
 use crate::tensor::{Element, Grid, Interval, Intervals, Shape, TensorType, broadcast};
 
 settings!(Add { relu: bool = false, swap: bool = false });
@@ -41,14 +41,19 @@ fn broadcast_shapes(operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
     Ok(vec![shape.ok_or_else(|| format!("{:?} and {:?} do not broadcast", a.shape, b.shape))?])
 }
 
-fn zip(step: &Step, operands: &[&Intervals], relu: bool, f: impl Fn(Interval, Interval) -> Interval) -> Vec<Intervals> {
-    let [a, b] = [0, 1].map(|i| operands[i].broadcast(step.shape()).expect("shapes were checked"));
+fn zip(
+    eval: &Evaluation,
+    operands: &[&Intervals],
+    relu: bool,
+    f: impl Fn(Interval, Interval) -> Interval,
+) -> Vec<Intervals> {
+    let [a, b] = [0, 1].map(|i| operands[i].broadcast(eval.shape()).expect("shapes were checked"));
     vec![Zip::from(a).and(b).map_collect(|a, b| if relu { f(*a, *b).relu() } else { f(*a, *b) })]
 }
 
 /// `a + b`. A compiler may fold the sum into its neighbours, so the error goes with the terms.
-fn sum(step: &Step, a: Interval, b: Interval) -> Interval {
-    Interval::sum([a, b].into_iter(), step.roundoff())
+fn sum(eval: &Evaluation, a: Interval, b: Interval) -> Interval {
+    Interval::sum([a, b].into_iter(), eval.roundoff())
 }
 
 fn write_onnx(node: &mut onnx::Node, names: [&'static str; 2], relu: bool, swap: bool) -> Result<(), String> {
@@ -70,8 +75,8 @@ fn write_torch(node: &torch::Node, name: &str, relu: bool, swap: bool) -> Result
     Ok(Spelling::Expression(format!("torch.{name}({arguments})")))
 }
 
-fn broadcasts(operands: &[&TensorType]) -> Vec<&'static str> {
-    named([("broadcast", operands[0].shape != operands[1].shape)])
+fn broadcasts(operands: &[&TensorType]) -> Vec<Usage> {
+    holding([(Usage::Broadcast, operands[0].shape != operands[1].shape)])
 }
 
 /// Whether to swap. PyTorch's quantized kernels size their result by the first operand.
@@ -97,17 +102,17 @@ impl Operator for Add {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         // Rescaling each operand apart rounds twice, and the final rounding accounts for one.
-        let slack = if step.is_torch_kernel() { 0.5 * step.output_step() } else { 0.0 };
-        zip(step, operands, self.relu, |a, b| sum(step, a, b).widen(slack))
+        let slack = if eval.is_torch_kernel() { 0.5 * eval.output_step() } else { 0.0 };
+        zip(eval, operands, self.relu, |a, b| sum(eval, a, b).widen(slack))
     }
 
     fn rounding(&self) -> Rounding {
         Rounding::EachOperand
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
         broadcasts(operands)
     }
 
@@ -133,15 +138,15 @@ impl Operator for Sub {
         broadcast_shapes(operands)
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        zip(step, operands, false, |a, b| if self.swap { sum(step, b, -a) } else { sum(step, a, -b) })
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        zip(eval, operands, false, |a, b| if self.swap { sum(eval, b, -a) } else { sum(eval, a, -b) })
     }
 
     fn rounding(&self) -> Rounding {
         Rounding::EachOperand
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
         broadcasts(operands)
     }
 
@@ -173,15 +178,15 @@ impl Operator for Mul {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        zip(step, operands, self.relu, |a, b| (a * b).blur(2.0 * step.roundoff()))
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        zip(eval, operands, self.relu, |a, b| (a * b).blur(2.0 * eval.roundoff()))
     }
 
     fn rounding(&self) -> Rounding {
         Rounding::ToInputGrid
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
         broadcasts(operands)
     }
 
@@ -241,10 +246,10 @@ impl Operator for AddScalar {
         })
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         // The kernel rounds the addend to the input's grid.
-        let slack = if step.is_torch_kernel() { 0.5 * step.operands[0].element.step() } else { 0.0 };
-        step.map(operands, |x| sum(step, x, Interval::point(self.value)).widen(slack))
+        let slack = if eval.is_torch_kernel() { 0.5 * eval.operands[0].element.step() } else { 0.0 };
+        eval.map(operands, |x| sum(eval, x, Interval::point(self.value)).widen(slack))
     }
 
     fn rounding(&self) -> Rounding {
@@ -282,8 +287,8 @@ impl Operator for MulScalar {
         })
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        step.map(operands, |x| (x * self.value).blur(3.0 * step.roundoff()))
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        eval.map(operands, |x| (x * self.value).blur(3.0 * eval.roundoff()))
     }
 
     fn rounding(&self) -> Rounding {

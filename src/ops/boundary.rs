@@ -2,9 +2,9 @@
 
 use super::attributes::settings;
 use super::onnx::{self, Call};
-use super::operator::{Framework, Operator, Rounding, Signature, Site, exactly, named, require};
+use super::operator::{Framework, Operator, Rounding, Signature, Site, exactly, require};
 use super::torch::{self, Spelling};
-use super::{Flow, Step, python};
+use super::{Evaluation, Flow, Usage, holding, python};
 use crate::tensor::{DType, Element, Interval, Intervals, Shape, TensorType};
 
 settings!(Quantize {
@@ -123,8 +123,8 @@ impl Operator for Quantize {
         declared_codes(signature)
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        step.map(operands, |x| x)
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        eval.map(operands, |x| x)
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -184,17 +184,17 @@ impl Operator for Dequantize {
         operands > 1
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        let [_, scale, zero] = operands else { return step.map(operands, |x| x) };
-        step.map(operands, |code| ((code - zero[[]]) * scale[[]]).blur(2.0 * step.roundoff()))
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        let [_, scale, zero] = operands else { return eval.map(operands, |x| x) };
+        eval.map(operands, |code| ((code - zero[[]]) * scale[[]]).blur(2.0 * eval.roundoff()))
     }
 
     fn rounding(&self) -> Rounding {
         Rounding::Never
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        named([("runtime_scale", operands.len() > 1)])
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        holding([(Usage::RuntimeScale, operands.len() > 1)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -229,8 +229,8 @@ impl Operator for Requantize {
         declared_codes(signature)
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        step.map(operands, |x| x)
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        eval.map(operands, |x| x)
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -272,10 +272,10 @@ impl Operator for Cast {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        let to = step.results[0].dtype();
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        let to = eval.results[0].dtype();
         let cast = |x: Interval| if to.is_float() { x.blur(to.roundoff()) } else { x.rising(f64::trunc) };
-        step.map(operands, cast)
+        eval.map(operands, cast)
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

@@ -6,10 +6,10 @@ use ndarray::{Array2, Array3, s};
 use super::attributes::settings;
 use super::bilinear::{add_bias, check_layer, products, sum_error};
 use super::onnx::{self, Call};
-use super::operator::{Framework, Operand, Operator, Rounding, Site, named, require, weighted};
+use super::operator::{Framework, Operand, Operator, Rounding, Site, require, weighted};
 use super::torch::{self, Fused, Spelling};
 use super::window::{AutoPad, Freedom, Sweep, Window, plane};
-use super::{Dice, Step};
+use super::{Dice, Evaluation, Usage, holding};
 use crate::tensor::{DType, Interval, Intervals, Shape, Tensor, TensorType, array};
 
 settings!(Conv2d {
@@ -134,10 +134,10 @@ impl Operator for Conv2d {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let terms = operands[1].len() / operands[1].shape()[0];
-        let mut sums = self.convolve(operands[0], operands[1], sum_error(step, terms), step.shape());
-        add_bias(step, operands, &mut sums, 1, terms);
+        let mut sums = self.convolve(operands[0], operands[1], sum_error(eval, terms), eval.shape());
+        add_bias(eval, operands, &mut sums, 1, terms);
         vec![if self.relu { sums.mapv_into(Interval::relu) } else { sums }]
     }
 
@@ -145,8 +145,8 @@ impl Operator for Conv2d {
         Rounding::Bias
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        named([("bias", operands.len() > 2), ("depthwise", self.groups > 1 && operands[1].shape[1] == 1)])
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        holding([(Usage::Bias, operands.len() > 2), (Usage::Depthwise, self.groups > 1 && operands[1].shape[1] == 1)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -203,16 +203,16 @@ impl Operator for Conv1d {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        self.as_2d().evaluate(step, operands)
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        self.as_2d().evaluate(eval, operands)
     }
 
     fn rounding(&self) -> Rounding {
         Rounding::Bias
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        self.as_2d().traits(operands)
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        self.as_2d().usages(operands)
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

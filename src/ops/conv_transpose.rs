@@ -6,10 +6,10 @@ use ndarray::Array4;
 use super::attributes::settings;
 use super::bilinear::{add_bias, check_layer, products, sum_error};
 use super::conv::{draw_channels, weight_and_bias};
-use super::operator::{Framework, Operand, Operator, Rounding, Site, named, require, weighted};
+use super::operator::{Framework, Operand, Operator, Rounding, Site, require, weighted};
 use super::torch::{self, Fused, Spelling};
 use super::window::{AutoPad, Sweep, Window, plane};
-use super::{Dice, Step, onnx};
+use super::{Dice, Evaluation, Usage, holding, onnx};
 use crate::tensor::{Intervals, Shape, TensorType};
 
 settings!(ConvTranspose2d {
@@ -95,12 +95,12 @@ impl Operator for ConvTranspose2d {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let (x, weight) = (operands[0].shape(), operands[1].shape());
         let [rows, columns] = self.sweeps(x, weight).expect("shapes were checked");
         let (images, depth, width) = (x[0], x[1] / self.groups, weight[1]);
         let terms = depth * rows.kernel * columns.kernel;
-        let mut sums = products(operands[0], operands[1], sum_error(step, terms), |x, weight| {
+        let mut sums = products(operands[0], operands[1], sum_error(eval, terms), |x, weight| {
             let x = x.to_shape((images, self.groups * depth, rows.output, columns.output)).expect("sizes agree");
             let mut result = Array4::zeros((images, width * self.groups, rows.input, columns.input));
             let weight = weight.view().into_dimensionality::<ndarray::Ix4>().expect("rank 4");
@@ -114,7 +114,7 @@ impl Operator for ConvTranspose2d {
             }
             result.into_dyn()
         });
-        add_bias(step, operands, &mut sums, 1, terms);
+        add_bias(eval, operands, &mut sums, 1, terms);
         vec![sums]
     }
 
@@ -122,8 +122,8 @@ impl Operator for ConvTranspose2d {
         Rounding::Bias
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        named([("bias", operands.len() > 2)])
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        holding([(Usage::Bias, operands.len() > 2)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

@@ -4,9 +4,9 @@ use ndarray::Zip;
 
 use super::attributes::settings;
 use super::matmul::{depth, linear_shape, multiply, transposed};
-use super::operator::{Framework, Operand, Operator, Signature, Site, exactly, named, require};
+use super::operator::{Framework, Operand, Operator, Signature, Site, exactly, require};
 use super::torch::{self, Spelling};
-use super::{Dice, Flow, Step, onnx};
+use super::{Dice, Evaluation, Flow, Usage, holding, onnx};
 use crate::tensor::{DType, Element, Interval, Intervals, Shape, TensorType, array};
 
 settings!(
@@ -26,26 +26,26 @@ struct Chosen {
 impl Chosen {
     /// The parameters that map the range of `x`, with zero, onto the codes up to `top`. There are
     /// none if the scale may be as small as `floor`.
-    fn from_range(step: &Step, x: &Intervals, top: f64, floor: f64) -> Option<Self> {
+    fn from_range(eval: &Evaluation, x: &Intervals, top: f64, floor: f64) -> Option<Self> {
         let low = x.fold(Interval::ZERO, |low, x| low.min(*x));
         let high = x.fold(Interval::ZERO, |high, x| high.max(*x));
         // An ideal implementation has one range, so its error does not compound from layer to layer.
-        let [low, high] = [low, high].map(|end| if step.rules.nominal { Interval::point(end.mid()) } else { end });
-        let scale = ((high - low) * top.recip()).blur(3.0 * step.roundoff());
+        let [low, high] = [low, high].map(|end| if eval.rules.nominal { Interval::point(end.mid()) } else { end });
+        let scale = ((high - low) * top.recip()).blur(3.0 * eval.roundoff());
         // PyTorch may count down from the top code, so the error goes with that.
-        let position = (-low / scale).widen(4.0 * step.roundoff() * top);
-        (scale.lo > floor).then(|| Self { scale, zero_point: step.rules.round(position).clamp(0.0, top) })
+        let position = (-low / scale).widen(4.0 * eval.roundoff() * top);
+        (scale.lo > floor).then(|| Self { scale, zero_point: eval.rules.round(position).clamp(0.0, top) })
     }
 
     /// `x` in whole steps, before the zero point is added.
-    fn steps(&self, step: &Step, x: Interval) -> Interval {
-        let error = step.roundoff() * self.zero_point.hi;
-        step.rules.round((x / self.scale).blur(3.0 * step.roundoff()).widen(error))
+    fn steps(&self, eval: &Evaluation, x: Interval) -> Interval {
+        let error = eval.roundoff() * self.zero_point.hi;
+        eval.rules.round((x / self.scale).blur(3.0 * eval.roundoff()).widen(error))
     }
 }
 
-fn anything(step: &Step) -> Vec<Intervals> {
-    step.results.iter().map(|ty| Intervals::from_elem(&ty.shape[..], Interval::ANY)).collect()
+fn anything(eval: &Evaluation) -> Vec<Intervals> {
+    eval.results.iter().map(|ty| Intervals::from_elem(&ty.shape[..], Interval::ANY)).collect()
 }
 
 impl Operator for DynamicQuantize {
@@ -62,11 +62,11 @@ impl Operator for DynamicQuantize {
         Ok(Element::plain(if position == 1 { DType::Float32 } else { DType::Uint8 }))
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        let Some(chosen) = Chosen::from_range(step, operands[0], 255.0, DType::Float32.underflow()) else {
-            return anything(step);
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        let Some(chosen) = Chosen::from_range(eval, operands[0], 255.0, DType::Float32.underflow()) else {
+            return anything(eval);
         };
-        let codes = operands[0].mapv(|x| (chosen.steps(step, x) + chosen.zero_point).clamp(0.0, 255.0));
+        let codes = operands[0].mapv(|x| (chosen.steps(eval, x) + chosen.zero_point).clamp(0.0, 255.0));
         vec![codes, array(&[], [chosen.scale]), array(&[], [chosen.zero_point])]
     }
 
@@ -98,25 +98,25 @@ impl Operator for DynamicLinear {
         Ok(vec![shape])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        let top = step.rules.dynamic_range;
-        let Some(chosen) = Chosen::from_range(step, operands[0], top, SMALLEST_TORCH_SCALE) else {
-            return anything(step);
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        let top = eval.rules.dynamic_range;
+        let Some(chosen) = Chosen::from_range(eval, operands[0], top, SMALLEST_TORCH_SCALE) else {
+            return anything(eval);
         };
         // The codes saturate as bytes, whatever range the scale was chosen for.
         let (least, most) = (-chosen.zero_point, Interval::point(255.0) - chosen.zero_point);
-        let x = operands[0].mapv(|x| chosen.steps(step, x).max(least).min(most) * chosen.scale);
-        let mut sums = multiply(&x, &transposed(operands[1]), 4.0 * step.roundoff());
+        let x = operands[0].mapv(|x| chosen.steps(eval, x).max(least).min(most) * chosen.scale);
+        let mut sums = multiply(&x, &transposed(operands[1]), 4.0 * eval.roundoff());
         if let Some(bias) = operands.get(2) {
             Zip::from(&mut sums).and_broadcast(*bias).for_each(|sum, bias| {
-                *sum = Interval::sum([*sum, *bias].into_iter(), step.roundoff());
+                *sum = Interval::sum([*sum, *bias].into_iter(), eval.roundoff());
             });
         }
         vec![sums]
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        named([("bias", operands.len() > 2), ("left_batched", operands[0].rank() > 2)])
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        holding([(Usage::Bias, operands.len() > 2), (Usage::LeftBatched, operands[0].rank() > 2)])
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {

@@ -4,11 +4,11 @@ use ndarray::Zip;
 
 use super::attributes::settings;
 use super::conv::Conv2d;
-use super::matmul::{draw_right, multiply, product_shape, product_traits};
+use super::matmul::{draw_right, multiply, product_shape, product_usages};
 use super::onnx::{self, Call};
-use super::operator::{Operand, Operator, Signature, Site, named, require};
+use super::operator::{Operand, Operator, Signature, Site, require};
 use super::window::AutoPad;
-use super::{Dice, Step};
+use super::{Dice, Evaluation, Usage, holding};
 use crate::tensor::{DType, Element, Intervals, Shape, TensorType, array, broadcast};
 
 settings!(
@@ -76,13 +76,13 @@ fn centred(operands: &[&Intervals], only_right: bool, axes: impl Fn(usize) -> us
     })
 }
 
-fn zero_point_traits(operands: &[&TensorType], only_right: bool) -> Vec<&'static str> {
+fn zero_point_usages(operands: &[&TensorType], only_right: bool) -> Vec<Usage> {
     let [left, right] = zero_points(operands.len(), only_right);
-    named([
-        ("left_zero_point", left.is_some()),
-        ("right_zero_point", right.is_some()),
-        ("vector_zero_point", operands[2..].iter().any(|zero| zero.rank() > 0)),
-        ("mixed_signs", operands[0].dtype() != operands[1].dtype()),
+    holding([
+        (Usage::LeftZeroPoint, left.is_some()),
+        (Usage::RightZeroPoint, right.is_some()),
+        (Usage::VectorZeroPoint, operands[2..].iter().any(|zero| zero.rank() > 0)),
+        (Usage::MixedSigns, operands[0].dtype() != operands[1].dtype()),
     ])
 }
 
@@ -123,13 +123,13 @@ impl Operator for MatmulInteger {
         true
     }
 
-    fn evaluate(&self, _: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, _: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let [a, b] = centred(operands, self.only_right_zero_point, |of| vector_axis(of, operands[of].ndim()));
         vec![multiply(&a, &b, 0.0)]
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        [product_traits(operands[0], operands[1]), zero_point_traits(operands, self.only_right_zero_point)].concat()
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        [product_usages(operands[0], operands[1]), zero_point_usages(operands, self.only_right_zero_point)].concat()
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -169,13 +169,13 @@ impl Operator for ConvInteger {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let [x, weight] = centred(operands, self.only_right_zero_point, |_| 0);
-        vec![self.geometry().convolve(&x, &weight, 0.0, step.shape())]
+        vec![self.geometry().convolve(&x, &weight, 0.0, eval.shape())]
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        zero_point_traits(operands, self.only_right_zero_point)
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        zero_point_usages(operands, self.only_right_zero_point)
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

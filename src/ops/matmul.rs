@@ -7,9 +7,9 @@ use super::attributes::settings;
 use super::bilinear::{add_bias, check_layer, check_operands, products, sum_error};
 use super::conv::weight_and_bias;
 use super::onnx::{self, Call};
-use super::operator::{Framework, Operand, Operator, Rounding, Site, exactly, named, require, weighted};
+use super::operator::{Framework, Operand, Operator, Rounding, Site, exactly, require, weighted};
 use super::torch::{self, Fused, Spelling};
-use super::{Dice, Step};
+use super::{Dice, Evaluation, Usage, holding};
 use crate::tensor::{DType, Interval, Intervals, Shape, Tensor, TensorType, array, broadcast};
 
 settings!(
@@ -87,12 +87,12 @@ pub fn draw_right(dice: &mut Dice, a: &[usize]) -> Shape {
     if dice.rarely() { vec![depth(a)] } else { [dice.pick(&batches), &matrix].concat() }
 }
 
-pub fn product_traits(a: &TensorType, b: &TensorType) -> Vec<&'static str> {
-    named([
-        ("left_vector", a.rank() == 1),
-        ("right_vector", b.rank() == 1),
-        ("left_batched", a.rank() > 2),
-        ("right_batched", b.rank() > 2),
+pub fn product_usages(a: &TensorType, b: &TensorType) -> Vec<Usage> {
+    holding([
+        (Usage::LeftVector, a.rank() == 1),
+        (Usage::RightVector, b.rank() == 1),
+        (Usage::LeftBatched, a.rank() > 2),
+        (Usage::RightBatched, b.rank() > 2),
     ])
 }
 
@@ -132,10 +132,10 @@ impl Operator for Linear {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let terms = depth(operands[0].shape());
-        let mut sums = multiply(operands[0], &transposed(operands[1]), sum_error(step, terms));
-        add_bias(step, operands, &mut sums, step.shape().len() - 1, terms);
+        let mut sums = multiply(operands[0], &transposed(operands[1]), sum_error(eval, terms));
+        add_bias(eval, operands, &mut sums, eval.shape().len() - 1, terms);
         vec![if self.relu { sums.mapv_into(Interval::relu) } else { sums }]
     }
 
@@ -143,8 +143,8 @@ impl Operator for Linear {
         Rounding::Bias
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        named([("bias", operands.len() > 2), ("left_batched", operands[0].rank() > 2)])
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        holding([(Usage::Bias, operands.len() > 2), (Usage::LeftBatched, operands[0].rank() > 2)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -204,16 +204,16 @@ impl Operator for Gemm {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let [a, b] = [(0, self.trans_a), (1, self.trans_b)]
             .map(|(i, turn)| if turn { transposed(operands[i]) } else { operands[i].clone() });
         let terms = depth(a.shape()) + 1;
-        let error = sum_error(step, terms) + step.roundoff();
+        let error = sum_error(eval, terms) + eval.roundoff();
         let mut sums = multiply(&a, &b, error);
-        let is_quantized = step.operands[0].is_quantized();
+        let is_quantized = eval.operands[0].is_quantized();
         if is_quantized {
             // QGemm's alpha scales the bias too.
-            add_bias(step, operands, &mut sums, 1, terms);
+            add_bias(eval, operands, &mut sums, 1, terms);
         }
         sums.mapv_inplace(|sum| sum * self.alpha);
         if let Some(c) = operands.get(2).filter(|_| !is_quantized) {
@@ -226,8 +226,8 @@ impl Operator for Gemm {
         if self.alpha == 1.0 && self.beta == 1.0 { Rounding::Bias } else { Rounding::EachOperand }
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        named([("bias", operands.len() > 2)])
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        holding([(Usage::Bias, operands.len() > 2)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -281,16 +281,16 @@ impl Operator for Matmul {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        vec![multiply(operands[0], operands[1], sum_error(step, depth(operands[0].shape())))]
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        vec![multiply(operands[0], operands[1], sum_error(eval, depth(operands[0].shape())))]
     }
 
     fn rounding(&self) -> Rounding {
         Rounding::Bias
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        product_traits(operands[0], operands[1])
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        product_usages(operands[0], operands[1])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

@@ -26,6 +26,7 @@ mod reduction;
 mod resize;
 mod rules;
 pub mod torch;
+mod usage;
 mod window;
 
 use serde::{Deserialize, Serialize, Serializer};
@@ -34,12 +35,13 @@ pub use boundary::{Cast, Dequantize, Quantize};
 pub use dice::Dice;
 pub(crate) use operator::require;
 pub use operator::{Dialect, Engine, Flow, Framework, Operand, Operator, Rounding, Signature, Site};
-pub use rules::{Rules, Step};
+pub use rules::{Evaluation, Rules};
+pub use usage::{Usage, holding};
 
 use self::attributes::Attributes;
 
 /// One row of the operator table: a precondition, and a way to draw an operator that meets it.
-pub struct Kind {
+pub struct OpKind {
     pub name: &'static str,
     pub fits: fn(&Site) -> bool,
     pub draw: fn(&mut Dice, &Site) -> (Op, Vec<Operand>),
@@ -54,7 +56,7 @@ macro_rules! operators {
             $(#[serde(rename = $name)] $op($module::$op),)*
         }
 
-        pub const KINDS: &[Kind] = &[$(Kind {
+        pub const KINDS: &[OpKind] = &[$(OpKind {
             name: $name,
             fits: $module::$op::fits,
             draw: |dice, site| {
@@ -155,7 +157,7 @@ impl Op {
     }
 }
 
-pub fn kind(name: &str) -> Option<&'static Kind> {
+pub fn kind(name: &str) -> Option<&'static OpKind> {
     KINDS.iter().find(|kind| kind.name == name)
 }
 

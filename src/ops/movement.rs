@@ -7,7 +7,7 @@ use super::attributes::settings;
 use super::onnx::{self, Call};
 use super::operator::{Framework, Operand, Operator, Rounding, Site, axis_of, exactly, require, valid_axis};
 use super::torch::{self, Spelling};
-use super::{Dice, Flow, Step};
+use super::{Dice, Evaluation, Flow};
 use crate::tensor::{DType, Intervals, Shape, TensorType, array};
 
 settings!(Concat {
@@ -57,8 +57,8 @@ fn resized(shape: &[usize], axis: usize, size: usize) -> Shape {
     shape
 }
 
-fn copied(step: &Step, x: ndarray::ArrayViewD<crate::tensor::Interval>) -> Vec<Intervals> {
-    vec![array(step.shape(), x.iter().copied())]
+fn copied(eval: &Evaluation, x: ndarray::ArrayViewD<crate::tensor::Interval>) -> Vec<Intervals> {
+    vec![array(eval.shape(), x.iter().copied())]
 }
 
 impl Operator for Concat {
@@ -90,10 +90,10 @@ impl Operator for Concat {
         !self.ordinary
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let views = operands.iter().map(|x| x.view()).collect_vec();
-        let joined = ndarray::concatenate(Axis(valid_axis(self.axis, step.shape().len())), &views);
-        copied(step, joined.expect("shapes were checked").view())
+        let joined = ndarray::concatenate(Axis(valid_axis(self.axis, eval.shape().len())), &views);
+        copied(eval, joined.expect("shapes were checked").view())
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -142,7 +142,7 @@ impl Operator for Split {
         Ok(self.sizes(&x.shape).map(|size| resized(&x.shape, axis, size)).into())
     }
 
-    fn evaluate(&self, _: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, _: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let (front, back) = operands[0].view().split_at(Axis(valid_axis(self.axis, operands[0].ndim())), self.at);
         [front, back].map(|part| part.as_standard_layout().into_owned()).into()
     }
@@ -194,8 +194,8 @@ impl Operator for Reshape {
         Ok(vec![self.shape.iter().map(|size| usize::try_from(*size).unwrap_or(x.size() / known)).collect()])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        copied(step, operands[0].view())
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        copied(eval, operands[0].view())
     }
 
     fn rounding(&self) -> Rounding {
@@ -227,8 +227,8 @@ impl Operator for Flatten {
         Ok(vec![vec![rows.iter().product(), columns.iter().product()]])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        copied(step, operands[0].view())
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        copied(eval, operands[0].view())
     }
 
     fn rounding(&self) -> Rounding {
@@ -271,8 +271,8 @@ impl Operator for Transpose {
         Ok(vec![order.iter().map(|axis| x.shape[*axis]).collect()])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        copied(step, operands[0].view().permuted_axes(self.order(operands[0].ndim())))
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        copied(eval, operands[0].view().permuted_axes(self.order(operands[0].ndim())))
     }
 
     fn rounding(&self) -> Rounding {
@@ -319,10 +319,10 @@ impl Operator for Slice {
         Ok(vec![resized(&x.shape, axis, self.range(x.shape[axis]).len().div_ceil(self.step))])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let (x, axis) = (operands[0], valid_axis(self.axis, operands[0].ndim()));
         let slice = ndarray::Slice::from(self.range(x.shape()[axis])).step_by(self.step as isize);
-        copied(step, x.slice_axis(Axis(axis), slice))
+        copied(eval, x.slice_axis(Axis(axis), slice))
     }
 
     fn rounding(&self) -> Rounding {

@@ -4,13 +4,11 @@ use ndarray::Axis;
 
 use super::activation::LIBRARY_ERROR;
 use super::attributes::settings;
-use super::operator::{
-    Framework, Operand, Operator, Rounding, Site, axis_of, exactly, named, require, valid_axis, weighted,
-};
+use super::operator::{Framework, Operand, Operator, Rounding, Site, axis_of, exactly, require, valid_axis, weighted};
 use super::pool::mean;
 use super::python::float;
 use super::torch::{self, Spelling};
-use super::{Dice, Step, onnx};
+use super::{Dice, Evaluation, Usage, holding, onnx};
 use crate::tensor::{Element, Interval, Intervals, Shape, TensorType, array};
 
 settings!(Softmax {
@@ -27,16 +25,16 @@ settings!(
     BatchNorm { epsilon: f64 = 1e-5 }
 );
 
-fn softmax(step: &Step, lane: &[Interval]) -> Vec<Interval> {
+fn softmax(eval: &Evaluation, lane: &[Interval]) -> Vec<Interval> {
     let top = lane.iter().fold(f64::MIN, |top, x| top.max(x.hi));
     // Subtracting the maximum rounds, and the exponential turns that into a relative error.
-    let power = |x: &Interval| x.widen(2.0 * step.roundoff() * (top - x.lo)).rising(|x| (x - top).exp());
+    let power = |x: &Interval| x.widen(2.0 * eval.roundoff() * (top - x.lo)).rising(|x| (x - top).exp());
     let powers: Vec<Interval> = lane.iter().map(power).collect();
     let total = Interval::sum(powers.iter().copied(), 0.0);
     let share = |own: &Interval| {
         let others = Interval::new(total.lo - own.lo, total.hi - own.hi).relu();
         let share = Interval::new((own.lo / (own.lo + others.hi)).max(0.0), (own.hi / (own.hi + others.lo)).min(1.0));
-        share.blur(lane.len() as f64 * step.roundoff()).widen(LIBRARY_ERROR)
+        share.blur(lane.len() as f64 * eval.roundoff()).widen(LIBRARY_ERROR)
     };
     powers.iter().map(share).collect()
 }
@@ -67,19 +65,19 @@ impl Operator for Softmax {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        let axis = valid_axis(self.axis, step.shape().len());
-        let mut shape = step.shape().to_vec();
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        let axis = valid_axis(self.axis, eval.shape().len());
+        let mut shape = eval.shape().to_vec();
         if self.trailing_axes {
             let size = shape.drain(axis..).product();
             shape.push(size);
         }
         let mut result = array(&shape, operands[0].iter().copied());
         for mut lane in result.lanes_mut(Axis(axis)) {
-            let shares = softmax(step, &lane.to_vec());
+            let shares = softmax(eval, &lane.to_vec());
             lane.assign(&ndarray::aview1(&shares));
         }
-        vec![array(step.shape(), result)]
+        vec![array(eval.shape(), result)]
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -116,18 +114,18 @@ fn check_vectors(vectors: &[&TensorType], size: usize) -> Result<(), String> {
 }
 
 /// `(x - mean) * gain + bias`, which may also be computed as `x * gain + (bias - mean * gain)`.
-fn affine(step: &Step, x: Interval, mean: Interval, gain: Interval, bias: Interval) -> Interval {
+fn affine(eval: &Evaluation, x: Interval, mean: Interval, gain: Interval, bias: Interval) -> Interval {
     if !gain.is_bounded() {
         return Interval::ANY;
     }
     let size = (x.magnitude() + mean.magnitude()) * gain.magnitude() + bias.magnitude();
-    ((x - mean) * gain + bias).widen(4.0 * step.roundoff() * size)
+    ((x - mean) * gain + bias).widen(4.0 * eval.roundoff() * size)
 }
 
-fn gain(step: &Step, scale: Interval, variance: Interval, epsilon: f64) -> Interval {
+fn gain(eval: &Evaluation, scale: Interval, variance: Interval, epsilon: f64) -> Interval {
     let deviation = variance.rising(|variance| (variance + epsilon).max(0.0).sqrt());
     // The sum, epsilon itself, the root, its reciprocal and the product.
-    scale / deviation.blur(5.0 * step.roundoff())
+    scale / deviation.blur(5.0 * eval.roundoff())
 }
 
 impl Operator for LayerNorm {
@@ -146,24 +144,24 @@ impl Operator for LayerNorm {
         Ok(vec![x.shape.clone()])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let mut result = operands[0].clone();
         for mut row in result.rows_mut() {
-            let centre = mean(step, row.iter().copied(), row.len());
-            let mean_square = |origin| mean(step, row.iter().map(|x| (*x - origin).turning(0.0, |d| d * d)), row.len());
+            let centre = mean(eval, row.iter().copied(), row.len());
+            let mean_square = |origin| mean(eval, row.iter().map(|x| (*x - origin).turning(0.0, |d| d * d)), row.len());
             // The variance may be taken as E[x²] - E[x]², whose error goes with E[x²].
-            let error = 3.0 * (row.len() + 2) as f64 * step.roundoff() * mean_square(Interval::ZERO).hi;
+            let error = 3.0 * (row.len() + 2) as f64 * eval.roundoff() * mean_square(Interval::ZERO).hi;
             let variance = mean_square(centre).widen(error);
             for (i, x) in row.iter_mut().enumerate() {
                 let bias = operands.get(2).map_or(Interval::ZERO, |bias| bias[i]);
-                *x = affine(step, *x, centre, gain(step, operands[1][i], variance, self.epsilon), bias);
+                *x = affine(eval, *x, centre, gain(eval, operands[1][i], variance, self.epsilon), bias);
             }
         }
         vec![result]
     }
 
-    fn traits(&self, operands: &[&TensorType]) -> Vec<&'static str> {
-        named([("bias", operands.len() > 2)])
+    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+        holding([(Usage::Bias, operands.len() > 2)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -192,12 +190,12 @@ impl Operator for BatchNorm {
         Ok(vec![x.shape.clone()])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let mut result = operands[0].clone();
         for (channel, mut x) in result.axis_iter_mut(Axis(1)).enumerate() {
             let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|i| operands[i][channel]);
-            let gain = gain(step, scale, variance, self.epsilon);
-            x.mapv_inplace(|x| affine(step, x, mean, gain, bias));
+            let gain = gain(eval, scale, variance, self.epsilon);
+            x.mapv_inplace(|x| affine(eval, x, mean, gain, bias));
         }
         vec![result]
     }

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Dice, Step, onnx, torch};
+use super::{Dice, Evaluation, Usage, onnx, torch};
 use crate::tensor::{DType, Element, Intervals, Shape, TensorType};
 
 /// Returns the formatted reason as an error unless the condition holds.
@@ -224,14 +224,13 @@ pub trait Operator {
     }
 
     /// The legal real results, float error included, before they are rounded to codes.
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals>;
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals>;
 
     fn rounding(&self) -> Rounding {
         Rounding::Once
     }
 
-    /// Names for what sets this use apart, beyond its attributes and element types.
-    fn traits(&self, _operands: &[&TensorType]) -> Vec<&'static str> {
+    fn usages(&self, _operands: &[&TensorType]) -> Vec<Usage> {
         vec![]
     }
 
@@ -254,11 +253,6 @@ pub fn weighted<'a>(
 ) -> Result<(&'a TensorType, &'a TensorType, Option<&'a TensorType>), String> {
     require!(matches!(operands.len(), 2 | 3), "it takes an input, a weight and an optional bias");
     Ok((operands[0], operands[1], operands.get(2).copied()))
-}
-
-/// The names whose condition holds.
-pub fn named<const N: usize>(conditions: [(&'static str, bool); N]) -> Vec<&'static str> {
-    conditions.into_iter().filter(|(_, holds)| *holds).map(|(name, _)| name).collect()
 }
 
 /// Resolves an axis that may count from the back.

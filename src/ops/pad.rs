@@ -7,7 +7,7 @@ use super::onnx::{self, Call};
 use super::operator::{Operand, Operator, Rounding, Site, exactly, require};
 use super::python::float;
 use super::torch::{self, Spelling};
-use super::{Dice, Flow, Step};
+use super::{Dice, Evaluation, Flow};
 use crate::tensor::{DType, Interval, Intervals, Shape, TensorType, array};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -77,15 +77,15 @@ impl Operator for Pad {
         Ok(vec![shape])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        let ([height, width], [rows, columns]) = (plane(operands[0].shape()), plane(step.shape()));
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        let ([height, width], [rows, columns]) = (plane(operands[0].shape()), plane(eval.shape()));
         let x = operands[0].to_shape((operands[0].len() / (height * width), height, width)).expect("sizes agree");
         let value = Interval::point(DType::Float32.nearest(self.value));
         let element = |(image, row, column)| {
             let source = self.source(row, self.widths[0], height).zip(self.source(column, self.widths[1], width));
             source.map_or(value, |(row, column)| x[[image, row, column]])
         };
-        vec![array(step.shape(), itertools::iproduct!(0..x.dim().0, 0..rows, 0..columns).map(element))]
+        vec![array(eval.shape(), itertools::iproduct!(0..x.dim().0, 0..rows, 0..columns).map(element))]
     }
 
     fn rounding(&self) -> Rounding {

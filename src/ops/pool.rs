@@ -7,7 +7,7 @@ use super::attributes::settings;
 use super::operator::{Framework, Operand, Operator, Rounding, Site, exactly, require};
 use super::torch::{self, Spelling};
 use super::window::{AutoPad, Freedom, Sweep, Window, plane};
-use super::{Dice, Step, onnx};
+use super::{Dice, Evaluation, onnx};
 use crate::tensor::{Interval, Intervals, Shape, TensorType};
 
 settings!(MaxPool2d {
@@ -31,20 +31,20 @@ settings!(AvgPool2d {
 settings!(AdaptiveAvgPool2d { size: [usize; 2] = [1; 2] });
 
 /// The mean of `terms`, taken as a sum over `count`.
-pub fn mean(step: &Step, terms: impl Iterator<Item = Interval>, count: usize) -> Interval {
-    let mean = (Interval::sum(terms, step.roundoff()) * (count as f64).recip()).blur(3.0 * step.roundoff());
+pub fn mean(eval: &Evaluation, terms: impl Iterator<Item = Interval>, count: usize) -> Interval {
+    let mean = (Interval::sum(terms, eval.roundoff()) * (count as f64).recip()).blur(3.0 * eval.roundoff());
     // A quantized kernel may average the codes and subtract the zero point afterwards.
-    let offset = step.operands[0].element.grid().map_or(0.0, |grid| grid.real(0.0).abs());
-    mean.widen(3.0 * step.roundoff() * offset)
+    let offset = eval.operands[0].element.grid().map_or(0.0, |grid| grid.real(0.0).abs());
+    mean.widen(3.0 * eval.roundoff() * offset)
 }
 
 /// Computes each output from its image plane, row and column.
 fn each_place(
-    step: &Step,
+    eval: &Evaluation,
     x: &Intervals,
     f: impl Fn(ArrayView2<Interval>, usize, usize) -> Interval,
 ) -> Vec<Intervals> {
-    let (x, shape) = (x.view().into_dimensionality::<Ix4>().expect("rank 4"), step.shape());
+    let (x, shape) = (x.view().into_dimensionality::<Ix4>().expect("rank 4"), eval.shape());
     let place = |(image, channel, row, column)| f(x.slice(s![image, channel, .., ..]), row, column);
     vec![Array4::from_shape_fn((shape[0], shape[1], shape[2], shape[3]), place).into_dyn()]
 }
@@ -120,9 +120,9 @@ impl Operator for MaxPool2d {
         Ok(vec![pooled_shape(&self.window(), &exactly::<1>(operands)?[0].shape)?])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let [rows, columns] = self.window().sweeps(plane(operands[0].shape())).expect("shapes were checked");
-        each_place(step, operands[0], |x, row, column| {
+        each_place(eval, operands[0], |x, row, column| {
             let window = iproduct!(rows.taps(row), columns.taps(column)).map(|tap| x[tap]);
             window.reduce(Interval::max).unwrap_or(Interval::ANY)
         })
@@ -171,13 +171,13 @@ impl Operator for AvgPool2d {
         framework == Framework::Onnx
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let [rows, columns] = self.window().sweeps(plane(operands[0].shape())).expect("shapes were checked");
         let count =
             |sweep: &Sweep, o| if self.count_include_pad { sweep.padded_taps(o) } else { sweep.taps(o).count() };
-        each_place(step, operands[0], |x, row, column| {
+        each_place(eval, operands[0], |x, row, column| {
             let window = iproduct!(rows.taps(row), columns.taps(column)).map(|tap| x[tap]);
-            mean(step, window, count(&rows, row) * count(&columns, column))
+            mean(eval, window, count(&rows, row) * count(&columns, column))
         })
     }
 
@@ -215,14 +215,14 @@ impl Operator for AdaptiveAvgPool2d {
         Ok(vec![[&exactly::<1>(operands)?[0].shape[..2], &self.size].concat()])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let input = plane(operands[0].shape());
         let span = |axis: usize, o: usize| {
             o * input[axis] / self.size[axis]..((o + 1) * input[axis]).div_ceil(self.size[axis])
         };
-        each_place(step, operands[0], |x, row, column| {
+        each_place(eval, operands[0], |x, row, column| {
             let window = x.slice(s![span(0, row), span(1, column)]);
-            mean(step, window.iter().copied(), window.len())
+            mean(eval, window.iter().copied(), window.len())
         })
     }
 

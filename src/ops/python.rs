@@ -1,4 +1,4 @@
-//! Python literals.
+//! Python literals and statements.
 
 use base64::Engine;
 use itertools::Itertools;
@@ -57,4 +57,20 @@ pub fn parameters(quant: &Quant) -> (String, String) {
         nested(&quant.grids, &shape, &|grid| float(grid.scale.get())),
         nested(&quant.grids, &shape, &|grid| grid.zero_point.to_string()),
     )
+}
+
+/// A tensor's name, type and shape, as a Python tuple.
+pub fn spec(name: &str, ty: &TensorType) -> String {
+    format!("({name:?}, \"{}\", {:?})", ty.dtype(), ty.shape)
+}
+
+/// A Python statement with its indented body.
+pub fn block(head: &str, body: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    let indent = |line: &str| if line.is_empty() { String::new() } else { format!("    {line}") };
+    let body = body.into_iter().map(|part| part.as_ref().lines().map(indent).join("\n"));
+    [head.to_string()].into_iter().chain(body).join("\n")
+}
+
+pub fn function(signature: &str, body: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    block(&format!("def {signature}:"), body)
 }

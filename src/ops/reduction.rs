@@ -6,7 +6,7 @@ use super::attributes::settings;
 use super::operator::{Framework, Operand, Operator, Rounding, Site, axis_of, exactly, require, valid_axis};
 use super::pool::mean;
 use super::torch::{self, Spelling};
-use super::{Dice, Step, onnx, python};
+use super::{Dice, Evaluation, onnx, python};
 use crate::tensor::{Interval, Intervals, Shape, TensorType, array};
 
 settings!(GlobalAvgPool2d {
@@ -17,15 +17,15 @@ settings!(GlobalMaxPool2d {});
 settings!(Mean { axes: Vec<i64> = vec![-1], keep_dims: bool = false });
 
 /// Applies `f` to each group of elements that differ only along `axes`.
-fn reduce(step: &Step, x: &Intervals, axes: &[usize], f: impl Fn(&[Interval]) -> Interval) -> Vec<Intervals> {
+fn reduce(eval: &Evaluation, x: &Intervals, axes: &[usize], f: impl Fn(&[Interval]) -> Interval) -> Vec<Intervals> {
     let order = (0..x.ndim()).sorted_by_key(|axis| axes.contains(axis)).collect_vec();
     let elements = x.view().permuted_axes(order).iter().copied().collect_vec();
     let groups = elements.chunks(axes.iter().map(|axis| x.shape()[*axis]).product());
-    vec![array(step.shape(), groups.map(f))]
+    vec![array(eval.shape(), groups.map(f))]
 }
 
-fn average(step: &Step, x: &Intervals, axes: &[usize]) -> Vec<Intervals> {
-    reduce(step, x, axes, |group| mean(step, group.iter().copied(), group.len()))
+fn average(eval: &Evaluation, x: &Intervals, axes: &[usize]) -> Vec<Intervals> {
+    reduce(eval, x, axes, |group| mean(eval, group.iter().copied(), group.len()))
 }
 
 fn reduced_shape(x: &TensorType, axes: &[usize], keep_dims: bool) -> Vec<Shape> {
@@ -58,8 +58,8 @@ impl Operator for GlobalAvgPool2d {
         true
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        average(step, operands[0], &self.axes())
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        average(eval, operands[0], &self.axes())
     }
 
     fn rounding(&self) -> Rounding {
@@ -85,8 +85,8 @@ impl Operator for GlobalMaxPool2d {
         Ok(reduced_shape(exactly::<1>(operands)?[0], &[2, 3], true))
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
-        reduce(step, operands[0], &[2, 3], |group| group.iter().fold(group[0], |a, b| a.max(*b)))
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        reduce(eval, operands[0], &[2, 3], |group| group.iter().fold(group[0], |a, b| a.max(*b)))
     }
 
     fn rounding(&self) -> Rounding {
@@ -123,9 +123,9 @@ impl Operator for Mean {
         Ok(reduced_shape(x, &axes, self.keep_dims))
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let x = operands[0];
-        average(step, x, &self.axes.iter().map(|axis| valid_axis(*axis, x.ndim())).collect_vec())
+        average(eval, x, &self.axes.iter().map(|axis| valid_axis(*axis, x.ndim())).collect_vec())
     }
 
     fn rounding(&self) -> Rounding {

@@ -6,7 +6,7 @@ use super::attributes::settings;
 use super::onnx::{self, Call};
 use super::operator::{Operand, Operator, Rounding, Site, exactly, require};
 use super::torch::{self, Spelling};
-use super::{Dice, Step, python};
+use super::{Dice, Evaluation, python};
 use crate::tensor::{Interval, Intervals, Shape, TensorType};
 
 settings!(Resize {
@@ -58,12 +58,12 @@ impl Operator for Resize {
         Ok(vec![vec![x.shape[0], x.shape[1], x.shape[2] * self.factors[0], x.shape[3] * self.factors[1]]])
     }
 
-    fn evaluate(&self, step: &Step, operands: &[&Intervals]) -> Vec<Intervals> {
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let x = operands[0].view().into_dimensionality::<Ix4>().expect("rank 4");
-        let ((images, channels, height, width), shape) = (x.dim(), step.shape());
+        let ((images, channels, height, width), shape) = (x.dim(), eval.shape());
         // A weight's error grows with the position that it is the fraction of.
         let largest = x.fold(0.0, |largest, x| x.magnitude().max(largest));
-        let error = (6 * (height + width) + 6) as f64 * step.roundoff() * largest;
+        let error = (6 * (height + width) + 6) as f64 * eval.roundoff() * largest;
         let blend = |a: Interval, b: Interval, weight: f64| a * (1.0 - weight) + b * weight;
         let pixel = |(image, channel, row, column)| {
             let ((top, bottom, down), (left, right, across)) =

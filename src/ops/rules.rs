@@ -77,14 +77,14 @@ impl Rules {
 }
 
 /// One operator's place in a graph, as its `evaluate` sees it.
-pub struct Step<'a> {
+pub struct Evaluation<'a> {
     pub rules: &'a Rules,
     pub operands: &'a [&'a TensorType],
     pub results: &'a [&'a TensorType],
 }
 
-impl Step<'_> {
-    /// The narrowest float type that the step touches.
+impl Evaluation<'_> {
+    /// The narrowest float type that the operator touches.
     pub fn precision(&self) -> DType {
         let is_half = self.operands.iter().chain(self.results).any(|t| t.dtype() == DType::Float16);
         if is_half { DType::Float16 } else { DType::Float32 }

@@ -16,9 +16,8 @@ mod values;
 use std::collections::HashSet;
 
 use self::order::complexity;
+use crate::case::Case;
 use crate::error::Result;
-use crate::graph::Case;
-use crate::route;
 
 pub use structure::{plainer_kin, without_last_operator};
 
@@ -108,7 +107,7 @@ impl<'a, P: Predicate> Reducer<'a, P> {
     fn apply(&self, edit: &Edit, case: &Case) -> Option<Case> {
         let mut candidate = edit(case)?;
         candidate.prune();
-        let types = route::check(&candidate).ok()?;
+        let types = candidate.check().ok()?;
         let is_simpler = complexity(&candidate, &types) < complexity(case, &case.types().ok()?);
         (is_simpler && self.predicate.admits(&candidate)).then_some(candidate)
     }
@@ -182,7 +181,7 @@ pub fn plainer(case: &Case) -> Vec<Case> {
     let candidates = passes.into_iter().flat_map(|edits| edits(case)).filter_map(|edit| edit(case));
     let pruned = |mut candidate: Case| {
         candidate.prune();
-        route::check(&candidate).is_ok().then_some(candidate)
+        candidate.check().is_ok().then_some(candidate)
     };
     candidates.filter_map(pruned).collect()
 }

@@ -3,7 +3,9 @@
 use serde_json::Value;
 
 use super::plainer_kin;
-use crate::graph::{Case, Types, features};
+use crate::case::Case;
+use crate::graph::Types;
+use crate::identity::features;
 use crate::ops::attributes::Attributes;
 use crate::tensor::{Data, Grid, TensorType, number};
 

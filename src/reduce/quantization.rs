@@ -5,7 +5,8 @@ use itertools::Itertools;
 use super::order::ROUND_SCALES;
 use super::sizes::rewrite_leaf;
 use super::{Edit, edit};
-use crate::graph::{Case, ValueId};
+use crate::case::Case;
+use crate::graph::ValueId;
 use crate::tensor::{DType, Element, Grid, Quant, Scale};
 
 /// Each tensor that states its own element type, with that type.

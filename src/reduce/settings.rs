@@ -3,8 +3,10 @@
 use serde_json::Value;
 
 use super::{Edit, edit, sizes};
-use crate::graph::{Case, IMPLIED, Node, ValueId};
+use crate::case::Case;
+use crate::graph::{Node, ValueId};
 use crate::ops::attributes::{self, Attributes};
+use crate::options::{Key, Role};
 
 /// The options of the case, or the attributes of the node with this result.
 type Owner = Option<ValueId>;
@@ -30,13 +32,14 @@ fn change(owner: Owner, change: impl Fn(&mut Attributes) -> Option<()> + 'static
     })
 }
 
-/// Options whose defaults compile more slowly, so that they are reset last of all.
-const TIME_SAVERS: [&str; 3] = ["fast_codegen", "opt_level", "canonicalize"];
+fn is_time_saver(name: &str) -> bool {
+    Key::named(name).is_some_and(|key| key.role() == Role::TimeSaver)
+}
 
 /// Every option and attribute that is not at its default, the time savers aside.
 fn chosen(case: &Case) -> Vec<(Owner, String, Value)> {
     let mut options = case.options.chosen();
-    options.retain(|key, _| !TIME_SAVERS.contains(&key.as_str()));
+    options.retain(|name, _| !is_time_saver(name));
     let nodes = case.graph.nodes.iter().map(|node| (Some(node.outputs[0]), node.op.chosen()));
     let owners = [(None, options)].into_iter().chain(nodes);
     owners.flat_map(|(owner, chosen)| chosen.into_iter().map(move |(key, value)| (owner, key, value))).collect()
@@ -66,20 +69,21 @@ pub fn reset(case: &Case) -> Vec<Edit> {
     edits
 }
 
-pub fn reset_time_savers(_: &Case) -> Vec<Edit> {
-    let resets = TIME_SAVERS.map(|key| change(None, move |chosen| chosen.remove(key).map(drop)));
-    let levels =
-        [2, 1].map(|level| change(None, move |chosen| chosen.get_mut("opt_level").map(|old| *old = level.into())));
-    resets.into_iter().chain(levels).collect()
+fn set_option(key: Key, value: Option<Value>) -> Edit {
+    edit(move |case| case.options.with(key, value.clone()).map(|options| case.options = options))
 }
 
-/// Values that are nearer to the default than `value` is.
-fn milder(key: &str, value: &Value) -> Vec<Value> {
+pub fn reset_time_savers(case: &Case) -> Vec<Edit> {
+    let chosen = || case.options.each_chosen().filter(|(key, _)| key.role() == Role::TimeSaver);
+    let milder =
+        chosen().flat_map(|(key, value)| key.milder(&value).into_iter().map(move |to| set_option(key, Some(to))));
+    chosen().map(|(key, _)| set_option(key, None)).chain(milder).collect()
+}
+
+/// Values of an attribute that are nearer to the default than `value` is.
+fn milder(name: &str, value: &Value) -> Vec<Value> {
     match value {
-        Value::String(choice) => {
-            IMPLIED.iter().filter(|(k, more, _)| *k == key && more == choice).map(|(.., less)| (*less).into()).collect()
-        }
-        Value::Number(_) if key == "opset" => [11, 14, 18, 19, 21, 23].map(Value::from).into(),
+        Value::String(choice) => attributes::implied(name, choice).map(Value::from).into_iter().collect(),
         Value::Number(number) => match number.as_i64() {
             Some(whole) => [0, 1, whole / 2, whole - whole.signum()].map(Value::from).into(),
             None => [1.0, -1.0, 0.5].map(Value::from).into(),
@@ -92,6 +96,10 @@ fn milder(key: &str, value: &Value) -> Vec<Value> {
 pub fn soften(case: &Case) -> Vec<Edit> {
     let mut edits = vec![];
     for (owner, key, value) in chosen(case) {
+        if let Some(option) = Key::named(&key).filter(|_| owner.is_none()) {
+            edits.extend(option.milder(&value).into_iter().map(|milder| set_option(option, Some(milder))));
+            continue;
+        }
         // The places to set together. PyTorch pads opposite sides alike, so those move as pairs.
         let places: Vec<Vec<usize>> = match value.as_array().map(Vec::len) {
             Some(4) => vec![vec![0, 2], vec![1, 3], vec![0], vec![1], vec![2], vec![3]],

@@ -7,7 +7,8 @@ use itertools::Itertools;
 use ndarray::Axis;
 
 use super::{Edit, edit};
-use crate::graph::{Case, ValueId};
+use crate::case::Case;
+use crate::graph::ValueId;
 use crate::tensor::{Data, Element, Shape, Tensor, TensorType};
 
 /// With more axes of one size than this, only pairs and the whole set are tried together.
@@ -94,11 +95,11 @@ fn shrink(slot: Slot, to: fn(usize) -> usize) -> Edit {
         let most = if others.len() > MANY_AXES { 1 } else { 3 };
         let sets = (0..=most).flat_map(|count| others.iter().copied().combinations(count)).chain([others.clone()]);
         // Broadcasting would let one operand shrink alone, and make a case of another kind.
-        let plain = crate::graph::features(case, &case.types().ok()?, &case.graph.nodes);
+        let plain = crate::identity::features(case, &case.types().ok()?, &case.graph.nodes);
         let is_alike = |candidate: &Case| {
-            candidate
-                .types()
-                .is_ok_and(|types| crate::graph::features(candidate, &types, &candidate.graph.nodes).is_subset(&plain))
+            candidate.types().is_ok_and(|types| {
+                crate::identity::features(candidate, &types, &candidate.graph.nodes).is_subset(&plain)
+            })
         };
         sets.filter_map(|set| crop(case, &[&set[..], &[slot]].concat(), wanted)).find(is_alike)
     })

@@ -3,16 +3,16 @@
 use itertools::Itertools;
 
 use super::{Edit, edit};
-use crate::graph::{Case, Input, Node, ValueId};
+use crate::case::Case;
+use crate::graph::{Input, Node, ValueId};
 use crate::interpret::Interpreter;
-use crate::ops::{self, Framework, Op, Quantize, Rules};
-use crate::route;
+use crate::ops::{self, Framework, Op, Quantize};
 use crate::tensor::{Data, Element, array};
 
 /// Makes `values` inputs, with what they held in the first sample.
 fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
     let types = case.types().ok()?;
-    let rules = Rules { nominal: true, integer_regions: false, ..route::alternatives(case)[0] };
+    let rules = case.ideal_rules();
     let recorded = Interpreter::new(&case.graph, &types, rules).run(&case.tensors(0));
     case.samples.truncate(1);
     for &value in values {
@@ -58,7 +58,7 @@ fn keep_alone(case: &mut Case, result: ValueId, wrapped: bool) -> Option<()> {
 
 pub fn isolate(case: &Case) -> Vec<Edit> {
     // Under an integer rewrite an operator means little without its dequantize and quantize.
-    let wrappings: &[bool] = if route::alternatives(case)[0].integer_regions { &[true] } else { &[false, true] };
+    let wrappings: &[bool] = if case.alternatives()[0].integer_regions { &[true] } else { &[false, true] };
     let nodes = case.graph.nodes.iter().sorted_by_key(|node| node.op.is_boundary());
     let choices = itertools::iproduct!(wrappings, nodes.map(|node| node.outputs[0]).collect_vec());
     choices.map(|(&wrapped, result)| edit(move |case| keep_alone(case, result, wrapped))).collect()
@@ -142,5 +142,5 @@ pub fn without_last_operator(case: &Case) -> Option<Case> {
     let activations = front.graph.activations();
     front.graph.outputs = front.graph.results().filter(|value| activations.contains(value)).collect();
     front.prune();
-    route::check(&front).is_ok().then_some(front)
+    front.check().is_ok().then_some(front)
 }

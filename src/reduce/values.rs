@@ -3,7 +3,8 @@
 use super::order::zero;
 use super::sizes::rewrite_leaf;
 use super::{Edit, edit};
-use crate::graph::{Case, ValueId};
+use crate::case::Case;
+use crate::graph::ValueId;
 use crate::tensor::array;
 
 /// A longer input is simplified in this many runs of elements.

@@ -3,7 +3,6 @@
 use itertools::Itertools;
 
 use crate::finding::Finding;
-use crate::graph::Route;
 use crate::judge::{Kind, Symptom};
 
 /// An indented code block, which no text can close.
@@ -34,7 +33,7 @@ fn behaviour(finding: &Finding) -> (String, String) {
                     "`relay.quantize` takes its scales for this graph from the calibration data, or refuses the data:"
                         .into()
                 }
-                _ if case.route == Route::AutoquantRelay => {
+                _ if case.route.compiler().quantizes() => {
                     "The integer model stays within rounding of TVM's own simulation of this graph:".into()
                 }
                 _ => format!(

@@ -6,11 +6,12 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::case::Verdict;
 use crate::digest;
 use crate::error::{Error, Result};
 use crate::finding::{Versioned, case_files, write_atomically};
-use crate::graph::{Route, Verdict};
 use crate::import::{Difference, Layer, Status, Triage};
+use crate::route::Route;
 
 const FOLDER: &str = "models";
 

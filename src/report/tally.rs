@@ -6,10 +6,11 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
+use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::finding::{Versioned, write_atomically};
-use crate::graph::{Case, Route, Verdict};
 use crate::judge::Judgement;
+use crate::route::Route;
 
 const FILE: &str = "campaign.json";
 /// How many reasons are kept for each verdict that is no bug.

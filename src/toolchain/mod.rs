@@ -9,7 +9,7 @@ use std::process::Command;
 pub use release::Release;
 
 use crate::error::{Error, Result};
-use crate::graph::Tvm;
+use crate::options::Tvm;
 
 /// Keeps the frameworks off the network, and each process on one core.
 pub const ENVIRONMENT: [(&str, &str); 6] = [

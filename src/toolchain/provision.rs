@@ -10,7 +10,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use crate::error::{Error, Result};
-use crate::graph::Tvm;
+use crate::options::Tvm;
 use crate::{digest, interrupt};
 
 const INSTALLER: &str = include_str!("../../python/provision.py");

@@ -7,7 +7,7 @@ use std::str::FromStr;
 
 use super::provision;
 use crate::error::{Error, Result};
-use crate::graph::Tvm;
+use crate::options::Tvm;
 
 /// A version such as 0.25, which stands for its newest patch.
 #[derive(Clone, Debug)]

@@ -15,7 +15,7 @@ fn assert_refused(ran: Ran, cause: &str) {
 fn a_broken_case_says_where_it_is_broken() {
     let folder = scratch();
     let edits = [
-        (r#""version": 1"#, r#""version": 2, "novel": 0"#, "needs a newer quantfuzz"),
+        (r#""version": 1"#, r#""version": 99, "novel": 0"#, "needs a newer quantfuzz"),
         (r#""scale": 0.1"#, r#""scale": 0"#, "graph.nodes[1].type: a scale must be a positive"),
         (r#""scale": 0.1"#, r#""scale": NaN"#, "at line 8 column"),
         (r#""zero_point": 7"#, r#""zero_point": 700"#, "zero point 700 does not fit uint8"),

@@ -11,7 +11,8 @@ use layout::std_shapes::shapes::{Arrow, Element, ShapeKind};
 use layout::topo::layout::VisualGraph;
 use serde::Serialize;
 
-use crate::graph::{Case, ValueId};
+use crate::case::Case;
+use crate::graph::ValueId;
 
 /// A larger graph is shown as text only.
 const MOST_BOXES: usize = 60;

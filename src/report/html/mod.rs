@@ -18,8 +18,8 @@ use super::model::{Gap, LayerRecord, ModelRecord};
 use super::tally::{History, OperatorTally, Point, Run};
 use crate::error::{Error, Result};
 use crate::finding::{Evidence, REPRO_FILE, Record, Summary};
-use crate::graph::Route;
 use crate::ops::KINDS;
+use crate::route::Route;
 
 #[derive(Serialize)]
 struct FindingView<'a> {

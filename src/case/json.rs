@@ -1,0 +1,115 @@
+//! The case format on disk.
+
+use itertools::Itertools;
+use serde::{Deserialize, Deserializer, Serialize};
+use serde_json::Value;
+
+use super::{Case, Expected, Sample, VERSION};
+use crate::graph::{CaseError, Graph};
+use crate::options::Options;
+use crate::route::Route;
+
+const LINE_WIDTH: usize = 110;
+
+/// JSON with one line for each value that is short or a list of numbers.
+pub fn pretty(value: &impl Serialize) -> String {
+    // Going through text keeps the shortest form of each `f32`.
+    let text = serde_json::to_string(value).expect("keys are strings");
+    layout(&serde_json::from_str(&text).expect("just written"), 0) + "\n"
+}
+
+fn members(value: &Value, write: impl Fn(&Value) -> String) -> Option<(char, Vec<String>, char)> {
+    match value {
+        Value::Array(items) => Some(('[', items.iter().map(write).collect(), ']')),
+        Value::Object(fields) => {
+            let field = |(key, value): (&String, _)| format!("{}: {}", Value::from(key.as_str()), write(value));
+            Some(('{', fields.iter().map(field).collect(), '}'))
+        }
+        _ => None,
+    }
+}
+
+fn inline(value: &Value) -> String {
+    members(value, inline)
+        .map_or_else(|| value.to_string(), |(open, items, close)| format!("{open}{}{close}", items.join(", ")))
+}
+
+fn layout(value: &Value, depth: usize) -> String {
+    let line = inline(value);
+    let is_numbers = value.as_array().is_some_and(|items| items.iter().all(Value::is_number));
+    if is_numbers || (depth > 0 && line.len() <= LINE_WIDTH) {
+        return line;
+    }
+    let Some((open, items, close)) = members(value, |item| layout(item, depth + 1)) else { return line };
+    let indent = "  ".repeat(depth);
+    format!("{open}\n{}\n{indent}{close}", items.iter().map(|item| format!("{indent}  {item}")).join(",\n"))
+}
+
+fn parse<'a, T: Deserialize<'a>>(text: &'a str) -> Result<T, CaseError> {
+    let mut json = serde_json::Deserializer::from_str(text);
+    let parsed = serde_path_to_error::deserialize(&mut json).map_err(|error| {
+        let place = error.path().to_string();
+        CaseError::new(if matches!(&*place, "." | "?") { "case".into() } else { place }, error.inner().to_string())
+    })?;
+    json.end().map_err(|error| CaseError::new("case", error.to_string()))?;
+    Ok(parsed)
+}
+
+fn check_version(version: u32) -> Result<(), CaseError> {
+    if (1..=VERSION).contains(&version) {
+        return Ok(());
+    }
+    let reason =
+        format!("this quantfuzz reads formats 1 to {VERSION}, not {version}; a newer case needs a newer quantfuzz");
+    Err(CaseError::new("version", reason))
+}
+
+/// A case as it is written, which may be invalid.
+#[derive(Deserialize)]
+#[serde(transparent)]
+struct Unchecked(#[serde(with = "Fields")] Case);
+
+#[derive(Deserialize)]
+#[serde(remote = "Case", deny_unknown_fields)]
+struct Fields {
+    version: u32,
+    #[serde(default)]
+    comment: Option<String>,
+    route: Route,
+    #[serde(default)]
+    options: Options,
+    graph: Graph,
+    samples: Vec<Sample>,
+    #[serde(default)]
+    expected: Option<Expected>,
+}
+
+impl<'de> Deserialize<'de> for Case {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Unchecked(case) = Unchecked::deserialize(deserializer)?;
+        check_version(case.version).and_then(|()| case.types()).map_err(serde::de::Error::custom)?;
+        Ok(case)
+    }
+}
+
+impl Case {
+    /// Reads and validates a case.
+    pub fn from_json(text: &str) -> Result<Self, CaseError> {
+        #[derive(Deserialize)]
+        #[serde(expecting = "a quantfuzz case")]
+        struct Header {
+            version: u32,
+        }
+        // Editors on Windows begin a file with a byte order mark.
+        let text = text.trim_start_matches('\u{feff}');
+        let Header { version } = parse(text)?;
+        check_version(version)?;
+        let Unchecked(case) = parse(text)?;
+        case.types()?;
+        Ok(case)
+    }
+
+    pub fn to_json(&self) -> String {
+        pretty(self)
+    }
+}

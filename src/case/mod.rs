@@ -1,0 +1,156 @@
+//! A case is a graph with all else that a test needs: the route into TVM, the options and the inputs.
+
+mod expected;
+mod json;
+mod text;
+mod verdict;
+
+use std::collections::BTreeMap;
+
+use serde::{Serialize, Serializer};
+
+pub use expected::Expected;
+pub use json::pretty;
+pub use verdict::Verdict;
+
+use crate::graph::{CaseError, Graph, MAX_ELEMENTS, Types, ValueId};
+use crate::ops::{Dialect, Framework, Rules};
+use crate::options::Options;
+use crate::route::Route;
+use crate::source::Draft;
+use crate::tensor::{DType, Data, Tensor, TensorType};
+
+/// The newest version of the case format, and the one that is written.
+pub const VERSION: u32 = 2;
+const MAX_SAMPLES: usize = 4096;
+
+/// One value for each input of a graph.
+pub type Sample = BTreeMap<ValueId, Data>;
+
+/// A self-contained test: a graph with its weights and inputs, a route, and compile options.
+#[derive(Clone, PartialEq, Serialize)]
+pub struct Case {
+    pub(crate) version: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) comment: Option<String>,
+    pub(crate) route: Route,
+    #[serde(serialize_with = "only_chosen")]
+    pub(crate) options: Options,
+    pub(crate) graph: Graph,
+    pub(crate) samples: Vec<Sample>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) expected: Option<Expected>,
+}
+
+fn only_chosen<S: Serializer>(options: &Options, serializer: S) -> Result<S::Ok, S::Error> {
+    options.chosen().serialize(serializer)
+}
+
+impl Case {
+    pub(crate) fn new(route: Route, options: Options, graph: Graph, samples: Vec<Sample>) -> Self {
+        Self { version: VERSION, comment: None, route, options, graph, samples, expected: None }
+    }
+
+    pub fn any_route(&self) -> Route {
+        self.route
+    }
+
+    pub(crate) fn dialect(&self) -> Dialect {
+        self.route.dialect(&self.options)
+    }
+
+    /// Validates the whole case.
+    pub(crate) fn types(&self) -> Result<Types, CaseError> {
+        self.route.check(&self.options).map_err(|reason| CaseError::new("options", reason))?;
+        let types = self.graph.types(self.dialect())?;
+        let count = self.samples.len();
+        let size: usize = self.graph.inputs.iter().map(|input| types[input.id].size()).sum();
+        if !(1..=MAX_SAMPLES).contains(&count) || count * size > MAX_ELEMENTS {
+            let reason = format!("give 1 to {MAX_SAMPLES}, of at most {MAX_ELEMENTS} elements in all");
+            return Err(CaseError::new("samples", reason));
+        }
+        for (i, sample) in self.samples.iter().enumerate() {
+            for input in &self.graph.inputs {
+                let data = sample.get(&input.id).ok_or_else(|| "it is missing".to_string());
+                let checked = data.and_then(|data| data.check(&types[input.id]));
+                checked.map_err(|reason| CaseError::new(format!("samples[{i}].{}", input.id), reason))?;
+            }
+            if sample.len() > self.graph.inputs.len() {
+                return Err(CaseError::new(format!("samples[{i}]"), "it names a tensor that is not an input"));
+            }
+        }
+        Ok(types)
+    }
+
+    pub(crate) fn draft<'a>(&'a self, types: &'a Types) -> Draft<'a> {
+        Draft { graph: &self.graph, types, options: &self.options, dialect: self.dialect() }
+    }
+
+    /// As `types`, down to whether the route can spell each node.
+    pub(crate) fn check(&self) -> Result<Types, CaseError> {
+        let types = self.types()?;
+        self.route.source().spell(&self.draft(&types))?;
+        Ok(types)
+    }
+
+    /// The sets of choices under which TVM's result is legal. It must be legal under one of them whole.
+    pub(crate) fn alternatives(&self) -> Vec<Rules> {
+        self.route.source().alternatives(&self.graph, &self.options)
+    }
+
+    /// The rules of an ideal implementation, with float error only.
+    pub(crate) fn ideal_rules(&self) -> Rules {
+        Rules { nominal: true, integer_regions: false, ..self.alternatives()[0] }
+    }
+
+    /// The type in which the program returns a tensor. PyTorch's quantized tensors are dequantized.
+    pub(crate) fn returned_dtype(&self, ty: &TensorType) -> DType {
+        if self.dialect().framework == Framework::Torch && ty.is_quantized() { DType::Float32 } else { ty.dtype() }
+    }
+
+    /// The case with its intermediate tensors as further outputs, or only those that are no floats.
+    pub(crate) fn exposing(&self, types: &Types, only_codes: bool) -> Self {
+        let activations = self.graph.activations();
+        let is_exposable =
+            |value: &ValueId| activations.contains(value) && !(only_codes && types[*value].dtype().is_float());
+        let mut exposed = self.clone();
+        if !self.route.compiler().quantizes() {
+            let more = self.graph.results().filter(is_exposable).filter(|value| !self.graph.outputs.contains(value));
+            exposed.graph.outputs.extend(more);
+        }
+        exposed
+    }
+
+    /// The case with all the tensors as outputs that can be judged apart. Where TVM runs a region in
+    /// integers, an exposed float would be computed apart from them, and look innocent.
+    pub(crate) fn exposed(&self, types: &Types) -> Self {
+        self.exposing(types, self.alternatives()[0].integer_regions)
+    }
+
+    /// The tensors of one sample, in the order of the graph's inputs.
+    pub(crate) fn tensors(&self, sample: usize) -> Vec<Tensor> {
+        let sample = &self.samples[sample];
+        self.graph.inputs.iter().map(|input| sample[&input.id].tensor(&input.ty())).collect()
+    }
+
+    /// This case with one of its samples, and no record of an earlier run.
+    pub(crate) fn with_sample(&self, sample: usize) -> Self {
+        Self::new(self.route, self.options.clone(), self.graph.clone(), vec![self.samples[sample].clone()])
+    }
+
+    /// Removes all that no output depends on.
+    pub(crate) fn prune(&mut self) {
+        self.graph.prune();
+        for sample in &mut self.samples {
+            sample.retain(|id, _| self.graph.inputs.iter().any(|input| input.id == *id));
+        }
+    }
+
+    /// Numbers the tensors from zero.
+    pub(crate) fn renumber(&mut self) {
+        let names = self.graph.renumber();
+        for sample in &mut self.samples {
+            *sample = std::mem::take(sample).into_iter().map(|(id, data)| (names[&id], data)).collect();
+        }
+    }
+}

@@ -1,0 +1,55 @@
+//! A case as a few lines for people to read.
+
+use std::fmt;
+
+use itertools::Itertools;
+
+use super::Case;
+use crate::graph::{Types, ValueId};
+use crate::ops::attributes::Attributes;
+use crate::tensor::{Data, number};
+
+const SHOWN_VALUES: usize = 12;
+
+fn settings(attributes: &Attributes) -> impl Iterator<Item = String> {
+    attributes.iter().map(|(key, value)| format!("{key}={}", value.to_string().replace('"', "")))
+}
+
+fn values(data: &Data, types: &Types, id: ValueId) -> String {
+    let tensor = data.tensor(&types[id]);
+    let more = if tensor.len() > SHOWN_VALUES { ", ..." } else { "" };
+    format!("[{}{more}]", tensor.iter().take(SHOWN_VALUES).map(|value| number(*value)).join(", "))
+}
+
+impl fmt::Display for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let types = match self.types() {
+            Ok(types) => types,
+            Err(error) => return write!(f, "an invalid case ({error})"),
+        };
+        let options = self.options.chosen();
+        writeln!(f, "{}", [self.route.to_string()].into_iter().chain(settings(&options)).join(" "))?;
+        for id in self.graph.inputs.iter().map(|input| input.id) {
+            writeln!(f, "{id} = input {} : {}", values(&self.samples[0][&id], &types, id), types[id])?;
+        }
+        for constant in &self.graph.constants {
+            let id = constant.id;
+            writeln!(f, "{id} = constant {} : {}", values(&constant.data, &types, id), types[id])?;
+        }
+        for node in &self.graph.nodes {
+            let attributes = node.op.chosen();
+            let arguments = node.inputs.iter().map(ValueId::to_string).chain(settings(&attributes)).join(", ");
+            let (names, results) = (node.outputs.iter().join(", "), types.of(&node.outputs).iter().join(", "));
+            let place = if node.nested { "submodule." } else { "" };
+            writeln!(f, "{names} = {place}{}({arguments}) : {results}", node.op.name())?;
+        }
+        write!(f, "return {}", self.graph.outputs.iter().join(", "))
+    }
+}
+
+/// The same text as `Display`, so that a failing property test prints something readable.
+impl fmt::Debug for Case {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "\n{self}")
+    }
+}

@@ -1,0 +1,33 @@
+//! Compilers: what TVM does with an imported model, and the options that steer it.
+
+mod autoquant;
+mod relax;
+mod relay;
+
+pub use autoquant::Autoquant;
+pub use relax::Relax;
+pub use relay::Relay;
+
+use crate::graph::Graph;
+use crate::options::{Key, Options, Tvm};
+
+pub trait Compiler: Sync {
+    fn tvm(&self) -> Tvm;
+
+    /// The options that it takes, in the order in which they are drawn.
+    fn options(&self) -> &'static [Key];
+
+    /// The function `compile_model`, which takes what `convert` returns and gives a runner. For a
+    /// model file the graph is empty.
+    fn compile(&self, graph: &Graph, options: &Options) -> String;
+
+    /// The function `screen`: what it can do to a converted model short of generating code.
+    fn screen(&self, _options: &Options) -> Option<String> {
+        None
+    }
+
+    /// Whether TVM chooses the scales itself, so that a graph has no exact answer and no steps.
+    fn quantizes(&self) -> bool {
+        false
+    }
+}

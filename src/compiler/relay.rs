@@ -1,0 +1,45 @@
+//! TVM up to 0.19, and its forks.
+
+use super::Compiler;
+use crate::device;
+use crate::graph::Graph;
+use crate::ops::python::{block, function};
+use crate::options::{Fq2i, Key, Options, Tvm};
+
+pub struct Relay;
+
+/// The statement that builds `mod` with `params` and returns its runner.
+pub(super) fn build(options: &Options) -> String {
+    let context = format!("with tvm.transform.PassContext(opt_level={}):", options.opt_level);
+    block(&context, [format!("return {}", device::relay_runner(options))])
+}
+
+/// The statements that run the optional passes on `mod`.
+fn passes(options: &Options) -> Vec<String> {
+    let fq2i = match options.fq2i {
+        Fq2i::Off => None,
+        Fq2i::On => Some("relay.transform.FakeQuantizationToInteger()"),
+        Fq2i::Strict => Some("relay.transform.FakeQuantizationToInteger(hard_fail=True)"),
+    };
+    let passes = fq2i.into_iter().chain(options.canonicalize.then_some("relay.qnn.transform.CanonicalizeOps()"));
+    passes.map(|pass| format!("mod = {pass}(relay.transform.InferType()(mod))")).collect()
+}
+
+impl Compiler for Relay {
+    fn tvm(&self) -> Tvm {
+        Tvm::Relay
+    }
+
+    fn options(&self) -> &'static [Key] {
+        &[Key::OptLevel, Key::Executor, Key::Canonicalize]
+    }
+
+    fn compile(&self, _: &Graph, options: &Options) -> String {
+        let start = vec!["mod, params = converted".into(), device::target(options)];
+        function("compile_model(converted)", [start, passes(options), vec![build(options)]].concat())
+    }
+
+    fn screen(&self, options: &Options) -> Option<String> {
+        Some(function("screen(converted)", [vec!["mod, params = converted".into()], passes(options)].concat()))
+    }
+}

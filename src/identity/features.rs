@@ -1,0 +1,255 @@
+//! All in which a case departs from the plainest one with the same operators.
+//!
+//! The features that survive reduction are those that a bug needs, so they are part of its id.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use crate::case::Case;
+use crate::graph::{Graph, Node, Types, ValueId};
+use crate::ops::attributes::{self, Attributes, INCIDENTAL};
+use crate::ops::{Usage, holding};
+use crate::options::{Key, Ladder, Options};
+use crate::tensor::{DType, TensorType};
+
+pub type Features = BTreeSet<Feature>;
+
+/// What is known of an option or an attribute that is not at its default.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Setting {
+    Set,
+    Is(String),
+    Below(u8),
+    From(u8),
+}
+
+/// What is unusual about a tensor's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Property {
+    DType(DType),
+    PerAxis,
+    ZeroPoint,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Feature {
+    Option(Key, Setting),
+    Attribute(String, Setting),
+    Activation(Property),
+    Weight(Property),
+    Usage(Usage),
+    /// Which operands of this operator `relay.quantize` holds in integers.
+    Mixture(&'static str, Vec<bool>),
+    /// An operator is spelled as a quantized kernel.
+    Quantized,
+    Nested,
+    Scalar,
+    /// A bound, fill value or addend lies outside what its operand's codes can hold.
+    OutOfRange,
+    /// The activations have more than one grid.
+    Rescale,
+    ReturnedInput,
+    RepeatedOutput,
+}
+
+impl Feature {
+    /// The first version of ids that counts it. A new feature that an older case can have needs a new version.
+    pub fn since(&self) -> u32 {
+        match self {
+            Self::Option(..) | Self::Attribute(..) | Self::Activation(_) | Self::Weight(_) | Self::Mixture(..) => 1,
+            Self::Quantized | Self::Nested | Self::Scalar | Self::OutOfRange | Self::Rescale => 1,
+            Self::Usage(usage) => usage.since(),
+            Self::ReturnedInput | Self::RepeatedOutput => 2,
+        }
+    }
+
+    /// Whether a case with this feature has that other one as a matter of course.
+    pub fn implies(&self, other: &Self) -> bool {
+        use Setting::{Below, From, Is};
+        match (self, other) {
+            (Self::Option(key, own), Self::Option(same, theirs)) if key == same => match (own, theirs, key.ladder()) {
+                (Below(own), Below(theirs), _) => own < theirs,
+                (From(own), From(theirs), _) => own > theirs,
+                (Is(own), Is(theirs), Ladder::Implies(more, less)) => own == more && theirs == less,
+                _ => false,
+            },
+            (Self::Attribute(name, Is(own)), Self::Attribute(same, Is(theirs))) if name == same => {
+                attributes::implied(name, own) == Some(theirs)
+            }
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Set => Ok(()),
+            Self::Is(choice) => write!(f, "={choice}"),
+            Self::Below(limit) => write!(f, "<{limit}"),
+            Self::From(first) => write!(f, ">={first}"),
+        }
+    }
+}
+
+impl fmt::Display for Property {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::DType(dtype) => dtype.name(),
+            Self::PerAxis => "per_axis",
+            Self::ZeroPoint => "zero_point",
+        })
+    }
+}
+
+/// Ids are made of these names, so none may change.
+impl fmt::Display for Feature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Option(key, setting) => match key.ladder() {
+                Ladder::AnyOther(name) => f.write_str(name),
+                _ => write!(f, "{}{setting}", key.name()),
+            },
+            Self::Attribute(name, setting) => write!(f, "{name}{setting}"),
+            Self::Activation(property) => property.fmt(f),
+            Self::Weight(property) => write!(f, "weight_{property}"),
+            Self::Usage(usage) => usage.fmt(f),
+            Self::Mixture(op, kinds) => {
+                let kinds = kinds.iter().map(|is_quantized| if *is_quantized { "quantized" } else { "float" });
+                write!(f, "{op}({})", kinds.format(", "))
+            }
+            Self::Quantized => f.write_str("quantized"),
+            Self::Nested => f.write_str("nested"),
+            Self::Scalar => f.write_str("scalar"),
+            Self::OutOfRange => f.write_str("out_of_range"),
+            Self::Rescale => f.write_str("rescale"),
+            Self::ReturnedInput => f.write_str("returned_input"),
+            Self::RepeatedOutput => f.write_str("repeated_output"),
+        }
+    }
+}
+
+/// `relay.quantize` rewrites these by one rule for each mix of quantized and float operands.
+const ARITHMETIC: &[&str] = &["add", "sub", "mul", "add_scalar", "mul_scalar"];
+/// Its integers begin at these operators.
+const WEIGHTED: &[&str] = &["conv1d", "conv2d", "linear", "gemm", "matmul"];
+/// They end at these, which it leaves in floats.
+const LEFT_IN_FLOATS: &[&str] =
+    &["sigmoid", "tanh", "gelu", "softmax", "leaky_relu", "abs", "sub", "layer_norm", "resize", "conv_transpose2d"];
+
+/// Which operands of a node `relay.quantize` holds in integers, if any: `mul(float, quantized)`.
+fn mixture(graph: &Graph, node: &Node, is_swapped: bool) -> Option<Feature> {
+    let mut quantized = BTreeSet::<ValueId>::new();
+    for earlier in &graph.nodes {
+        let (name, follows) = (earlier.op.name(), earlier.inputs.iter().any(|input| quantized.contains(input)));
+        if WEIGHTED.contains(&name) || follows && !LEFT_IN_FLOATS.contains(&name) {
+            quantized.extend(&earlier.outputs);
+        }
+    }
+    let mut kinds = node.inputs.iter().map(|x| quantized.contains(x)).collect_vec();
+    if is_swapped {
+        kinds.reverse();
+    }
+    kinds.contains(&true).then(|| Feature::Mixture(node.op.name(), kinds))
+}
+
+/// A choice with the one that it implies, or else the mere fact that something is set.
+fn settings(value: &Value, implied: Option<&str>) -> Vec<Setting> {
+    match value {
+        Value::String(choice) => [choice.as_str()].into_iter().chain(implied).map(|c| Setting::Is(c.into())).collect(),
+        _ => vec![Setting::Set],
+    }
+}
+
+fn add_attributes(features: &mut Features, chosen: Attributes) {
+    for (name, value) in chosen.iter().filter(|(name, _)| !INCIDENTAL.contains(&name.as_str())) {
+        let implied = value.as_str().and_then(|choice| attributes::implied(name, choice));
+        features.extend(settings(value, implied).into_iter().map(|setting| Feature::Attribute(name.clone(), setting)));
+    }
+}
+
+fn add_options(features: &mut Features, options: &Options) {
+    for (key, value) in options.each_chosen() {
+        let found = match key.ladder() {
+            Ladder::Flat => settings(&value, None),
+            Ladder::AnyOther(_) => vec![Setting::Set],
+            Ladder::Implies(more, less) => settings(&value, (value == more).then_some(less)),
+            Ladder::Thresholds { below, from } => {
+                let number = value.as_u64().unwrap_or_default() as u8;
+                let below = below.iter().copied().filter(|limit| number < *limit).map(Setting::Below);
+                below.chain(from.iter().copied().filter(|first| number >= *first).map(Setting::From)).collect()
+            }
+        };
+        features.extend(found.into_iter().map(|setting| Feature::Option(key, setting)));
+    }
+}
+
+fn add_outputs(features: &mut Features, graph: &Graph) {
+    let returns_input = graph.inputs.iter().any(|input| graph.outputs.contains(&input.id));
+    features.extend(returns_input.then_some(Feature::ReturnedInput));
+    features.extend((!graph.outputs.iter().all_unique()).then_some(Feature::RepeatedOutput));
+}
+
+fn add_tensor(features: &mut Features, ty: &TensorType, is_weight: bool) {
+    // Bytes without a grid feed an integer product, whose plainest form is unsigned throughout.
+    let usual_codes = if is_weight && ty.is_quantized() { DType::Int8 } else { DType::Uint8 };
+    let is_usual =
+        [DType::Float32, usual_codes].contains(&ty.dtype()) || (ty.dtype() == DType::Int32 && !ty.is_quantized());
+    let properties = [
+        (Property::DType(ty.dtype()), !is_usual),
+        (Property::PerAxis, ty.quant().is_some_and(|quant| quant.axis.is_some())),
+        (Property::ZeroPoint, ty.quant().is_some_and(|quant| quant.has_zero_point())),
+    ];
+    let feature = if is_weight { Feature::Weight } else { Feature::Activation };
+    features.extend(holding(properties).into_iter().map(feature));
+}
+
+/// Whether a bound, fill value or addend of the node lies outside what its operand's codes can hold.
+fn is_out_of_range(case: &Case, types: &Types, node: &Node) -> bool {
+    let dequantize = case
+        .graph
+        .producer(node.inputs[0])
+        .map(|at| &case.graph.nodes[at])
+        .filter(|_| !types[node.inputs[0]].is_quantized());
+    let codes = &types[dequantize.filter(|earlier| earlier.op.is_boundary()).unwrap_or(node).inputs[0]];
+    let Some(grid) = codes.element.grid() else { return false };
+    let (attributes, (min, max)) = (node.op.attributes(), codes.dtype().range());
+    let mut constants = ["value", "min", "max"].into_iter().filter_map(|key| attributes.get(key)?.as_f64());
+    constants.any(|real| !(min..=max).contains(&grid.position(real).round()))
+}
+
+/// The features of some of a case's nodes, and of its options and outputs.
+pub fn features<'a>(case: &Case, types: &Types, nodes: impl IntoIterator<Item = &'a Node>) -> Features {
+    let mut features = Features::new();
+    add_options(&mut features, &case.options);
+    add_outputs(&mut features, &case.graph);
+    let activations = case.graph.activations();
+    let mut grids = vec![];
+    for node in nodes {
+        let operands = types.of(&node.inputs);
+        let mut chosen = node.op.chosen();
+        if case.route.compiler().quantizes() && ARITHMETIC.contains(&node.op.name()) {
+            let is_swapped = chosen.remove("swap").is_some();
+            features.extend(mixture(&case.graph, node, is_swapped));
+        }
+        add_attributes(&mut features, chosen);
+        for value in node.inputs.iter().chain(&node.outputs) {
+            let is_weight = !activations.contains(value);
+            add_tensor(&mut features, &types[*value], is_weight);
+            grids.extend(types[*value].quant().filter(|_| !is_weight));
+        }
+        let is_kernel = !node.op.is_boundary() && operands[0].is_quantized() && !node.op.reads_codes(operands.len());
+        features.extend(holding([
+            (Feature::Quantized, is_kernel),
+            (Feature::Nested, node.nested),
+            (Feature::Scalar, operands[0].rank() == 0),
+            (Feature::OutOfRange, !node.op.is_boundary() && is_out_of_range(case, types, node)),
+        ]));
+        features.extend(node.op.usages(&operands).into_iter().map(Feature::Usage));
+    }
+    features.extend((!grids.iter().all_equal()).then_some(Feature::Rescale));
+    features
+}

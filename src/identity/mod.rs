@@ -1,0 +1,13 @@
+//! What makes two bugs the same one. `docs/architecture.md` defines the words.
+
+mod features;
+mod id;
+mod pattern;
+mod sign;
+#[cfg(test)]
+pub mod tests;
+
+pub use features::{Feature, Features, Setting, features};
+pub use id::{VERSION, id, title};
+pub use pattern::Pattern;
+pub use sign::Sign;

@@ -1,0 +1,105 @@
+//! A model file, as its framework describes it.
+
+mod reading;
+mod stored;
+
+use std::collections::BTreeSet;
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+pub use reading::{Lowered, Operand, Reading};
+pub use stored::{Stored, Tensors};
+
+use crate::ops::attributes::Attributes;
+
+/// Operators that read a tensor's shape or type, and not its values.
+const METADATA: [&str; 2] = ["Shape", "Size"];
+
+/// One ONNX node, or one call of a PyTorch operator.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Node {
+    /// The framework's name for the operator: `MaxPool`, `aten::avg_pool2d`.
+    pub op: String,
+    #[serde(default)]
+    pub domain: String,
+    pub name: String,
+    /// ONNX writes an empty name for an omitted input or output.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub attributes: Attributes,
+    /// It runs a graph of its own, whose tensors cannot be exposed.
+    pub composite: bool,
+}
+
+fn named(names: &[String]) -> impl Iterator<Item = &String> {
+    names.iter().filter(|name| !name.is_empty())
+}
+
+impl Node {
+    pub fn operands(&self) -> impl Iterator<Item = &String> {
+        named(&self.inputs)
+    }
+
+    pub fn results(&self) -> impl Iterator<Item = &String> {
+        named(&self.outputs)
+    }
+
+    pub fn is_quantize(&self) -> bool {
+        matches!(&*self.op, "QuantizeLinear" | "aten::quantize_per_tensor")
+    }
+
+    pub fn is_dequantize(&self) -> bool {
+        matches!(&*self.op, "DequantizeLinear" | "aten::dequantize")
+    }
+
+    pub fn is_boundary(&self) -> bool {
+        self.is_quantize() || self.is_dequantize()
+    }
+
+    /// An attribute that must be given; none if it has another type.
+    pub fn get<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        T::deserialize(self.attributes.get(name)?).ok()
+    }
+
+    /// An attribute with a default; none if it has another type.
+    pub fn get_or<T: DeserializeOwned>(&self, name: &str, default: T) -> Option<T> {
+        if self.attributes.get(name).is_none_or(|value| value.is_null()) { Some(default) } else { self.get(name) }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Model {
+    /// In order of execution.
+    pub nodes: Vec<Node>,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    /// The inputs, the constants, and the results of the framework's own run. A result that is no
+    /// array of plain numbers is missing.
+    pub tensors: Tensors,
+    pub opset: Option<u8>,
+}
+
+impl Model {
+    /// The inputs with their values, in order.
+    pub fn feeds(&self) -> Vec<(&String, &Stored)> {
+        self.inputs.iter().map(|name| (name, &self.tensors[name])).collect()
+    }
+
+    /// The inputs, and the results of the nodes that read their values or for which `starts` holds.
+    pub fn reached(&self, starts: impl Fn(&Node) -> bool) -> BTreeSet<&String> {
+        let mut reached: BTreeSet<_> = self.inputs.iter().collect();
+        for node in &self.nodes {
+            let is_reached = !METADATA.contains(&&*node.op) && node.operands().any(|name| reached.contains(name));
+            if is_reached || starts(node) {
+                reached.extend(node.results());
+            }
+        }
+        reached
+    }
+
+    /// The tensors that depend on the values of the inputs.
+    pub fn activations(&self) -> BTreeSet<&String> {
+        self.reached(|_| false)
+    }
+}

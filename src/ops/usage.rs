@@ -1,0 +1,44 @@
+//! What sets one use of an operator apart, beyond its attributes and element types.
+
+use std::fmt;
+
+use serde::Serialize;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Usage {
+    Bias,
+    Broadcast,
+    Depthwise,
+    LeftBatched,
+    LeftVector,
+    LeftZeroPoint,
+    MixedSigns,
+    RightBatched,
+    RightVector,
+    RightZeroPoint,
+    RuntimeScale,
+    VectorZeroPoint,
+}
+
+impl Usage {
+    /// The first version of ids that counts it.
+    pub fn since(self) -> u32 {
+        use Usage::*;
+        match self {
+            Bias | Broadcast | Depthwise | LeftBatched | LeftVector | LeftZeroPoint => 1,
+            MixedSigns | RightBatched | RightVector | RightZeroPoint | RuntimeScale | VectorZeroPoint => 1,
+        }
+    }
+}
+
+impl fmt::Display for Usage {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+/// The items whose condition holds.
+pub fn holding<T, const N: usize>(conditions: [(T, bool); N]) -> Vec<T> {
+    conditions.into_iter().filter(|(_, holds)| *holds).map(|(item, _)| item).collect()
+}

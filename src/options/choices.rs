@@ -1,0 +1,110 @@
+//! The values that options take.
+
+use std::fmt;
+use std::str::FromStr;
+
+use serde::{Deserialize, Serialize};
+
+use crate::ops::require;
+
+/// The two generations of TVM.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Tvm {
+    Relax,
+    Relay,
+}
+
+impl Tvm {
+    pub const ALL: [Self; 2] = [Self::Relax, Self::Relay];
+
+    /// The newest opset that the pinned toolchain's ONNX Runtime runs.
+    pub fn newest_opset(self) -> u8 {
+        match self {
+            Self::Relax => 27,
+            Self::Relay => 21,
+        }
+    }
+}
+
+impl fmt::Display for Tvm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
+macro_rules! choices {
+    ($($(#[$doc:meta])* $name:ident { $($(#[$variant_doc:meta])* $variant:ident),* $(,)? })*) => {$(
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+        #[serde(rename_all = "snake_case")]
+        pub enum $name { $($(#[$variant_doc])* $variant,)* }
+    )*};
+}
+
+choices! {
+    /// Relay's `FakeQuantizationToInteger`.
+    Fq2i {
+        Off,
+        On,
+        /// With `hard_fail`, so that it does not hide its own errors.
+        Strict,
+    }
+    Executor { Graph, Vm }
+    /// The passes that Relax runs before it generates code.
+    Pipeline {
+        Default,
+        /// The `zero` pipeline first, which folds constants and fuses.
+        Zero,
+        /// The target's own default pipeline.
+        Target,
+    }
+    /// What a nested PyTorch module returns several tensors in.
+    Container { Tuple, List }
+    Calibration { GlobalScale, KlDivergence, Percentile }
+}
+
+/// The processor that LLVM generates code for: `generic`, `host`, or one of LLVM's names.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(try_from = "String")]
+pub struct Cpu(String);
+
+impl Cpu {
+    pub fn generic() -> Self {
+        Self("generic".into())
+    }
+
+    pub fn host() -> Self {
+        Self("host".into())
+    }
+
+    /// The name, which holds only letters, digits, `-` and `_`.
+    pub fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+impl TryFrom<String> for Cpu {
+    type Error = String;
+
+    fn try_from(name: String) -> Result<Self, String> {
+        let is_name = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
+        require!(is_name && (1..=40).contains(&name.len()), "{name:?} is not the name of a CPU");
+        Ok(Self(name))
+    }
+}
+
+impl FromStr for Cpu {
+    type Err = String;
+
+    /// Reads a target as TVM's users write it.
+    fn from_str(target: &str) -> Result<Self, String> {
+        let hint = || "a target is llvm, host or \"llvm -mcpu=NAME\": graphs run on this machine's CPU".to_string();
+        match target.split_whitespace().collect::<Vec<_>>()[..] {
+            ["llvm" | "generic"] => Ok(Self::generic()),
+            ["host"] | ["llvm", "-mcpu=native"] => Ok(Self::host()),
+            ["llvm", option] => option.strip_prefix("-mcpu=").ok_or_else(hint)?.to_string().try_into(),
+            _ => Err(hint()),
+        }
+    }
+}

@@ -1,0 +1,123 @@
+//! Every option.
+
+use super::Ladder::{AnyOther, Flat, Implies, Thresholds};
+use super::Role::{Compilation, Model, TimeSaver};
+use super::{Calibration, Container, Cpu, Executor, Fq2i, Ladder, Offer, Pipeline, Role};
+use crate::ops::attributes::settings;
+use crate::ops::{Dice, Engine, Flow};
+
+macro_rules! options {
+    ($($(#[$doc:meta])* $key:ident($field:ident: $ty:ty = $default:expr), $role:expr, $ladder:expr, $draw:expr;)*) => {
+        settings!(Options { $($(#[$doc])* $field: $ty = $default,)* });
+
+        /// Names an option.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum Key { $($key,)* }
+
+        impl Key {
+            pub const ALL: &[Self] = &[$(Self::$key,)*];
+
+            pub fn name(self) -> &'static str {
+                match self { $(Self::$key => stringify!($field),)* }
+            }
+
+            pub fn role(self) -> Role {
+                match self { $(Self::$key => $role,)* }
+            }
+
+            pub fn ladder(self) -> Ladder {
+                match self { $(Self::$key => $ladder,)* }
+            }
+
+            pub fn reset(self, options: &mut Options) {
+                match self { $(Self::$key => options.$field = $default,)* }
+            }
+
+            /// Draws this option, to go with those that were drawn before it.
+            pub fn draw(self, dice: &mut Dice, offer: &Offer, options: &mut Options) {
+                match self {
+                    $(Self::$key => {
+                        let draw: fn(&mut Dice, &Offer, &Options) -> $ty = $draw;
+                        options.$field = draw(dice, offer, options);
+                    })*
+                }
+            }
+        }
+    };
+}
+
+options! {
+    /// `host` is another processor on each machine, so all of them are one feature.
+    Cpu(cpu: Cpu = Cpu::generic()), Compilation, AnyOther("mcpu"),
+        |dice, _, _| dice.mostly(&[Cpu::generic(), Cpu::host()]);
+
+    /// Turn LLVM's own optimizations off, which halves the time of a compile.
+    FastCodegen(fast_codegen: bool = false), TimeSaver, Flat,
+        |dice, _, _| !dice.rarely();
+
+    /// The thresholds are the opsets at which quantization or many operators changed.
+    Opset(opset: u8 = 13), Model, Thresholds { below: &[11, 13], from: &[14, 18, 19, 21, 23] },
+        draw_opset;
+
+    Pipeline(pipeline: Pipeline = Pipeline::Default), Compilation, Implies("target", "zero"),
+        |dice, _, _| dice.mostly(&[Pipeline::Default, Pipeline::Zero, Pipeline::Target]);
+
+    /// Below level 2 no constant is folded, which saves a run of LLVM for each.
+    OptLevel(opt_level: u8 = 3), TimeSaver, Thresholds { below: &[1, 2, 3], from: &[] },
+        |dice, _, _| dice.pick(&[3, 1, 2, 1, 3, 1, 0]);
+
+    /// Lower QNN operators with `CanonicalizeOps` before the build, as `opt_level` 0 requires.
+    Canonicalize(canonicalize: bool = false), TimeSaver, Flat,
+        |dice, _, options| options.opt_level == 0 || dice.rarely();
+
+    Executor(executor: Executor = Executor::Graph), Compilation, Flat,
+        |dice, _, options| if options.opt_level > 0 && dice.rarely() { Executor::Vm } else { Executor::Graph };
+
+    Fq2i(fq2i: Fq2i = Fq2i::Off), Compilation, Implies("strict", "on"),
+        |dice, _, _| if dice.evenly() { Fq2i::Off } else if dice.rarely() { Fq2i::Strict } else { Fq2i::On };
+
+    Flow(flow: Flow = Flow::Direct), Model, Implies("qat", "eager"),
+        |dice, _, _| dice.pick(&[Flow::Direct, Flow::Direct, Flow::Direct, Flow::Eager, Flow::Qat, Flow::Fx]);
+
+    Engine(engine: Engine = Engine::Fbgemm), Model, Flat,
+        |dice, offer, options| if has_kernels(offer, options) && dice.evenly() { Engine::Qnnpack } else { Engine::Fbgemm };
+
+    Returns(returns: Container = Container::Tuple), Model, Flat,
+        |dice, offer, options| if has_kernels(offer, options) && dice.sometimes() { Container::List } else { Container::Tuple };
+
+    /// Export quantized modules to ONNX, in place of `torch.export` on core ATen operators.
+    ViaOnnx(via_onnx: bool = false), Model, Flat,
+        |dice, _, _| dice.sometimes();
+
+    Calibration(calibration: Calibration = Calibration::GlobalScale), Model, Implies("kl_divergence", "percentile"),
+        draw_calibration;
+
+    /// Scale weights by their greatest magnitude, not by a power of two.
+    MaxWeightScale(max_weight_scale: bool = false), Model, Flat,
+        |dice, _, _| dice.sometimes();
+
+    /// Leave the first convolution and all dense layers in floats, as `relay.quantize` would.
+    SkipLayers(skip_layers: bool = false), Model, Flat,
+        |dice, _, _| dice.rarely();
+
+    /// Give the calibration data under a key that names no input.
+    StrayKey(stray_key: bool = false), Model, Flat,
+        |dice, _, options| options.calibration == Calibration::Percentile && dice.sometimes();
+}
+
+fn draw_opset(dice: &mut Dice, offer: &Offer, _: &Options) -> u8 {
+    let newest = offer.tvm.newest_opset();
+    let any = dice.between(10, newest.into()) as u8;
+    dice.pick(&[13, any, any, any, 10, 11, 12, 19, 21, newest])
+}
+
+fn draw_calibration(dice: &mut Dice, _: &Offer, _: &Options) -> Calibration {
+    // The search for a KL threshold takes seconds for each tensor.
+    let from_data = if dice.sometimes() { Calibration::KlDivergence } else { Calibration::Percentile };
+    dice.mostly(&[Calibration::GlobalScale, from_data])
+}
+
+/// Whether the model has PyTorch's quantized kernels, which `torch.export` does not take.
+fn has_kernels(offer: &Offer, options: &Options) -> bool {
+    options.via_onnx || !offer.keys.contains(&Key::ViaOnnx)
+}

@@ -1,0 +1,62 @@
+//! A case as a Python program.
+//!
+//! A program defines `build()`, which makes the model; `reference(model)` and
+//! `compile_model(convert(model))`, which each give a function from input arrays to output arrays;
+//! and, where the model is exported before TVM sees it, `exported(model)` to run that export.
+//! Only numbers and enum values reach a program, never text from a file.
+
+mod prelude;
+#[cfg(test)]
+mod tests;
+
+use itertools::Itertools;
+
+pub use prelude::with_prelude;
+
+use crate::case::Case;
+use crate::graph::{CaseError, Graph, Types};
+use crate::ops::python::{self, spec};
+use crate::options::Options;
+use crate::route::Route;
+
+fn with_inputs(case: &Case, types: &Types, functions: &[String]) -> String {
+    let inputs = case.graph.inputs.iter().map(|input| spec(&input.id.to_string(), &types[input.id])).join(", ");
+    format!("INPUTS = [{inputs}]\n\n\n{}\n", functions.join("\n\n\n"))
+}
+
+/// The functions that take the model of `build` through TVM. For a model file the graph is empty.
+pub fn through_tvm(route: Route, graph: &Graph, options: &Options) -> Vec<String> {
+    vec![route.source().convert(route.tvm(), options), route.compiler().compile(graph, options)]
+}
+
+/// The functions of the case's program, without the imports and helpers that they name.
+pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
+    let model = case.route.source().spell(&case.draft(types))?;
+    Ok(with_inputs(case, types, &[model, through_tvm(case.route, &case.graph, &case.options)].concat()))
+}
+
+/// As `functions`, for a run that stops short of generating code. It converts the model, and
+/// calls `screen(converted)` if the compiler has passes that are cheap to run.
+pub fn screening(case: &Case, types: &Types) -> Result<String, CaseError> {
+    let mut functions = case.route.source().screening(case.route.tvm(), &case.draft(types))?;
+    functions.extend(case.route.compiler().screen(&case.options));
+    Ok(with_inputs(case, types, &functions))
+}
+
+/// `functions` with the imports and helpers that they name.
+pub fn standalone(functions: &str) -> String {
+    let (imports, helpers) = with_prelude(functions);
+    [&imports, &helpers, functions].join("\n\n\n")
+}
+
+/// One sample, as a Python list of arrays.
+pub fn arguments(case: &Case, types: &Types, sample: usize) -> String {
+    let arrays =
+        case.graph.inputs.iter().map(|input| python::array(&case.samples[sample][&input.id], &types[input.id]));
+    format!("[{}]", arrays.format(", "))
+}
+
+/// The whole program, with the first sample as `SAMPLE`.
+pub fn with_sample(case: &Case, types: &Types) -> Result<String, CaseError> {
+    Ok(standalone(&format!("{}\n\nSAMPLE = {}\n", functions(case, types)?, arguments(case, types, 0))))
+}

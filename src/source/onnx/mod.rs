@@ -1,0 +1,64 @@
+//! ONNX, into Relax or Relay, with ONNX Runtime as the reference.
+
+mod read;
+pub(super) mod write;
+
+use super::{Draft, Format, Source, readers};
+use crate::graph::{CaseError, Graph};
+use crate::model::{Lowered, Reading};
+use crate::ops::python::function;
+use crate::ops::{Framework, Rules};
+use crate::options::{Fq2i, Key, Options, Tvm};
+
+pub struct Onnx;
+
+static FORMAT: Format = Format { extensions: &["onnx"], about: "an ONNX model", readers: readers!("qf_onnx") };
+
+impl Source for Onnx {
+    fn reference(&self) -> &'static str {
+        "ONNX Runtime"
+    }
+
+    fn options(&self) -> &'static [Key] {
+        &[Key::Opset]
+    }
+
+    fn framework(&self, _: &Options) -> Framework {
+        Framework::Onnx
+    }
+
+    fn preload(&self, tvm: Tvm) -> &'static [&'static str] {
+        match tvm {
+            Tvm::Relax => &["tvm.relax.frontend.onnx", "onnxruntime"],
+            Tvm::Relay => &["tvm.relay", "onnx", "onnxruntime"],
+        }
+    }
+
+    fn spell(&self, draft: &Draft) -> Result<Vec<String>, CaseError> {
+        Ok(vec![write::builder("build", draft)?, function("reference(model)", ["return in_onnxruntime(model)"])])
+    }
+
+    fn convert(&self, tvm: Tvm, _: &Options) -> String {
+        let importer = match tvm {
+            Tvm::Relax => "from_onnx",
+            Tvm::Relay => "relay.frontend.from_onnx",
+        };
+        function("convert(model)", [format!("return {importer}(model)")])
+    }
+
+    fn alternatives(&self, _: &Graph, options: &Options) -> Vec<Rules> {
+        vec![Rules { integer_regions: options.fq2i != Fq2i::Off, ..Rules::SPECIFIED }]
+    }
+
+    fn exports(&self, _: &Options) -> &'static [&'static str] {
+        &["onnx"]
+    }
+
+    fn format(&self) -> Option<&'static Format> {
+        Some(&FORMAT)
+    }
+
+    fn read<'a>(&self, node: &Reading<'a>) -> Option<Lowered<'a>> {
+        read::lower(node)
+    }
+}

@@ -1,0 +1,342 @@
+//! ONNX nodes as the reference interpreter's operators. What is not understood gives `None`.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::model::{Lowered, Operand, Reading};
+use crate::tensor::{DType, Element, Grid, Quant, Scale};
+
+/// The type with this number in `TensorProto.DataType`.
+fn numbered(number: i64) -> Option<DType> {
+    use DType::*;
+    [(1, Float32), (2, Uint8), (3, Int8), (4, Uint16), (5, Int16), (6, Int32), (10, Float16)]
+        .into_iter()
+        .find_map(|(known, dtype)| (known == number).then_some(dtype))
+}
+
+fn resolve(axis: i64, rank: usize) -> Option<usize> {
+    usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok()
+}
+
+fn merged(mut attributes: Value, more: Value) -> Option<Value> {
+    attributes.as_object_mut()?.extend(more.as_object()?.clone());
+    Some(attributes)
+}
+
+impl<'a> Reading<'a> {
+    fn dtype(&self, position: usize) -> Option<DType> {
+        DType::from_name(self.stored(position)?.dtype())
+    }
+
+    fn flag(&self, name: &str, default: bool) -> Option<bool> {
+        Some(self.node.get_or(name, i64::from(default))? != 0)
+    }
+
+    fn text(&self, name: &str, default: &str) -> Option<String> {
+        self.node.get_or(name, default.to_string())
+    }
+
+    /// A list of integers that older opsets give as an attribute and newer ones as an input.
+    fn integers(&self, name: &str, position: usize, default: Vec<i64>) -> Option<Vec<i64>> {
+        match self.input(position) {
+            Some(_) => Some(self.numbers(position)?.into_iter().map(|number| number as i64).collect()),
+            None => self.node.get_or(name, default),
+        }
+    }
+
+    /// As `integers`, for one real number that may be absent.
+    fn real(&self, name: &str, position: usize) -> Option<Option<f64>> {
+        match self.input(position) {
+            Some(_) => self.numbers(position)?.into_iter().exactly_one().ok().filter(|x| x.is_finite()).map(Some),
+            None => self.node.get_or(name, None),
+        }
+    }
+
+    /// The element type given by the scale at `position` and the zero point after it.
+    fn element(&self, dtype: DType, position: usize, axis: Option<usize>) -> Option<Element> {
+        let scales = self.numbers(position)?;
+        let zero_points = if self.input(position + 1).is_some() { self.numbers(position + 1)? } else { vec![0.0] };
+        let count = scales.len().max(zero_points.len());
+        let suits = |values: &[f64]| values.len() == 1 || values.len() == count;
+        if dtype.is_float() || self.stored(position)?.shape.len() > 1 || !suits(&scales) || !suits(&zero_points) {
+            return None;
+        }
+        let grid =
+            |(scale, zero): (&f64, &f64)| Some(Grid { scale: Scale::new(*scale).ok()?, zero_point: *zero as i32 });
+        let grids =
+            scales.iter().cycle().zip(zero_points.iter().cycle()).take(count).map(grid).collect::<Option<_>>()?;
+        Some(Element { dtype, quant: Some(Quant { grids, axis: if count > 1 { Some(axis?) } else { None } }) })
+    }
+
+    /// The input at `position`, with the scale and zero point that follow it.
+    fn codes(&self, position: usize, axis: Option<usize>) -> Option<Operand<'a>> {
+        let element = self.element(self.dtype(position)?, position + 1, axis)?;
+        Some(Operand { name: self.input(position)?, element, is_exact: true })
+    }
+
+    /// The first `count` inputs of an operator that moves elements. Bare bytes count as codes.
+    fn moved(&self, count: usize) -> Option<Vec<Operand<'a>>> {
+        let mut operands = self.operands(count)?;
+        for operand in operands.iter_mut().filter(|operand| operand.element.dtype.is_byte()) {
+            operand.element = Element::quantized(operand.element.dtype, Grid::new(1.0, 0));
+        }
+        Some(operands)
+    }
+
+    /// A quantized kernel, whose result has the scale at `position` and the zero point after it.
+    fn kernel(
+        &self,
+        name: &str,
+        attributes: Value,
+        operands: Vec<Operand<'a>>,
+        position: usize,
+    ) -> Option<Lowered<'a>> {
+        self.dtype(position).filter(|dtype| *dtype == DType::Float32)?;
+        let dtype = self.dtype(position + 1).unwrap_or(operands.first()?.element.dtype);
+        Some(Lowered {
+            declared: Some(self.element(dtype, position, None)?),
+            ..Lowered::new(name, attributes, operands)?
+        })
+    }
+
+    /// The attributes of a window over two axes.
+    fn window(&self, rank: usize) -> Option<Value> {
+        let auto_pad = match self.text("auto_pad", "NOTSET")?.to_lowercase() {
+            explicit if explicit == "notset" => "explicit".into(),
+            other => other,
+        };
+        let stride = self.node.get_or("strides", vec![1; rank])?;
+        let pads = self.node.get_or("pads", vec![0; 2 * rank])?;
+        Some(json!({"stride": per_axis(stride), "pads": pads, "auto_pad": auto_pad}))
+    }
+
+    fn dilation(&self, rank: usize) -> Option<Value> {
+        Some(per_axis(self.node.get_or("dilations", vec![1; rank])?))
+    }
+
+    fn convolution(&self) -> Option<(&'static str, Value)> {
+        let rank = self.shape()?.len().checked_sub(2)?;
+        let more = json!({"dilation": self.dilation(rank)?, "groups": self.node.get_or("group", 1)?});
+        Some((*["conv1d", "conv2d"].get(rank.checked_sub(1)?)?, merged(self.window(rank)?, more)?))
+    }
+
+    fn pool(&self, more: Value) -> Option<Value> {
+        let kernel: [usize; 2] = self.node.get("kernel_shape")?;
+        merged(merged(self.window(2)?, json!({"kernel": kernel, "ceil_mode": self.flag("ceil_mode", false)?}))?, more)
+    }
+
+    fn average_pool(&self) -> Option<Value> {
+        let is_plain = self.dilation(2)? == json!([1, 1]) && !self.flag("channels_last", false)?;
+        self.pool(json!({"count_include_pad": self.flag("count_include_pad", false)?})).filter(|_| is_plain)
+    }
+
+    fn gemm(&self) -> Option<Value> {
+        let (alpha, beta) = (self.node.get_or("alpha", 1.0)?, self.node.get_or("beta", 1.0)?);
+        let (trans_a, trans_b) = (self.flag("transA", false)?, self.flag("transB", false)?);
+        Some(json!({"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b}))
+    }
+
+    fn softmax(&self, opset: u8, default_axis: i64) -> Option<Value> {
+        let (axis, rank) = (self.node.get_or("axis", default_axis)?, self.shape()?.len());
+        Some(json!({"axis": axis, "trailing_axes": opset < 13 && resolve(axis, rank)? + 1 != rank}))
+    }
+}
+
+/// One-dimensional operators take a number where the others take a list.
+fn per_axis(values: Vec<usize>) -> Value {
+    if let [value] = values[..] { json!(value) } else { json!(values) }
+}
+
+fn boundary<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
+    let node = call.node;
+    if node.get_or("block_size", 0)? != 0 || node.get_or("precision", 0)? != 0 {
+        return None;
+    }
+    let named_axis = node.get_or("axis", 1)?;
+    let axis = resolve(named_axis, call.shape()?.len());
+    let is_odd = if call.stored(1)?.size() == 1 { !call.stored(1)?.shape.is_empty() } else { named_axis < 0 };
+    let spelling = json!({"omit_zero_point": call.input(2).is_none(), "odd_spelling": is_odd});
+    let asked = match node.get_or("output_dtype", 0)? {
+        0 => None,
+        number => Some(numbered(number)?),
+    };
+    let (name, operand, declared) = if node.is_quantize() {
+        let dtype = if call.input(2).is_some() { call.dtype(2)? } else { asked.unwrap_or(DType::Uint8) };
+        call.dtype(1).filter(|scale| Some(*scale) == call.dtype(0))?;
+        ("quantize", call.operand(0)?, Some(call.element(dtype, 1, axis)?))
+    } else {
+        let float = Element::plain(asked.or(call.dtype(1))?);
+        ("dequantize", call.codes(0, axis)?, Some(float).filter(|float| *float != Element::FLOAT))
+    };
+    Some(Lowered { declared, ..Lowered::new(name, spelling, vec![operand])? })
+}
+
+/// The QOperators, ONNX Runtime's own among them.
+fn quantized<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
+    let node = call.node;
+    let unary = |name, attributes| call.kernel(name, attributes, vec![call.codes(0, None)?], 3);
+    let pair = |axis| Some(vec![call.codes(0, None)?, call.codes(3, axis)?]);
+    let layer = |axis, bias| {
+        let bias = if call.input(bias).is_some() { Some(call.operand(bias)?) } else { None };
+        Some(pair(Some(axis))?.into_iter().chain(bias).collect())
+    };
+    match &*node.op {
+        "QLinearConv" if !call.flag("channels_last", false)? => {
+            let (name, attributes) = call.convolution()?;
+            call.kernel(name, attributes, layer(0, 8)?, 6)
+        }
+        "QLinearMatMul" => call.kernel("matmul", json!({}), pair(call.stored(3)?.shape.len().checked_sub(1))?, 6),
+        "QGemm" => call.kernel("gemm", call.gemm()?, layer(usize::from(!call.flag("transB", false)?), 6)?, 7),
+        "QLinearAdd" => call.kernel("add", json!({}), pair(None)?, 6),
+        "QLinearMul" => call.kernel("mul", json!({}), pair(None)?, 6),
+        "QLinearSigmoid" => unary("sigmoid", json!({})),
+        "QLinearLeakyRelu" => unary("leaky_relu", json!({"alpha": node.get_or("alpha", 0.01)?})),
+        "QLinearSoftmax" => unary("softmax", call.softmax(node.get("opset")?, -1)?),
+        "QLinearAveragePool" => unary("avg_pool2d", call.average_pool()?),
+        "QLinearGlobalAveragePool" => {
+            unary("global_avg_pool2d", json!({"channels_last": call.flag("channels_last", false)?}))
+        }
+        "QLinearConcat" => {
+            let operands = (2..node.inputs.len()).step_by(3).map(|position| call.codes(position, None));
+            call.kernel("concat", json!({"axis": node.get::<i64>("axis")?}), operands.collect::<Option<_>>()?, 0)
+        }
+        _ => None,
+    }
+}
+
+fn slice(call: &Reading) -> Option<Value> {
+    let one = |name, position, default| call.integers(name, position, default)?.into_iter().exactly_one().ok();
+    let (axis, shape) = (one("axes", 3, vec![0])?, call.shape()?);
+    let size = *shape.get(resolve(axis, shape.len())?)? as i64;
+    let (start, end) = (one("starts", 1, vec![])?.clamp(-size, size), one("ends", 2, vec![])?.max(-size));
+    Some(json!({"axis": axis, "start": start, "end": (end < size).then_some(end), "step": one("steps", 4, vec![1])?}))
+}
+
+fn resize(call: &Reading) -> Option<Value> {
+    let (x, by_size) = (call.shape()?, call.stored(3).is_some_and(|sizes| sizes.size() > 0));
+    let factors = match by_size {
+        true => call.numbers(3)?.iter().zip(x).map(|(to, from)| to / *from as f64).collect(),
+        false => call.numbers(if call.opset() < 11 { 1 } else { 2 })?,
+    };
+    let [1.0, 1.0, rows, columns] = factors[..] else { return None };
+    let is_plain = !call.flag("antialias", false)? && call.text("keep_aspect_ratio_policy", "stretch")? == "stretch";
+    if rows.fract() != 0.0 || columns.fract() != 0.0 || !is_plain || call.node.attributes.contains_key("axes") {
+        return None;
+    }
+    let (mapping, nearest) =
+        if call.opset() < 11 { ("asymmetric", "floor") } else { ("half_pixel", "round_prefer_floor") };
+    let (mapping, nearest) =
+        (call.text("coordinate_transformation_mode", mapping)?, call.text("nearest_mode", nearest)?);
+    let linear = match (&*call.text("mode", "nearest")?, &*mapping, &*nearest) {
+        // For whole factors these all choose the same pixel.
+        ("nearest", "asymmetric", "floor") | ("nearest", "half_pixel", "round_prefer_floor" | "round_prefer_ceil") => {
+            false
+        }
+        ("linear", "half_pixel" | "align_corners", _) => true,
+        _ => return None,
+    };
+    let (factors, align_corners) = ([rows as usize, columns as usize], mapping == "align_corners");
+    Some(json!({"factors": factors, "linear": linear, "align_corners": align_corners, "by_size": by_size}))
+}
+
+/// Operators that take codes as they take floats.
+fn movement<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
+    let (node, x) = (call.node, call.shape()?);
+    let (name, attributes) = match &*node.op {
+        "Concat" => {
+            let attributes = json!({"axis": node.get::<i64>("axis")?, "ordinary": call.dtype(0)?.is_byte()});
+            return Lowered::new("concat", attributes, call.moved(usize::MAX)?);
+        }
+        "MaxPool" => ("max_pool2d", call.pool(json!({"dilation": call.dilation(2)?}))?),
+        "Identity" => ("reshape", json!({"shape": x})),
+        "Reshape" if !call.flag("allowzero", false)? => {
+            let sizes = call.integers("shape", 1, vec![])?.into_iter().enumerate();
+            let sizes = sizes.map(|(axis, size)| if size == 0 { x.get(axis).map(|x| *x as i64) } else { Some(size) });
+            ("reshape", json!({"shape": sizes.collect::<Option<Vec<_>>>()?}))
+        }
+        "Flatten" => ("flatten", json!({"axis": resolve(node.get_or("axis", 1)?, x.len())?})),
+        "Transpose" => ("transpose", json!({"permutation": node.get_or::<Vec<usize>>("perm", vec![])?})),
+        "Split" => {
+            let axis = node.get_or("axis", 0)?;
+            let half = x.get(resolve(axis, x.len())?)?.div_ceil(2) as i64;
+            ("split", json!({"axis": axis, "at": call.integers("split", 1, vec![half])?.first()?}))
+        }
+        "Slice" => ("slice", slice(call)?),
+        "Resize" => ("resize", resize(call)?),
+        _ => return None,
+    };
+    Lowered::new(name, attributes, call.moved(1)?)
+}
+
+fn pad(call: &Reading) -> Option<Value> {
+    let pads = call.integers("pads", 1, vec![]).filter(|_| call.input(3).is_none())?;
+    let last_two = |side: &[i64]| {
+        let side = [&[0], side].concat();
+        let (others, last) = side.split_last_chunk::<2>()?;
+        others.iter().all(|width| *width == 0).then_some(*last)
+    };
+    let (before, after) = pads.split_at(pads.len() / 2);
+    let (widths, value) = ([last_two(before)?, last_two(after)?].concat(), call.real("value", 2)?.unwrap_or(0.0));
+    Some(json!({"widths": widths, "fill": call.text("mode", "constant")?, "value": value}))
+}
+
+/// Operators on floats, and those that give their own meaning to bare integers.
+fn arithmetic<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
+    let (node, rank) = (call.node, call.shape()?.len());
+    let plain = |name| (name, json!({}), usize::MAX);
+    let only_right = json!({"only_right_zero_point": call.input(2).is_none() && call.input(3).is_some()});
+    let epsilon = json!({"epsilon": node.get_or("epsilon", 1e-5)?});
+    let (name, attributes, count) = match &*node.op {
+        "Relu" => plain("relu"),
+        "Sigmoid" => plain("sigmoid"),
+        "Tanh" => plain("tanh"),
+        "HardSwish" => plain("hardswish"),
+        "Abs" => plain("abs"),
+        "Gelu" if call.text("approximate", "none")? == "none" => plain("gelu"),
+        "Add" => plain("add"),
+        "Sub" => plain("sub"),
+        "Mul" => plain("mul"),
+        "MatMul" => plain("matmul"),
+        "GlobalAveragePool" => plain("global_avg_pool2d"),
+        "GlobalMaxPool" => plain("global_max_pool2d"),
+        "DynamicQuantizeLinear" => plain("dynamic_quantize"),
+        "Clip" => ("clip", json!({"min": call.real("min", 1)?, "max": call.real("max", 2)?}), 1),
+        "LeakyRelu" => ("leaky_relu", json!({"alpha": node.get_or("alpha", 0.01)?}), 1),
+        "HardSigmoid" => {
+            ("hardsigmoid", json!({"alpha": node.get_or("alpha", 0.2)?, "beta": node.get_or("beta", 0.5)?}), 1)
+        }
+        "Gemm" => ("gemm", call.gemm()?, 3),
+        "Conv" => call.convolution().map(|(name, attributes)| (name, attributes, 3))?,
+        "ConvTranspose" if !node.attributes.contains_key("output_shape") => {
+            let more = json!({"output_padding": node.get_or("output_padding", [0; 2])?});
+            ("conv_transpose2d", merged(call.convolution()?.1, more)?, 3)
+        }
+        "MatMulInteger" => ("matmul_integer", only_right, 4),
+        "ConvInteger" => ("conv_integer", merged(call.convolution()?.1, only_right)?, 4),
+        "AveragePool" => ("avg_pool2d", call.average_pool()?, 1),
+        "ReduceMean" if !call.flag("noop_with_empty_axes", false)? => {
+            let axes = call.integers("axes", 1, vec![])?;
+            let axes = if axes.is_empty() { (0..rank as i64).collect() } else { axes };
+            ("mean", json!({"axes": axes, "keep_dims": call.flag("keepdims", true)?}), 1)
+        }
+        "Softmax" => ("softmax", call.softmax(call.opset(), if call.opset() < 13 { 1 } else { -1 })?, 1),
+        "LayerNormalization" if resolve(node.get_or("axis", -1)?, rank)? + 1 == rank => ("layer_norm", epsilon, 3),
+        "BatchNormalization" if !call.flag("training_mode", false)? => ("batch_norm", epsilon, 5),
+        "Pad" => ("pad", pad(call)?, 1),
+        "Cast" => {
+            let declared = Some(Element::plain(numbered(node.get("to")?)?));
+            return Some(Lowered { declared, ..Lowered::new("cast", json!({}), call.operands(1)?)? });
+        }
+        _ => return None,
+    };
+    Lowered::new(name, attributes, call.operands(count)?)
+}
+
+pub fn lower<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
+    match &*call.node.domain {
+        "" | "ai.onnx" | "com.microsoft" if call.node.is_boundary() => boundary(call),
+        "" | "ai.onnx" => quantized(call).or_else(|| movement(call)).or_else(|| arithmetic(call)),
+        "com.microsoft" => quantized(call),
+        _ => None,
+    }
+}

@@ -1,0 +1,77 @@
+//! PyTorch into Relax: ATen operators through `torch.export`, or quantized modules through an
+//! export to ONNX.
+
+use super::{KERNELS, read, write};
+use crate::graph::{CaseError, Graph};
+use crate::model::{Lowered, Reading};
+use crate::ops::python::function;
+use crate::ops::{Framework, Rules};
+use crate::options::{Key, Options, Tvm};
+use crate::source::{Draft, Format, Source, readers};
+
+pub struct Aten;
+
+static FORMAT: Format =
+    Format { extensions: &["pt2"], about: "an exported program", readers: readers!("qf_trace", "qf_exported") };
+
+impl Source for Aten {
+    fn reference(&self) -> &'static str {
+        "PyTorch"
+    }
+
+    fn options(&self) -> &'static [Key] {
+        &[Key::ViaOnnx, Key::Engine, Key::Returns]
+    }
+
+    fn framework(&self, options: &Options) -> Framework {
+        if options.via_onnx { Framework::Torch } else { Framework::Aten }
+    }
+
+    fn preload(&self, _: Tvm) -> &'static [&'static str] {
+        &[
+            "tvm.relax.frontend.onnx",
+            "onnxruntime",
+            "tvm.relax.frontend.torch",
+            "torch._dynamo",
+            "torch.export._trace",
+            "torch.onnx",
+        ]
+    }
+
+    fn spell(&self, draft: &Draft) -> Result<Vec<String>, CaseError> {
+        let options = draft.options;
+        let mut build = vec!["model = Model().eval()".to_string()];
+        if options.via_onnx {
+            build.insert(0, write::select_engine(options.engine));
+            build.push("return model, export_onnx(model, INPUTS)".into());
+        } else {
+            build.push("return model, torch.export.export(model, examples(INPUTS))".into());
+        }
+        let mut functions = write::classes(draft)?;
+        functions.extend([function("build()", build), function("reference(models)", ["return in_pytorch(models[0])"])]);
+        functions.extend(options.via_onnx.then(|| function("exported(models)", ["return in_onnxruntime(models[1])"])));
+        Ok(functions)
+    }
+
+    fn convert(&self, _: Tvm, options: &Options) -> String {
+        let importer = if options.via_onnx { "from_onnx" } else { "from_exported_program" };
+        function("convert(models)", [format!("return {importer}(models[1])")])
+    }
+
+    fn alternatives(&self, _: &Graph, options: &Options) -> Vec<Rules> {
+        // The export to ONNX computes each quantized kernel in floats.
+        vec![if options.via_onnx { Rules { float_sums: true, ..KERNELS } } else { Rules::SPECIFIED }]
+    }
+
+    fn exports(&self, options: &Options) -> &'static [&'static str] {
+        if options.via_onnx { &["onnx", "pt"] } else { &["pt2", "pt"] }
+    }
+
+    fn format(&self) -> Option<&'static Format> {
+        Some(&FORMAT)
+    }
+
+    fn read<'a>(&self, node: &Reading<'a>) -> Option<Lowered<'a>> {
+        read::lower(node)
+    }
+}

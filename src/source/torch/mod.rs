@@ -1,0 +1,14 @@
+//! PyTorch's two ways into TVM, which share their spelling and their reading.
+
+mod aten;
+mod read;
+pub(super) mod script;
+pub(super) mod write;
+
+pub use aten::Aten;
+pub use script::Script;
+
+use crate::ops::Rules;
+
+/// PyTorch does not say how its quantized kernels round a tie.
+const KERNELS: Rules = Rules { ties_to_even: false, torch_kernels: true, dynamic_range: 127.0, ..Rules::SPECIFIED };

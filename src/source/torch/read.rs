@@ -1,0 +1,222 @@
+//! PyTorch calls as the reference interpreter's operators. What is not understood gives `None`.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use crate::model::{Lowered, Reading};
+use crate::ops::Framework;
+
+/// An operator's name, its attributes, and how many of the call's tensors are its operands. The
+/// others are scales and zero points, which the result shows too.
+type Spelled = (&'static str, Value, usize);
+
+impl Reading<'_> {
+    /// A size for each of two axes, which may be given once for both.
+    fn pair(&self, name: &str, default: [usize; 2]) -> Option<[usize; 2]> {
+        let sizes = self.node.get(name).map(|size| vec![size]).or_else(|| self.node.get_or(name, vec![]))?;
+        match sizes[..] {
+            [] => Some(default),
+            [both] => Some([both; 2]),
+            _ => sizes.try_into().ok(),
+        }
+    }
+
+    fn pads(&self) -> Option<Vec<usize>> {
+        Some(self.pair("padding", [0; 2])?.repeat(2))
+    }
+
+    fn is_absent(&self, name: &str) -> bool {
+        self.node.attributes.get(name).is_none_or(Value::is_null)
+    }
+
+    fn axis(&self, name: &str) -> Option<usize> {
+        Some(self.node.get::<i64>(name)?.checked_rem_euclid(self.shape()?.len() as i64)? as usize)
+    }
+}
+
+fn convolution(call: &Reading, is_transposed: bool, relu: bool) -> Option<Spelled> {
+    let (stride, dilation, pads) = (call.pair("stride", [1; 2])?, call.pair("dilation", [1; 2])?, call.pads()?);
+    let groups: usize = call.node.get_or("groups", 1)?;
+    let mut attributes = json!({"stride": stride, "dilation": dilation, "pads": pads, "groups": groups});
+    let name = match (is_transposed, call.shape()?.len()) {
+        (false, 3) => {
+            attributes = json!({"stride": stride[0], "dilation": dilation[0], "pads": pads[..2], "groups": groups});
+            "conv1d"
+        }
+        (false, 4) => "conv2d",
+        (true, 4) => "conv_transpose2d",
+        _ => return None,
+    };
+    match is_transposed {
+        true => attributes["output_padding"] = json!(call.pair("output_padding", [0; 2])?),
+        false => attributes["relu"] = json!(relu),
+    }
+    Some((name, attributes, weighted(call)))
+}
+
+/// The number of a layer's operands: the input, the weight, and a bias if there is one.
+fn weighted(call: &Reading) -> usize {
+    2 + usize::from(call.stored(2).is_some_and(|bias| !bias.shape.is_empty()))
+}
+
+fn binary(call: &Reading, name: &'static str, relu: bool) -> Option<Spelled> {
+    call.node.get_or("alpha", 1.0).filter(|alpha| *alpha == 1.0)?;
+    let Some(value) = call.node.get::<f64>("other").or_else(|| call.node.get("b")) else {
+        return Some((name, if relu { json!({"relu": true}) } else { json!({}) }, 2));
+    };
+    let (name, value) = match name {
+        _ if relu => return None,
+        "add" => ("add_scalar", value),
+        "sub" => ("add_scalar", -value),
+        _ => ("mul_scalar", value),
+    };
+    Some((name, json!({"value": value}), 1))
+}
+
+fn pool(call: &Reading, name: &'static str, key: &str, value: Value) -> Option<Spelled> {
+    let kernel = call.pair("kernel_size", [1; 2])?;
+    let (stride, ceil_mode) = (call.pair("stride", kernel)?, call.node.get_or("ceil_mode", false)?);
+    Some((
+        name,
+        json!({"kernel": kernel, "stride": stride, "pads": call.pads()?, "ceil_mode": ceil_mode, key: value}),
+        1,
+    ))
+}
+
+fn pad(call: &Reading, fill: &str, key: &str) -> Option<Spelled> {
+    let widths = match call.node.get::<Vec<usize>>(key)?[..] {
+        [left, right] => [0, left, 0, right],
+        [left, right, top, bottom] => [top, left, bottom, right],
+        _ => return None,
+    };
+    let fill = if fill == "replicate" { "edge" } else { fill };
+    Some(("pad", json!({"widths": widths, "fill": fill, "value": call.node.get_or("value", 0.0)?}), 1))
+}
+
+fn resize(call: &Reading, linear: bool) -> Option<Spelled> {
+    let (&[_, _, height, width], &[_, _, rows, columns]) = (call.shape()?, &call.result()?.shape[..]) else {
+        return None;
+    };
+    let factors = [rows.checked_div(height)?, columns.checked_div(width)?];
+    let asked = call.node.get_or("scale_factors", factors.map(|factor| factor as f64))?;
+    let is_whole =
+        [height * factors[0], width * factors[1]] == [rows, columns] && asked.iter().all(|x| x.fract() == 0.0);
+    let (align_corners, by_size) = (call.node.get_or("align_corners", false)?, call.is_absent("scale_factors"));
+    let attributes = json!({"factors": factors, "linear": linear, "align_corners": align_corners, "by_size": by_size});
+    is_whole.then_some(("resize", attributes, 1))
+}
+
+fn movement(call: &Reading, name: &str) -> Option<Spelled> {
+    let (node, x) = (call.node, call.shape()?);
+    let (name, attributes) = match name {
+        "reshape" | "view" | "flatten" | "squeeze" | "unsqueeze" | "contiguous" | "clone" => {
+            ("reshape", json!({"shape": call.result()?.shape}))
+        }
+        "permute" => {
+            let axes = node.get::<Vec<i64>>("dims")?.into_iter().map(|axis| axis.rem_euclid(x.len() as i64));
+            ("transpose", json!({"permutation": axes.collect_vec()}))
+        }
+        "transpose" => {
+            let mut axes = (0..x.len()).collect_vec();
+            axes.swap(call.axis("dim0")?, call.axis("dim1")?);
+            ("transpose", json!({"permutation": axes}))
+        }
+        "slice" => {
+            let axis = call.axis("dim")?;
+            let end = node.get_or("end", None::<i64>)?.filter(|end| *end < x[axis] as i64);
+            (
+                "slice",
+                json!({"axis": axis, "start": node.get_or("start", 0)?, "end": end, "step": node.get_or("step", 1)?}),
+            )
+        }
+        "split" | "split_with_sizes" | "chunk" => {
+            let axis = call.axis("dim")?;
+            ("split", json!({"axis": axis, "at": call.result()?.shape.get(axis)?}))
+        }
+        _ => return None,
+    };
+    Some((name, attributes, 1))
+}
+
+fn spell(call: &Reading) -> Option<Spelled> {
+    let node = call.node;
+    let (namespace, name) =
+        node.op.split_once("::").filter(|(namespace, _)| ["aten", "quantized"].contains(namespace))?;
+    // In place or not, and public or not, an operator means the same.
+    let name = name.trim_matches('_');
+    let (name, relu) = name.strip_suffix("_relu").filter(|name| *name != "leaky").map_or((name, false), |n| (n, true));
+    let is_kernel = namespace == "quantized";
+    let plain = |name| Some((name, json!({}), 1));
+    let clip = |min, max| {
+        let (min, max) = (node.get_or(min, None::<f64>)?, node.get_or(max, None::<f64>)?);
+        (node.inputs.len() == 1).then(|| ("clip", json!({"min": min, "max": max}), 1))
+    };
+    match name {
+        "linear" => Some(("linear", json!({"relu": relu}), weighted(call))),
+        "conv1d" | "conv2d" => convolution(call, false, relu),
+        "add" | "add_scalar" => binary(call, "add", relu),
+        "mul" | "mul_scalar" => binary(call, "mul", relu),
+        _ if relu => None,
+        "sub" => binary(call, "sub", false),
+        "conv_transpose2d" => convolution(call, true, false),
+        "convolution" => convolution(call, node.get("transposed")?, false),
+        "linear_dynamic" => Some(("dynamic_linear", json!({}), weighted(call))),
+        "matmul" | "mm" | "bmm" => Some(("matmul", json!({}), 2)),
+        "quantize_per_tensor" => plain("quantize"),
+        "dequantize" => plain("dequantize"),
+        "to" | "to_copy" if call.stored(0)?.dtype() == call.result()?.dtype() => movement(call, "clone"),
+        "to" | "to_copy" => plain("cast"),
+        "relu" => plain("relu"),
+        "relu6" => Some(("relu6", json!({"quantized_kernel": is_kernel}), 1)),
+        "hardtanh" if (node.get("min_val"), node.get("max_val")) == (Some(0.0), Some(6.0)) => plain("relu6"),
+        "hardtanh" => clip("min_val", "max_val"),
+        "clamp" | "clip" | "clamp_min" | "clamp_max" => clip("min", "max"),
+        "leaky_relu" => Some(("leaky_relu", json!({"alpha": node.get::<f64>("negative_slope")?}), 1)),
+        "sigmoid" => plain("sigmoid"),
+        "tanh" => plain("tanh"),
+        "hardsigmoid" => plain("hardsigmoid"),
+        "hardswish" => plain("hardswish"),
+        "abs" => plain("abs"),
+        "gelu" if node.get_or("approximate", "none".to_string())? == "none" => plain("gelu"),
+        "max_pool2d" | "quantized_max_pool2d" => {
+            pool(call, "max_pool2d", "dilation", json!(call.pair("dilation", [1; 2])?))
+        }
+        "avg_pool2d" if call.is_absent("divisor_override") => {
+            pool(call, "avg_pool2d", "count_include_pad", json!(node.get_or("count_include_pad", true)?))
+        }
+        "adaptive_avg_pool2d" => Some(("adaptive_avg_pool2d", json!({"size": call.pair("output_size", [1; 2])?}), 1)),
+        "mean" if call.is_absent("dtype") => {
+            let axes = node.get_or("dim", (0..call.shape()?.len() as i64).collect_vec())?;
+            Some(("mean", json!({"axes": axes, "keep_dims": node.get_or("keepdim", false)?}), 1))
+        }
+        "softmax" if call.is_absent("dtype") => Some(("softmax", json!({"axis": node.get::<i64>("dim")?}), 1)),
+        "layer_norm" if !node.attributes.contains_key("weight") => {
+            Some(("layer_norm", json!({"epsilon": node.get::<f64>("eps")?}), 3))
+        }
+        "batch_norm" if node.get("training") == Some(false) => {
+            Some(("batch_norm", json!({"epsilon": node.get::<f64>("eps")?}), 5))
+        }
+        "cat" => {
+            let count =
+                (0..node.inputs.len()).filter(|at| call.stored(*at).is_none_or(|x| !x.shape.is_empty())).count();
+            let ordinary = !is_kernel && call.stored(0)?.is_quantized();
+            Some(("concat", json!({"axis": node.get::<i64>("dim")?, "ordinary": ordinary}), count))
+        }
+        "pad" => pad(call, &node.get::<String>("mode")?, "pad"),
+        "constant_pad_nd" => pad(call, "constant", "pad"),
+        "reflection_pad2d" => pad(call, "reflect", "padding"),
+        "upsample_nearest2d" => resize(call, false),
+        "upsample_bilinear2d" => resize(call, true),
+        _ => movement(call, name),
+    }
+}
+
+pub fn lower<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
+    let (name, attributes, count) = spell(call)?;
+    let mut lowered = Lowered::new(name, attributes, call.operands(count)?)?;
+    let is_kernel = call.result()?.is_quantized() && lowered.op.has_own_grid(Framework::Torch);
+    if is_kernel || matches!(name, "quantize" | "cast") {
+        lowered.declared = Some(call.result()?.element()?);
+    }
+    Some(lowered)
+}
