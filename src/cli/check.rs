@@ -118,7 +118,7 @@ impl Arguments {
         // A crash is known by its signature, whatever the graph.
         let id = triage.crash.clone().map(|crash| {
             let case = Case::new(triage.route, Options::default(), Graph::default(), vec![]);
-            Finding::new(Bug { case, symptom: Symptom::Crash(crash) }, false, 0.0, Default::default()).id
+            Finding::new(Bug::new(case, Symptom::Crash(crash)), false, 0.0, Default::default()).id
         });
         Outcome {
             path: self.file.clone(),

@@ -29,7 +29,7 @@ pub fn wrong_pool(kind: Kind, attributes: &str, zero_point: u8) -> Bug {
         region: vec![1],
         inherited_from: None,
     };
-    Bug { case: case.unwrap(), symptom: Symptom::Wrong(Box::new(violation)) }
+    Bug::new(case.unwrap(), Symptom::Wrong(Box::new(violation)))
 }
 
 pub const PADDED: &str = r#""kernel": [1, 2], "pads": [0, 1, 0, 1]"#;
@@ -61,7 +61,7 @@ fn crash(route: &str, message: &str, nodes: &str) -> Bug {
         "stage": "compile", "kind": "ValueError", "message": message, "frames": ["a.py:f"], "log": "", "died": false
     });
     let crash = crate::judge::Crash::new(serde_json::from_value(failure).unwrap());
-    Bug { case: case.unwrap(), symptom: Symptom::Crash(crash) }
+    Bug::new(case.unwrap(), Symptom::Crash(crash))
 }
 
 #[test]

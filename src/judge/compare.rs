@@ -25,6 +25,7 @@ impl Subject<'_> {
     pub fn bug(&self, violation: Violation) -> Bug {
         Bug {
             case: self.case.with_sample(violation.sample),
+            earlier: self.case.samples[..violation.sample].to_vec(),
             symptom: Symptom::Wrong(Box::new(Violation { sample: 0, ..violation })),
         }
     }

@@ -64,7 +64,7 @@ fn judge_failure(case: &Case, failure: Failure) -> Judgement {
         (case.comment, case.expected) = (None, None);
         // Only a crash at run time can depend on the sample.
         case.samples.truncate(if crash.failure.stage == crate::worker::Stage::Run { usize::MAX } else { 1 });
-        let bug = Bug { case, symptom: Symptom::Crash(crash) };
+        let bug = Bug::new(case, Symptom::Crash(crash));
         Judgement { bugs: vec![bug.clone()], ..Judgement::new(bug.verdict()) }
     }
 }

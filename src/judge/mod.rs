@@ -2,6 +2,7 @@
 
 mod audit;
 mod autoquant;
+mod bug;
 mod compare;
 mod crash;
 mod foreign;
@@ -10,73 +11,13 @@ mod harness;
 mod tests;
 mod violation;
 
+pub use bug::{Bug, Symptom};
 pub use crash::Crash;
 pub use foreign::Array;
 pub use harness::{Depth, Harness};
 pub use violation::{Kind, Violation};
 
-use crate::case::{Case, Verdict};
-use crate::worker::Stage;
-
-/// How a bug shows.
-#[derive(Clone, Debug)]
-pub enum Symptom {
-    Crash(Crash),
-    Wrong(Box<Violation>),
-}
-
-/// A symptom, with the case and the one sample that show it.
-#[derive(Clone, Debug)]
-pub struct Bug {
-    pub case: Case,
-    pub symptom: Symptom,
-}
-
-impl Bug {
-    pub fn verdict(&self) -> Verdict {
-        match &self.symptom {
-            Symptom::Crash(crash) if crash.is_timeout() => Verdict::Timeout,
-            Symptom::Crash(_) => Verdict::Crash,
-            Symptom::Wrong(violation) if violation.kind == Kind::Drift => Verdict::Rounding,
-            Symptom::Wrong(_) => Verdict::WrongResult,
-        }
-    }
-
-    pub fn stage(&self) -> Option<Stage> {
-        match &self.symptom {
-            Symptom::Crash(crash) => Some(crash.failure.stage),
-            Symptom::Wrong(_) => None,
-        }
-    }
-
-    pub fn violation(&self) -> Option<&Violation> {
-        match &self.symptom {
-            Symptom::Crash(_) => None,
-            Symptom::Wrong(violation) => Some(violation),
-        }
-    }
-
-    pub fn title(&self) -> String {
-        match &self.symptom {
-            Symptom::Crash(crash) => crash.title(),
-            Symptom::Wrong(violation) => violation.title(&self.case.graph),
-        }
-    }
-
-    /// The wrong element, or the error's own words.
-    pub fn detail(&self) -> String {
-        match &self.symptom {
-            Symptom::Crash(crash) if crash.gist.is_empty() => crash.title(),
-            Symptom::Crash(crash) => crash.gist.clone(),
-            Symptom::Wrong(violation) => violation.detail(&self.case),
-        }
-    }
-
-    /// The guilty operator of a wrong result.
-    pub fn blamed_op(&self) -> Option<&'static str> {
-        Some(self.case.graph.nodes[self.violation()?.blamed(&self.case.graph)?].op.name())
-    }
-}
+use crate::case::Verdict;
 
 /// What became of a case.
 #[derive(Clone, Debug)]

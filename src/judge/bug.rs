@@ -1,0 +1,71 @@
+//! A symptom with the case that shows it.
+
+use super::{Crash, Kind, Violation};
+use crate::case::{Case, Sample, Verdict};
+use crate::worker::Stage;
+
+/// How a bug shows.
+#[derive(Clone, Debug)]
+pub enum Symptom {
+    Crash(Crash),
+    Wrong(Box<Violation>),
+}
+
+/// A symptom, with the case and the one sample that show it.
+#[derive(Clone, Debug)]
+pub struct Bug {
+    pub case: Case,
+    pub symptom: Symptom,
+    /// The samples that the same compiled function ran before that one.
+    pub earlier: Vec<Sample>,
+}
+
+impl Bug {
+    pub fn new(case: Case, symptom: Symptom) -> Self {
+        Self { case, symptom, earlier: vec![] }
+    }
+
+    pub fn verdict(&self) -> Verdict {
+        match &self.symptom {
+            Symptom::Crash(crash) if crash.is_timeout() => Verdict::Timeout,
+            Symptom::Crash(_) => Verdict::Crash,
+            Symptom::Wrong(violation) if violation.kind == Kind::Drift => Verdict::Rounding,
+            Symptom::Wrong(_) => Verdict::WrongResult,
+        }
+    }
+
+    pub fn stage(&self) -> Option<Stage> {
+        match &self.symptom {
+            Symptom::Crash(crash) => Some(crash.failure.stage),
+            Symptom::Wrong(_) => None,
+        }
+    }
+
+    pub fn violation(&self) -> Option<&Violation> {
+        match &self.symptom {
+            Symptom::Crash(_) => None,
+            Symptom::Wrong(violation) => Some(violation),
+        }
+    }
+
+    pub fn title(&self) -> String {
+        match &self.symptom {
+            Symptom::Crash(crash) => crash.title(),
+            Symptom::Wrong(violation) => violation.title(&self.case.graph),
+        }
+    }
+
+    /// The wrong element, or the error's own words.
+    pub fn detail(&self) -> String {
+        match &self.symptom {
+            Symptom::Crash(crash) if crash.gist.is_empty() => crash.title(),
+            Symptom::Crash(crash) => crash.gist.clone(),
+            Symptom::Wrong(violation) => violation.detail(&self.case),
+        }
+    }
+
+    /// The guilty operator of a wrong result.
+    pub fn blamed_op(&self) -> Option<&'static str> {
+        Some(self.case.graph.nodes[self.violation()?.blamed(&self.case.graph)?].op.name())
+    }
+}
