@@ -1,5 +1,8 @@
 """Helpers that a program gets a copy of if it names them: running what TVM compiled."""
 
+import os
+import shutil
+import subprocess
 import tempfile
 from typing import Any
 
@@ -20,14 +23,18 @@ def to_arrays(result: Any) -> list[Any]:
     return [array for part in result for array in to_arrays(part)]
 
 
+def link(library: str, objects: list[str]) -> None:
+    subprocess.run(["ld", "-shared", "--eh-frame-hdr", "-o", library, *objects], check=True)
+
+
 def linked(executable: Any) -> Any:
     """As a shared library. The JIT ignores `opt-level` 0, and takes twice as long as linking."""
-    try:
-        with tempfile.TemporaryDirectory() as folder:
-            executable.export_library(f"{folder}/model.so")
-            return tvm.runtime.load_module(f"{folder}/model.so")
-    except Exception:  # A machine that cannot link or load must not make a finding.
+    can_link = shutil.which("ld") and not os.statvfs(tempfile.gettempdir()).f_flag & os.ST_NOEXEC
+    if not can_link or [module.kind for module in executable.mod.imports] != ["llvm"]:
         return executable
+    with tempfile.TemporaryDirectory() as folder:
+        executable.export_library(f"{folder}/model.so", fcompile=link, workspace_dir=folder)
+        return tvm.runtime.load_module(f"{folder}/model.so")
 
 
 def relax_runner(executable: Any) -> Runner:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import json
 import os
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 Message = dict[str, Any]
@@ -34,8 +35,11 @@ class Channel:
         _, header, payload = LENGTHS.unpack(self._read(LENGTHS.size))
         return json.loads(self._read(header)), self._read(payload)
 
-    def send(self, message: Message, payload: bytes = b"") -> None:
+    def send(self, message: Message, arrays: Sequence[Any] = ()) -> None:
+        """The arrays are flat. They are not copied, since memory may be short."""
         header = json.dumps(message).encode()
-        left = memoryview(LENGTHS.pack(MAGIC, len(header), len(payload)) + header + payload)
-        while left:
-            left = left[os.write(self.replies, left) :]
+        lengths = LENGTHS.pack(MAGIC, len(header), sum(array.nbytes for array in arrays))
+        for part in (lengths + header, *(array.view("u1") for array in arrays)):
+            left = memoryview(part)
+            while left:
+                left = left[os.write(self.replies, left) :]

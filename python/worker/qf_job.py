@@ -5,17 +5,16 @@ from __future__ import annotations
 import linecache
 import mmap
 import sys
-import traceback
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 from qf_channel import Message
+from qf_failure import describe
 
 Runner = Callable[..., Sequence[Any]]
 PROGRAM = "<program>"
-LONGEST_MESSAGE = 20_000
 
 
 class Stage:
@@ -69,21 +68,7 @@ class Jobs:
         return self._make("build", "build")
 
     def _failure(self, error: BaseException) -> Message:
-        codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-        # Every converter of an importer has the same method names, so the class must show.
-        frames = [
-            code.co_filename.removeprefix(self.package).lstrip("/")
-            + f":{getattr(code, 'co_qualname', code.co_name)}"
-            for code in codes
-            if code.co_filename.startswith(self.package)
-        ]
-        message = str(error).replace(self.package, "tvm")
-        if len(message) > LONGEST_MESSAGE:
-            # The cause comes before or after a backtrace, and a line's tail could pass for it.
-            half = LONGEST_MESSAGE // 2
-            message = message[:half] + "\n" + message[-half:].partition("\n")[2]
-        kind = type(error).__name__
-        return {"stage": self.stage.get(), "kind": kind, "message": message, "frames": frames}
+        return describe(error, self.stage.get(), self.package)
 
     def _call(self, request: Message) -> Message:
         """Calls a function of the last of the request's own modules."""
@@ -97,9 +82,10 @@ class Jobs:
         except Exception as error:
             return {"failure": self._failure(error)}
 
-    def run(self, request: Message, payload: bytearray) -> tuple[Message, bytes]:
+    def run(self, request: Message, payload: bytearray) -> tuple[Message, list[Any]]:
+        """The reply, and the arrays that it describes."""
         if "function" in request:
-            return self._call(request), b""
+            return self._call(request), []
         reply: Message = {"runs": []}
         arrays: list[Any] = []
 
@@ -107,7 +93,7 @@ class Jobs:
             rows = [runner(*sample) for sample in unpack_inputs(request, payload)]
             outputs = [np.stack(column) for column in zip(*rows, strict=True)]
             specs = [{"dtype": str(o.dtype), "shape": o.shape[1:]} for o in outputs]
-            arrays.extend([o.astype("<f8") for o in outputs])
+            arrays.extend([o.astype("<f8").ravel() for o in outputs])
             reply["runs"].append([name, specs])
 
         try:
@@ -126,4 +112,4 @@ class Jobs:
         except Exception as error:
             reply["failure"] = self._failure(error)
             self.source = ""
-        return reply, b"".join(array.tobytes() for array in arrays)
+        return reply, arrays

@@ -6,12 +6,12 @@ Importing takes seconds and forking takes milliseconds, so a segmentation fault 
 from __future__ import annotations
 
 import faulthandler
-import fcntl
 import gc
 import importlib
 import os
 import resource
 import select
+import shutil
 import signal
 import sys
 import tempfile
@@ -21,11 +21,10 @@ from typing import NoReturn
 
 from qf_channel import Channel, Message
 from qf_coverage import Coverage
+from qf_hidden import Hidden
 from qf_job import Jobs, Stage
 from qf_memo import remember_relay_results
 
-LONGEST_LOG = 1 << 20
-LOG_TAIL = 20_000
 # A server that has grown by this many kilobytes makes way for a new one.
 GROWTH_LIMIT = 700_000
 # TVM never unloads a library, and Linux allows a process about 65,000 mappings.
@@ -33,43 +32,43 @@ MOST_REQUESTS = 4000
 RETIRED = 75
 
 
-class Log:
-    """What TVM prints during one request. Relay's type errors are only there."""
-
-    def __init__(self, package: str) -> None:
-        self.package = package
-        self.file = tempfile.TemporaryFile()  # noqa: SIM115 - it lasts as long as the process.
-        fcntl.fcntl(self.file, fcntl.F_SETFL, os.O_APPEND)
-
-    def capture(self) -> None:
-        os.dup2(self.file.fileno(), 1)
-        os.dup2(self.file.fileno(), 2)
-
-    def size(self) -> int:
-        return os.fstat(self.file.fileno()).st_size
-
-    def clear(self) -> None:
-        os.ftruncate(self.file.fileno(), 0)
-
-    def tail(self) -> str:
-        tail = os.pread(self.file.fileno(), LOG_TAIL, max(0, self.size() - LOG_TAIL))
-        return tail.decode(errors="replace").replace(self.package, "tvm")
-
-
 def peak_kilobytes() -> int:
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
     return peak // 1024 if sys.platform == "darwin" else peak
 
 
+def end_all(scratch: str) -> None:
+    """Ends the process group, and removes its folder, which a killed quantfuzz cannot do."""
+    os.killpg(0, signal.SIGALRM)
+    shutil.rmtree(scratch, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
 class Zygote:
-    def __init__(self, channel: Channel, package: str) -> None:
-        self.channel, self.log, self.stage = channel, Log(package), Stage()
+    def __init__(self, channel: Channel, package: str, torch: Hidden) -> None:
+        self.channel, self.torch, self.stage = channel, torch, Stage()
         self.jobs, self.coverage = Jobs(self.stage, package), Coverage(package + os.sep)
 
+    def answer(self, request: Message, payload: bytearray) -> None:
+        if request["coverage"] != "off":
+            self.coverage.start(afresh=request["coverage"] == "all")
+        self.torch.was_missed = False
+        reply, arrays = self.jobs.run(request, payload)
+        sys.stdout.flush()
+        self.stage.set("idle")
+        if "failure" in reply and self.torch.was_missed:
+            # TVM has already chosen to do without it, so only a new worker will do.
+            self.channel.send({"needs": "torch"})
+        else:
+            self.channel.send({**reply, "coverage": self.coverage.take()}, arrays)
+
     def serve(self) -> None:
-        self.log.capture()
         faulthandler.enable()
         resource.setrlimit(resource.RLIMIT_CORE, (0, 0))
+        signal.signal(signal.SIGALRM, signal.SIG_DFL)
+        # A write past a limit on file size must not go unnoticed, and no cache may cause one.
+        signal.signal(signal.SIGXFSZ, signal.SIG_DFL)
+        sys.dont_write_bytecode = True
         limit = peak_kilobytes() + GROWTH_LIMIT
         for _ in range(MOST_REQUESTS):
             if peak_kilobytes() >= limit:
@@ -77,36 +76,21 @@ class Zygote:
             request, payload = self.channel.receive()
             if request.get("retire"):
                 return
-            self.log.clear()
-            if request["coverage"] != "off":
-                self.coverage.start(afresh=request["coverage"] == "all")
-            # The default action of the alarm ends the process even inside C++.
-            signal.setitimer(signal.ITIMER_REAL, request["timeout"])
-            reply, arrays = self.jobs.run(request, payload)
-            signal.setitimer(signal.ITIMER_REAL, 0)
-            if "failure" in reply:
-                sys.stdout.flush()
-                reply["failure"]["log"] = self.log.tail()
-            self.channel.send({**reply, "coverage": self.coverage.take()}, arrays)
-            self.stage.set("idle")
+            self.answer(request, payload)
 
     def watch(self, server: int) -> int:
-        """Waits for the server to end. If quantfuzz ends first, ends the whole process group."""
+        """Waits for the server to end, or for quantfuzz to."""
         hangup = select.poll()
         hangup.register(self.channel.requests, select.POLLHUP)
-        while True:
+        while not hangup.poll(20):
             ended, status = os.waitpid(server, os.WNOHANG)
             if ended:
                 return os.waitstatus_to_exitcode(status)
-            if hangup.poll(20):
-                os.killpg(0, signal.SIGKILL)
-            if self.log.size() > LONGEST_LOG:
-                self.log.clear()
+        raise EOFError
 
     def death(self, code: int) -> Message:
         kind = signal.Signals(-code).name if code < 0 else f"exit status {code}"
-        failure = {"stage": self.stage.get(), "kind": kind, "died": True, "log": self.log.tail()}
-        return {"failure": failure}
+        return {"failure": {"stage": self.stage.get(), "kind": kind, "died": True}}
 
     def run(self) -> NoReturn:
         gc.freeze()  # A collection in a server would copy every page that holds an object.
@@ -124,16 +108,19 @@ class Zygote:
                 continue
             if self.stage.get() == "idle":
                 # It may have read or written part of a message, so the channel is spoilt.
-                sys.exit(f"the server ended between requests\n{self.log.tail()}")
+                raise EOFError(f"the server ended between requests, with status {code}")
+            os.killpg(0, signal.SIGALRM)  # The server's children.
             self.channel.send(self.death(code))
             self.stage.set("idle")
 
 
-def main(tvm_path: str | None, preload: list[str]) -> None:
-    channel = Channel()
+def start(tvm_path: str | None, preload: list[str]) -> None:
+    channel, torch = Channel(), Hidden("torch")
     warnings.simplefilter("ignore")
     if tvm_path:
         sys.path.insert(0, tvm_path)
+    if not any("torch" in name for name in preload):
+        sys.meta_path.insert(0, torch)
     for name in preload:
         try:
             importlib.import_module(name)
@@ -144,6 +131,19 @@ def main(tvm_path: str | None, preload: list[str]) -> None:
     remember_relay_results()
     packages = ("tvm", "torch", "onnxruntime")
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in packages}
-    zygote = Zygote(channel, os.path.dirname(str(sys.modules["tvm"].__file__)))
-    channel.send({"versions": versions})
-    zygote.run()
+    package = os.path.dirname(str(sys.modules["tvm"].__file__))
+    channel.send({"versions": versions, "package": package})
+    Zygote(channel, package, torch).run()
+
+
+def main(tvm_path: str | None, preload: list[str]) -> None:
+    # On a full disk `tempfile` would turn to other folders, which nobody empties.
+    tempfile.tempdir = scratch = os.environ["QUANTFUZZ_SCRATCH"]
+    # This signal goes to the whole group, and ends all but this process.
+    signal.signal(signal.SIGALRM, signal.SIG_IGN)
+    try:
+        start(tvm_path, preload)
+    except Exception:
+        traceback.print_exc()
+    finally:
+        end_all(scratch)

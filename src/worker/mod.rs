@@ -1,7 +1,13 @@
 //! Workers: warm Python processes that run programs in the frameworks and in TVM.
 
+mod frame;
+mod log;
 mod process;
 mod protocol;
+pub mod room;
+#[cfg(test)]
+mod tests;
+mod usage;
 
 use std::time::Duration;
 
@@ -9,12 +15,13 @@ use serde::de::DeserializeOwned;
 
 pub use protocol::{Batch, Call, Coverage, Failure, Reply, Request, Stage, Versions};
 
+use self::frame::Message;
 use self::process::Process;
 use crate::error::{Error, Result};
 use crate::toolchain::Toolchain;
 
-/// How long after its own alarm a worker may stay silent before it is killed.
-const GRACE: Duration = Duration::from_secs(20);
+/// The reply of a worker that hides PyTorch to a request that needs it.
+const NEEDS_TORCH: &[u8] = br#"{"needs": "torch"}"#;
 
 /// One toolchain's worker, which is replaced whenever it fails.
 pub struct Worker {
@@ -25,10 +32,20 @@ pub struct Worker {
 }
 
 impl Worker {
-    /// Starts a worker that has imported the modules `preload`.
+    /// Starts a worker that has imported the modules `preload`. Unless one of them is PyTorch's, it
+    /// does without PyTorch, and starts again with it when a request first needs it.
     pub fn start(toolchain: Toolchain, preload: Vec<&'static str>) -> Result<Self> {
         let (process, versions) = Process::start(&toolchain, &preload)?;
         Ok(Self { toolchain, preload, process: Some(process), versions })
+    }
+
+    fn take_process(&mut self) -> Result<Process> {
+        if let Some(process) = self.process.take() {
+            return Ok(process);
+        }
+        let (process, versions) = Process::start(&self.toolchain, &self.preload)?;
+        self.versions = versions;
+        Ok(process)
     }
 
     /// Sends one message and decodes its reply. A process that breaks is replaced once.
@@ -36,18 +53,19 @@ impl Worker {
         &mut self,
         (header, payload): (Vec<u8>, Vec<u8>),
         timeout: Duration,
-        decode: impl Fn(&[u8], &[u8]) -> Result<T>,
+        decode: impl Fn(Message) -> Result<T>,
     ) -> Result<T> {
-        let mut attempt = || {
-            let mut process = match self.process.take() {
-                Some(process) => process,
-                None => Process::start(&self.toolchain, &self.preload)?.0,
-            };
+        let mut attempt = || loop {
+            let mut process = self.take_process()?;
             process.send(&header, &payload)?;
-            let (header, payload) = process.receive(timeout + GRACE)?;
-            let reply = decode(&header, &payload)?;
+            let message = process.receive(timeout)?;
+            if message.header == NEEDS_TORCH {
+                self.preload.push("torch");
+                continue;
+            }
+            let reply = decode(message)?;
             self.process = Some(process);
-            Ok(reply)
+            return Ok(reply);
         };
         attempt().or_else(|error| match error {
             Error::Worker(_) => attempt(),
@@ -55,15 +73,31 @@ impl Worker {
         })
     }
 
+    fn explain(&self, failure: Option<&mut Failure>) {
+        if let (Some(process), Some(failure)) = (&self.process, failure) {
+            process.explain(failure);
+        }
+    }
+
     /// Runs a program. A crash in it is a reply; an error means that the worker itself is broken.
     pub fn run(&mut self, request: &Request) -> Result<Reply> {
-        let decode = |header: &[u8], payload: &[u8]| Reply::decode(header, payload, request.samples.len());
-        self.exchange(request.encode(), request.timeout, decode)
+        if let Err(lack) = room::check(request.encoding_bytes()) {
+            return Ok(Reply::out_of_memory(lack));
+        }
+        let decode = |Message { header, payload }| match payload {
+            Ok(payload) => Reply::decode(&header, &payload, request.samples.len()),
+            Err(lack) => Ok(Reply::out_of_memory(lack)),
+        };
+        let mut reply = self.exchange(request.encode(), request.timeout, decode)?;
+        self.explain(reply.failure.as_mut());
+        Ok(reply)
     }
 
     /// Calls a Python function, and gives what it returns or how it failed.
     pub fn call<T: DeserializeOwned>(&mut self, call: &Call) -> Result<Result<T, Failure>> {
-        self.exchange((call.encode(), vec![]), call.timeout, |header, _| Call::decode(header))
+        let mut answer = self.exchange((call.encode(), vec![]), call.timeout, |reply| Call::decode(&reply.header))?;
+        self.explain(answer.as_mut().err());
+        Ok(answer)
     }
 
     /// Makes the next request run in a process that has run nothing before.

@@ -1,139 +1,174 @@
-//! One worker process and the framing of its messages.
+//! One worker process with all that it starts, its scratch folder, and its time limit.
 
-use std::collections::VecDeque;
-use std::io::{self, Read, Write};
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, ChildStdin, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, sync_channel};
-use std::thread::{self, JoinHandle};
-use std::time::{Duration, Instant};
+use std::thread;
+use std::time::Duration;
 
 use serde::Deserialize;
 use serde_json::json;
+use tempfile::TempDir;
 
-use super::Versions;
+use super::frame::{self, Message};
+use super::log::Log;
+use super::usage::{Clock, Overrun, Usage};
+use super::{Failure, Versions, room};
 use crate::error::{Error, Result};
 use crate::interrupt;
 use crate::toolchain::Toolchain;
 
 const BOOTSTRAP: &str = include_str!("../../python/worker/bootstrap.py");
 /// In order of import. The last one has `main`.
-const MODULES: [(&str, &str); 5] = [
+const MODULES: [(&str, &str); 7] = [
     ("qf_channel", include_str!("../../python/worker/qf_channel.py")),
     ("qf_coverage", include_str!("../../python/worker/qf_coverage.py")),
+    ("qf_failure", include_str!("../../python/worker/qf_failure.py")),
+    ("qf_hidden", include_str!("../../python/worker/qf_hidden.py")),
     ("qf_job", include_str!("../../python/worker/qf_job.py")),
     ("qf_memo", include_str!("../../python/worker/qf_memo.py")),
     ("qf_zygote", include_str!("../../python/worker/qf_zygote.py")),
 ];
-const MAGIC: [u8; 4] = *b"QFZ1";
-/// Importing from a cold disk on a busy machine.
-const START_LIMIT: Duration = Duration::from_secs(300);
-const STDERR_TAIL: usize = 2000;
-
-/// A JSON header and a payload.
-type Message = (Vec<u8>, Vec<u8>);
+const START_LIMIT: Duration = Duration::from_secs(150);
+/// How long a worker may take to answer once its time is up.
+const GRACE: Duration = Duration::from_secs(5);
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+const LINES_SHOWN: usize = 20;
 
 pub struct Process {
     child: Child,
     requests: ChildStdin,
     replies: Receiver<io::Result<Message>>,
-    stderr: Option<JoinHandle<String>>,
+    log: Log,
+    /// The folder of the package `tvm`, which no report should name.
+    package: String,
+    /// Of the request in progress.
+    clock: Clock,
+    overrun: Option<Overrun>,
+    /// The worker's `TMPDIR`. It goes when the process does.
+    scratch: TempDir,
 }
 
-fn read_message(pipe: &mut impl Read) -> io::Result<Message> {
-    let mut head = [0; 20];
-    pipe.read_exact(&mut head)?;
-    if head[..4] != MAGIC {
-        return Err(io::Error::other("it broke the protocol"));
-    }
-    let mut part = |at: usize| {
-        let length = u64::from_le_bytes(head[at..at + 8].try_into().expect("eight bytes"));
-        let mut bytes = vec![];
-        let read = pipe.by_ref().take(length).read_to_end(&mut bytes)?;
-        if read as u64 == length { Ok(bytes) } else { Err(io::Error::from(io::ErrorKind::UnexpectedEof)) }
-    };
-    Ok((part(4)?, part(12)?))
-}
-
-fn tail(mut pipe: impl Read) -> String {
-    let (mut tail, mut chunk) = (VecDeque::new(), [0; 8192]);
-    while let Ok(count @ 1..) = pipe.read(&mut chunk) {
-        tail.extend(&chunk[..count]);
-        tail.drain(..tail.len().saturating_sub(STDERR_TAIL));
-    }
-    String::from_utf8_lossy(tail.make_contiguous()).into_owned()
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Greeting {
+    Ready { versions: Versions, package: String },
+    Failed { error: String },
 }
 
 impl Process {
-    pub fn start(toolchain: &Toolchain, preload: &[&str]) -> Result<(Self, Versions)> {
-        #[derive(Deserialize)]
-        #[serde(rename_all = "lowercase")]
-        enum Greeting {
-            Versions(Versions),
-            Error(String),
-        }
-        let problem = |what: String| Error::Toolchain(format!("{}: {what}", toolchain.python.display()));
+    fn spawn(toolchain: &Toolchain, scratch: TempDir) -> io::Result<Self> {
+        let (log, printing) = Log::open()?;
+        let (mut from_worker, replying) = io::pipe()?;
+        let (sender, replies) = sync_channel(0);
+        thread::Builder::new().spawn(move || while sender.send(frame::read(&mut from_worker)).is_ok() {})?;
         let mut command = toolchain.command();
         // In a group of its own, it does not get the terminal's Ctrl-C, and can be ended whole.
         command.args(["-c", BOOTSTRAP]).process_group(0);
-        let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = child.map_err(|error| problem(format!("cannot be run: {error}")))?;
-        let piped = "all three were piped";
-        let (requests, mut stdout, stderr) =
-            (child.stdin.take().expect(piped), child.stdout.take().expect(piped), child.stderr.take().expect(piped));
-        let (sender, replies) = sync_channel(1);
-        thread::spawn(move || while sender.send(read_message(&mut stdout)).is_ok() {});
-        let mut process = Self { child, requests, replies, stderr: Some(thread::spawn(|| tail(stderr))) };
+        // The worker may remove the second. A script around Python could point the first elsewhere.
+        command.env("TMPDIR", scratch.path()).env("QUANTFUZZ_SCRATCH", scratch.path());
+        let mut child = command.stdin(Stdio::piped()).stdout(replying).stderr(printing).spawn()?;
+        let requests = child.stdin.take().expect("it was piped");
+        let (package, clock) = (String::new(), Clock::default());
+        Ok(Self { child, requests, replies, log, package, clock, overrun: None, scratch })
+    }
 
-        let start = json!({"modules": MODULES, "tvm_path": toolchain.tvm_path, "preload": preload});
-        let greeting = process.write(&[format!("{start}\n").as_bytes()]).and_then(|()| process.receive(START_LIMIT));
-        let (greeting, _) =
-            greeting.map_err(|error| if let Error::Worker(what) = error { problem(what) } else { error })?;
-        match serde_json::from_slice(&greeting).map_err(|error| problem(error.to_string()))? {
-            Greeting::Versions(versions) => Ok((process, versions)),
-            Greeting::Error(error) => Err(problem(error)),
+    fn greet(&mut self, settings: &serde_json::Value) -> Result<Versions> {
+        let line = format!("{settings}\n");
+        io::Write::write_all(&mut self.requests, line.as_bytes()).map_err(|_| self.fail("it ended"))?;
+        let greeting = self.receive(START_LIMIT)?.header;
+        match serde_json::from_slice(&greeting).map_err(|error| self.fail(error))? {
+            Greeting::Ready { versions, package } => {
+                self.package = package;
+                Ok(versions)
+            }
+            Greeting::Failed { error } => Err(Error::Worker(error)),
         }
     }
 
-    fn kill(&mut self) -> String {
-        let Some(stderr) = self.stderr.take() else { return String::new() };
-        // SAFETY: `kill` has no memory effects. The child is not yet reaped, so its group is still its own.
-        unsafe { libc::kill(-(self.child.id() as libc::pid_t), libc::SIGKILL) };
-        let _ = self.child.wait();
-        stderr.join().unwrap_or_default()
+    pub fn start(toolchain: &Toolchain, preload: &[&str]) -> Result<(Self, Versions)> {
+        let problem = |what: String| Error::Toolchain(format!("{}: {what}", toolchain.python.display()));
+        let scratch = TempDir::with_prefix("quantfuzz-worker-").map_err(Error::io(&std::env::temp_dir()))?;
+        let mut process =
+            Self::spawn(toolchain, scratch).map_err(|error| problem(format!("cannot be run: {error}")))?;
+        match process.greet(&json!({"modules": MODULES, "tvm_path": toolchain.tvm_path, "preload": preload})) {
+            Ok(versions) => Ok((process, versions)),
+            Err(Error::Worker(what)) => Err(problem(what)),
+            Err(other) => Err(other),
+        }
     }
 
-    fn fail(&mut self, what: impl std::fmt::Display) -> Error {
-        Error::Worker(format!("{what}\n{}", self.kill()).trim_end().into())
+    fn signal(&self, signal: libc::c_int) {
+        // SAFETY: `kill` has no memory effects. Only `drop` reaps the child, so its group is still its own.
+        unsafe { libc::kill(-(self.child.id() as libc::pid_t), signal) };
     }
 
-    fn write(&mut self, parts: &[&[u8]]) -> Result<()> {
-        let written = parts.iter().try_for_each(|part| self.requests.write_all(part));
-        written.map_err(|_| self.fail("it ended"))
+    fn fail(&self, what: impl std::fmt::Display) -> Error {
+        let log = self.log.take();
+        let last_lines = itertools::Itertools::tail(log.lines(), LINES_SHOWN).collect::<Vec<_>>().join("\n");
+        Error::Worker(format!("{what}\n{last_lines}").trim_end().into())
     }
 
     pub fn send(&mut self, header: &[u8], payload: &[u8]) -> Result<()> {
-        let [header_length, payload_length] = [header, payload].map(|part| (part.len() as u64).to_le_bytes());
-        self.write(&[&[&MAGIC[..], &header_length, &payload_length, header].concat(), payload])
+        self.log.take();
+        frame::write(&mut self.requests, header, payload).map_err(|_| self.fail("it ended"))
+    }
+
+    /// The next message, unless the clock runs out first.
+    fn wait(&self, clock: &mut Clock) -> Result<Result<Message, Overrun>> {
+        loop {
+            interrupt::check()?;
+            match self.replies.recv_timeout(LOOK_EVERY) {
+                Ok(Ok(message)) => return Ok(Ok(message)),
+                Ok(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(self.fail(error)),
+                Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return Err(self.fail("it ended")),
+                Err(RecvTimeoutError::Timeout) => {}
+            }
+            if let Some(overrun) = clock.advance(LOOK_EVERY, Usage::of_group(self.child.id())) {
+                return Ok(Err(overrun));
+            }
+        }
     }
 
     pub fn receive(&mut self, limit: Duration) -> Result<Message> {
-        let start = Instant::now();
-        loop {
-            interrupt::check()?;
-            match self.replies.recv_timeout(Duration::from_millis(100)) {
-                Ok(Ok(message)) => return Ok(message),
-                Ok(Err(error)) if error.kind() != io::ErrorKind::UnexpectedEof => return Err(self.fail(error)),
-                Err(RecvTimeoutError::Timeout) if start.elapsed() < limit => {}
-                Err(RecvTimeoutError::Timeout) => return Err(self.fail("it stopped answering")),
-                Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return Err(self.fail("it ended")),
-            }
+        let mut clock = Clock::new(limit);
+        let first = self.wait(&mut clock)?;
+        (self.clock, self.overrun) = (clock, first.as_ref().err().copied());
+        first.or_else(|_| {
+            // This ends the server even inside C++. The worker lives on, and says in which stage.
+            self.signal(libc::SIGALRM);
+            self.wait(&mut Clock::new(GRACE))?.map_err(|_| self.fail("it stopped answering"))
+        })
+    }
+
+    fn is_out_of_address_space(&self) -> bool {
+        let mapped = || self.clock.peak_mapped.max(Usage::of_group(self.child.id()).mapped);
+        room::address_space_left(0).is_some() && room::address_space_left(mapped()) == Some(0)
+    }
+
+    /// Adds to the last request's failure what only this side knows: the log, and the machine's state.
+    pub fn explain(&self, failure: &mut Failure) {
+        failure.log = self.log.take().replace(&self.package, "tvm");
+        if !failure.died {
+            return;
+        }
+        if self.overrun == Some(Overrun::Starved) {
+            *failure = Failure::starved(failure.stage);
+        } else if self.is_out_of_address_space() {
+            // Much code does not check its allocations, and dies without a word.
+            *failure = Failure::out_of_memory(failure.stage, format!("{} at the limit of `ulimit -v`", failure.kind));
+        }
+        // The dead server's files. Whatever stays goes with the folder.
+        for entry in std::fs::read_dir(self.scratch.path()).into_iter().flatten().flatten() {
+            let _ = std::fs::remove_dir_all(entry.path()).or_else(|_| std::fs::remove_file(entry.path()));
         }
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        self.kill();
+        self.signal(libc::SIGKILL);
+        let _ = self.child.wait();
     }
 }

@@ -1,4 +1,4 @@
-//! What a worker is asked, and what it answers. `python/worker/qf_channel.py` is the other end.
+//! What a worker is asked, and what it answers. `python/worker/qf_job.py` is the other end.
 
 use std::fmt;
 use std::time::Duration;
@@ -31,6 +31,11 @@ pub struct Request<'a> {
 }
 
 impl Request<'_> {
+    /// The memory that `encode` needs at most.
+    pub(super) fn encoding_bytes(&self) -> usize {
+        self.samples.iter().flatten().map(|tensor| tensor.len() * size_of::<f64>()).sum()
+    }
+
     pub(super) fn encode(&self) -> (Vec<u8>, Vec<u8>) {
         let mut payload = vec![];
         for (position, ty) in self.inputs.iter().enumerate() {
@@ -41,7 +46,6 @@ impl Request<'_> {
             "source": self.source,
             "inputs": inputs,
             "samples": self.samples.len(),
-            "timeout": self.timeout.as_secs_f64(),
             "coverage": self.coverage,
         });
         (header.to_string().into_bytes(), payload)
@@ -64,7 +68,6 @@ impl Call<'_> {
             "modules": self.modules,
             "function": self.function,
             "arguments": self.arguments,
-            "timeout": self.timeout.as_secs_f64(),
             "coverage": Coverage::Off,
         });
         header.to_string().into_bytes()
@@ -136,6 +139,24 @@ pub struct Failure {
     pub log: String,
 }
 
+impl Failure {
+    /// The kind of a request that the machine gave next to no CPU time.
+    pub const STARVED: &str = "Starvation";
+
+    fn of_machine(stage: Stage, kind: &str, message: String) -> Self {
+        let (frames, log) = (vec![], String::new());
+        Self { stage, kind: kind.into(), died: false, message, frames, log }
+    }
+
+    pub(super) fn starved(stage: Stage) -> Self {
+        Self::of_machine(stage, Self::STARVED, "the machine is too busy to run it".into())
+    }
+
+    pub(super) fn out_of_memory(stage: Stage, message: String) -> Self {
+        Self::of_machine(stage, "MemoryError", message)
+    }
+}
+
 /// One output over all samples. Its type is whatever the program returned.
 #[derive(Clone, Debug, PartialEq, Deserialize)]
 pub struct Batch {
@@ -175,6 +196,10 @@ pub struct Reply {
 }
 
 impl Reply {
+    pub(super) fn out_of_memory(lack: String) -> Self {
+        Self { failure: Some(Failure::out_of_memory(Stage::Run, lack)), ..Self::default() }
+    }
+
     pub(super) fn decode(header: &[u8], payload: &[u8], samples: usize) -> Result<Self> {
         let mut reply: Self = serde_json::from_slice(header).map_err(garbage)?;
         let mut values = payload.as_chunks::<8>().0.iter().map(|bytes| f64::from_le_bytes(*bytes));

@@ -14,14 +14,22 @@ use tempfile::TempDir;
 const INJECTION: &str = r#"
 
 def from_onnx(model, convert=from_onnx):
-    import ctypes, os, pathlib, signal, time
+    import ctypes, os, pathlib, signal, tempfile, time, tvm
     fault, marker = os.environ["FAULT"], pathlib.Path(os.environ["MARKER"])
+    if "," in fault:  # One for each case, by its length.
+        fault = fault.split(",")[model.graph.input[0].type.tensor_type.shape.dim[0].dim_value - 1]
     is_due = not (fault.endswith("once") and marker.exists())
     marker.touch()
     if is_due:
         match fault.removesuffix(" once"):
             case "segfault": ctypes.string_at(0)
-            case "hang": time.sleep(1000)
+            case "hang": tempfile.mkdtemp(), marker.write_text("asleep"), time.sleep(1000)
+            case "trap": signal.raise_signal(signal.SIGILL)
+            case "slip": None + 1
+            case "refusal": assert False, "Only constant axes currently supported"
+            case "export": tvm.runtime.Module.write_to_file = lambda *_: 1 / 0
+            case "memory": tvm.runtime.empty((1 << 50,), "int8")
+            case "sound": assert tvm.ir.save_json(tvm.tirx.IntImm("int64", 4)) and "torch" not in os.sys.modules
             case "flood": [os.write(fd, b"x" * 2**20) for fd in (1, 2) for _ in range(50)]
             case "long error": raise ValueError("Traceback\n" + "  9: tvm::Visit()\n" * 5000 + "the cause")
             case "killed": os.kill(os.getpid(), signal.SIGKILL)
@@ -30,10 +38,40 @@ def from_onnx(model, convert=from_onnx):
     return convert(model)
 "#;
 
+/// A command on a TVM with a fault, and a `TMPDIR` of its own.
+struct Faulty {
+    command: Command,
+    temporary: TempDir,
+    _tvm: TempDir,
+}
+
+impl Faulty {
+    fn new(fault: &str, line: &str, folder: &TempDir, path: &Path) -> Self {
+        let tvm = edited_tvm("relax", "relax/frontend/onnx/onnx_frontend.py", |source| format!("{source}{INJECTION}"));
+        let (mut command, temporary) = (command(line, &[&path, &"--tvm-path", &tvm.path()]), scratch());
+        command.env("FAULT", fault).env("MARKER", folder.path().join("marker")).env("TMPDIR", temporary.path());
+        Self { command, temporary, _tvm: tvm }
+    }
+
+    fn files_left(&self) -> usize {
+        fs::read_dir(self.temporary.path()).unwrap().count()
+    }
+}
+
 fn with_fault(fault: &str, line: &str, folder: &TempDir, path: &Path) -> Ran {
-    let tvm = edited_tvm("relax", "relax/frontend/onnx/onnx_frontend.py", |source| format!("{source}{INJECTION}"));
-    let mut command = command(line, &[&path, &"--tvm-path", &tvm.path()]);
-    command.env("FAULT", fault).env("MARKER", folder.path().join("marker")).output().unwrap().into()
+    let mut faulty = Faulty::new(fault, line, folder, path);
+    let output = faulty.command.output().unwrap();
+    assert_eq!(faulty.files_left(), 0, "{fault} leaves files in TMPDIR");
+    output.into()
+}
+
+/// The ReLU on `length` elements, to be linked as a shared library.
+fn linked_relu(length: usize) -> String {
+    let mut case: Value = serde_json::from_str(RELU).unwrap();
+    case["options"] = json!({"fast_codegen": true});
+    case["graph"]["inputs"][0]["shape"] = json!([length]);
+    case["samples"] = json!([{"v0": vec![0.27; length]}]);
+    case.to_string()
 }
 
 fn check(fault: &str, flags: &str) -> Value {
@@ -79,6 +117,51 @@ fn the_cause_is_found_behind_a_long_backtrace() {
 #[test]
 fn a_worker_that_is_always_killed_decides_nothing() {
     assert_eq!(check("killed", "--strict")["verdict"], "undecided");
+}
+
+#[test]
+fn each_error_is_laid_to_the_right_party() {
+    let faults =
+        [("sound", "match"), ("trap", "crash"), ("slip", "crash"), ("memory", "undecided"), ("export", "crash")];
+    let (cases, folder) = (scratch(), scratch());
+    for length in 1..=faults.len() {
+        write(&cases, &format!("{length}.json"), linked_relu(length));
+    }
+    let ran = with_fault(&faults.map(|(fault, _)| fault).join(","), "replay --jobs 1", &folder, cases.path());
+    let results = ran.json["results"].as_array().unwrap_or_else(|| panic!("{}", ran.stderr));
+    let verdicts: Vec<_> = results.iter().map(|result| &result["verdict"]).collect();
+    assert_eq!(verdicts, faults.map(|(_, verdict)| verdict));
+}
+
+#[test]
+fn a_machine_with_no_linker_judges_and_a_sick_one_decides_nothing() {
+    python("relax");
+    let tools = scratch();
+    let case = write(&tools, "relu.json", linked_relu(3));
+    let verdict = |setup: &str| {
+        let mut shell = Command::new("bash");
+        shell.args(["-c", &format!("{setup}; exec \"$@\""), "-", env!("CARGO_BIN_EXE_quantfuzz"), "check", "--json"]);
+        Ran::from(shell.arg(&case).env("TOOLS", tools.path()).output().unwrap()).json["verdict"].clone()
+    };
+    assert_eq!(verdict("PATH=$TOOLS"), "match");
+    assert_eq!(verdict("ulimit -f 1"), "undecided");
+    let linker = write(&tools, "ld", "#!/bin/sh\nexit 1\n");
+    fs::set_permissions(linker, fs::Permissions::from_mode(0o755)).unwrap();
+    assert_eq!(verdict("PATH=$TOOLS"), "undecided");
+}
+
+#[test]
+fn neither_ctrl_c_nor_a_kill_leaves_a_file() {
+    for signal in [libc::SIGINT, libc::SIGKILL] {
+        let folder = scratch();
+        let mut faulty = Faulty::new("hang", "check", &folder, &write(&folder, "relu.json", RELU));
+        let mut child = faulty.command.stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();
+        wait_until("the hang", || fs::read(folder.path().join("marker")).is_ok_and(|mark| mark == b"asleep"));
+        // SAFETY: `kill` has no memory effects, and the child is not yet reaped.
+        unsafe { libc::kill(child.id() as libc::pid_t, signal) };
+        child.wait().unwrap();
+        wait_until("an empty TMPDIR", || faulty.files_left() == 0);
+    }
 }
 
 /// The processes whose environment holds `mark`.

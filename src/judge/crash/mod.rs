@@ -1,5 +1,8 @@
 //! What an error from TVM means, and the signature by which the same crash is known again.
 
+mod machine;
+mod refusal;
+
 use std::sync::LazyLock;
 
 use itertools::Itertools;
@@ -12,14 +15,6 @@ const LONGEST_GIST: usize = 160;
 fn regex(pattern: &str) -> Regex {
     Regex::new(pattern).expect("a valid pattern")
 }
-
-/// TVM's ways of saying that it does not support something. The last two are how
-/// `FakeQuantizationToInteger` speaks of an operator for which it has no rewrite.
-static REFUSAL: LazyLock<Regex> = LazyLock::new(|| {
-    regex(
-        r"(?i)not (yet |currently )?(supported|implemented)|unsupported|unimplemented|n['o]t (yet )?support|only supports?|supports? only|only .{1,60} (is|are) (currently )?supported|found an invalid node|Found no rewrite rule",
-    )
-});
 
 /// The exception classes that wrappers put before a message, and the time and place of a log line.
 static CLASSES: LazyLock<Regex> = LazyLock::new(|| regex(r"^(\[[\d:]+\] \S+ )?((tvm[\w.]*\.)?\w*[eE]rror: )*"));
@@ -113,20 +108,20 @@ impl Crash {
         self.failure.kind == "SIGALRM"
     }
 
-    /// Whether something outside TVM, such as a lack of memory, ended the process. Relax calls the
-    /// system's C++ compiler to load a module with no kernels, and a fuzzing machine may have none.
+    /// Whether the machine is at fault: its memory, its disk, its linker, or a signal from outside.
     pub fn is_external(&self) -> bool {
-        matches!(
-            &*self.failure.kind,
-            "SIGKILL" | "SIGTERM" | "SIGINT" | "SIGHUP" | "SIGXFSZ" | "SIGILL" | "MemoryError"
-        ) || self.failure.message.contains("No space left on device")
-            || self.place().is_some_and(|place| place.contains("/cc.py:"))
+        machine::is_at_fault(self)
     }
 
+    /// This is TVM's fault, unless the code was compiled for another processor than this one.
+    #[allow(dead_code, reason = "for the judge, which knows the target")]
+    pub fn is_illegal_instruction(&self) -> bool {
+        self.failure.kind == "SIGILL"
+    }
+
+    /// Whether TVM says on purpose that it does not support something.
     pub fn is_refusal(&self) -> bool {
-        let by_class =
-            matches!(&*self.failure.kind, "NotImplementedError" | "OpNotImplemented" | "OpAttributeUnImplemented");
-        !self.failure.died && (by_class || REFUSAL.is_match(&self.gist))
+        refusal::is_refusal(self)
     }
 
     fn build_fault(&self) -> Option<&'static str> {
