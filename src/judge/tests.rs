@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use super::audit::Subject;
 use super::*;
-use crate::worker::{Batch, Failure};
+use crate::case::Case;
+use crate::worker::{Batch, Failure, Stage};
 
 fn codes(scale: f64, zero_point: i32) -> Value {
     json!({"dtype": "uint8", "scale": scale, "zero_point": zero_point})
