@@ -1,4 +1,4 @@
-"""A file from `torch.export.save`, and its way into Relax."""
+"""A file from `torch.export.save`."""
 
 from __future__ import annotations
 
@@ -73,14 +73,9 @@ class Model(TorchModel):
         return torch.fx.node.map_arg(self.nodes[-1].args, known.__getitem__)
 
     def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
-        """The program as it is, or the part of it that computes `outputs`."""
+        """The module and its program as they are, or the part that computes `outputs`."""
         if outputs is None:
-            return self.program
+            return self.module, self.program
         self.trace(inputs)
         part = self._part([self.values[name] for name in outputs])
-        return torch.export.export(part, tuple(map(torch.tensor, inputs.values())))
-
-    def to_tvm(self, model: Any, inputs: Arrays, generation: str) -> Any:
-        from tvm.relax.frontend.torch import from_exported_program
-
-        return from_exported_program(model)
+        return part, torch.export.export(part, tuple(map(torch.tensor, inputs.values())))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import zipfile
 from dataclasses import dataclass
 from typing import Any
 
@@ -46,7 +45,9 @@ def read(specs: list[Spec], path: str) -> Arrays:
     try:
         loaded = np.load(path, allow_pickle=False)
         arrays = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
-    except (OSError, ValueError, EOFError, zipfile.BadZipFile) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Each of NumPy, zipfile and zlib has errors of its own.
         raise BadInput(
             f"{path} is not a whole .npy or .npz file of numbers; write it with numpy.savez"
         ) from error
@@ -64,7 +65,8 @@ def read(specs: list[Spec], path: str) -> Arrays:
         if not is_plain(array):
             raise BadInput(f"the input {spec.name} in {path} is not an array of real numbers")
         spec.check(list(array.shape), array.dtype.name)
-    return {spec.name: arrays[spec.name] for spec in specs}
+    # The frameworks and TVM take any array's bytes for this machine's order, row by row.
+    return {s.name: np.array(x := arrays[s.name], x.dtype.name, order="C") for s in specs}
 
 
 def seeded(specs: list[Spec], shapes: list[dict[str, Any]], seed: int) -> Arrays:

@@ -1,4 +1,4 @@
-"""An ONNX file: its nodes, its runs in ONNX Runtime, and its way into TVM."""
+"""An ONNX file: its nodes, and its runs in ONNX Runtime."""
 
 from __future__ import annotations
 
@@ -7,9 +7,9 @@ from collections.abc import Iterable
 from typing import Any
 
 import onnx
-import onnxruntime
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
+from onnx_models import onnx_session
 from qf_inputs import Spec
 from qf_store import Arrays, BadInput, Stored, attribute, is_plain, last_line, load, save
 
@@ -58,13 +58,9 @@ def read(path: str) -> Any:
     return model
 
 
-def session(model: Any) -> Any:
-    options = onnxruntime.SessionOptions()
-    # Its optimizations fuse operators, and move results by a step or two.
-    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.intra_op_num_threads = 1
-    options.log_severity_level = 4
-    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+def typed(name: str, array: Any) -> Any:
+    element = helper.np_dtype_to_tensor_dtype(array.dtype)
+    return helper.make_tensor_value_info(name, element, array.shape)
 
 
 class Model:
@@ -141,7 +137,7 @@ class Model:
         exotic = {v.name for v in inferred if v.type.tensor_type.elem_type not in {0, *PLAIN_TYPES}}
         names = [name for node in self.graph.node for name in node.output if name]
         names = list(dict.fromkeys(description["outputs"] + [n for n in names if n not in exotic]))
-        runner = session(self._part(list(self.graph.node), self.inputs, names))
+        runner = onnx_session(self._part(list(self.graph.node), self.inputs, names))
         try:
             values = dict(zip(names, runner.run(None, inputs), strict=True))
         except Exception as error:
@@ -153,6 +149,8 @@ class Model:
 
     def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
         """The model as it is, or the part of it that computes `outputs`."""
+        for value in self.inputs:
+            value.type.CopyFrom(typed(value.name, inputs[value.name]).type)
         if outputs is None:
             return self.model
         needed, nodes = set(outputs), []
@@ -162,22 +160,9 @@ class Model:
                 nodes.append(node)
         return self._part(nodes[::-1], self.inputs, outputs)
 
-    def to_tvm(self, model: Any, inputs: Arrays, generation: str) -> Any:
-        shapes = {name: list(array.shape) for name, array in inputs.items()}
-        if generation == "relay":
-            from tvm import relay
-
-            return relay.frontend.from_onnx(model, shapes)
-        from tvm.relax.frontend.onnx import from_onnx
-
-        return from_onnx(model, shapes)
-
     def replay(self, inputs: Arrays, step: dict[str, Any], folder: str) -> list[Stored]:
         operands = step["operands"].items()
         feeds = {name: load(stored) for name, stored in operands if name not in self.weights}
-        declared = [
-            helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
-            for name, x in feeds.items()
-        ]
+        declared = [typed(name, array) for name, array in feeds.items()]
         part = self._part([self.graph.node[at] for at in step["nodes"]], declared, step["results"])
-        return [save(folder, array) for array in session(part).run(None, feeds)]
+        return [save(folder, array) for array in onnx_session(part).run(None, feeds)]

@@ -1,4 +1,4 @@
-"""A TorchScript file, and its way into Relay."""
+"""A TorchScript file."""
 
 from __future__ import annotations
 
@@ -105,9 +105,3 @@ class Model(TorchModel):
         graph.registerOutput(together)
         torch._C._jit_pass_dce(graph)
         return self.module
-
-    def to_tvm(self, model: Any, inputs: Arrays, generation: str) -> Any:
-        from tvm import relay
-
-        types = [(name, (list(x.shape), x.dtype.name)) for name, x in inputs.items()]
-        return relay.frontend.from_pytorch(model, types)

@@ -44,7 +44,6 @@ def run(
     file: dict[str, str],
     inputs: Inputs,
     outputs: list[str] | None,
-    generation: str,
     program: str,
 ) -> list[Stored]:
     """TVM's values of the model's outputs, or of the tensors `outputs`."""
@@ -54,7 +53,7 @@ def run(
     names: dict[str, Any] = {"INPUTS": [(n, x.dtype.name, x.shape) for n, x in values.items()]}
     exec(compile(program, "<program>", "exec"), names)
     stage("convert")
-    converted = model.to_tvm(subject, values, generation)
+    converted = names["convert"](subject)
     stage("compile")
     runner = names["compile_model"](converted)
     stage("run")

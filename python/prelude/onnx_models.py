@@ -28,13 +28,17 @@ def onnx_model(
     return onnx.helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
-def in_onnxruntime(model: Any) -> Runner:
+def onnx_session(model: Any) -> Any:
     options = onnxruntime.SessionOptions()
     # Its optimizations fuse operators, and move results by a step or two.
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
     options.log_severity_level = 4
-    session = onnxruntime.InferenceSession(model.SerializeToString(), options)
+    return onnxruntime.InferenceSession(model.SerializeToString(), options)
+
+
+def in_onnxruntime(model: Any) -> Runner:
+    session = onnx_session(model)
     names = [spec.name for spec in session.get_inputs()]
 
     def run(*inputs: Any) -> list[Any]:

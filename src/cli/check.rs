@@ -86,24 +86,39 @@ impl Arguments {
         Route::format_of(&self.file).filter(|_| !self.file.is_dir())
     }
 
+    /// Refuses a route that would run on the pinned TVM, where the user names their own.
+    fn check_tvm(&self, route: Route) -> Result<()> {
+        match self.toolchain.toolchains()?.generation() {
+            Some(own) if own != route.tvm() => {
+                bail!("{} runs on {route}, but the TVM that you named is {own}", self.file.display())
+            }
+            _ => Ok(()),
+        }
+    }
+
     /// Judges the model on the route asked for, or else on the first that supports it. `then` gets
     /// the result while the model's tensors still exist.
     pub fn triage<T>(
         &self,
         harness: &mut Harness,
         format: &'static Format,
-        then: impl FnOnce(&mut Session, Triage) -> Result<T>,
+        then: impl FnOnce(&mut (&mut Harness, &Session), Triage) -> Result<T>,
     ) -> Result<T> {
         let options = self.options(Options::default());
         let inputs = Inputs { path: self.inputs.clone(), shapes: self.shapes.clone(), seed: self.seed.unwrap_or(0) };
         let suitable = Route::importing(format).into_iter().filter(|route| route.check(&options).is_ok());
-        let routes = self.route.map_or_else(|| suitable.collect(), |route| vec![route]);
+        let own = self.toolchain.toolchains()?.generation();
+        let mut routes = self.route.map_or_else(|| suitable.collect(), |route| vec![route]);
+        if routes.iter().any(|route| Some(route.tvm()) == own) {
+            routes.retain(|route| Some(route.tvm()) == own);
+        }
+        routes.first().map(|route| self.check_tvm(*route)).transpose()?;
         for (tried, route) in routes.iter().enumerate() {
-            let mut session = Session::open(harness, &self.file, format, *route, options.clone())?;
-            let triage = import::triage(&mut session, &inputs)?;
+            let session = Session::open(&self.file, format, *route, options.clone())?;
+            let triage = import::triage(harness, &session, &inputs)?;
             match routes.get(tried + 1).filter(|_| triage.verdict == Verdict::Unsupported) {
                 Some(next) => say(&format!("{route} does not support the model ({}); trying {next}", triage.detail)),
-                None => return then(&mut session, triage),
+                None => return then(&mut (harness, &session), triage),
             }
         }
         bail!("{}: no route that imports it has that --pass", self.file.display())
@@ -143,6 +158,13 @@ impl Arguments {
             (Err(error), None) if file.is_file() && file.extension().is_none() => {
                 bail!("{error}\nIf it is a libFuzzer artifact, name its target's --route")
             }
+            (Err(error), _)
+                if file.is_file() && !file.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) =>
+            {
+                let kinds =
+                    Route::formats().map(|format| format!("{} (.{})", format.about, format.extensions[0])).join(", ");
+                bail!("{error}\nquantfuzz takes a case (.json), {kinds}, or the folder of a finding")
+            }
             (loaded, _) => Ok(loaded?),
         }
     }
@@ -156,7 +178,10 @@ impl Arguments {
         if let Some(route) = self.route {
             case.route = route;
             case.options.keep(&route.options());
+            let dropped = stored.options.each_chosen().filter(|(key, _)| !route.options().contains(key));
+            dropped.for_each(|(key, _)| say(&format!("{route} has no option {}, so it is left out", key.name())));
         }
+        self.check_tvm(case.route)?;
         case.options = self.options(case.options);
         case.expected.take_if(|_| (case.route, &case.options) != (stored.route, &stored.options));
         case.check()

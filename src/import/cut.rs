@@ -6,12 +6,13 @@ use itertools::{Itertools, MinMaxResult};
 
 use super::lower::{Lowering, Piece};
 use super::session::Session;
-use super::steps::Step;
-use super::triage::{Triage, overlay};
+use super::steps::{Plan, Step};
+use super::subject::overlay;
+use super::triage::Triage;
 use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::graph::{self, ValueId};
-use crate::judge::{Bug, Crash, Symptom};
+use crate::judge::{Bug, Crash, Harness, Stop, Symptom};
 use crate::model::{Model, Node};
 use crate::ops::{Framework, Op, Quantize};
 use crate::tensor::{Data, Element, Seeded};
@@ -92,27 +93,33 @@ fn with_float_inputs(mut case: Case) -> Case {
 }
 
 /// The first step with which the model crashes as `crash` does.
-fn crashing_step(session: &mut Session, model: &Model, crash: &Crash) -> Result<Option<Step>> {
-    let steps = session.plan(model).steps();
+fn crashing_step(
+    harness: &mut Harness,
+    session: &Session,
+    model: &Model,
+    steps: Vec<Step>,
+    crash: &Crash,
+) -> Result<Option<Step>> {
     let (mut passing, mut failing) = (0, steps.len());
     while passing + 1 < failing {
         let front = &steps[..passing.midpoint(failing)];
         let read: BTreeSet<_> = front.iter().flat_map(|step| step.operands(model)).collect();
-        let ends = front.iter().flat_map(|step| &step.results).filter(|name| !read.contains(name)).collect_vec();
-        match session.run(model, Some(&ends))?.map_err(Crash::new) {
-            Err(other) if other.signature() == crash.signature() => failing = front.len(),
+        let ends =
+            front.iter().flat_map(|step| &step.results).filter(|name| !read.contains(name)).cloned().collect_vec();
+        match session.run(harness, model, Some(&ends))? {
+            Err(Stop::Bug(other)) if other.signature() == crash.signature() => failing = front.len(),
             _ => passing = front.len(),
         }
     }
     Ok(steps.into_iter().nth(passing))
 }
 
-struct Cutter<'a, 'b> {
-    session: &'a mut Session<'b>,
+struct Cutter<'a> {
+    harness: &'a mut Harness,
     triage: &'a Triage,
 }
 
-impl Cutter<'_, '_> {
+impl Cutter<'_> {
     /// The model's bug, if the case shows it.
     fn bug(&mut self, case: &Case) -> Result<Option<Bug>> {
         if case.check().is_err() {
@@ -127,7 +134,7 @@ impl Cutter<'_, '_> {
             }
             _ => false,
         };
-        Ok(self.session.harness.check(case)?.reportable(true).find(is_same).cloned())
+        Ok(self.harness.check(case)?.reportable(true).find(is_same).cloned())
     }
 
     /// The bug on this piece, with as little of the user's data as it needs.
@@ -146,12 +153,12 @@ impl Cutter<'_, '_> {
 }
 
 /// The crash or the culprit of `triage`, on as few operators as show it.
-pub fn cut(session: &mut Session, triage: &Triage) -> Result<Cut> {
+pub fn cut((harness, session): &mut (&mut Harness, &Session), triage: &Triage) -> Result<Cut> {
     let refuse = |why: &str| Error::Input(format!("the model cannot be minimized ({}): {why}", triage.detail));
     let model = triage.model.as_ref().ok_or_else(|| refuse("it does not run"))?;
-    let plan = session.plan(model);
+    let plan = Plan::new(model, session.has_integer_regions());
     let step = match (&triage.crash, triage.culprit()) {
-        (Some(crash), _) => crashing_step(session, model, crash)?,
+        (Some(crash), _) => crashing_step(harness, session, model, plan.steps(), crash)?,
         (None, Some(layer)) => Some(layer.step.clone()),
         (None, None) => Some(plan.whole()),
     };
@@ -162,7 +169,7 @@ pub fn cut(session: &mut Session, triage: &Triage) -> Result<Cut> {
     if lowering.piece(&step).is_none() {
         return Err(refuse(&format!("quantfuzz has no operator for {ops} with these types and attributes")));
     }
-    let mut cutter = Cutter { session, triage };
+    let mut cutter = Cutter { harness, triage };
     for _ in 0..=WIDENINGS {
         let Some(piece) = lowering.piece(&step) else { break };
         if let Some(cut) = cutter.cut(piece)? {

@@ -3,18 +3,19 @@
 use serde::Serialize;
 
 use crate::error::Result;
+use crate::judge::{agreement, typical};
 use crate::model::Stored;
 use crate::tensor::{DType, Tensor, number, unravel};
 
-/// What two floats may differ by, as a share of their tensor's largest magnitude.
+/// What two elements may differ by.
 #[derive(Clone, Copy)]
-pub struct Tolerance {
-    /// In roundings of `float32` and of `float16`.
-    roundings: [f64; 2],
-    /// For integers, in steps.
-    steps: f64,
-    /// A magnitude to go by if the tensor's own is smaller.
-    magnitude: f64,
+pub enum Tolerance {
+    /// Within this, two tensors agree.
+    Agreement,
+    /// For an operator that has no legal intervals: approximations of functions differ between
+    /// libraries, by far less than one step of an 8-bit grid. Integers may be `steps` apart, and a
+    /// float may be what is left of `terms` of this size.
+    Unknown { steps: f64, terms: f64 },
 }
 
 /// The largest magnitude among the finite elements.
@@ -23,23 +24,24 @@ pub fn magnitude(tensor: &Tensor) -> f64 {
 }
 
 impl Tolerance {
-    /// Within this, two tensors agree. Sums of a few thousand terms in two orders stay inside it.
-    /// It tells `match` from `rounding`, and never makes a result legal.
-    pub const AGREEMENT: Self = Self { roundings: [128.0, 2.0], steps: 0.0, magnitude: 0.0 };
-
-    /// For an operator that has no legal intervals: approximations of functions differ between
-    /// libraries, by far less than one step of an 8-bit grid.
-    pub fn unknown(steps: f64, magnitude: f64) -> Self {
-        Self { roundings: [2048.0, 8.0], steps, magnitude }
-    }
-
-    fn bound(self, dtype: &str, expected: &Tensor) -> f64 {
-        let relative = match dtype {
-            "float32" | "float64" => self.roundings[0] * DType::Float32.roundoff(),
-            "float16" => self.roundings[1] * DType::Float16.roundoff(),
-            _ => return self.steps,
-        };
-        relative * magnitude(expected).max(self.magnitude)
+    /// The bound for each value of the `expected` tensor.
+    fn bound(self, stored: &Stored, expected: &Tensor) -> impl Fn(f64) -> f64 + use<> {
+        let dtype = if stored.dtype() == "float16" { DType::Float16 } else { DType::Float32 };
+        let (is_float, size) = (
+            stored.is_float(),
+            match self {
+                Self::Agreement => typical(expected.iter().copied()),
+                Self::Unknown { terms, .. } => magnitude(expected).max(terms),
+            },
+        );
+        move |value| match self {
+            Self::Agreement if is_float => agreement(dtype, value, size),
+            Self::Agreement => 0.0,
+            Self::Unknown { .. } if is_float => {
+                (if dtype == DType::Float16 { 8.0 } else { 2048.0 }) * dtype.roundoff() * size
+            }
+            Self::Unknown { steps, .. } => steps,
+        }
     }
 }
 
@@ -78,12 +80,12 @@ impl Difference {
             return Ok(None);
         }
         let (actual, expected) = (tvm.read()?, framework.read()?);
-        let (bound, count) = (tolerance.bound(framework.dtype(), &expected), tvm.size() as f64);
+        let (bound, count) = (tolerance.bound(framework, &expected), tvm.size() as f64);
         let mut difference = Self { in_steps: !framework.is_float(), largest: 0.0, share: 0.0, bias: 0.0, first: None };
         let mut differing = 0.0;
         for (offset, (&tvm, &theirs)) in actual.iter().zip(&expected).enumerate() {
             let gap = tvm - theirs;
-            if tvm == theirs || gap.abs() <= bound || (tvm.is_nan() && theirs.is_nan()) {
+            if tvm == theirs || (gap.is_finite() && gap.abs() <= bound(theirs)) || (tvm.is_nan() && theirs.is_nan()) {
                 continue;
             }
             differing += 1.0;
@@ -100,5 +102,5 @@ impl Difference {
 /// Whether two tensors have one shape and type, equal integers, and floats within float error.
 pub fn agree(tvm: &Stored, framework: &Stored) -> Result<bool> {
     Ok(tvm.is_like(framework)
-        && Difference::between(tvm, framework, Tolerance::AGREEMENT)?.is_some_and(|gap| gap.first.is_none()))
+        && Difference::between(tvm, framework, Tolerance::Agreement)?.is_some_and(|gap| gap.first.is_none()))
 }

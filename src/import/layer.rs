@@ -1,17 +1,19 @@
-//! Judges one step of a model, on the operands that TVM gave it.
+//! Rules on one step of a model, from the operands that TVM gave it.
 
 use itertools::{Itertools, izip};
 use serde::Serialize;
 
 use super::difference::{Difference, Tolerance, magnitude};
 use super::lower::{Lowering, Piece};
-use super::steps::Step;
+use super::steps::{Plan, Step};
 use crate::error::Result;
-use crate::interpret::Interpreter;
-use crate::judge::Kind;
-use crate::model::Node;
-use crate::model::Stored;
-use crate::tensor::{Interval, Intervals, Tensor, number, unravel};
+use crate::judge::{Audit, Auditor, Kind, Party, Ruling};
+use crate::model::{Node, Stored};
+use crate::tensor::Tensor;
+use crate::worker::Batch;
+
+/// How many float operators before a step a compiler is taken to fold into it.
+const MOST_FOLDED: usize = 3;
 
 /// What a step's results were held against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -25,22 +27,12 @@ pub enum Basis {
     Nothing,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Status {
-    Legal,
-    Guilty,
-    /// TVM's results are legal and the framework's are not.
-    ReferenceFault,
-    Undecided,
-}
-
 #[derive(Clone, Debug, Serialize)]
 pub struct Layer {
     pub name: String,
     pub op: String,
     pub basis: Basis,
-    pub status: Status,
+    pub status: Ruling,
     /// The kind of error, in a guilty step.
     pub kind: Option<Kind>,
     /// Why the step is not simply legal.
@@ -57,64 +49,35 @@ pub struct Layer {
 
 /// Why a result is not what it should be.
 #[derive(Debug)]
-pub struct Fault {
+struct Fault {
     kind: Kind,
     detail: String,
 }
 
-fn malformed(name: &str, actual: &Stored, shape: &[usize], dtype: &str) -> Option<Fault> {
-    if actual.shape != shape {
-        return Some(Fault { kind: Kind::Shape, detail: format!("{name} is {:?}, not {shape:?}", actual.shape) });
+impl Piece {
+    /// Holds these results of the step against its legal values.
+    pub fn audit(&self, party: Party, results: &[Batch]) -> Audit {
+        Auditor::of_codes(&self.case, &self.types, &[self.case.tensors(0)]).audit(party, results)
     }
-    let detail = format!("{name} is {}, not {dtype}", actual.dtype());
-    (actual.dtype() != dtype).then_some(Fault { kind: Kind::Dtype, detail })
 }
 
-/// The element furthest outside its interval.
-fn illegal(name: &str, actual: &Tensor, legal: &Intervals, in_steps: bool) -> Option<Fault> {
-    let excess = |(legal, actual): (&Interval, &f64)| legal.excess(*actual);
-    let excesses = legal.iter().zip(actual).map(excess).enumerate().filter(|(_, excess)| *excess > 0.0);
-    let (offset, excess) = excesses.reduce(|worst, other| if other.1 > worst.1 { other } else { worst })?;
-    let index = unravel(offset, legal.shape());
-    let detail = format!("{name}{index:?} is {}; legal is {}", number(actual[&index[..]]), legal[&index[..]]);
-    Some(Fault { kind: if in_steps && excess <= 1.0 { Kind::OneStep } else { Kind::Value }, detail })
+pub fn batches(results: &[Stored]) -> Result<Vec<Batch>> {
+    let batch = |stored: &Stored| Ok(Batch::of(stored.dtype(), &stored.shape, stored.read()?.into_iter().collect()));
+    results.iter().map(batch).collect()
 }
 
-/// The legal values of a step's results, under each of the route's alternatives.
-pub struct Oracle<'a> {
-    piece: &'a Piece,
-    alternatives: Vec<Vec<Intervals>>,
+fn first_fault(step: &Step, audit: &Audit) -> Option<Fault> {
+    let violation = audit.violations.first()?;
+    Some(Fault { kind: violation.kind, detail: violation.describe(&step.results[violation.output], "", "") })
 }
 
-impl<'a> Oracle<'a> {
-    pub fn new(piece: &'a Piece) -> Self {
-        let Piece { case, types, .. } = piece;
-        let legal = |rules| {
-            let values = Interpreter::new(&case.graph, types, rules).run(&case.tensors(0));
-            case.graph.outputs.iter().map(|output| values[output].clone()).collect()
-        };
-        Self { piece, alternatives: case.alternatives().into_iter().map(legal).collect() }
+fn malformed(name: &str, actual: &Stored, expected: &Stored) -> Option<Fault> {
+    if actual.shape != expected.shape {
+        let detail = format!("{name} is {:?}, not {:?}", actual.shape, expected.shape);
+        return Some(Fault { kind: Kind::Shape, detail });
     }
-
-    /// What is wrong with these values of the results, unless some alternative allows them all.
-    pub fn value_fault(&self, names: &[String], results: &[Tensor]) -> Option<Fault> {
-        let types = self.piece.types.of(&self.piece.case.graph.outputs);
-        let under = |legal: &Vec<Intervals>| {
-            izip!(names, results, legal, &types)
-                .find_map(|(name, actual, legal, ty)| illegal(name, actual, legal, !ty.dtype().is_float()))
-        };
-        self.alternatives.iter().map(under).collect::<Option<Vec<_>>>()?.into_iter().next()
-    }
-
-    pub fn fault(&self, names: &[String], results: &[Stored]) -> Result<Option<Fault>> {
-        let types = self.piece.types.of(&self.piece.case.graph.outputs);
-        let structural = izip!(names, results, types)
-            .find_map(|(name, actual, ty)| malformed(name, actual, &ty.shape, ty.dtype().name()));
-        if structural.is_some() {
-            return Ok(structural);
-        }
-        Ok(self.value_fault(names, &results.iter().map(Stored::read).collect::<Result<Vec<_>>>()?))
-    }
+    let detail = format!("{name} is {}, not {}", actual.dtype(), expected.dtype());
+    (actual.dtype() != expected.dtype()).then_some(Fault { kind: Kind::Dtype, detail })
 }
 
 /// How many steps apart TVM and the framework may round a result of this step.
@@ -144,24 +107,25 @@ fn largest_term(lowering: &Lowering, step: &Step, result: &Stored) -> Result<f64
     summed.try_fold(0.0, |largest, operand| Ok(magnitude(&operand.read()?).max(largest)))
 }
 
-/// Judges the steps of one run of TVM.
-pub struct Judge<'a> {
+/// Rules on the steps of one run of TVM.
+pub struct Bench<'a> {
     /// Its tensors are TVM's, and the framework's where TVM returned none.
     pub lowering: Lowering<'a>,
+    pub plan: &'a Plan<'a>,
     pub framework: &'static str,
     /// Whether a step spans the model, so that legal flips may grow inside it without bound.
     pub is_end_to_end: bool,
 }
 
-impl Judge<'_> {
+impl Bench<'_> {
     /// The first result that is further from the framework's than rounding explains.
     fn departure(&self, step: &Step, actual: &[Stored], expected: &[Stored]) -> Result<Option<Fault>> {
         for (name, actual, expected) in izip!(&step.results, actual, expected) {
-            if let Some(fault) = malformed(name, actual, &expected.shape, expected.dtype()) {
+            if let Some(fault) = malformed(name, actual, expected) {
                 return Ok(Some(fault));
             }
             let terms = largest_term(&self.lowering, step, expected)?;
-            let tolerance = Tolerance::unknown(allowed_steps(&self.lowering, step, expected)?, terms);
+            let tolerance = Tolerance::Unknown { steps: allowed_steps(&self.lowering, step, expected)?, terms };
             if let Some(place) = Difference::between(actual, expected, tolerance)?.and_then(|gap| gap.first) {
                 return Ok(Some(Fault { kind: Kind::Value, detail: place.describe(name, self.framework) }));
             }
@@ -169,33 +133,65 @@ impl Judge<'_> {
         Ok(None)
     }
 
-    fn decide(&self, layer: &mut Layer, actual: &[Stored], expected: &[Stored]) -> Result<(Status, Option<Fault>)> {
-        let step = &layer.step;
-        let mut illegal = None;
-        if let Some(piece) = self.lowering.piece(step) {
-            let oracle = Oracle::new(&piece);
-            layer.basis = Basis::Intervals;
-            match (oracle.fault(&step.results, actual)?, oracle.fault(&step.results, expected)?) {
-                (None, None) => return Ok((Status::Legal, None)),
-                (None, theirs) => return Ok((Status::ReferenceFault, theirs)),
-                (own, None) if !actual.iter().all(Stored::is_float) => return Ok((Status::Guilty, own)),
-                // TVM is excused if the framework makes the same error. A float is excused by float error
-                // too, since its operand may have been folded into it, and returned as a copy.
-                (own, _) => illegal = own,
-            }
-        }
+    /// Whether the results are legal if the float operators before the step were folded into it. The
+    /// step may then read any legal value of their results, not only the one that was returned.
+    fn is_legal_if_folded(&self, step: &Step, results: &[Batch]) -> bool {
+        let wider = std::iter::successors(self.plan.through_floats(step), |step| self.plan.through_floats(step));
+        let mut pieces = wider.take(MOST_FOLDED).map_while(|step| self.lowering.piece(&step));
+        pieces.any(|piece| {
+            let audit = piece.audit(Party::Tvm, results);
+            audit.violations.is_empty() && audit.is_bounded()
+        })
+    }
+
+    /// The ruling by the legal values; none if the step has none.
+    fn by_intervals(
+        &self,
+        step: &Step,
+        actual: &[Stored],
+        expected: &[Stored],
+    ) -> Result<Option<(Ruling, Option<Fault>)>> {
+        let Some(piece) = self.lowering.piece(step) else { return Ok(None) };
+        let (results, theirs) = (batches(actual)?, batches(expected)?);
+        let audit = piece.audit(Party::Tvm, &results);
+        let is_same = results == theirs && audit.violations.is_empty();
+        let theirs = if is_same { None } else { first_fault(step, &piece.audit(Party::Framework, &theirs)) };
+        let own = first_fault(step, &audit);
+        let own = own.filter(|fault| fault.kind.is_structural() || !self.is_legal_if_folded(step, &results));
+        Ok(Some(match Ruling::of(own.is_none(), theirs.is_none()) {
+            Ruling::Legal if !audit.is_bounded() => match self.departure(step, actual, expected)? {
+                Some(Fault { kind, detail }) => (
+                    Ruling::Undecided,
+                    Some(Fault { kind, detail: format!("{detail}, and no answer is agreed there") }),
+                ),
+                None => (Ruling::Legal, None),
+            },
+            ruling => (ruling, theirs.or(own)),
+        }))
+    }
+
+    /// Whether an operand holds a value for which the step has no agreed answer: NaN, or an infinity
+    /// on its way to an integer.
+    fn reads_undefined(&self, step: &Step, results: &[Stored]) -> Result<bool> {
+        let gives_integers = !results.iter().all(Stored::is_float);
+        let is_undefined = |tensor: Tensor| tensor.iter().any(|x| x.is_nan() || (gives_integers && x.is_infinite()));
+        let operands =
+            step.operands(self.lowering.model).into_iter().filter_map(|name| self.lowering.tensors.get(name));
+        operands.filter(|operand| operand.is_float()).try_fold(false, |any, x| Ok(any || is_undefined(x.read()?)))
+    }
+
+    fn by_framework(&self, step: &Step, actual: &[Stored], expected: &[Stored]) -> Result<(Ruling, Option<Fault>)> {
         // A legal flip inside such a step may move its results by any amount.
         let rounds_inside = |node: &Node| node.composite || node.op.to_lowercase().contains("dynamic");
         let is_opaque = self.is_end_to_end || step.nodes(self.lowering.model).any(rounds_inside);
-        let departure = self.departure(step, actual, expected)?;
-        if departure.is_some() && illegal.is_some() {
-            return Ok((Status::Guilty, illegal));
-        }
-        layer.basis = Basis::Framework;
-        Ok(match departure {
-            None => (Status::Legal, None),
-            Some(fault) if is_opaque && !fault.kind.is_structural() => (Status::Undecided, Some(fault)),
-            Some(fault) => (Status::Guilty, Some(fault)),
+        Ok(match self.departure(step, actual, expected)? {
+            None => (Ruling::Legal, None),
+            Some(fault) if fault.kind.is_structural() => (Ruling::Guilty, Some(fault)),
+            Some(Fault { kind, detail }) if self.reads_undefined(step, expected)? => {
+                let detail = format!("{detail}, but it reads NaN or an infinity, for which no answer is agreed");
+                (Ruling::Undecided, Some(Fault { kind, detail }))
+            }
+            Some(fault) => (if is_opaque { Ruling::Undecided } else { Ruling::Guilty }, Some(fault)),
         })
     }
 
@@ -203,41 +199,38 @@ impl Judge<'_> {
     pub fn layer(&self, step: &Step, expected: Option<&[Stored]>) -> Result<Layer> {
         let Lowering { model, tensors, .. } = self.lowering;
         let actual = step.results.iter().map(|name| tensors[name].clone()).collect_vec();
+        let mut operands = step.operands(model).into_iter().filter_map(|name| tensors.get(name));
+        let are_on_grids = operands.try_fold(true, |all, operand| operand.is_on_grid().map(|is_on| all && is_on))?;
+        let (basis, (status, fault)) = match expected.filter(|_| are_on_grids) {
+            Some(expected) => match self.by_intervals(step, &actual, expected)? {
+                Some(ruled) => (Basis::Intervals, ruled),
+                None => (Basis::Framework, self.by_framework(step, &actual, expected)?),
+            },
+            None => {
+                let detail = format!("its operands in TVM are not valid in {}", self.framework);
+                (Basis::Nothing, (Ruling::Undecided, Some(Fault { kind: Kind::Value, detail })))
+            }
+        };
         let (node, tensor) = (step.main_node(model), &step.results[0]);
-        let against = |other: &Stored| Difference::between(&actual[0], other, Tolerance::AGREEMENT);
-        let mut layer = Layer {
+        let against = |other: &Stored| Difference::between(&actual[0], other, Tolerance::Agreement);
+        Ok(Layer {
             name: node.map_or(tensor, |node| &node.name).clone(),
             op: node.map_or("a returned input", |node| &node.op).into(),
-            basis: Basis::Nothing,
-            status: Status::Undecided,
-            kind: None,
-            detail: Some(format!("its operands in TVM are not valid in {}", self.framework)),
+            basis,
+            status,
+            kind: fault.as_ref().map(|fault| fault.kind).filter(|_| status == Ruling::Guilty),
+            detail: fault.map(|fault| fault.detail),
             own: expected.map(|expected| against(&expected[0])).transpose()?.flatten(),
             total: against(&model.tensors[tensor])?,
             tensor: tensor.clone(),
             step: step.clone(),
-        };
-        let mut operands = step.operands(model).into_iter().filter_map(|name| tensors.get(name));
-        let are_on_grids = operands.try_fold(true, |all, operand| operand.is_on_grid().map(|is_on| all && is_on))?;
-        if let Some(expected) = expected.filter(|_| are_on_grids) {
-            let (status, fault) = self.decide(&mut layer, &actual, expected)?;
-            layer.kind = fault.as_ref().map(|fault| fault.kind).filter(|_| status == Status::Guilty);
-            (layer.status, layer.detail) = (status, fault.map(|fault| fault.detail));
-        }
-        Ok(layer)
+        })
     }
 }
 
 impl Layer {
     /// What the step does wrong, or that it differs legally.
     pub fn title(&self) -> String {
-        let what = match self.kind {
-            Some(Kind::Shape) => "gives the wrong shape",
-            Some(Kind::Dtype) => "gives the wrong type",
-            Some(Kind::OneStep) => "is one step off",
-            Some(_) => "gives a wrong value",
-            None => "differs from the framework, legally",
-        };
-        format!("{} {what}", self.op)
+        self.kind.unwrap_or(Kind::Drift).title(&self.op, "off")
     }
 }

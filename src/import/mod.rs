@@ -13,11 +13,13 @@ mod lower;
 mod node_tests;
 mod session;
 mod steps;
+mod subject;
 mod triage;
 
+pub use crate::judge::Ruling as Status;
 pub use cut::cut;
 pub use difference::Difference;
 pub use file::{InputShape, Inputs};
-pub use layer::{Basis, Layer, Status};
+pub use layer::{Basis, Layer};
 pub use session::Session;
 pub use triage::{Triage, triage};

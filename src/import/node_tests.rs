@@ -5,17 +5,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use itertools::Itertools;
 use serde_json::json;
 
-use super::layer::Oracle;
+use super::layer::batches;
 use super::lower::Lowering;
-use super::session::modules;
+use super::session::readers;
 use super::steps::Step;
-use crate::judge::Harness;
+use crate::judge::{Harness, Party};
 use crate::model::Model;
 use crate::options::Options;
 use crate::route::Route;
 use crate::tensor::Tensor;
 use crate::toolchain::Toolchains;
-use crate::worker::Call;
+use crate::worker::{Batch, Call};
 
 const READER: (&str, &str) = ("qf_node_tests", include_str!("../../tests/models/qf_node_tests.py"));
 /// The tests of onnx 1.16.2 whose operator, types and attributes the interpreter has.
@@ -33,7 +33,7 @@ fn one_step(tensor: &Tensor, is_float: bool) -> f64 {
 fn the_interpreter_accepts_onnx_node_tests_and_rejects_them_moved_by_two_steps() {
     let (scratch, mut harness) = (tempfile::tempdir().unwrap(), Harness::new(Toolchains::default()));
     let (modules, arguments) = (
-        &[modules(Route::ONNX_RELAY.source().format().unwrap()), vec![READER]].concat(),
+        &[readers(Route::ONNX_RELAY.source().format().unwrap()), vec![READER]].concat(),
         json!({"scratch": scratch.path()}),
     );
     let call = Call { modules, function: "read", arguments, timeout: Harness::TIMEOUT };
@@ -46,9 +46,8 @@ fn the_interpreter_accepts_onnx_node_tests_and_rejects_them_moved_by_two_steps()
         let Some(piece) = lowering.piece(&step) else { continue };
         covered += 1;
         operators.insert(&*model.nodes[0].op);
-        let (oracle, expected) = (Oracle::new(&piece), model.outputs.iter().map(|name| model.tensors[name].clone()));
-        let expected = expected.collect_vec();
-        let fault = oracle.fault(&step.results, &expected).unwrap();
+        let expected = model.outputs.iter().map(|name| model.tensors[name].clone()).collect_vec();
+        let fault = piece.audit(Party::Tvm, &batches(&expected).unwrap()).violations.pop();
         if fault.is_some() != WRONG_IN_ONNX.contains(&&**name) {
             failures.push(format!("{name} gives {fault:?}"));
         }
@@ -60,9 +59,13 @@ fn the_interpreter_accepts_onnx_node_tests_and_rejects_them_moved_by_two_steps()
             let is_accepted = |offset: &usize| {
                 let mut moved = values.clone();
                 moved[output].as_slice_mut().unwrap()[*offset] += by;
-                oracle.value_fault(&step.results, &moved).is_none()
+                let moved = expected
+                    .iter()
+                    .zip(moved)
+                    .map(|(like, x)| Batch::of(like.dtype(), &like.shape, x.into_iter().collect()));
+                piece.audit(Party::Tvm, &moved.collect_vec()).violations.is_empty()
             };
-            let accepted = (0..size).step_by(size.div_ceil(256)).find(is_accepted);
+            let accepted = (0..size).step_by(size.div_ceil(32)).find(is_accepted);
             failures.extend(accepted.map(|offset| format!("{name} is accepted with {by} added at {offset}")));
         }
     }

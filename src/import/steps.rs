@@ -105,6 +105,15 @@ impl<'a> Plan<'a> {
         self.step(results, self.producers.values().copied().collect())
     }
 
+    /// A step together with the steps that compute its float operands; none if there are no such.
+    pub fn through_floats(&self, step: &Step) -> Option<Step> {
+        let is_float = |name: &&String| self.model.tensors.get(*name).is_some_and(|tensor| tensor.is_float());
+        let earlier =
+            step.operands(self.model).into_iter().filter(is_float).filter_map(|name| self.producers.get(name));
+        let wider = self.step(step.results.clone(), earlier.chain(&step.nodes).copied().collect());
+        (wider.nodes != step.nodes).then_some(wider)
+    }
+
     /// A step together with the steps that compute its operands.
     pub fn widened(&self, step: &Step) -> Step {
         let earlier = step.operands(self.model).into_iter().filter_map(|name| self.producers.get(name));

@@ -10,17 +10,26 @@ use crate::case::Case;
 use crate::graph::{Types, ValueId};
 use crate::interpret::{Interpreter, Legal, points};
 use crate::ops::{Op, Rules};
-use crate::tensor::{DType, Interval, Intervals, Tensor};
+use crate::tensor::{DType, Interval, Intervals, Tensor, TensorType};
 use crate::worker::Batch;
 
 /// The rounding error of a distance measured in steps.
 const STEP_NOISE: f64 = 1e-3;
 
 /// A case with its types and its samples as tensors.
-pub struct Subject<'a> {
+pub struct Auditor<'a> {
     pub case: &'a Case,
     pub types: &'a Types,
     pub samples: &'a [Vec<Tensor>],
+    /// Whether quantized outputs come as codes, and not as the case's program returns them.
+    are_codes: bool,
+}
+
+/// Whose outputs are audited.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Party {
+    Tvm,
+    Framework,
 }
 
 #[derive(Clone, Default)]
@@ -29,6 +38,13 @@ pub struct Audit {
     pub violations: Vec<Violation>,
     /// For each output and sample, the widest interval.
     pub widths: BTreeMap<(usize, usize), f64>,
+}
+
+impl Audit {
+    /// Whether every element had an agreed answer.
+    pub fn is_bounded(&self) -> bool {
+        self.widths.values().all(|width| width.is_finite())
+    }
 }
 
 /// What a float tensor may hold where it is computed again. An illegal element stays as it is.
@@ -42,19 +58,28 @@ fn recomputed(actual: &Tensor, legal: &Intervals) -> Intervals {
     values
 }
 
-impl Subject<'_> {
+impl<'a> Auditor<'a> {
+    pub fn new(case: &'a Case, types: &'a Types, samples: &'a [Vec<Tensor>]) -> Self {
+        Self { case, types, samples, are_codes: false }
+    }
+
+    /// For outputs whose quantized tensors are already codes.
+    pub fn of_codes(case: &'a Case, types: &'a Types, samples: &'a [Vec<Tensor>]) -> Self {
+        Self { case, types, samples, are_codes: true }
+    }
+
+    fn returned_dtype(&self, ty: &TensorType) -> DType {
+        if self.are_codes { ty.dtype() } else { self.case.returned_dtype(ty) }
+    }
+
     /// One sample of an output as its tensor stores it: dequantized outputs go back to codes.
     pub fn stored(&self, output: usize, batch: &Batch, sample: usize) -> Tensor {
         let ty = &self.types[self.case.graph.outputs[output]];
         let tensor = batch.tensor(sample);
-        let Some(grid) = ty.element.grid().filter(|_| self.case.returned_dtype(ty).is_float()) else {
+        let Some(grid) = ty.element.grid().filter(|_| self.returned_dtype(ty).is_float()) else {
             return tensor;
         };
-        tensor.mapv_into(|real| {
-            let (position, zero_point) = (grid.position(real), f64::from(grid.zero_point));
-            let error = 4.0 * DType::Float32.roundoff() * (position.abs() + zero_point.abs());
-            if (position - position.round()).abs() <= error { position.round() + 0.0 } else { position }
-        })
+        tensor.mapv_into(|real| grid.code(real))
     }
 
     /// What one step amounts to in a tensor's stored values; zero for a float that is on no grid.
@@ -81,7 +106,7 @@ impl Subject<'_> {
             legal,
             actual: batch.tensor(0),
             actual_dtype: batch.dtype.clone(),
-            dtype: self.case.returned_dtype(&self.types[value]),
+            dtype: self.returned_dtype(&self.types[value]),
             reference: None,
             region: upstream(graph, value, |value| graph.outputs.contains(&value)),
             inherited_from: None,
@@ -103,7 +128,7 @@ impl Subject<'_> {
         }
         let check = |(output, batch): (usize, &Batch)| {
             let ty = &self.types[outputs[output]];
-            let has_wrong_dtype = batch.dtype != self.case.returned_dtype(ty).name();
+            let has_wrong_dtype = batch.dtype != self.returned_dtype(ty).name();
             let kind = if batch.shape != ty.shape { Kind::Shape } else { has_wrong_dtype.then_some(Kind::Dtype)? };
             Some(self.violation(kind, output, batch, anything(output)))
         };
@@ -198,7 +223,7 @@ impl Subject<'_> {
     }
 
     /// The audit under whichever of the route's alternatives suits the outputs best.
-    pub fn audit(&self, batches: &[Batch]) -> Audit {
+    pub fn audit(&self, party: Party, batches: &[Batch]) -> Audit {
         let graph = &self.case.graph;
         let is_inner_float = |value: &ValueId| {
             self.types[*value].dtype().is_float()
@@ -213,7 +238,11 @@ impl Subject<'_> {
             }
             Audit { violations: self.audit_under(rules, batches, true).violations, ..audit }
         };
-        let audits = self.case.alternatives().into_iter().map(under);
+        let alternatives = match party {
+            Party::Tvm => self.case.alternatives(),
+            Party::Framework => self.case.route.source().reference_alternatives(graph, &self.case.options),
+        };
+        let audits = alternatives.into_iter().map(under);
         audits.min_by_key(|audit| audit.violations.len()).expect("a route has rules")
     }
 }

@@ -3,7 +3,7 @@
 //! TVM can simulate in floats the rounding and clipping that its own scales cause. The integer
 //! model of each frontend may differ from that simulation only by rounding the other way.
 
-use super::audit::Subject;
+use super::audit::{Auditor, Party};
 use super::violation::{Kind, Violation};
 use super::{Judgement, compare::Comparison};
 use crate::case::Verdict;
@@ -12,7 +12,7 @@ use crate::ops::Rules;
 use crate::tensor::{DType, Interval, array};
 use crate::worker::Batch;
 
-impl Subject<'_> {
+impl Auditor<'_> {
     /// For each output, how far it can move if every activation is off by `step`.
     ///
     /// Clipping takes the simulation along other values than the float model's, so this is the
@@ -86,7 +86,7 @@ impl Subject<'_> {
         } else {
             self.check_frontends(tvm, reference)
         };
-        judgement.note = self.blame_framework(self.case.route.reference(), &self.audit(reference));
+        judgement.note = self.blame_framework(self.case.route.reference(), &self.audit(Party::Framework, reference));
         if judgement.note.is_some() {
             judgement.verdict = Verdict::ReferenceFault;
         } else if let Some(violation) = violation {

@@ -4,10 +4,12 @@ use std::cell::LazyCell;
 
 use itertools::Itertools;
 
-use super::audit::{Audit, Subject};
+use super::audit::{Audit, Auditor, Party};
+use super::ruling::{agreement, typical};
 use super::violation::{Kind, Violation};
-use super::{Bug, Judgement, Symptom};
+use super::{Account, Bug, Judgement, Ruling, Symptom};
 use crate::case::Verdict;
+use crate::graph::ValueId;
 use crate::interpret::Interpreter;
 use crate::tensor::{Interval, array};
 use crate::worker::Batch;
@@ -21,7 +23,17 @@ pub struct Comparison {
     pub is_blind: bool,
 }
 
-impl Subject<'_> {
+impl Account for Comparison {
+    fn verdict(&self) -> Verdict {
+        self.judgement.verdict
+    }
+
+    fn is_blind(&self) -> bool {
+        self.is_blind
+    }
+}
+
+impl Auditor<'_> {
     pub fn bug(&self, violation: Violation) -> Bug {
         Bug {
             case: self.case.with_sample(violation.sample),
@@ -47,19 +59,26 @@ impl Subject<'_> {
         let (mut first, mut differing, mut is_blind) = (None::<(usize, Violation)>, 0, false);
         for (sample, inputs) in self.samples.iter().enumerate() {
             let float_error = LazyCell::new(|| ideal.run(inputs));
+            // A small result may be what is left of large terms, so the size is that of any float before it.
+            let size = LazyCell::new(|| {
+                let floats = float_error.iter().filter(|(value, _)| self.types[**value].dtype().is_float());
+                floats.map(|(_, ideal)| typical(ideal.iter().map(|x| x.mid()))).fold(0.0, f64::max)
+            });
             for (place, &output) in outputs.iter().enumerate() {
                 let value = graph.outputs[output];
                 if tvm[output].values(sample) == reference[output].values(sample) {
                     continue;
                 }
                 let [actual, expected] = [tvm, reference].map(|batches| self.stored(output, &batches[output], sample));
-                let around = |tolerance: &dyn Fn(usize) -> f64| {
-                    expected.iter().enumerate().map(|(i, x)| Interval::point(*x).widen(tolerance(i))).collect_vec()
+                let around = |(i, x): (usize, &f64)| match self.types[value].dtype() {
+                    // The bound on float error grows with depth, until it would cover any drift.
+                    dtype if dtype.is_float() => {
+                        let bound = float_error[&value].as_slice().map_or(0.0, |ideal| ideal[i].width());
+                        Interval::point(*x).widen(bound.min(agreement(dtype, *x, *size)))
+                    }
+                    _ => Interval::point(*x),
                 };
-                let agreeing = match self.types[value].dtype().is_float() {
-                    true => around(&|i| float_error[&value].as_slice().map_or(0.0, |ideal| ideal[i].width())),
-                    false => around(&|_| 0.0),
-                };
+                let agreeing = expected.iter().enumerate().map(around).collect_vec();
                 let offsets =
                     actual.iter().zip(&agreeing).positions(|(x, agreeing)| agreeing.excess(*x) > 0.0).collect_vec();
                 let width = audit.widths.get(&(output, sample)).copied().unwrap_or(0.0);
@@ -93,39 +112,40 @@ impl Subject<'_> {
 
     /// `exported` holds ONNX Runtime's outputs for a model that was exported before TVM saw it.
     pub fn compare(&self, tvm: &[Batch], reference: &[Batch], exported: Option<&[Batch]>) -> Comparison {
-        let audit = self.audit(tvm);
+        let audit = self.audit(Party::Tvm, tvm);
         let others = [(self.case.route.reference(), Some(reference)), ("the export to ONNX", exported)];
-        let others = others.map(|(name, batches)| match batches {
-            Some(batches) if batches != tvm => (name, self.audit(batches)),
-            Some(_) => (name, audit.clone()),
-            None => (name, Audit::default()),
+        let others = others.map(|(name, batches)| {
+            let batches = batches.filter(|batches| *batches != tvm || !audit.violations.is_empty());
+            (name, batches.map(|batches| self.audit(Party::Framework, batches)).unwrap_or_default())
         });
-        // TVM is not blamed for a step that the framework gets wrong too.
+        // What follows a wrong shape or type in the framework has no reference either.
         let faults = others.iter().flat_map(|(_, audit)| &audit.violations).collect_vec();
         let mut excused =
             self.downstream(faults.iter().filter(|fault| fault.kind.is_structural()).map(|fault| fault.value));
         excused.extend(faults.iter().map(|fault| fault.value));
+        let ruling = |value: &ValueId| {
+            Ruling::of(audit.violations.iter().all(|violation| violation.value != *value), !excused.contains(value))
+        };
         let is_comparable = self.malformed(reference).is_empty();
-        let bugs = audit.violations.iter().filter(|violation| !excused.contains(&violation.value)).map(|violation| {
-            let output =
-                reference.get(violation.output).filter(|_| is_comparable && violation.kind != Kind::OutputCount);
-            let reference = output.map(|batch| self.stored(violation.output, batch, violation.sample));
-            self.bug(Violation { reference, ..violation.clone() })
-        });
-        let mut judgement =
-            Judgement { bugs: bugs.collect(), executions: self.samples.len(), ..Judgement::new(Verdict::Match) };
-        judgement.note = others.iter().find_map(|(name, audit)| self.blame_framework(name, audit));
-        judgement.is_close = is_comparable.then(|| self.is_close(tvm, reference));
-        let mut is_blind = false;
-        if !judgement.bugs.is_empty() {
-            judgement.verdict = Verdict::WrongResult;
-        } else if judgement.note.is_some() {
-            judgement.verdict = Verdict::ReferenceFault;
-        } else {
-            let (flip, differing, blind) = self.differences(tvm, reference, &audit);
-            judgement.verdict = if flip.is_some() { Verdict::Rounding } else { Verdict::Match };
-            (judgement.flip, judgement.differing, is_blind) = (flip.map(|flip| self.bug(flip)), Some(differing), blind);
-        }
-        Comparison { judgement, is_blind }
+        let bugs =
+            audit.violations.iter().filter(|violation| ruling(&violation.value) == Ruling::Guilty).map(|violation| {
+                let output =
+                    reference.get(violation.output).filter(|_| is_comparable && violation.kind != Kind::OutputCount);
+                let reference = output.map(|batch| self.stored(violation.output, batch, violation.sample));
+                self.bug(Violation { reference, ..violation.clone() })
+            });
+        let rulings = self.case.graph.outputs.iter().map(ruling).collect_vec();
+        let is_legal = Ruling::verdict(&rulings, false).is_correct();
+        let differences = is_legal.then(|| self.differences(tvm, reference, &audit));
+        let (flip, differing, is_blind) = differences.map_or((None, None, false), |(a, b, c)| (a, Some(b), c));
+        let judgement = Judgement {
+            bugs: bugs.collect(),
+            executions: self.samples.len(),
+            note: others.iter().find_map(|(name, audit)| self.blame_framework(name, audit)),
+            is_close: is_comparable.then(|| self.is_close(tvm, reference)),
+            differing,
+            ..Judgement::new(Ruling::verdict(&rulings, flip.is_some()))
+        };
+        Comparison { judgement: Judgement { flip: flip.map(|flip| self.bug(flip)), ..judgement }, is_blind }
     }
 }

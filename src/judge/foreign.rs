@@ -1,7 +1,7 @@
 //! Judges outputs that were computed outside a worker.
 
 use super::Judgement;
-use super::audit::Subject;
+use super::audit::{Auditor, Party};
 use crate::case::{Case, Verdict};
 use crate::error::{Error, Result};
 use crate::worker::Batch;
@@ -42,11 +42,12 @@ impl Case {
         }
         let case = &self.with_sample(0);
         let (types, samples, tvm) = (&case.types()?, &[case.tensors(0)], batches(tvm)?);
-        let subject = Subject { case, types, samples };
+        let auditor = Auditor::new(case, types, samples);
         if let Some(framework) = framework {
-            return Ok(subject.compare(&tvm, &batches(framework)?, None).judgement);
+            return Ok(auditor.compare(&tvm, &batches(framework)?, None).judgement);
         }
-        let bugs: Vec<_> = subject.audit(&tvm).violations.into_iter().map(|violation| subject.bug(violation)).collect();
+        let bugs: Vec<_> =
+            auditor.audit(Party::Tvm, &tvm).violations.into_iter().map(|violation| auditor.bug(violation)).collect();
         let verdict = if bugs.is_empty() { Verdict::Rounding } else { Verdict::WrongResult };
         Ok(Judgement { bugs, executions: 1, ..Judgement::noting(verdict, "every value is legal".into()) })
     }

@@ -1,4 +1,4 @@
-//! Runs a case and says what its outputs show.
+//! Runs a case or a model, and says what its outputs show.
 
 mod audit;
 mod autoquant;
@@ -7,14 +7,22 @@ mod compare;
 mod crash;
 mod foreign;
 mod harness;
+mod inquiry;
+mod ruling;
+mod stop;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod violation;
 
+pub use audit::{Audit, Auditor, Party};
 pub use bug::{Bug, Symptom};
 pub use crash::Crash;
 pub use foreign::Array;
-pub use harness::{Depth, Harness};
+pub use harness::Harness;
+pub use inquiry::{Account, Conclusion, Depth, Exposure, Subject, inquire};
+pub use ruling::{Ruling, agreement, typical};
+pub use stop::Stop;
 pub use violation::{Kind, Violation};
 
 use crate::case::Verdict;
@@ -33,13 +41,24 @@ pub struct Judgement {
     pub(crate) is_close: Option<bool>,
     /// Why the verdict is `unsupported`, `reference-fault` or `undecided`.
     pub(crate) note: Option<String>,
+    /// A crash that came first, and did not repeat.
+    pub(crate) aside: Option<String>,
     /// How many samples TVM ran.
     pub(crate) executions: usize,
 }
 
 impl Judgement {
     fn new(verdict: Verdict) -> Self {
-        Self { verdict, bugs: vec![], flip: None, differing: None, is_close: None, note: None, executions: 0 }
+        Self {
+            verdict,
+            bugs: vec![],
+            flip: None,
+            differing: None,
+            is_close: None,
+            note: None,
+            aside: None,
+            executions: 0,
+        }
     }
 
     fn noting(verdict: Verdict, note: String) -> Self {
@@ -63,6 +82,8 @@ impl Judgement {
         };
         let bug = self.bugs.first().map(describe);
         let agreement = || format!("TVM agrees with the framework on {} input(s)", self.executions);
-        bug.or_else(|| self.note.clone()).or_else(|| self.flip.as_ref().map(describe)).unwrap_or_else(agreement)
+        let said =
+            bug.or_else(|| self.note.clone()).or_else(|| self.flip.as_ref().map(describe)).unwrap_or_else(agreement);
+        [said].into_iter().chain(self.aside.clone()).collect::<Vec<_>>().join("; ")
     }
 }

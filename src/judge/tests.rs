@@ -3,10 +3,10 @@
 
 use serde_json::{Value, json};
 
-use super::audit::Subject;
+use super::audit::Auditor;
 use super::*;
 use crate::case::Case;
-use crate::worker::{Batch, Failure, Stage};
+use crate::worker::Batch;
 
 fn codes(scale: f64, zero_point: i32) -> Value {
     json!({"dtype": "uint8", "scale": scale, "zero_point": zero_point})
@@ -28,7 +28,7 @@ impl Chain {
             let mut inputs = vec![json!(format!("v{i}"))];
             for mut operand in operands.iter().cloned() {
                 if operand.is_object() {
-                    operand["id"] = json!(format!("v{}", 100 + constants.len()));
+                    operand["id"] = json!(format!("v{}", 10_000 + constants.len()));
                     constants.push(operand.clone());
                 }
                 inputs.push(operand.get("id").unwrap_or(&operand).clone());
@@ -54,7 +54,7 @@ impl Chain {
             };
             case.graph.outputs.iter().zip(stored).map(batch).collect()
         };
-        Subject { case, types, samples }.compare(&batches(tvm), &batches(framework), None).judgement
+        Auditor::new(case, types, samples).compare(&batches(tvm), &batches(framework), None).judgement
     }
 
     /// The codes that are legal for the last node's one element.
@@ -176,84 +176,6 @@ fn a_dynamic_range_is_127_or_255_and_nothing_between() {
     assert_eq!(linear.judge(&[1], &[0.3085], &[eight_bits]).verdict, Verdict::WrongResult);
 }
 
-fn crash(kind: &str, message: &str, log: &str) -> Crash {
-    let frames = vec!["relay/frontend/common.py:infer_type".into(), "_ffi/base.py:raise_last_ffi_error".into()];
-    let died = kind.starts_with("SIG");
-    Crash::new(Failure {
-        stage: Stage::Convert,
-        kind: kind.into(),
-        died,
-        message: message.into(),
-        frames,
-        log: log.into(),
-    })
-}
-
-#[test]
-fn a_signature_ignores_numbers_shapes_types_and_names() {
-    let signature = |message: &str| crash("InternalError", message, "").signature();
-    let first = signature("InternalError: Check failed: a == b (8 vs. 16) : v3_in of uint8 has shape(T.int64(2),2,4)");
-    assert_eq!(first, signature("[12:00:01] /src/op.cc:9: Check failed: a == b (1 vs. -2) : v10 of int8 has shape(7)"));
-    assert_ne!(first, signature("Check failed: a == c (8 vs. 16) : v3_in of uint8 has shape(2)"));
-}
-
-#[test]
-fn one_check_reached_from_two_callers_is_two_crashes() {
-    let from = |caller: &str| {
-        let trace = format!(
-            "Traceback (most recent call last):\n  1: tvm::{caller}(tvm::PrimExpr)\n  0: tvm::PrimExpr tvm::tir::make_const<int>(int)\n"
-        );
-        crash("TVMError", &(trace + "TVMError: cannot make uint from negative value -2"), "")
-    };
-    assert_eq!(from("tanh").gist, "cannot make uint from negative value -2");
-    assert_ne!(from("tanh").signature(), from("pad").signature());
-}
-
-#[test]
-fn a_type_error_is_read_from_wherever_relay_puts_it() {
-    let said = "The Relay type checker is unable to show the following types match:\n  Tensor[(2), float32]\nIn particular:\n  more";
-    let raised =
-        crash("TVMError", &format!("TVMError: The source maps are not populated for this module.\nError: {said}"), "");
-    let printed = crash(
-        "DiagnosticError",
-        "one or more error diagnostics were emitted",
-        &format!("error: {said}\nnote: run with"),
-    );
-    assert!(raised.gist.ends_with("match: Tensor[(2), float32]") && raised.gist == printed.gist);
-    for line in [
-        "[19:09:09] build.cc:7: All functions are lowered",
-        "WARNING:autotvm:Some operators are untuned",
-        "One or more operators have not been tuned.",
-    ] {
-        assert_eq!(crash("DiagnosticError", "", &format!("{line}\n{said}")).gist, raised.gist);
-    }
-    assert!(raised.is_anonymous() && crash("SIGSEGV", "", "Fatal Python error").is_anonymous());
-}
-
-#[test]
-fn an_abort_on_the_vnni_intrinsic_is_laid_to_the_build() {
-    let log = "python: /project/llvm-project/llvm/lib/IR/Instructions.cpp:757: void llvm::CallInst::init(): Assertion";
-    assert!(crash("SIGABRT", "", log).title().starts_with("this build's LLVM is too new"));
-    assert_eq!(
-        crash("SIGABRT", "", "Fatal Python error").title(),
-        "SIGABRT in convert, at relay/frontend/common.py:infer_type"
-    );
-}
-
-#[test]
-fn a_missing_system_linker_is_no_fault_of_tvm() {
-    let mut linking = crash("RuntimeError", "Compilation error:\ncollect2: fatal error: cannot find ld", "");
-    assert!(!linking.is_external());
-    linking.failure.frames.push("support/cc.py:_linux_compile".into());
-    assert!(linking.is_external());
-}
-
-#[test]
-fn only_a_refusal_in_so_many_words_is_unsupported() {
-    assert!(crash("OpAttributeInvalid", "Only 2D kernels are supported for operator QLinearConv.", "").is_refusal());
-    assert!(!crash("AssertionError", "MatMulInteger: input dtypes must match", "").is_refusal());
-}
-
 #[test]
 fn a_step_may_read_another_legal_value_of_a_float_than_the_one_returned() {
     let nodes = vec![plain(json!({"sigmoid": {}})), plain(json!({"add_scalar": {"value": -0.5}}))];
@@ -265,12 +187,34 @@ fn a_step_may_read_another_legal_value_of_a_float_than_the_one_returned() {
 #[test]
 fn of_two_frontends_that_share_a_simulation_the_one_further_from_the_model_is_blamed() {
     let case = &chain("autoquant-relay", &[1], &[3.0], vec![plain(json!({"clip": {"max": 1.0}}))]).case(&[1]);
-    let subject = Subject { case, types: &case.types().unwrap(), samples: &[case.tensors(0)] };
+    let (types, samples) = (&case.types().unwrap(), &[case.tensors(0)]);
+    let auditor = Auditor::new(case, types, samples);
     let batches =
         |values: &[f64]| values.iter().map(|value| Batch::of("float32", &[1], vec![*value])).collect::<Vec<_>>();
     for (onnx, torch, blamed) in [(3.0, 1.0, 0), (1.0, 3.0, 3)] {
         let tvm = batches(&[onnx, onnx, 0.0, torch, onnx, 0.0, 1.0]);
-        let judgement = subject.compare_autoquant(&tvm, &batches(&[1.0])).judgement;
+        let judgement = auditor.compare_autoquant(&tvm, &batches(&[1.0])).judgement;
         assert_eq!(judgement.bugs[0].violation().unwrap().output, blamed);
     }
+}
+
+#[test]
+fn an_integer_cast_wraps_and_a_float_one_that_overflows_has_no_answer() {
+    let cast = |dtype| (json!({"cast": {}}), vec![], json!({"dtype": dtype}));
+    let narrowing = chain("onnx-relax", &[1], &[200.0], vec![cast("int32"), cast("int8")]);
+    assert_eq!(narrowing.judge(&[2], &[-56.0], &[-56.0]).verdict, Verdict::Match);
+    assert_eq!(narrowing.judge(&[2], &[127.0], &[-56.0]).verdict, Verdict::WrongResult);
+    assert!(!chain("onnx-relax", &[1], &[200.0], vec![cast("int8")]).judge(&[1], &[127.0], &[-56.0]).verdict.is_bug());
+}
+
+#[test]
+fn drift_is_rounding_however_wide_the_carried_float_error_has_grown() {
+    // Each layer cancels two large terms, and so multiplies the bound on float error.
+    let weight = json!({"shape": [1, 1], "type": {"dtype": "float32"}, "data": [1]});
+    let scale = |value: f64| plain(json!({"add_scalar": {"value": value}}));
+    let layer = [scale(1e4), (json!({"linear": {}}), vec![weight], Value::Null), scale(-1e4)];
+    let mut deep = chain("onnx-relax", &[1, 1], &[1.0], layer.iter().cycle().take(900).cloned().collect());
+    assert_eq!(deep.judge(&[900], &[1.9], &[1.0]).verdict, Verdict::Rounding);
+    deep.nodes.truncate(3);
+    assert_eq!(deep.judge(&[3], &[1.001], &[1.0]).verdict, Verdict::Match);
 }

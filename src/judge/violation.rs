@@ -34,6 +34,20 @@ impl Kind {
         self == other || (Self::Tie <= other && other <= self && self <= Self::Value)
     }
 
+    /// This error in words, for an operator. `side` says which way one step is off.
+    pub fn title(self, op: &str, side: &str) -> String {
+        match self {
+            Self::Drift => format!("{op} differs from the framework, legally"),
+            Self::Tie => format!("{op} rounds an exact tie the wrong way"),
+            Self::OneStep => format!("{op} is one step {side}"),
+            Self::Value => format!("{op} gives a wrong value"),
+            Self::Dtype => format!("{op} gives the wrong type"),
+            Self::Shape => format!("{op} gives the wrong shape"),
+            Self::OutputCount => "the model has the wrong number of outputs".into(),
+            Self::Calibration => "relay.quantize ignores its calibration data".into(),
+        }
+    }
+
     pub fn is_structural(self) -> bool {
         matches!(self, Self::Dtype | Self::Shape | Self::OutputCount)
     }
@@ -95,36 +109,30 @@ impl Violation {
     pub fn title(&self, graph: &Graph) -> String {
         let op = self.blamed(graph).map_or("a returned input", |at| graph.nodes[at].op.name());
         let is_low = self.worst().is_some_and(|(legal, actual)| actual < legal.lo);
-        match self.kind {
-            Kind::Drift => format!("{op} differs from the framework, legally"),
-            Kind::Tie => format!("{op} rounds an exact tie the wrong way"),
-            Kind::OneStep => format!("{op} is one step {}", if is_low { "low" } else { "high" }),
-            Kind::Value => format!("{op} gives a wrong value"),
-            Kind::Dtype => format!("{op} gives the wrong type"),
-            Kind::Shape => format!("{op} gives the wrong shape"),
-            Kind::OutputCount => "the model has the wrong number of outputs".into(),
-            Kind::Calibration => "relay.quantize ignores its calibration data".into(),
-        }
+        self.kind.title(op, if is_low { "low" } else { "high" })
     }
 
-    pub fn detail(&self, case: &Case) -> String {
-        let (value, framework) = (self.value, case.route.reference());
+    /// What is wrong with the tensor that is called `name`, in the implementation that `place` names.
+    pub fn describe(&self, name: &str, place: &str, framework: &str) -> String {
         match (self.kind, self.worst()) {
-            (Kind::Dtype, _) => format!("{value} is {}, not {}", self.actual_dtype, self.dtype),
-            (Kind::Shape, _) => format!("{value} is {:?}, not {:?}", self.actual.shape(), self.legal.shape()),
-            (Kind::OutputCount, _) => format!("there are {}, not {}", self.output, case.graph.outputs.len()),
+            (Kind::Dtype, _) => format!("{name} is {}, not {}", self.actual_dtype, self.dtype),
+            (Kind::Shape, _) => format!("{name} is {:?}, not {:?}", self.actual.shape(), self.legal.shape()),
             (Kind::Calibration, _) | (_, None) => "the scales that it chooses do not follow the data".into(),
             (kind, Some((legal, actual))) => {
                 let reference = self.reference.as_ref().and_then(|reference| reference.iter().nth(self.offset));
                 let reference =
                     reference.map(|value| format!(" and {} in {framework}", number(*value))).unwrap_or_default();
                 let legal = if kind == Kind::Drift { String::new() } else { format!("; legal is {legal}") };
-                format!(
-                    "{value}{:?} is {} in TVM{reference}{legal}",
-                    unravel(self.offset, self.legal.shape()),
-                    number(actual)
-                )
+                let index = unravel(self.offset, self.legal.shape());
+                format!("{name}{index:?} is {}{place}{reference}{legal}", number(actual))
             }
+        }
+    }
+
+    pub fn detail(&self, case: &Case) -> String {
+        match self.kind {
+            Kind::OutputCount => format!("there are {}, not {}", self.output, case.graph.outputs.len()),
+            _ => self.describe(&self.value.to_string(), " in TVM", case.route.reference()),
         }
     }
 }

@@ -53,6 +53,12 @@ impl Stored {
         self.shape == other.shape && self.dtype() == other.dtype()
     }
 
+    /// Whether the two hold the same bits.
+    pub fn equals(&self, other: &Self) -> Result<bool> {
+        let bytes = |stored: &Self| fs::read(&stored.file).map_err(Error::io(&stored.file));
+        Ok(self.is_like(other) && bytes(self)? == bytes(other)?)
+    }
+
     /// The element type, if the reference interpreter has it.
     pub fn element(&self) -> Option<Element> {
         match &self.quant {
@@ -88,9 +94,7 @@ impl Stored {
         }
         if let Some(quant) = self.element().and_then(|element| element.quant).filter(|_| self.holds_reals()) {
             for (value, grid) in values.iter_mut().zip(quant.each(&self.shape)) {
-                let position = grid.position(*value);
-                let error = 4.0 * DType::Float32.roundoff() * (position.abs() + f64::from(grid.zero_point).abs());
-                *value = if (position - position.round()).abs() <= error { position.round() + 0.0 } else { position };
+                *value = grid.code(*value);
             }
         }
         Ok(array(&self.shape, values))

@@ -274,7 +274,12 @@ impl Operator for Cast {
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let to = eval.results[0].dtype();
-        let cast = |x: Interval| if to.is_float() { x.blur(to.roundoff()) } else { x.rising(f64::trunc) };
+        let cast = |x: Interval| match (eval.operands[0].dtype().is_float(), to.is_float()) {
+            (_, true) => x.blur(to.roundoff()),
+            (true, false) => x.rising(f64::trunc),
+            // ONNX and PyTorch both drop an integer's high bits.
+            (false, false) => x.wrap(to.range()),
+        };
         eval.map(operands, cast)
     }
 

@@ -3,7 +3,8 @@
 use itertools::Itertools;
 
 use super::terminal;
-use crate::import::{Basis, Difference, Layer, Status, Triage};
+use crate::import::{Basis, Difference, Layer, Triage};
+use crate::judge::Ruling;
 
 /// A longer model's table leaves out the layers that add no difference of their own.
 const MOST_ROWS: usize = 60;
@@ -30,10 +31,10 @@ fn columns(difference: Option<&Difference>) -> [String; 3] {
 
 fn row(at: usize, layer: &Layer) -> Vec<String> {
     let status = match layer.status {
-        Status::Legal => "legal",
-        Status::Guilty => "GUILTY",
-        Status::ReferenceFault => "reference-fault",
-        Status::Undecided => "undecided",
+        Ruling::Legal => "legal",
+        Ruling::Guilty => "GUILTY",
+        Ruling::ReferenceFault => "reference-fault",
+        Ruling::Undecided => "undecided",
     };
     let mark = if layer.basis == Basis::Framework { " *" } else { "" };
     let head = [(at + 1).to_string(), shortened(&layer.name), shortened(&layer.op) + mark, status.into()];
@@ -46,13 +47,13 @@ pub fn layers(triage: &Triage) -> String {
     if layers.is_empty() {
         return String::new();
     }
-    let guilty = layers.iter().enumerate().filter(|(_, layer)| layer.status == Status::Guilty);
+    let guilty = layers.iter().enumerate().filter(|(_, layer)| layer.status == Ruling::Guilty);
     let later = guilty.clone().skip(1).unique_by(|(_, layer)| layer.title());
     let mut lines = later.map(|(at, layer)| format!("  later, in layer {}, {}", at + 1, layer.title())).collect_vec();
     let is_shown = |(at, layer): &(usize, &Layer)| {
         let adds = layer.own.as_ref().is_some_and(|own| own.first.is_some());
         let is_landmark = triage.culprit == Some(*at) || at + 1 == layers.len();
-        layers.len() <= MOST_ROWS || adds || is_landmark || layer.status != Status::Legal
+        layers.len() <= MOST_ROWS || adds || is_landmark || layer.status != Ruling::Legal
     };
     let rows = layers.iter().enumerate().filter(is_shown).map(|(at, layer)| row(at, layer)).collect_vec();
     let left_out = layers.len() - rows.len();

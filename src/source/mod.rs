@@ -34,13 +34,13 @@ pub struct Format {
     pub readers: &'static [(&'static str, &'static str)],
 }
 
-/// The modules of `python/model/` with these names.
-macro_rules! readers {
-    ($($name:literal),*) => {
-        &[$(($name, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/python/model/", $name, ".py")))),*]
+/// The names and texts of modules in the folders of `python/`.
+macro_rules! modules {
+    ($($folder:literal / $name:literal),*) => {
+        &[$(($name, include_str!(concat!(env!("CARGO_MANIFEST_DIR"), "/python/", $folder, "/", $name, ".py")))),*]
     };
 }
-pub(crate) use readers;
+pub(crate) use modules;
 
 pub trait Source: Sync {
     /// The name of the framework whose output TVM's is compared with.

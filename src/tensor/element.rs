@@ -53,6 +53,13 @@ impl Grid {
         (code - f64::from(self.zero_point)) * self.scale.get()
     }
 
+    /// The code that a `float32` was dequantized from. One that is off the grid gives a fraction.
+    pub fn code(self, real: f64) -> f64 {
+        let position = self.position(real);
+        let error = 4.0 * DType::Float32.roundoff() * (position.abs() + f64::from(self.zero_point).abs());
+        if (position - position.round()).abs() <= error { position.round() + 0.0 } else { position }
+    }
+
     /// Where `real` lies among the codes, before rounding and saturation.
     pub fn position(self, real: f64) -> f64 {
         real / self.scale.get() + f64::from(self.zero_point)

@@ -83,6 +83,12 @@ impl Interval {
         self.rising(|x| x.max(min).min(max))
     }
 
+    /// The integers from `min` to `max` to which members wrap around.
+    pub fn wrap(self, (min, max): (f64, f64)) -> Self {
+        let turns = self.rising(|x| ((x - min) / (max - min + 1.0)).floor());
+        if turns.is_point() { self - turns * (max - min + 1.0) } else { Self::new(min, max) }
+    }
+
     pub fn max(self, other: Self) -> Self {
         Self::new(self.lo.max(other.lo), self.hi.max(other.hi))
     }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::common::{Ran, python, quantfuzz, repro_fails, scratch, write};
+use crate::common::{Ran, edited_tvm, python, quantfuzz, repro_fails, scratch, write};
 use serde_json::{Value, json};
 
 /// Runs `tests/models/build.py` in a toolchain, and gives the folder of its models.
@@ -112,6 +112,7 @@ fn a_file_that_is_no_model_is_refused_with_the_cause() {
     assert_refused(check("half.onnx", &model[..model.len() / 2]), "truncated");
     assert_refused(check("alone.onnx", &model), "rounds.data is missing");
     assert_refused(check("script.pt", b"PK"), "use --route torch-relay");
+    assert_refused(check("model.h5", b"HDF"), "takes a case (.json), an ONNX model (.onnx)");
     assert_refused(quantfuzz("check", &[&file("weights.pt")]), "state_dict");
 }
 
@@ -119,7 +120,23 @@ fn a_file_that_is_no_model_is_refused_with_the_cause() {
 fn inputs_that_do_not_suit_the_model_are_refused_with_the_cause() {
     let check = |name| quantfuzz("check --route onnx-relay", &[&file("leaky.onnx"), &"--inputs", &file(name)]);
     assert_refused(check("misnamed.npz"), "holds data, but the model's inputs are named x");
+    assert_refused(check("corrupt.npz"), "is not a whole .npy or .npz file");
     assert_refused(check("matrix.npy"), "has shape [2, 2]");
     assert_refused(check("floats.npy"), "has dtype float64, but the model takes uint8");
     assert_refused(quantfuzz("check --route onnx-relay", &[&file("leaky.onnx")]), "--shape x=");
+}
+
+#[test]
+fn neither_byte_order_nor_a_nan_is_laid_to_tvm() {
+    let check = |inputs| quantfuzz("check", &[&file("quantize.onnx"), &"--inputs", &file(inputs)]);
+    assert_result(&check("big-endian.npz"), 0, json!({"verdict": "match"}));
+    assert_eq!(check("nan.npz").status, 0);
+}
+
+#[test]
+fn the_tvm_that_is_named_is_the_one_that_is_checked() {
+    let fork = edited_tvm("relay", "__init__.py", |source| format!("{source}\n# A fork."));
+    let check = |line| quantfuzz(line, &[&file("quantize.onnx"), &"--tvm-path", &fork.path()]);
+    assert_result(&check("check --shape 3"), 0, json!({"route": "onnx-relay"}));
+    assert_refused(check("check --route onnx-relax"), "the TVM that you named is relay");
 }

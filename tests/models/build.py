@@ -70,6 +70,13 @@ def onnx_models() -> None:
         node("Cast", "sums", "y", to=onnx.TensorProto.FLOAT),
     ]
     write("mixed", mixed, np.array([[1], [2]], u8), {"w": np.array([[37], [-41]], i8)})
+    reals = np.array([0.3, -2.4, 7.7], f32)
+    write("quantize", [node("QuantizeLinear", "x s z", "y")], reals, grids)
+    np.savez(FOLDER / "big-endian.npz", x=reals.astype(">f4"))
+    np.savez(FOLDER / "nan.npz", x=np.where(reals > 7, f32("nan"), reals))
+    np.savez_compressed(FOLDER / "corrupt.npz", x=reals)
+    packed = (FOLDER / "corrupt.npz").read_bytes()
+    (FOLDER / "corrupt.npz").write_bytes(packed[:70] + b"\xff" * 20 + packed[90:])
     np.savez(FOLDER / "misnamed.npz", data=np.zeros(4, u8))
     np.save(FOLDER / "matrix.npy", np.zeros((2, 2), u8))
     np.save(FOLDER / "floats.npy", np.zeros(4))

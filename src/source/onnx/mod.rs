@@ -3,7 +3,7 @@
 mod read;
 pub(super) mod write;
 
-use super::{Draft, Format, Source, readers};
+use super::{Draft, Format, Source, modules};
 use crate::graph::{CaseError, Graph};
 use crate::model::{Lowered, Reading};
 use crate::ops::python::function;
@@ -12,7 +12,11 @@ use crate::options::{Fq2i, Key, Options, Tvm};
 
 pub struct Onnx;
 
-static FORMAT: Format = Format { extensions: &["onnx"], about: "an ONNX model", readers: readers!("qf_onnx") };
+static FORMAT: Format = Format {
+    extensions: &["onnx"],
+    about: "an ONNX model",
+    readers: modules!("prelude" / "onnx_models", "model" / "qf_onnx"),
+};
 
 impl Source for Onnx {
     fn reference(&self) -> &'static str {

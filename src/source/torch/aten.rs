@@ -7,12 +7,15 @@ use crate::model::{Lowered, Reading};
 use crate::ops::python::function;
 use crate::ops::{Framework, Rules};
 use crate::options::{Key, Options, Tvm};
-use crate::source::{Draft, Format, Source, readers};
+use crate::source::{Draft, Format, Source, modules};
 
 pub struct Aten;
 
-static FORMAT: Format =
-    Format { extensions: &["pt2"], about: "an exported program", readers: readers!("qf_trace", "qf_exported") };
+static FORMAT: Format = Format {
+    extensions: &["pt2"],
+    about: "an exported program",
+    readers: modules!("model" / "qf_trace", "model" / "qf_exported"),
+};
 
 impl Source for Aten {
     fn reference(&self) -> &'static str {

@@ -6,12 +6,15 @@ use crate::model::{Lowered, Reading};
 use crate::ops::python::function;
 use crate::ops::{Engine, Flow, Framework, Op, Rules};
 use crate::options::{Key, Options, Tvm};
-use crate::source::{Draft, Format, Source, readers};
+use crate::source::{Draft, Format, Source, modules};
 
 pub struct Script;
 
-static FORMAT: Format =
-    Format { extensions: &["pt", "pth"], about: "TorchScript", readers: readers!("qf_trace", "qf_script") };
+static FORMAT: Format = Format {
+    extensions: &["pt", "pth"],
+    about: "TorchScript",
+    readers: modules!("model" / "qf_trace", "model" / "qf_script"),
+};
 
 /// The expression that imports the traced module named `model`.
 pub const IMPORT: &str =
