@@ -46,7 +46,7 @@ impl<'a> Builder<'a> {
 
     pub fn input(&mut self, shape: Shape, element: Element) -> ValueId {
         let id = self.graph.unused_id();
-        self.define_input(Input { id, shape, element });
+        self.define_input(Input::new(id, shape, element));
         id
     }
 
@@ -97,11 +97,11 @@ impl<'a> Builder<'a> {
     /// Starts from the first few nodes of `parent`.
     pub fn resume(&mut self, parent: &Case) {
         let graph = &parent.graph;
-        graph.inputs.iter().for_each(|input| self.define_input(input.clone()));
+        graph.inputs.iter().for_each(|input| self.define_input(Input { open: vec![], ..input.clone() }));
         graph.constants.iter().for_each(|constant| self.define_constant(constant.clone()));
         let kept = graph.nodes.len() - self.dice.between(0, graph.nodes.len());
         for node in &graph.nodes[..kept] {
-            self.push(Node { nested: false, ..node.clone() });
+            self.push(Node { nested: false, late: false, ..node.clone() });
         }
         // The parent's scales need not be `float16` numbers.
         self.style.half = false;

@@ -51,7 +51,7 @@ impl Builder<'_> {
         if self.dice.chance(self.style.codes) { [codes, None] } else { [None, codes] }
     }
 
-    fn shape(&mut self, rank: usize) -> Shape {
+    pub fn shape(&mut self, rank: usize) -> Shape {
         let sizes = |axis| match (rank, axis) {
             (1, _) | (2, 1) => config::WIDE_SIZES,
             (2, _) | (3.., 1) | (5, 2 | 3) => config::CHANNELS,
@@ -130,7 +130,7 @@ impl Builder<'_> {
         })
     }
 
-    fn apply(&mut self, kind: &OpKind, x: ValueId) -> Vec<ValueId> {
+    pub fn apply(&mut self, kind: &OpKind, x: ValueId) -> Vec<ValueId> {
         let ty = self.types[x].clone();
         let (op, wanted) = (kind.draw)(&mut self.dice, &Site { dialect: self.style.dialect, x: &ty });
         let mut inputs = vec![x];
@@ -159,7 +159,7 @@ impl Builder<'_> {
         self.node(plain("mul"), vec![sums, scale], None)[0]
     }
 
-    fn add_operator(&mut self) {
+    pub fn add_operator(&mut self) {
         let is_open = self.dice.rarely();
         let place = self.extend(is_open).or_else(|| self.start(is_open)).or_else(|| self.start(true));
         let Some((kind, value, form)) = place else { return };
@@ -235,15 +235,14 @@ impl Builder<'_> {
     pub fn grow(mut self, route: Route, options: Options) -> Case {
         let count = self.dice.pick(if self.live.is_empty() { config::OPERATORS } else { config::ADDED_OPERATORS });
         let least = if self.style.openers.is_empty() { 0 } else { 3 };
-        for _ in 0..count.max(least) {
-            self.add_operator();
-        }
+        self.add_operators(count.max(least), &options);
         self.choose_outputs();
         self.graph.prune();
         self.nest();
         let sample = inputs::first(&self.graph);
         let mut case = Case::new(route, options, self.graph, vec![sample]);
         case.renumber();
+        super::open::draw(&mut self.dice, &mut case);
         case
     }
 }

@@ -9,7 +9,10 @@ mod config;
 mod grids;
 mod grow;
 pub mod inputs;
+mod motifs;
+mod open;
 mod operands;
+mod settings;
 mod style;
 #[cfg(test)]
 pub mod tests;
@@ -18,7 +21,8 @@ use proptest::collection::vec;
 use proptest::prelude::{Strategy, any};
 
 pub use aim::Edge;
-pub use style::{Settings, available};
+pub use settings::Settings;
+pub use style::available;
 
 use self::builder::Builder;
 use self::style::Style;
@@ -32,7 +36,7 @@ pub const BYTES: usize = 512;
 /// The case that `bytes` describe, with one sample. `inputs::fill` adds more.
 pub fn generate(bytes: &[u8], settings: &Settings) -> Case {
     let mut dice = Dice::new(bytes);
-    let options = style::options(&mut dice, settings);
+    let options = settings::options(&mut dice, settings);
     let style = Style::draw(&mut dice, settings, &options);
     Builder::new(dice, style).grow(settings.route, options)
 }
@@ -40,7 +44,7 @@ pub fn generate(bytes: &[u8], settings: &Settings) -> Case {
 /// A relative of `parent`: its first few nodes, then new ones that `bytes` describe.
 pub fn mutate(parent: &Case, bytes: &[u8], settings: &Settings) -> Case {
     let mut dice = Dice::new(bytes);
-    let options = style::recompile(&mut dice, settings, &parent.options);
+    let options = settings::recompile(&mut dice, settings, &parent.options);
     let style = Style::draw(&mut dice, settings, &options);
     let mut builder = Builder::new(dice, style);
     builder.resume(parent);

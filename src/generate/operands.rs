@@ -13,7 +13,7 @@ impl Builder<'_> {
         let framework = self.style.dialect.framework;
         let stays_float = match framework {
             Framework::Float | Framework::Torch => true,
-            Framework::Onnx | Framework::Aten => self.dice.rarely(),
+            Framework::Onnx | Framework::Aten | Framework::Lite => self.dice.rarely(),
         };
         if dtype.is_none() && stays_float {
             return self.input(shape, Element::FLOAT);

@@ -1,53 +1,10 @@
-//! What is chosen once for a whole case: its options, and which operators and features it may use.
+//! What is chosen once for a whole case: which operators and features it may use.
 
-use super::config;
+use super::{Settings, config};
 use crate::ops::{self, Dialect, Dice, Flow, Framework, KINDS, OpKind, Site};
-use crate::options::{Cpu, Fq2i, Key, Offer, Options, Role, Tvm};
+use crate::options::{Fq2i, Options, Tvm};
 use crate::route::Route;
 use crate::tensor::{DType, Element, Grid, TensorType};
-
-/// What the user fixes.
-#[derive(Clone, Debug)]
-pub struct Settings {
-    pub route: Route,
-    /// The operators allowed besides quantize and dequantize; all of them if `None`.
-    pub ops: Option<Vec<&'static str>>,
-    pub cpu: Option<Cpu>,
-}
-
-impl Settings {
-    pub fn new(route: Route) -> Self {
-        Self { route, ops: None, cpu: None }
-    }
-
-    pub fn allows(&self, kind: &OpKind) -> bool {
-        // ONNX spells a dynamic linear layer as a dynamic quantize and an integer product.
-        let stands_for = if kind.name == "dynamic_quantize" { "dynamic_linear" } else { kind.name };
-        self.ops.as_ref().is_none_or(|ops| ops.contains(&kind.name) || ops.contains(&stands_for))
-    }
-}
-
-/// Draws those of the route's options for which `is_open` holds, and sets what the user fixes.
-fn draw_options(dice: &mut Dice, settings: &Settings, options: &mut Options, is_open: impl Fn(Key) -> bool) {
-    let offer = Offer { keys: &settings.route.options(), tvm: settings.route.tvm() };
-    offer.keys.iter().filter(|key| is_open(**key)).for_each(|key| key.draw(dice, &offer, options));
-    if let Some(cpu) = &settings.cpu {
-        options.cpu = cpu.clone();
-    }
-}
-
-pub fn options(dice: &mut Dice, settings: &Settings) -> Options {
-    let mut options = Options::default();
-    draw_options(dice, settings, &mut options, |_| true);
-    options
-}
-
-/// Options that keep a graph's dialect, and may compile it in another way.
-pub fn recompile(dice: &mut Dice, settings: &Settings, parent: &Options) -> Options {
-    let (mut options, is_due) = (parent.clone(), dice.sometimes());
-    draw_options(dice, settings, &mut options, |key| is_due && key.role() != Role::Model);
-    options
-}
 
 /// How scales are rounded. Round ones make ties common.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -125,10 +82,10 @@ impl Style {
                 Framework::Onnx => dice.pick(config::RELAX_CODES),
                 Framework::Torch if is_dynamic => 0,
                 Framework::Torch => dice.pick(config::TORCH_CODES),
-                Framework::Aten | Framework::Float => 0,
+                Framework::Aten | Framework::Lite | Framework::Float => 0,
             },
             requantizing: match dialect.framework {
-                Framework::Onnx | Framework::Aten => dice.pick(config::REQUANTIZING),
+                Framework::Onnx | Framework::Aten | Framework::Lite => dice.pick(config::REQUANTIZING),
                 Framework::Torch | Framework::Float => 0,
             },
             scales: dice.pick(&[Scales::OneDigit, Scales::PowersOfTwo, Scales::Any]),

@@ -105,6 +105,7 @@ impl Graph {
         if self.nodes.len() > MAX_NODES {
             return Err(CaseError::new("graph.nodes", format!("more than the limit of {MAX_NODES}")));
         }
+        self.check_open()?;
         let mut types = Types::default();
         for (i, input) in self.inputs.iter().enumerate() {
             let defined = types.define(input.id, input.ty());

@@ -1,6 +1,7 @@
 //! A graph is a list of operators in order of execution.
 
 mod check;
+mod open;
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
@@ -8,6 +9,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 
 pub use check::{CaseError, MAX_ELEMENTS, Types, result_types};
+pub use open::Open;
 
 use crate::ops::Op;
 use crate::tensor::{Data, Element, Shape, TensorType};
@@ -46,6 +48,9 @@ pub struct Input {
     pub shape: Shape,
     #[serde(rename = "type")]
     pub element: Element,
+    /// The axes whose sizes TVM learns only at run time.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub open: Vec<Open>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -59,6 +64,10 @@ pub struct Constant {
 }
 
 impl Input {
+    pub fn new(id: ValueId, shape: Shape, element: Element) -> Self {
+        Self { id, shape, element, open: vec![] }
+    }
+
     pub fn ty(&self) -> TensorType {
         TensorType::new(self.shape.clone(), self.element.clone())
     }
@@ -82,11 +91,14 @@ pub struct Node {
     /// PyTorch: the node is in a submodule, which returns what the other nodes need.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub nested: bool,
+    /// ONNX: the scales, shapes and axes that the node takes as tensors are inputs of the model.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub late: bool,
 }
 
 impl Node {
     pub fn new(op: Op, inputs: Vec<ValueId>, outputs: Vec<ValueId>, element: Option<Element>) -> Self {
-        Self { op, inputs, outputs, element, nested: false }
+        Self { op, inputs, outputs, element, nested: false, late: false }
     }
 }
 

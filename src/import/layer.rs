@@ -6,11 +6,11 @@ use serde::Serialize;
 use super::difference::{Difference, Tolerance, magnitude};
 use super::lower::{Lowering, Piece};
 use super::steps::{Plan, Step};
-use crate::error::Result;
-use crate::judge::{Audit, Auditor, Kind, Party, Ruling};
+use crate::error::{Error, Result};
+use crate::judge::{Audit, Auditor, Kind, Party, Ruling, Trial};
 use crate::model::{Node, Stored};
 use crate::tensor::Tensor;
-use crate::worker::Batch;
+use crate::worker::{Batch, room};
 
 /// How many float operators before a step a compiler is taken to fold into it.
 const MOST_FOLDED: usize = 3;
@@ -152,6 +152,8 @@ impl Bench<'_> {
         expected: &[Stored],
     ) -> Result<Option<(Ruling, Option<Fault>)>> {
         let Some(piece) = self.lowering.piece(step) else { return Ok(None) };
+        room::check(Trial::bytes(&piece.case, &piece.types))
+            .map_err(|lack| Error::Input(format!("a layer is too large to judge here: {lack}")))?;
         let (results, theirs) = (batches(actual)?, batches(expected)?);
         let audit = piece.audit(Party::Tvm, &results);
         let is_same = results == theirs && audit.violations.is_empty();

@@ -64,7 +64,7 @@ impl<'a> Builder<'a> {
         data.check(&ty).ok()?;
         let id = self.define(name, ty, false)?;
         if from.activations.contains(name) {
-            self.graph.inputs.push(Input { id, shape, element });
+            self.graph.inputs.push(Input::new(id, shape, element));
             self.sample.insert(id, data);
         } else {
             self.graph.constants.push(Constant { id, shape, element, data });
@@ -122,7 +122,7 @@ impl<'a> Lowering<'a> {
         if graph.inputs.is_empty() {
             // A graph needs an input, and a step on weights alone has none.
             let Constant { id, shape, element, data } = graph.constants.remove(0);
-            graph.inputs.push(Input { id, shape, element });
+            graph.inputs.push(Input::new(id, shape, element));
             sample.insert(id, data);
         }
         let types = graph.types(dialect).ok()?;

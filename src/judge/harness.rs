@@ -8,7 +8,7 @@ use itertools::Itertools;
 
 use super::trial::{Trial, crashed, stopped};
 use super::{Bug, Depth, Judgement, Stop, inquire};
-use crate::case::Case;
+use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::graph::Types;
 use crate::options::Tvm;
@@ -16,7 +16,7 @@ use crate::program;
 use crate::route::Route;
 use crate::tensor::Tensor;
 use crate::toolchain::Toolchains;
-use crate::worker::{Coverage, Reply, Request, Versions, Worker};
+use crate::worker::{Coverage, Reply, Request, Versions, Worker, room};
 
 /// Compiles cases with real TVM and judges them. It keeps one warm worker for each toolchain.
 pub struct Harness {
@@ -92,6 +92,9 @@ impl Harness {
     /// Judges a case. A crash for which `is_known` does not hold must repeat in a fresh worker.
     pub(crate) fn examine(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
         let types = case.types()?;
+        if let Err(lack) = room::check(Trial::bytes(case, &types)) {
+            return Ok(Judgement::noting(Verdict::Undecided, format!("the case is too large to judge here: {lack}")));
+        }
         let mut trial = Trial::new(case, &types);
         let inquiry = inquire(&mut trial, self, depth, |crash| is_known(&crashed(case, crash.clone())))?;
         Ok(trial.judgement(inquiry))

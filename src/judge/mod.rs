@@ -23,6 +23,7 @@ pub use harness::Harness;
 pub use inquiry::{Account, Conclusion, Depth, Exposure, Subject, inquire};
 pub use ruling::{Ruling, agreement, typical};
 pub use stop::Stop;
+pub use trial::Trial;
 pub use violation::{Kind, Violation};
 
 use crate::case::Verdict;

@@ -8,7 +8,7 @@ use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::graph::Types;
 use crate::route::Route;
-use crate::tensor::Tensor;
+use crate::tensor::{Interval, Tensor};
 use crate::worker::{Batch, Stage};
 
 pub struct Trial<'a> {
@@ -43,6 +43,14 @@ pub fn stopped(case: &Case, stop: Stop) -> Judgement {
 }
 
 impl<'a> Trial<'a> {
+    /// The memory that judging a case takes: a few copies of each tensor's intervals, and of each sample's
+    /// tensors as TVM and the framework return them.
+    pub fn bytes(case: &Case, types: &Types) -> usize {
+        let returned: usize =
+            case.graph.values().filter(|id| case.graph.constant(*id).is_none()).map(|id| types[id].size()).sum();
+        4 * size_of::<Interval>() * types.elements() + 4 * size_of::<f64>() * returned * case.samples.len()
+    }
+
     pub fn new(case: &'a Case, types: &'a Types) -> Self {
         let samples = (0..case.samples.len()).map(|sample| case.tensors(sample)).collect();
         Self { case, types, samples, exposed: case.graph.outputs.len() }

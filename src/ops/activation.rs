@@ -8,10 +8,6 @@ use super::torch::{self, Spelling};
 use super::{Dice, Evaluation};
 use crate::tensor::{DType, Element, Grid, Interval, Intervals};
 
-/// The absolute error allowed to a library's sigmoid, tanh or erf, whose results are at most 1:
-/// 16 units in the last place. Vectorized kernels use rational approximations of about this size.
-pub const LIBRARY_ERROR: f64 = 32.0 * DType::Float32.roundoff();
-
 settings!(Relu {});
 settings!(Relu6 {
     /// PyTorch: call `quantized::relu6`, not `aten::relu6`.
@@ -197,7 +193,7 @@ impl Operator for Sigmoid {
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        eval.map(operands, |x| x.rising(|x| 1.0 / (1.0 + (-x).exp())).widen(LIBRARY_ERROR))
+        eval.map(operands, |x| x.rising(|x| 1.0 / (1.0 + (-x).exp())).widen(eval.library_error()))
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -220,7 +216,7 @@ impl Operator for Tanh {
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        eval.map(operands, |x| x.rising(f64::tanh).widen(LIBRARY_ERROR))
+        eval.map(operands, |x| x.rising(f64::tanh).widen(eval.library_error()))
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -320,7 +316,7 @@ impl Operator for Gelu {
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         const MINIMUM_AT: f64 = -0.751_791_524_693_564_5;
         let gelu = |x: f64| 0.5 * x * (1.0 + libm::erf(x / std::f64::consts::SQRT_2));
-        eval.map(operands, |x| x.turning(MINIMUM_AT, gelu).widen(LIBRARY_ERROR * x.magnitude()))
+        eval.map(operands, |x| x.turning(MINIMUM_AT, gelu).widen(eval.library_error() * x.magnitude()))
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

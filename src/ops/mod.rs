@@ -13,6 +13,7 @@ mod conv;
 mod conv_transpose;
 mod dice;
 mod dynamic;
+mod foreign;
 mod integer;
 mod matmul;
 mod movement;
@@ -33,6 +34,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use boundary::{Cast, Dequantize, Quantize};
 pub use dice::Dice;
+pub use foreign::Foreign;
 pub(crate) use operator::require;
 pub use operator::{Dialect, Engine, Flow, Framework, Operand, Operator, Rounding, Signature, Site};
 pub use rules::{Evaluation, Rules};
@@ -56,7 +58,7 @@ macro_rules! operators {
             $(#[serde(rename = $name)] $op($module::$op),)*
         }
 
-        pub const KINDS: &[OpKind] = &[$(OpKind {
+        const ALL: &[OpKind] = &[$(OpKind {
             name: $name,
             fits: $module::$op::fits,
             draw: |dice, site| {
@@ -148,7 +150,11 @@ operators! {
     "slice" => movement::Slice,
     "pad" => pad::Pad,
     "resize" => resize::Resize,
+    "foreign" => foreign::Foreign,
 }
+
+/// The operators that are generated: all but the last, which is only ever cut out of a user's file.
+pub const KINDS: &[OpKind] = ALL.split_at(ALL.len() - 1).0;
 
 impl Op {
     /// Whether this is a quantize or dequantize, which surround the operators of interest.

@@ -2,7 +2,6 @@
 
 use ndarray::Axis;
 
-use super::activation::LIBRARY_ERROR;
 use super::attributes::settings;
 use super::operator::{Framework, Operand, Operator, Rounding, Site, axis_of, exactly, require, valid_axis, weighted};
 use super::pool::mean;
@@ -34,7 +33,7 @@ fn softmax(eval: &Evaluation, lane: &[Interval]) -> Vec<Interval> {
     let share = |own: &Interval| {
         let others = Interval::new(total.lo - own.lo, total.hi - own.hi).relu();
         let share = Interval::new((own.lo / (own.lo + others.hi)).max(0.0), (own.hi / (own.hi + others.lo)).min(1.0));
-        share.blur(lane.len() as f64 * eval.roundoff()).widen(LIBRARY_ERROR)
+        share.blur(lane.len() as f64 * eval.roundoff()).widen(eval.library_error())
     };
     powers.iter().map(share).collect()
 }

@@ -23,6 +23,8 @@ pub enum Framework {
     Torch,
     /// PyTorch, with quantization written out in core ATen operators.
     Aten,
+    /// TFLite, whose images have their channels last.
+    Lite,
     /// No quantized tensor at all, in operators that ONNX and PyTorch both have.
     Float,
 }

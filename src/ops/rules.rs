@@ -4,6 +4,9 @@
 
 use crate::tensor::{DType, Grid, Interval, Intervals, TensorType};
 
+/// What `FastMathTransform`'s approximations may be off by.
+const FAST_MATH_ERROR: f64 = 1e-5;
+
 /// The choices open to an implementation. Each route names those that apply to it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rules {
@@ -16,6 +19,12 @@ pub struct Rules {
     pub float_sums: bool,
     /// The float operators between a dequantize and a quantize may run in integers.
     pub integer_regions: bool,
+    /// The fixed-point shortcuts of LiteRT's reference kernels. They serve the audit of LiteRT alone.
+    pub litert_kernels: bool,
+    /// A pass may have any float operator compute in `float16`.
+    pub mixed_precision: bool,
+    /// A pass has replaced `exp`, `erf` and `tanh` by approximations.
+    pub fast_math: bool,
     /// The greatest code of a dynamic linear's input.
     pub dynamic_range: f64,
     /// Take the one nearest code, not every legal one. This follows an ideal implementation, with
@@ -30,6 +39,9 @@ impl Rules {
         torch_kernels: false,
         float_sums: false,
         integer_regions: false,
+        litert_kernels: false,
+        mixed_precision: false,
+        fast_math: false,
         dynamic_range: 255.0,
         nominal: false,
     };
@@ -87,11 +99,19 @@ impl Evaluation<'_> {
     /// The narrowest float type that the operator touches.
     pub fn precision(&self) -> DType {
         let is_half = self.operands.iter().chain(self.results).any(|t| t.dtype() == DType::Float16);
-        if is_half { DType::Float16 } else { DType::Float32 }
+        if is_half || self.rules.mixed_precision { DType::Float16 } else { DType::Float32 }
     }
 
     pub fn roundoff(&self) -> f64 {
         self.precision().roundoff()
+    }
+
+    /// The error allowed to a library's `exp`, relative, and to its sigmoid, `tanh` or `erf`, whose results
+    /// are at most 1: 16 units in the last place. Vectorized kernels use rational approximations of
+    /// about this size.
+    pub fn library_error(&self) -> f64 {
+        let roundings = if self.precision() == DType::Float16 { 4.0 } else { 32.0 };
+        (roundings * self.roundoff()).max(if self.rules.fast_math { FAST_MATH_ERROR } else { 0.0 })
     }
 
     pub fn shape(&self) -> &[usize] {

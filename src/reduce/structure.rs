@@ -19,7 +19,7 @@ fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
         let (at, ty) = (case.graph.producer(value)?, &types[value]);
         let stored = recorded.get(&value)?.mapv(|x| if x.is_bounded() { ty.dtype().nearest(x.mid()) } else { 0.0 });
         let id = case.graph.unused_id();
-        let mut input = Input { id, shape: ty.shape.clone(), element: ty.element.clone() };
+        let mut input = Input::new(id, ty.shape.clone(), ty.element.clone());
         let (mut data, mut stand_in) = (stored.clone(), id);
         if let Some(grid) = ty.element.grid().filter(|_| case.dialect().framework == Framework::Torch) {
             // A PyTorch model takes floats only, so the codes are made by a quantize.

@@ -1,0 +1,48 @@
+//! What the user fixes for a campaign, and the options that are drawn around it.
+
+use crate::ops::{Dice, OpKind};
+use crate::options::{Cpu, Key, Offer, Options, Role};
+use crate::route::Route;
+
+/// What the user fixes.
+#[derive(Clone, Debug)]
+pub struct Settings {
+    pub route: Route,
+    /// The operators allowed besides quantize and dequantize; all of them if `None`.
+    pub ops: Option<Vec<&'static str>>,
+    pub cpu: Option<Cpu>,
+}
+
+impl Settings {
+    pub fn new(route: Route) -> Self {
+        Self { route, ops: None, cpu: None }
+    }
+
+    pub fn allows(&self, kind: &OpKind) -> bool {
+        // ONNX spells a dynamic linear layer as a dynamic quantize and an integer product.
+        let stands_for = if kind.name == "dynamic_quantize" { "dynamic_linear" } else { kind.name };
+        self.ops.as_ref().is_none_or(|ops| ops.contains(&kind.name) || ops.contains(&stands_for))
+    }
+}
+
+/// Draws those of the route's options for which `is_open` holds, and sets what the user fixes.
+fn draw_options(dice: &mut Dice, settings: &Settings, options: &mut Options, is_open: impl Fn(Key) -> bool) {
+    let offer = Offer { keys: &settings.route.options(), tvm: settings.route.tvm() };
+    offer.keys.iter().filter(|key| is_open(**key)).for_each(|key| key.draw(dice, &offer, options));
+    if let Some(cpu) = &settings.cpu {
+        options.cpu = cpu.clone();
+    }
+}
+
+pub fn options(dice: &mut Dice, settings: &Settings) -> Options {
+    let mut options = Options::default();
+    draw_options(dice, settings, &mut options, |_| true);
+    options
+}
+
+/// Options that keep a graph's dialect, and may compile it in another way.
+pub fn recompile(dice: &mut Dice, settings: &Settings, parent: &Options) -> Options {
+    let (mut options, is_due) = (parent.clone(), dice.sometimes());
+    draw_options(dice, settings, &mut options, |key| is_due && key.role() != Role::Model);
+    options
+}
