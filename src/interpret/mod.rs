@@ -42,7 +42,10 @@ fn encode(eval: &Evaluation, real: Intervals, ty: &TensorType) -> Legal {
             true if dtype.is_float() => x.widen(underflow),
             true => Interval::new(x.lo.ceil(), x.hi.floor()),
         };
-        return Legal { stored: real.mapv_into(store), unrounded: None };
+        return Legal {
+            stored: real.mapv_into(|x| store(if dtype.is_float() { eval.rules.narrowed(x) } else { x })),
+            unrounded: None,
+        };
     };
     let roundoff = eval.roundoff();
     let codes = real.iter().zip(quant.each(&ty.shape));
@@ -56,6 +59,8 @@ pub fn apply(op: &Op, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Legal> 
 }
 
 fn apply_with(op: &Op, eval: &Evaluation, operands: &[&Intervals], slack: Slack) -> Vec<Legal> {
+    let held: Vec<_> = operands.iter().zip(eval.operands).map(|(values, ty)| eval.rules.held(values, ty)).collect();
+    let operands = &held.iter().map(Cow::as_ref).collect::<Vec<_>>();
     if !operands.iter().all(|operand| operand.iter().all(|x| x.is_bounded())) {
         let anything = |ty: &&TensorType| Intervals::from_elem(&ty.shape[..], Interval::ANY);
         return eval.results.iter().map(|ty| Legal { stored: anything(ty), unrounded: None }).collect();

@@ -2,6 +2,8 @@
 //!
 //! `docs/oracle.md` gives the reason for each widening.
 
+use std::borrow::Cow;
+
 use crate::tensor::{DType, Grid, Interval, Intervals, TensorType};
 
 /// What `FastMathTransform`'s approximations may be off by.
@@ -47,6 +49,22 @@ impl Rules {
     };
 
     pub const NOMINAL: Self = Self { nominal: true, ..Self::SPECIFIED };
+
+    /// What a float may become where a pass may hold it in `float16`.
+    pub fn narrowed(&self, x: Interval) -> Interval {
+        let half = DType::Float16;
+        match self.mixed_precision {
+            false => x,
+            true if x.magnitude() > half.range().1 => Interval::ANY,
+            true => x.blur(half.roundoff()).widen(half.underflow()),
+        }
+    }
+
+    /// An operand as its reader may be handed it.
+    pub fn held<'a>(&self, values: &'a Intervals, ty: &TensorType) -> Cow<'a, Intervals> {
+        let is_narrowed = self.mixed_precision && ty.dtype().is_float();
+        if is_narrowed { Cow::Owned(values.mapv(|x| self.narrowed(x))) } else { Cow::Borrowed(values) }
+    }
 
     /// The integers to which a member of `position` may be rounded.
     pub fn round(&self, position: Interval) -> Interval {
@@ -99,7 +117,9 @@ impl Evaluation<'_> {
     /// The narrowest float type that the operator touches.
     pub fn precision(&self) -> DType {
         let is_half = self.operands.iter().chain(self.results).any(|t| t.dtype() == DType::Float16);
-        if is_half || self.rules.mixed_precision { DType::Float16 } else { DType::Float32 }
+        let is_narrowed =
+            self.rules.mixed_precision && self.results.iter().chain(self.operands).all(|ty| !ty.is_quantized());
+        if is_half || is_narrowed { DType::Float16 } else { DType::Float32 }
     }
 
     pub fn roundoff(&self) -> f64 {

@@ -5,11 +5,13 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 
-const FILES: [&str; 6] = [
+const FILES: &[&str] = &[
     include_str!("../../python/prelude/arrays.py"),
     include_str!("../../python/prelude/onnx_models.py"),
     include_str!("../../python/prelude/torch_models.py"),
     include_str!("../../python/prelude/tvm_runs.py"),
+    include_str!("../../python/prelude/relax_passes.py"),
+    include_str!("../../python/prelude/open_models.py"),
     include_str!("../../python/prelude/autoquant.py"),
     include_str!("../../python/prelude/verdict.py"),
 ];
