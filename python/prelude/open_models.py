@@ -1,16 +1,24 @@
 """Helpers that a program gets a copy of if it names them: what a model leaves open."""
 
-from collections.abc import Callable
 from typing import Any
 
+import numpy as np
+import torch
 from arrays import Runner
 
 
-def feeding(make: Callable[[Any], Runner], late: dict[str, Any]) -> Callable[[Any], Runner]:
-    """`make`, with runners that pass the values of `late` after their own inputs."""
+def specs(arrays: dict[str, Any]) -> list[Any]:
+    return [(name, array.dtype, array.shape) for name, array in arrays.items()]
 
-    def make_fed(model: Any) -> Runner:
-        run = make(model)
-        return lambda *inputs: run(*inputs, *late.values())
 
-    return make_fed
+def feeding(run: Runner, late: dict[str, Any]) -> Runner:
+    """Passes the values of `late` after the other inputs."""
+    return lambda *inputs: run(*inputs, *late.values())
+
+
+def export_open(model: Any, inputs: list[Any], sizes: dict[str, int]) -> Any:
+    """Exports on examples of these sizes, and leaves them open."""
+    ones = [np.ones([sizes.get(size, size) for size in shape], dtype) for _, dtype, shape in inputs]
+    auto = torch.export.Dim.AUTO
+    axes = [[auto if size in sizes else None for size in shape] for _, _, shape in inputs]
+    return torch.export.export(model, tuple(map(torch.from_numpy, ones)), dynamic_shapes=axes)

@@ -1,15 +1,51 @@
 """Helpers that a program gets a copy of if it names them: Relax's optional passes."""
 
-from collections.abc import Callable
+import sys
+import types
 from typing import Any
 
-import tvm_ffi
+import tvm
+from arrays import Runner
+from tvm import relax
+from tvm.s_tir import dlight, meta_schedule  # noqa: F401 - programs use it.
+from tvm_ffi import structural_hash  # noqa: F401 - programs use it.
+from tvm_runs import to_arrays
 
 
-def changes(mod: Any, passes: list[Callable[[Any], Any]]) -> list[bool]:
-    """Whether each pass in turn changes the module."""
-    hashes = [tvm_ffi.structural_hash(mod)]
-    for transform in passes:
-        mod = transform(mod)
-        hashes.append(tvm_ffi.structural_hash(mod))
-    return [hashes[at] != hashes[at + 1] for at in range(len(passes))]
+def convert_layout(mod: Any, data: str, kernel: str) -> Any:
+    layouts = {"relax.nn.conv2d": [data, kernel]}
+    layouts["relax.nn.conv2d_transpose"] = [data, "IOHW" if kernel == "OIHW" else kernel]
+    return relax.transform.ConvertLayout(layouts)(mod)
+
+
+def random_schedule(function: Any, target: Any) -> Any:
+    """One of the schedules that MetaSchedule would measure. With none, the function as it is."""
+    space = meta_schedule.space_generator.PostOrderApply()
+    cores = tvm.target.Target({**target.export(), "num-cores": 1})
+    seed = 1 + len(function.script())
+    context = meta_schedule.TuneContext(function, target=cores, space_generator=space, rand_state=seed)
+    schedules = context.generate_design_space()
+    schedule = schedules[seed % len(schedules)]
+    schedule.enter_postproc()
+    if not all(step.apply(schedule) for step in context.space_generator.postprocs):
+        return function
+    return schedule.mod["main"].without_attr("global_symbol")
+
+
+def random_schedules(mod: Any, target: Any) -> Any:
+    # No rule for a plain CPU uses an intrinsic, and defining them all takes 20 seconds.
+    sys.modules.setdefault("tvm.s_tir.tensor_intrin", types.ModuleType("tensor_intrin"))
+    mod = mod.clone()
+    for name, function in mod.functions_items():
+        if not isinstance(function, relax.Function):
+            mod[name] = random_schedule(function, target)
+    return mod
+
+
+def weights_runner(executable: Any, weights: list[Any], lifted: bool, bundled: bool) -> Runner:
+    """For a model that takes its weights as arguments, one by one or as a tuple."""
+    vm = relax.VirtualMachine(executable, tvm.cpu())
+    if lifted:
+        weights = list(vm["main_transform_params"]([weights] if bundled else weights))
+    given = [weights] if bundled else weights
+    return lambda *inputs: to_arrays(vm["main"](*map(tvm.runtime.tensor, inputs), *given))

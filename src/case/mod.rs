@@ -95,12 +95,17 @@ impl Case {
 
     /// The sets of choices under which TVM's result is legal. It must be legal under one of them whole.
     pub(crate) fn alternatives(&self) -> Vec<Rules> {
-        self.route.source().alternatives(&self.graph, &self.options)
+        let alternatives = self.route.source().alternatives(&self.graph, &self.options);
+        alternatives.into_iter().map(|rules| self.route.compiler().widen(rules, &self.options)).collect()
     }
 
     /// The rules of an ideal implementation, with float error only.
     pub(crate) fn ideal_rules(&self) -> Rules {
-        Rules { nominal: true, integer_regions: false, ..self.alternatives()[0] }
+        Rules {
+            nominal: true,
+            integer_regions: false,
+            ..self.route.source().alternatives(&self.graph, &self.options)[0]
+        }
     }
 
     /// The type in which the program returns a tensor. PyTorch's quantized tensors are dequantized.

@@ -29,8 +29,11 @@ impl fmt::Display for Case {
         };
         let options = self.options.chosen();
         writeln!(f, "{}", [self.route.to_string()].into_iter().chain(settings(&options)).join(" "))?;
-        for id in self.graph.inputs.iter().map(|input| input.id) {
-            writeln!(f, "{id} = input {} : {}", values(&self.samples[0][&id], &types, id), types[id])?;
+        for input in &self.graph.inputs {
+            let id = input.id;
+            let open =
+                input.open.iter().map(|open| format!(", axis {} is the symbol {}", open.axis, open.name)).join("");
+            writeln!(f, "{id} = input {} : {}{open}", values(&self.samples[0][&id], &types, id), types[id])?;
         }
         for constant in &self.graph.constants {
             let id = constant.id;
@@ -41,7 +44,8 @@ impl fmt::Display for Case {
             let arguments = node.inputs.iter().map(ValueId::to_string).chain(settings(&attributes)).join(", ");
             let (names, results) = (node.outputs.iter().join(", "), types.of(&node.outputs).iter().join(", "));
             let place = if node.nested { "submodule." } else { "" };
-            writeln!(f, "{names} = {place}{}({arguments}) : {results}", node.op.name())?;
+            let late = if node.late { ", with its parameters as inputs" } else { "" };
+            writeln!(f, "{names} = {place}{}({arguments}) : {results}{late}", node.op.name())?;
         }
         write!(f, "return {}", self.graph.outputs.iter().join(", "))
     }

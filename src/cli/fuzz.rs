@@ -6,6 +6,7 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use itertools::Itertools;
 
+use super::compilation::Compilation;
 use super::progress::{self, Progress};
 use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say};
 use crate::campaign::{self, Budget, Part, Plan, seeds};
@@ -13,7 +14,6 @@ use crate::case::Case;
 use crate::finding::{Store, load_cases};
 use crate::generate::{Settings, available};
 use crate::ops::{self, KINDS};
-use crate::options::Cpu;
 use crate::route::Route;
 
 #[derive(Args)]
@@ -38,9 +38,6 @@ pub struct Arguments {
     /// Use only these operators, besides quantize and dequantize
     #[arg(long, value_name = "A,B", value_delimiter = ',', value_parser = operator)]
     ops: Option<Vec<&'static str>>,
-    /// Compile every graph for llvm, host or "llvm -mcpu=NAME"
-    #[arg(long)]
-    target: Option<Cpu>,
     /// Start from nothing: ignore ./corpus and what --out already holds
     #[arg(long)]
     no_corpus: bool,
@@ -56,6 +53,8 @@ pub struct Arguments {
     /// Report legal differences from the framework too
     #[arg(long)]
     strict: bool,
+    #[command(flatten)]
+    compilation: Compilation,
     #[command(flatten)]
     toolchain: ToolchainArguments,
 }
@@ -74,10 +73,10 @@ fn shard(text: &str) -> Result<u16, String> {
 
 impl Arguments {
     fn settings(&self) -> Result<Vec<Settings>> {
-        let settings = |route| Settings { route, ops: self.ops.clone(), cpu: self.target.clone() };
+        let settings = |route| Settings { route, ops: self.ops.clone(), fixed: self.compilation.fixed() };
         let has_operators =
             |settings: &Settings| KINDS.iter().any(|kind| settings.allows(kind) && available(kind, settings.route));
-        let chosen = Route::chosen(&self.routes).into_iter();
+        let chosen = self.compilation.routes(&self.routes, Route::chosen(&self.routes))?.into_iter();
         let (usable, unusable): (Vec<_>, Vec<_>) = chosen.map(settings).partition(has_operators);
         let names = unusable.iter().map(|settings| settings.route).join(", ");
         ensure!(

@@ -3,6 +3,7 @@
 mod bench;
 mod check;
 mod compare;
+mod compilation;
 mod completions;
 mod export;
 mod fuzz;

@@ -9,6 +9,7 @@ pub use relax::Relax;
 pub use relay::Relay;
 
 use crate::graph::Graph;
+use crate::ops::Rules;
 use crate::options::{Key, Options, Tvm};
 
 pub trait Compiler: Sync {
@@ -21,9 +22,15 @@ pub trait Compiler: Sync {
     /// model file the graph is empty.
     fn compile(&self, graph: &Graph, options: &Options) -> String;
 
-    /// The function `screen`: what it can do to a converted model short of generating code.
+    /// The function `screen`: what it can do to a converted model short of generating code. It returns
+    /// `False` if the passes that were asked for change nothing.
     fn screen(&self, _options: &Options) -> Option<String> {
         None
+    }
+
+    /// `rules`, with what the options make legal.
+    fn widen(&self, rules: Rules, _options: &Options) -> Rules {
+        rules
     }
 
     /// Whether TVM chooses the scales itself, so that a graph has no exact answer and no steps.

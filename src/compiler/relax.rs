@@ -3,10 +3,44 @@
 use super::Compiler;
 use crate::device;
 use crate::graph::Graph;
-use crate::ops::python::{block, function};
-use crate::options::{Key, Options, Pipeline, Tvm};
+use crate::ops::Rules;
+use crate::ops::python::{block, boolean, function};
+use crate::options::{Effect, Key, Options, Pass, Phase, Pipeline, Tvm};
 
 pub struct Relax;
+
+const DECOMPOSE: &str = "mod = relax.transform.DecomposeOpsForInference()(mod)";
+
+fn has(options: &Options, phase: Phase) -> bool {
+    options.passes.iter().any(|pass| pass.phase() == phase)
+}
+
+/// The statements that run the case's passes on `mod`, with what they need before them.
+fn passes(options: &Options) -> Vec<String> {
+    let statement = |pass: &Pass| format!("mod = {}", pass.call());
+    let whole = options.passes.iter().rposition(|pass| pass.phase() == Phase::Whole).map_or(0, |at| at + 1);
+    let (before, after) = options.passes.split_at(whole);
+    let mut later: Vec<_> = after.iter().map(statement).collect();
+    let first_on_kernels = after.iter().position(|pass| pass.phase() >= Phase::Kernels);
+    if let Some(at) = first_on_kernels.filter(|at| after[*at].name() != "LegalizeOps") {
+        later.insert(at, "mod = relax.transform.LegalizeOps()(mod)".into());
+    }
+    let mut statements = vec![];
+    statements.extend(options.keeps_params().then(|| "mod, params = relax.frontend.detach_params(mod)".into()));
+    statements.extend(before.iter().map(statement).chain([DECOMPOSE.into()]));
+    statements.extend((!later.is_empty()).then(|| block("with target:", later)));
+    statements
+}
+
+/// The expression of the executable.
+fn build(options: &Options) -> String {
+    let pipeline =
+        if options.pipeline == Pipeline::Target { ", relax_pipeline=relax.get_default_pipeline(target)" } else { "" };
+    match options.compiled {
+        true => format!("relax.build(mod, target{pipeline}, exec_mode=\"compiled\")"),
+        false => format!("tvm.compile(mod, target{pipeline})"),
+    }
+}
 
 impl Compiler for Relax {
     fn tvm(&self) -> Tvm {
@@ -14,20 +48,38 @@ impl Compiler for Relax {
     }
 
     fn options(&self) -> &'static [Key] {
-        &[Key::Pipeline]
+        &[Key::Pipeline, Key::Passes, Key::KeepParams, Key::Compiled]
     }
 
     fn compile(&self, _: &Graph, options: &Options) -> String {
-        let mut body = vec![device::target(options), "mod = relax.transform.DecomposeOpsForInference()(mod)".into()];
+        let mut body = [vec![device::target(options)], passes(options)].concat();
         if options.pipeline == Pipeline::Zero {
             body.push(block("with target:", ["mod = relax.get_pipeline(\"zero\")(mod)"]));
         }
-        let pipeline = if options.pipeline == Pipeline::Target {
-            ", relax_pipeline=relax.get_default_pipeline(target)"
-        } else {
-            ""
-        };
-        body.push(format!("return {}", device::relax_runner(options, &format!("tvm.compile(mod, target{pipeline})"))));
+        let [lifted, bundled] = [Phase::Lifting, Phase::Bundling].map(|phase| boolean(has(options, phase)));
+        let weights =
+            options.keeps_params().then(|| format!("params.get(\"main\", []), lifted={lifted}, bundled={bundled}"));
+        body.push(format!("return {}", device::relax_runner(options, &build(options), weights.as_deref())));
         function("compile_model(mod)", body)
+    }
+
+    fn screen(&self, options: &Options) -> Option<String> {
+        // The schedules cost as much as a compile.
+        let mut cheap = options.clone();
+        cheap.passes.retain(|pass| pass.phase() < Phase::Schedules);
+        if cheap.passes.is_empty() {
+            return None;
+        }
+        let plain = "plain = relax.transform.DecomposeOpsForInference()(relax.frontend.detach_params(mod)[0])";
+        let differs = "return structural_hash(mod) != structural_hash(plain)";
+        Some(function(
+            "screen(mod)",
+            [vec![device::target(options), plain.into()], passes(&cheap), vec![differs.into()]].concat(),
+        ))
+    }
+
+    fn widen(&self, rules: Rules, options: &Options) -> Rules {
+        let may = |effect| options.passes.iter().any(|pass| pass.effect() == effect);
+        Rules { mixed_precision: may(Effect::Narrows), fast_math: may(Effect::Approximates), ..rules }
     }
 }

@@ -23,9 +23,11 @@ pub fn may_lack_instructions(options: &Options) -> bool {
     !matches!(options.cpu.name(), "generic" | "host")
 }
 
-/// The runner of the Relax executable that the expression `compiled` gives.
-pub fn relax_runner(options: &Options, compiled: &str) -> String {
-    if options.fast_codegen { format!("relax_runner(linked({compiled}))") } else { format!("relax_runner({compiled})") }
+/// The runner of the Relax executable that the expression `compiled` gives. `weights` are the further
+/// arguments of `weights_runner`, if the model takes its weights as arguments.
+pub fn relax_runner(options: &Options, compiled: &str, weights: Option<&str>) -> String {
+    let loaded = if options.fast_codegen { format!("linked({compiled})") } else { compiled.into() };
+    weights.map_or(format!("relax_runner({loaded})"), |weights| format!("weights_runner({loaded}, {weights})"))
 }
 
 /// The runner of the Relay module `mod`, built with `params`.

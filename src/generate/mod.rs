@@ -21,6 +21,7 @@ use proptest::collection::vec;
 use proptest::prelude::{Strategy, any};
 
 pub use aim::Edge;
+pub use open::other_sizes;
 pub use settings::Settings;
 pub use style::available;
 

@@ -1,10 +1,353 @@
 //! The patterns that make a pass fire, which random graphs seldom hold.
+//!
+//! Each is built with its near misses, since that is where a pass's checks fall short: vector and
+//! broadcast operands, second users, tied weights, operators that change nothing, a constant on the left.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
 
 use super::builder::Builder;
-use crate::options::Options;
+use super::config;
+use crate::graph::ValueId;
+use crate::ops::{self, Framework, Op, Operand, Site};
+use crate::options::{Motif, Options};
+use crate::tensor::{DType, Shape};
+
+/// The sizes of matrices. They repeat, since equal sizes let a wrong axis pass the shape checks.
+const SIZES: &[usize] = &[2, 3, 2, 3, 1, 4, 6];
+/// How many motifs one graph may hold.
+const MOST_MOTIFS: usize = 2;
+/// How many other operators follow a motif.
+const FOLLOWERS: &[usize] = &[0, 0, 1, 2];
+
+/// The operators that a motif cannot do without.
+fn needs(motif: Motif) -> &'static [&'static str] {
+    match motif {
+        Motif::Any | Motif::After(_) | Motif::Repetition => &[],
+        Motif::ParallelProducts | Motif::ProductOfSum => &["matmul", "add", "relu"],
+        Motif::ChainedProducts | Motif::ProductOfTranspose => &["matmul", "transpose", "relu"],
+        Motif::ProductOfGather => &["matmul", "gather", "relu"],
+        Motif::ConcatOfTransposes => &["concat", "transpose", "relu"],
+        Motif::DyingOperand => &["add", "sub", "mul", "relu", "cast", "reshape", "slice", "transpose", "concat"],
+        Motif::NormalizedConvolution => &["conv2d", "batch_norm", "relu"],
+        Motif::Reshapes => &["reshape", "relu"],
+        Motif::Constants => &["add", "mul"],
+    }
+}
 
 impl Builder<'_> {
-    pub fn add_operators(&mut self, count: usize, _options: &Options) {
+    fn op(&mut self, name: &str, attributes: Value, inputs: &[ValueId]) -> ValueId {
+        let op: Op = serde_json::from_value(json!({name: attributes})).expect("a motif names its operators rightly");
+        self.node(op, inputs.to_vec(), None)[0]
+    }
+
+    fn size(&mut self) -> usize {
+        self.dice.pick(SIZES)
+    }
+
+    fn shape_of(&self, value: ValueId) -> Shape {
+        self.types[value].shape.clone()
+    }
+
+    fn activation(&mut self, shape: Shape) -> ValueId {
+        let source = self.source(shape, None);
+        self.as_float(source)
+    }
+
+    /// A weight, another activation or a float constant, to go with `x`.
+    fn partner(&mut self, shape: Shape, x: ValueId) -> ValueId {
+        let weight = Operand::Weight { shape: shape.clone(), axis: None };
+        let constant = Operand::Constant { shape: shape.clone(), low: -1.0, high: 2.0 };
+        let wanted = self.dice.pick(&[weight.clone(), weight, Operand::Peer(shape), constant]);
+        self.operand(wanted, &[x])
+    }
+
+    /// Now and then gives a tensor inside a motif a second user.
+    fn shared(&mut self, value: ValueId) -> ValueId {
+        if self.dice.rarely() {
+            self.op("relu", json!({}), &[value]);
+        }
+        value
+    }
+
+    /// Axes before a matrix: none, or some that `batch` broadcasts with.
+    fn batch(&mut self, batch: &[usize]) -> Shape {
+        let kept = batch.iter().map(|size| if self.dice.sometimes() { 1 } else { *size }).collect_vec();
+        let own = if batch.is_empty() { vec![self.size()] } else { kept.clone() };
+        self.dice.mostly(&[vec![], kept, own])
+    }
+
+    /// A left operand of a product: a matrix, a batch of them, or a vector.
+    fn left_operand(&mut self) -> ValueId {
+        let rank = self.dice.mostly(&[2, 3, 3, 1, 4]);
+        let shape = (0..rank).map(|_| self.size()).collect();
+        self.activation(shape)
+    }
+
+    /// The shape of a right operand for `left`.
+    fn right_shape(&mut self, left: &[usize]) -> Shape {
+        let depth = left[left.len() - 1];
+        if self.dice.rarely() {
+            return vec![depth];
+        }
+        [self.batch(&left[..left.len().saturating_sub(2)]), vec![depth, self.size()]].concat()
+    }
+
+    /// A shape that broadcasts to this one: often its last axis alone, as a bias has it.
+    fn broadcastable(&mut self, shape: &[usize]) -> Shape {
+        let mut other = shape.iter().map(|size| if self.dice.sometimes() { 1 } else { *size }).collect_vec();
+        other.drain(..self.dice.between(0, shape.len()));
+        self.dice.pick(&[shape[shape.len().saturating_sub(1)..].to_vec(), other, shape.to_vec()])
+    }
+
+    /// `x` and a partner that broadcasts to it, in either order.
+    fn combined(&mut self, name: &str, x: ValueId) -> ValueId {
+        let shape = self.broadcastable(&self.shape_of(x));
+        let (other, swap) = (self.partner(shape, x), self.dice.sometimes());
+        self.op(name, json!({"swap": swap}), &[x, other])
+    }
+
+    fn product(&mut self, left: ValueId, right: ValueId) -> ValueId {
+        self.op("matmul", json!({}), &[left, right])
+    }
+
+    fn permutation(&mut self, rank: usize) -> Vec<usize> {
+        let mut order = (0..rank).collect_vec();
+        if self.dice.evenly() {
+            order.swap(rank - 1, rank - 2);
+        } else {
+            (1..rank).for_each(|last| order.swap(last, self.dice.between(0, last)));
+        }
+        order
+    }
+
+    /// A transpose whose result has this shape, of a new tensor that goes with `x`.
+    fn transposed(&mut self, shape: &[usize], order: &[usize], x: ValueId) -> ValueId {
+        let before = (0..shape.len()).sorted_by_key(|at| order[*at]).map(|at| shape[at]).collect();
+        let is_default = order.iter().rev().copied().eq(0..order.len()) && self.dice.evenly();
+        let operand = self.partner(before, x);
+        let turned = self.op("transpose", json!({"permutation": if is_default { &[] } else { order }}), &[operand]);
+        self.shared(turned)
+    }
+
+    fn parallel_products(&mut self) -> Vec<ValueId> {
+        let x = self.left_operand();
+        let (has_biases, has_activations) = (self.dice.usually(), self.dice.sometimes());
+        let mut weights: Vec<ValueId> = vec![];
+        let branch = |_| {
+            let shape = self.right_shape(&self.shape_of(x));
+            let tied = weights.last().copied().filter(|_| self.dice.rarely());
+            weights.push(tied.unwrap_or_else(|| self.partner(shape, x)));
+            let product = self.product(x, weights[weights.len() - 1]);
+            let product = self.shared(product);
+            let biased = if has_biases && !self.dice.rarely() { self.combined("add", product) } else { product };
+            if has_activations && self.dice.usually() { self.op("relu", json!({}), &[biased]) } else { biased }
+        };
+        (0..2).map(branch).collect()
+    }
+
+    fn chained_products(&mut self) -> ValueId {
+        let x = self.left_operand();
+        let mut shape = self.right_shape(&self.shape_of(x));
+        shape.resize(shape.len().max(2), 2);
+        let first = self.partner(shape.clone(), x);
+        if self.dice.evenly() {
+            let shape = self.right_shape(&[&self.batch_of(x, first)[..], &[1, shape[shape.len() - 1]]].concat());
+            let second = self.partner(shape.clone(), x);
+            let weights = self.product(first, second);
+            // A product with a vector loses the axis that a batch would need.
+            if shape.len() > 1 || self.types[weights].rank() == 1 {
+                let weights = self.shared(weights);
+                return self.product(x, weights);
+            }
+        }
+        let mut inner = self.product(x, first);
+        if self.types[inner].rank() > 1 && self.dice.sometimes() {
+            let order = self.permutation(self.types[inner].rank());
+            inner = self.op("transpose", json!({"permutation": order}), &[inner]);
+        }
+        let shape = self.right_shape(&self.shape_of(inner));
+        let (inner, second) = (self.shared(inner), self.partner(shape, x));
+        self.product(inner, second)
+    }
+
+    /// The batch axes of the product of two matrices.
+    fn batch_of(&self, left: ValueId, right: ValueId) -> Shape {
+        let [left, right] =
+            [left, right].map(|value| &self.types[value].shape).map(|s| &s[..s.len().saturating_sub(2)]);
+        crate::tensor::broadcast(left, right).expect("they were drawn to broadcast")
+    }
+
+    fn product_of_sum(&mut self) -> ValueId {
+        let x = self.left_operand();
+        let shape = self.right_shape(&self.shape_of(x));
+        let first = self.partner(shape, x);
+        let sum = self.combined("add", first);
+        let sum = self.shared(sum);
+        self.product(x, sum)
+    }
+
+    fn product_of_transpose(&mut self) -> ValueId {
+        let x = self.left_operand();
+        let own = self.shape_of(x);
+        if own.len() > 1 && self.dice.rarely() {
+            let order = (0..own.len() - 2).chain([own.len() - 1, own.len() - 2]).collect_vec();
+            let turned = self.op("transpose", json!({"permutation": order}), &[x]);
+            return if self.dice.usually() { self.product(x, turned) } else { self.product(turned, x) };
+        }
+        let depth = own[own.len() - 1];
+        let mut batch = self.batch(&own[..own.len().saturating_sub(2)]);
+        if own.len() <= 2 && self.dice.evenly() {
+            batch = vec![depth];
+        }
+        let columns = if self.dice.evenly() { depth } else { self.size() };
+        let shape = [batch, vec![depth, columns]].concat();
+        let order = self.permutation(shape.len());
+        let turned = self.transposed(&shape, &order, x);
+        self.product(x, turned)
+    }
+
+    fn concat_of_transposes(&mut self) -> ValueId {
+        let rank = self.dice.mostly(&[2, 3, 3, 4]);
+        let mut shape = (0..rank).map(|_| self.size()).collect_vec();
+        let (mut order, axis) = (self.permutation(rank), self.dice.between(0, rank - 1));
+        let before = (0..rank).sorted_by_key(|at| order[*at]).map(|at| shape[at]).collect();
+        let x = self.activation(before);
+        let mut parts = vec![self.op("transpose", json!({"permutation": order}), &[x])];
+        for _ in 0..self.dice.mostly(&[1, 2, 0]) {
+            shape[axis] = self.dice.mostly(&[shape[axis], 1, 2]);
+            if self.dice.rarely() {
+                order = self.permutation(rank);
+            }
+            parts.push(self.transposed(&shape, &order, x));
+        }
+        let axis = if self.style.dialect.opset >= 11 { self.dice.signed(axis, rank) } else { axis as i64 };
+        self.op("concat", json!({"axis": axis}), &parts)
+    }
+
+    /// The same values under another name, by an operator that changes nothing or only the shape.
+    fn alias(&mut self, x: ValueId) -> ValueId {
+        let shape = self.shape_of(x);
+        match self.dice.between(0, 5) {
+            0 => self.cast(x, DType::Float32),
+            1 => self.op("slice", json!({}), &[x]),
+            2 => self.op("reshape", json!({"shape": shape}), &[x]),
+            3 => self.op("reshape", json!({}), &[x]),
+            4 if shape.len() > 1 => self.op("transpose", json!({"permutation": (0..shape.len()).collect_vec()}), &[x]),
+            _ => self.op("concat", json!({}), &[x]),
+        }
+    }
+
+    fn elementwise(&mut self, x: ValueId) -> ValueId {
+        match self.dice.pick(&["add", "mul", "sub", "relu"]) {
+            "relu" => self.op("relu", json!({}), &[x]),
+            name if self.dice.rarely() => self.op(name, json!({}), &[x, x]),
+            name => self.combined(name, x),
+        }
+    }
+
+    fn dying_operand(&mut self) -> Vec<ValueId> {
+        let x = self.left_operand();
+        let x = if self.dice.evenly() { self.elementwise(x) } else { x };
+        let other = if self.dice.usually() { self.alias(x) } else { x };
+        let [overwritten, live] = self.dice.mostly(&[[other, x], [x, other]]);
+        let first = self.elementwise(overwritten);
+        if self.dice.rarely() { vec![first] } else { vec![first, self.elementwise(live)] }
+    }
+
+    /// Applies the named operator to `x`, if it fits.
+    fn try_apply(&mut self, name: &str, x: ValueId) -> Option<ValueId> {
+        let kind = ops::kind(name)?;
+        (kind.fits)(&Site { dialect: self.style.dialect, x: &self.types[x] }).then(|| self.apply(kind, x)[0])
+    }
+
+    fn normalized_convolution(&mut self) -> Option<ValueId> {
+        let shape = self.shape(4);
+        let x = self.activation(shape);
+        let site = Site { dialect: self.style.dialect, x: &self.types[x].clone() };
+        let (conv, wanted) = (ops::kind("conv2d")?.draw)(&mut self.dice, &site);
+        let Operand::Weight { shape, .. } = wanted.into_iter().next()? else { return None };
+        let weight = self.operand(Operand::Constant { shape, low: -1.0, high: 1.0 }, &[x]);
+        let sums = self.node(conv, vec![x, weight], None)[0];
+        let sums = self.shared(sums);
+        self.try_apply("batch_norm", sums)
+    }
+
+    fn reshapes(&mut self) -> Option<ValueId> {
+        let x = self.left_operand();
+        let first = self.try_apply("reshape", x)?;
+        let (first, back) = (self.shared(first), json!({"shape": self.shape_of(x)}));
+        if self.dice.sometimes() { Some(self.op("reshape", back, &[first])) } else { self.try_apply("reshape", first) }
+    }
+
+    /// An operator of the style's, then the same again, or another draw of it.
+    fn repetition(&mut self) -> Option<ValueId> {
+        self.add_operator();
+        let node = self.graph.operators().last().filter(|node| node.outputs.len() == 1)?.clone();
+        if self.dice.evenly() && self.types[node.inputs[0]].dtype() == DType::Float32 {
+            return self.try_apply(node.op.name(), node.inputs[0]);
+        }
+        Some(self.node(node.op, node.inputs, node.element)[0])
+    }
+
+    /// One of the style's operators on a weight, whose result then meets an activation.
+    fn constants(&mut self) -> Option<ValueId> {
+        let rank = self.dice.pick(config::RANKS);
+        let shape = self.shape(rank);
+        let peer = self.activation(shape.clone());
+        let float = self.operand(Operand::Weight { shape, axis: None }, &[peer]);
+        let fitting = self.style.kinds.iter().filter(|kind| !config::QUANTIZING.contains(&kind.name));
+        let names = fitting.map(|kind| kind.name).collect_vec();
+        let name = *names.get(self.dice.between(0, names.len().checked_sub(1)?))?;
+        let folded = self.try_apply(name, float).unwrap_or(float);
+        let folded = self.as_float(folded);
+        let x = self.operand(Operand::Peer(self.shape_of(folded)), &[peer]);
+        let name = self.dice.pick(&["add", "mul"]);
+        Some(self.op(name, json!({}), &[folded, x]))
+    }
+
+    /// One of these operators on a new input that it fits.
+    fn after(&mut self, names: &[&str]) {
+        let allowed = self.style.allowed.iter().filter(|kind| names.contains(&kind.name));
+        let weighted =
+            allowed.flat_map(|kind| names.iter().filter(|name| **name == kind.name).map(|_| *kind)).collect();
+        let (kinds, live) = (std::mem::replace(&mut self.style.kinds, weighted), std::mem::take(&mut self.live));
+        self.add_operator();
+        self.style.kinds = kinds;
+        self.live.splice(..0, live);
+        self.add_operator();
+    }
+
+    fn add_motif(&mut self, motif: Motif) {
+        let results = match motif {
+            Motif::Any => vec![],
+            Motif::After(names) => return self.after(names),
+            Motif::ParallelProducts => self.parallel_products(),
+            Motif::ChainedProducts => vec![self.chained_products()],
+            Motif::ProductOfSum => vec![self.product_of_sum()],
+            Motif::ProductOfGather => vec![],
+            Motif::ProductOfTranspose => vec![self.product_of_transpose()],
+            Motif::ConcatOfTransposes => vec![self.concat_of_transposes()],
+            Motif::DyingOperand => self.dying_operand(),
+            Motif::NormalizedConvolution => self.normalized_convolution().into_iter().collect(),
+            Motif::Reshapes => self.reshapes().into_iter().collect(),
+            Motif::Repetition => self.repetition().into_iter().collect(),
+            Motif::Constants => self.constants().into_iter().collect(),
+        };
+        let small =
+            results.into_iter().filter(|result| self.types[*result].size() <= config::MAX_ELEMENTS).collect_vec();
+        self.live.extend(small);
+    }
+
+    /// Adds the motifs of the case's passes and a few operators after them, or else `count` operators.
+    pub fn add_operators(&mut self, count: usize, options: &Options) {
+        let has_floats = matches!(self.style.dialect.framework, Framework::Onnx | Framework::Aten);
+        let is_allowed = |name: &&str| self.style.allowed.iter().any(|kind| kind.name == *name);
+        let is_buildable = |motif: &Motif| *motif != Motif::Any && has_floats && needs(*motif).iter().all(is_allowed);
+        let motifs =
+            options.passes.iter().map(|pass| pass.motif()).filter(is_buildable).take(MOST_MOTIFS).collect_vec();
+        motifs.iter().for_each(|motif| self.add_motif(*motif));
+        let count = if motifs.is_empty() { count } else { self.dice.pick(FOLLOWERS) };
         (0..count).for_each(|_| self.add_operator());
     }
 }

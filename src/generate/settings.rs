@@ -1,7 +1,7 @@
 //! What the user fixes for a campaign, and the options that are drawn around it.
 
 use crate::ops::{Dice, OpKind};
-use crate::options::{Cpu, Key, Offer, Options, Role};
+use crate::options::{Fixed, Key, Offer, Options, Role};
 use crate::route::Route;
 
 /// What the user fixes.
@@ -10,12 +10,12 @@ pub struct Settings {
     pub route: Route,
     /// The operators allowed besides quantize and dequantize; all of them if `None`.
     pub ops: Option<Vec<&'static str>>,
-    pub cpu: Option<Cpu>,
+    pub fixed: Fixed,
 }
 
 impl Settings {
     pub fn new(route: Route) -> Self {
-        Self { route, ops: None, cpu: None }
+        Self { route, ops: None, fixed: Fixed::default() }
     }
 
     pub fn allows(&self, kind: &OpKind) -> bool {
@@ -28,9 +28,15 @@ impl Settings {
 /// Draws those of the route's options for which `is_open` holds, and sets what the user fixes.
 fn draw_options(dice: &mut Dice, settings: &Settings, options: &mut Options, is_open: impl Fn(Key) -> bool) {
     let offer = Offer { keys: &settings.route.options(), tvm: settings.route.tvm() };
-    offer.keys.iter().filter(|key| is_open(**key)).for_each(|key| key.draw(dice, &offer, options));
-    if let Some(cpu) = &settings.cpu {
-        options.cpu = cpu.clone();
+    for &key in offer.keys {
+        if is_open(key) {
+            key.draw(dice, &offer, options);
+        }
+        settings.fixed.apply_to(key, options);
+    }
+    // The VM that the user asks for does not go with every level that is drawn.
+    if options.check(offer.keys).is_err() && !settings.fixed.has(Key::OptLevel) {
+        Key::OptLevel.reset(options);
     }
 }
 

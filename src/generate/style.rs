@@ -18,6 +18,8 @@ pub enum Scales {
 pub struct Style {
     pub dialect: Dialect,
     pub kinds: Vec<&'static OpKind>,
+    /// The operators that the user allows, of which `kinds` may be a few.
+    pub allowed: Vec<&'static OpKind>,
     /// The operators that a graph should begin with; any, if there are none.
     pub openers: &'static [&'static str],
     /// The percentage of operators that read codes.
@@ -65,11 +67,12 @@ impl Style {
             }
             _ => {}
         }
-        let kinds = if few.len() > 2 && !is_dynamic && dice.evenly() { few } else { allowed };
+        let kinds = if few.len() > 2 && !is_dynamic && dice.evenly() { few } else { allowed.clone() };
         let favoured = config::FAVOURED.iter().filter_map(|name| kinds.iter().find(|kind| kind.name == *name));
         Self {
             dialect,
             kinds: kinds.iter().chain(favoured).copied().collect(),
+            allowed,
             openers: match dialect.framework {
                 // `relay.quantize` leaves alone all that comes before the first layer with weights.
                 Framework::Float => &["conv2d", "conv1d", "linear"],

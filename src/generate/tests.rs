@@ -7,7 +7,7 @@ use super::*;
 use crate::identity::features;
 use crate::interpret::Interpreter;
 use crate::ops::{KINDS, Rules};
-use crate::options::Cpu;
+use crate::options::{Cpu, Key};
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -96,7 +96,8 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
 #[test]
 fn a_mutant_is_compiled_for_the_target_that_was_asked_for() {
     let cpu: Cpu = "llvm -mcpu=core-avx2".parse().unwrap();
-    let settings = Settings { cpu: Some(cpu.clone()), ..Settings::new(Route::ONNX_RELAX) };
+    let mut settings = Settings::new(Route::ONNX_RELAX);
+    settings.fixed.set(Key::Cpu, Some(&cpu));
     for (parent, byte) in stream(Route::ONNX_RELAX, 50).zip((0..=255).step_by(5)) {
         assert_eq!(mutate(&parent, &[byte; 64], &settings).options.cpu, cpu);
     }

@@ -53,6 +53,12 @@ pub enum Feature {
     Rescale,
     ReturnedInput,
     RepeatedOutput,
+    /// A size is known only at run time.
+    Symbolic,
+    /// A scale, a shape or an axis is known only at run time.
+    Late,
+    /// Two operators read one tensor, or one reads it twice.
+    SecondUser,
 }
 
 impl Feature {
@@ -62,7 +68,22 @@ impl Feature {
             Self::Option(..) | Self::Attribute(..) | Self::Activation(_) | Self::Weight(_) | Self::Mixture(..) => 1,
             Self::Quantized | Self::Nested | Self::Scalar | Self::OutOfRange | Self::Rescale => 1,
             Self::Usage(usage) => usage.since(),
-            Self::ReturnedInput | Self::RepeatedOutput => 2,
+            Self::ReturnedInput | Self::RepeatedOutput | Self::Symbolic | Self::Late | Self::SecondUser => 2,
+        }
+    }
+
+    /// Its name for a reader, with passes as TVM calls them.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Option(Key::Passes, Setting::Is(name)) => name.clone(),
+            Self::Option(Key::Fq2i, Setting::Is(mode)) if mode == "on" => "FakeQuantizationToInteger".into(),
+            Self::Option(Key::Fq2i, _) => "FakeQuantizationToInteger(hard_fail=True)".into(),
+            Self::Option(Key::Canonicalize, _) => "CanonicalizeOps".into(),
+            Self::Option(Key::KeepParams, _) => "keep_params_in_input".into(),
+            Self::Option(Key::Compiled, _) => "exec_mode=compiled".into(),
+            Self::Symbolic => "a symbolic size".into(),
+            Self::Late => "run-time parameters".into(),
+            _ => self.to_string(),
         }
     }
 
@@ -128,6 +149,9 @@ impl fmt::Display for Feature {
             Self::Rescale => f.write_str("rescale"),
             Self::ReturnedInput => f.write_str("returned_input"),
             Self::RepeatedOutput => f.write_str("repeated_output"),
+            Self::Symbolic => f.write_str("symbolic"),
+            Self::Late => f.write_str("late"),
+            Self::SecondUser => f.write_str("second_user"),
         }
     }
 }
@@ -176,6 +200,7 @@ fn add_options(features: &mut Features, options: &Options) {
         let found = match key.ladder() {
             Ladder::Flat => settings(&value, None),
             Ladder::AnyOther(_) => vec![Setting::Set],
+            Ladder::Each => value.as_array().into_iter().flatten().flat_map(|item| settings(item, None)).collect(),
             Ladder::Implies(more, less) => settings(&value, (value == more).then_some(less)),
             Ladder::Thresholds { below, from } => {
                 let number = value.as_u64().unwrap_or_default() as u8;
@@ -187,7 +212,12 @@ fn add_options(features: &mut Features, options: &Options) {
     }
 }
 
-fn add_outputs(features: &mut Features, graph: &Graph) {
+fn add_wiring(features: &mut Features, case: &Case) {
+    let graph = &case.graph;
+    features.extend(graph.is_open().then_some(Feature::Symbolic));
+    // Only a pass looks at who else reads a tensor.
+    let is_shared = || !graph.nodes.iter().flat_map(|node| &node.inputs).all_unique();
+    features.extend((!case.options.passes.is_empty() && is_shared()).then_some(Feature::SecondUser));
     let returns_input = graph.inputs.iter().any(|input| graph.outputs.contains(&input.id));
     features.extend(returns_input.then_some(Feature::ReturnedInput));
     features.extend((!graph.outputs.iter().all_unique()).then_some(Feature::RepeatedOutput));
@@ -225,7 +255,7 @@ fn is_out_of_range(case: &Case, types: &Types, node: &Node) -> bool {
 pub fn features<'a>(case: &Case, types: &Types, nodes: impl IntoIterator<Item = &'a Node>) -> Features {
     let mut features = Features::new();
     add_options(&mut features, &case.options);
-    add_outputs(&mut features, &case.graph);
+    add_wiring(&mut features, case);
     let activations = case.graph.activations();
     let mut grids = vec![];
     for node in nodes {
@@ -245,6 +275,7 @@ pub fn features<'a>(case: &Case, types: &Types, nodes: impl IntoIterator<Item = 
         features.extend(holding([
             (Feature::Quantized, is_kernel),
             (Feature::Nested, node.nested),
+            (Feature::Late, node.late),
             (Feature::Scalar, operands[0].rank() == 0),
             (Feature::OutOfRange, !node.op.is_boundary() && is_out_of_range(case, types, node)),
         ]));

@@ -4,11 +4,15 @@
 //! compiler or a device lists the [`Key`]s that it takes.
 
 mod choices;
+mod fixed;
+mod pass;
 mod table;
 
 use serde_json::Value;
 
 pub use choices::{Calibration, Container, Cpu, Executor, Fq2i, Pipeline, Tvm};
+pub use fixed::Fixed;
+pub use pass::{Effect, Motif, Pass, Phase};
 pub use table::{Key, Options};
 
 use crate::ops::attributes::{self, Attributes};
@@ -33,6 +37,8 @@ pub enum Ladder {
     AnyOther(&'static str),
     /// The first value does all that the second does, and more.
     Implies(&'static str, &'static str),
+    /// A list, of which each item is a feature.
+    Each,
     /// A number, of which only the side of these thresholds matters.
     Thresholds { below: &'static [u8], from: &'static [u8] },
 }
@@ -54,6 +60,10 @@ impl Key {
         match self.ladder() {
             Ladder::Implies(more, less) if value == more => vec![less.into()],
             Ladder::Thresholds { below, from } => below.iter().rev().chain(from).map(|at| (*at).into()).collect(),
+            Ladder::Each => {
+                let items = value.as_array().map_or(&[][..], Vec::as_slice);
+                (0..items.len()).map(|at| [&items[..at], &items[at + 1..]].concat().into()).collect()
+            }
             Ladder::Flat | Ladder::AnyOther(_) | Ladder::Implies(..) => vec![],
         }
     }
@@ -78,6 +88,11 @@ impl Options {
         attributes::parse(chosen)
     }
 
+    /// Whether Relax imports the weights as arguments.
+    pub fn keeps_params(&self) -> bool {
+        self.keep_params || self.passes.iter().any(|pass| matches!(pass.phase(), Phase::Lifting | Phase::Bundling))
+    }
+
     /// Resets all but these.
     pub fn keep(&mut self, keys: &[Key]) {
         Key::ALL.iter().filter(|key| !keys.contains(key)).for_each(|key| key.reset(self));
@@ -91,6 +106,6 @@ impl Options {
         let has_qnn = keys.contains(&Key::Canonicalize);
         require!(self.opt_level > 0 || self.canonicalize || !has_qnn, "opt_level 0 needs canonicalize");
         require!(!self.stray_key || self.calibration != Calibration::GlobalScale, "stray_key needs a calibration");
-        Ok(())
+        pass::check_order(&self.passes)
     }
 }

@@ -1,8 +1,8 @@
 //! Every option.
 
-use super::Ladder::{AnyOther, Flat, Implies, Thresholds};
+use super::Ladder::{AnyOther, Each, Flat, Implies, Thresholds};
 use super::Role::{Compilation, Model, TimeSaver};
-use super::{Calibration, Container, Cpu, Executor, Fq2i, Ladder, Offer, Pipeline, Role};
+use super::{Calibration, Container, Cpu, Executor, Fq2i, Ladder, Offer, Pass, Pipeline, Role};
 use crate::ops::attributes::settings;
 use crate::ops::{Dice, Engine, Flow};
 
@@ -61,6 +61,18 @@ options! {
 
     Pipeline(pipeline: Pipeline = Pipeline::Default), Compilation, Implies("target", "zero"),
         |dice, _, _| dice.mostly(&[Pipeline::Default, Pipeline::Zero, Pipeline::Target]);
+
+    /// What is applied to a model that Relax has imported, in order, before the pipeline.
+    Passes(passes: Vec<Pass> = vec![]), Compilation, Each,
+        |dice, _, _| Pass::draw(dice);
+
+    /// Import the weights as arguments, not as constants.
+    KeepParams(keep_params: bool = false), Compilation, Flat,
+        |dice, _, options| if options.passes.is_empty() { dice.rarely() } else { dice.sometimes() };
+
+    /// Compile the VM's own program too, in place of interpreting it.
+    Compiled(compiled: bool = false), Compilation, Flat,
+        |dice, _, _| dice.rarely() && dice.sometimes();
 
     /// Below level 2 no constant is folded, which saves a run of LLVM for each.
     OptLevel(opt_level: u8 = 3), TimeSaver, Thresholds { below: &[1, 2, 3], from: &[] },

@@ -14,13 +14,22 @@ use itertools::Itertools;
 pub use prelude::with_prelude;
 
 use crate::case::Case;
-use crate::graph::{CaseError, Graph, Types};
-use crate::ops::python::{self, spec};
+use crate::graph::{CaseError, Graph, Input, Types};
+use crate::ops::python;
 use crate::options::Options;
 use crate::route::Route;
 
-fn with_inputs(case: &Case, types: &Types, functions: &[String]) -> String {
-    let inputs = case.graph.inputs.iter().map(|input| spec(&input.id.to_string(), &types[input.id])).join(", ");
+/// An input's name, type and shape, with names for its open sizes.
+fn input_spec(input: &Input) -> String {
+    let size = |(axis, size): (usize, &usize)| {
+        input.open.iter().find(|open| open.axis == axis).map_or(size.to_string(), |open| format!("{:?}", open.name))
+    };
+    let shape = input.shape.iter().enumerate().map(size).format(", ");
+    format!("(\"{}\", \"{}\", [{shape}])", input.id, input.element.dtype)
+}
+
+fn with_inputs(case: &Case, functions: &[String]) -> String {
+    let inputs = case.graph.inputs.iter().map(input_spec).join(", ");
     format!("INPUTS = [{inputs}]\n\n\n{}\n", functions.join("\n\n\n"))
 }
 
@@ -32,7 +41,13 @@ pub fn through_tvm(route: Route, graph: &Graph, options: &Options) -> Vec<String
 /// The functions of the case's program, without the imports and helpers that they name.
 pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
     let model = case.route.source().spell(&case.draft(types))?;
-    Ok(with_inputs(case, types, &[model, through_tvm(case.route, &case.graph, &case.options)].concat()))
+    let mut functions = [model, through_tvm(case.route, &case.graph, &case.options)].concat();
+    if case.graph.nodes.iter().any(|node| node.late) {
+        // The helpers stand below, so they cannot be called yet.
+        let fed = |name| format!("{name} = lambda model, make={name}: feeding(make(model), LATE)");
+        functions.push(["reference", "compile_model"].map(fed).join("\n"));
+    }
+    Ok(with_inputs(case, &functions))
 }
 
 /// As `functions`, for a run that stops short of generating code. It converts the model, and
@@ -40,7 +55,7 @@ pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
 pub fn screening(case: &Case, types: &Types) -> Result<String, CaseError> {
     let mut functions = case.route.source().screening(case.route.tvm(), &case.draft(types))?;
     functions.extend(case.route.compiler().screen(&case.options));
-    Ok(with_inputs(case, types, &functions))
+    Ok(with_inputs(case, &functions))
 }
 
 /// `functions` with the imports and helpers that they name.

@@ -42,12 +42,13 @@ impl Source for Onnx {
         Ok(vec![write::builder("build", draft)?, function("reference(model)", ["return in_onnxruntime(model)"])])
     }
 
-    fn convert(&self, tvm: Tvm, _: &Options) -> String {
+    fn convert(&self, tvm: Tvm, options: &Options) -> String {
         let importer = match tvm {
             Tvm::Relax => "from_onnx",
             Tvm::Relay => "relay.frontend.from_onnx",
         };
-        function("convert(model)", [format!("return {importer}(model)")])
+        let keeping = if options.keeps_params() { ", keep_params_in_input=True" } else { "" };
+        function("convert(model)", [format!("return {importer}(model{keeping})")])
     }
 
     fn alternatives(&self, _: &Graph, options: &Options) -> Vec<Rules> {

@@ -8,21 +8,26 @@ use crate::ops::onnx::{self, Call, Script};
 use crate::ops::python::{self, block, function, spec};
 use crate::source::Draft;
 
-/// A Python function with this name that makes the model.
+/// A Python function with this name that makes the model, after `LATE` if it has late parameters.
 pub fn builder(name: &str, draft: &Draft) -> Result<String, CaseError> {
     let Draft { graph, types, dialect, .. } = *draft;
     let mut script = Script::default();
     script.constants.extend(graph.constants.iter().map(|c| (c.id.to_string(), python::array(&c.data, &types[c.id]))));
+    let mut late = vec![];
     let names = |values: &[ValueId]| values.iter().map(ValueId::to_string).collect();
     for (position, node) in graph.nodes.iter().enumerate() {
         let (operands, results) = (&types.of(&node.inputs), &types.of(&node.outputs));
         let site = Site { dialect, x: operands[0] };
         let (inputs, outputs) = (names(&node.inputs), names(&node.outputs));
+        let defined = script.constants.len();
         let written = match node.nested {
             true => Err("ONNX has no submodules".into()),
             false => node.op.onnx(&mut onnx::Node { site, inputs, outputs, operands, results, script: &mut script }),
         };
         written.map_err(|reason| CaseError::at_node(position, node, reason))?;
+        // An empty tensor only stands for an input that is left out.
+        let is_late = |(_, value): &mut (String, String)| node.late && !value.contains("[]");
+        late.extend(script.constants.extract_if(defined.., is_late));
     }
     let mut outputs = vec![];
     for (position, value) in graph.outputs.iter().enumerate() {
@@ -33,18 +38,24 @@ pub fn builder(name: &str, draft: &Draft) -> Result<String, CaseError> {
             script.nodes.push(Call::new("Identity", [name]).line(std::slice::from_ref(&copy)));
             name = copy;
         }
-        outputs.push(spec(&name, &types[*value]));
+        let ty = &types[*value];
+        let unknown = || format!("({name:?}, \"{}\", [None] * {})", ty.dtype(), ty.rank());
+        outputs.push(if graph.is_open() { unknown() } else { spec(&name, ty) });
     }
     // A zero point that a node omits is not stored either.
     let nodes = script.nodes.join("\n") + &outputs.join("\n");
-    let constants = script.constants.iter().filter(|(name, _)| nodes.contains(&format!("{name:?}")));
-    Ok(function(
-        &format!("{name}()"),
-        [
-            block("nodes = [", script.nodes.iter().map(|node| format!("{node},"))) + "\n]",
-            block("constants = {", constants.map(|(name, value)| format!("{name:?}: {value},"))) + "\n}",
-            format!("outputs = [{}]", outputs.iter().join(", ")),
-            format!("return onnx_model(nodes, INPUTS, outputs, constants, opset={})", dialect.opset),
-        ],
-    ))
+    let dictionary = |name: &str, arrays: &[(String, String)]| {
+        let used = arrays.iter().filter(|(name, _)| nodes.contains(&format!("{name:?}")));
+        block(&format!("{name} = {{"), used.map(|(name, value)| format!("{name:?}: {value},"))) + "\n}"
+    };
+    let is_late = graph.nodes.iter().any(|node| node.late);
+    let inputs = if is_late { "INPUTS + specs(LATE)" } else { "INPUTS" };
+    let body = [
+        block("nodes = [", script.nodes.iter().map(|node| format!("{node},"))) + "\n]",
+        dictionary("constants", &script.constants),
+        format!("outputs = [{}]", outputs.iter().join(", ")),
+        format!("return onnx_model(nodes, {inputs}, outputs, constants, opset={})", dialect.opset),
+    ];
+    let late = is_late.then(|| dictionary("LATE", &late));
+    Ok(late.into_iter().chain([function(&format!("{name}()"), body)]).join("\n\n\n"))
 }

@@ -1,6 +1,8 @@
 //! PyTorch into Relax: ATen operators through `torch.export`, or quantized modules through an
 //! export to ONNX.
 
+use itertools::Itertools;
+
 use super::{KERNELS, read, write};
 use crate::graph::{CaseError, Graph};
 use crate::model::{Lowered, Reading};
@@ -16,6 +18,15 @@ static FORMAT: Format = Format {
     about: "an exported program",
     readers: modules!("model" / "qf_trace", "model" / "qf_exported"),
 };
+
+/// The expression that exports `model`.
+fn export(graph: &Graph) -> String {
+    if !graph.is_open() {
+        return "torch.export.export(model, examples(INPUTS))".into();
+    }
+    let sizes = graph.open_axes().map(|(open, _)| format!("{:?}: {}", open.name, open.traced)).unique();
+    format!("export_open(model, INPUTS, {{{}}})", sizes.format(", "))
+}
 
 impl Source for Aten {
     fn reference(&self) -> &'static str {
@@ -48,17 +59,25 @@ impl Source for Aten {
             build.insert(0, write::select_engine(options.engine));
             build.push("return model, export_onnx(model, INPUTS)".into());
         } else {
-            build.push("return model, torch.export.export(model, examples(INPUTS))".into());
+            build.push(format!("return model, {}", export(draft.graph)));
         }
         let mut functions = write::classes(draft)?;
         functions.extend([function("build()", build), function("reference(models)", ["return in_pytorch(models[0])"])]);
         functions.extend(options.via_onnx.then(|| function("exported(models)", ["return in_onnxruntime(models[1])"])));
+        // The export may hold only for some sizes, and then says so when it is run at another.
+        let guarded = ["return in_pytorch(models[1].module())"];
+        functions.extend((draft.graph.is_open() && !options.via_onnx).then(|| function("exported(models)", guarded)));
         Ok(functions)
     }
 
     fn convert(&self, _: Tvm, options: &Options) -> String {
-        let importer = if options.via_onnx { "from_onnx" } else { "from_exported_program" };
-        function("convert(models)", [format!("return {importer}(models[1])")])
+        let (importer, keyword) = if options.via_onnx {
+            ("from_onnx", "keep_params_in_input")
+        } else {
+            ("from_exported_program", "keep_params_as_input")
+        };
+        let keeping = if options.keeps_params() { format!(", {keyword}=True") } else { String::new() };
+        function("convert(models)", [format!("return {importer}(models[1]{keeping})")])
     }
 
     fn alternatives(&self, _: &Graph, options: &Options) -> Vec<Rules> {

@@ -83,6 +83,7 @@ impl Draft<'_> {
     }
 
     fn write(&self, class: &mut Class, node: &Node) -> Result<(), String> {
+        require!(!node.late, "only ONNX takes its parameters at run time");
         if self.flow() == Flow::Fx {
             self.check_in_fx(node)?;
         }
