@@ -10,6 +10,7 @@ use super::trial::{Trial, crashed, stopped};
 use super::{Bug, Depth, Judgement, Stop, inquire};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
+use crate::generate::{inputs, other_sizes};
 use crate::graph::Types;
 use crate::options::Tvm;
 use crate::program;
@@ -17,6 +18,9 @@ use crate::route::Route;
 use crate::tensor::Tensor;
 use crate::toolchain::Toolchains;
 use crate::worker::{Coverage, Reply, Request, Versions, Worker, room};
+
+/// How many inputs a program is run on at each further size.
+const RESIZED_SAMPLES: usize = 12;
 
 /// Compiles cases with real TVM and judges them. It keeps one warm worker for each toolchain.
 pub struct Harness {
@@ -89,8 +93,7 @@ impl Harness {
         Ok(reply.failure.map(|failure| stopped(case, Stop::of(failure, case.route, &case.options))))
     }
 
-    /// Judges a case. A crash for which `is_known` does not hold must repeat in a fresh worker.
-    pub(crate) fn examine(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
+    fn examine_as_sized(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
         let types = case.types()?;
         if let Err(lack) = room::check(Trial::bytes(case, &types)) {
             return Ok(Judgement::noting(Verdict::Undecided, format!("the case is too large to judge here: {lack}")));
@@ -98,6 +101,23 @@ impl Harness {
         let mut trial = Trial::new(case, &types);
         let inquiry = inquire(&mut trial, self, depth, |crash| is_known(&crashed(case, crash.clone())))?;
         Ok(trial.judgement(inquiry))
+    }
+
+    /// Judges a case. A crash for which `is_known` does not hold must repeat in a fresh worker. Unless
+    /// it is judged as it is, a program with open sizes is run at other sizes too.
+    pub(crate) fn examine(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
+        let mut judgement = self.examine_as_sized(case, depth, &is_known)?;
+        let goes_on = judgement.verdict.is_correct() && depth != Depth::AsItIs && case.graph.is_open();
+        for mut resized in if goes_on { other_sizes(case) } else { vec![] } {
+            inputs::fill(&mut resized, RESIZED_SAMPLES);
+            let other = self.examine_as_sized(&resized, depth, &is_known)?;
+            judgement.executions += other.executions;
+            // The sizes are ours, so a framework that does not take them is at no fault.
+            if !other.verdict.is_correct() && other.verdict != Verdict::ReferenceFault {
+                return Ok(Judgement { executions: judgement.executions, ..other });
+            }
+        }
+        Ok(judgement)
     }
 
     /// Compiles and runs a case, and says whether TVM is right.
