@@ -82,7 +82,8 @@ impl Session {
     pub(super) fn describe(&self, harness: &mut Harness, inputs: &Inputs) -> Result<Result<Model, Stop>> {
         inputs.path.as_deref().map(check_file).transpose()?;
         let path = inputs.path.as_deref().map(text).transpose()?;
-        self.task(harness, "describe", json!({"path": path, "shapes": inputs.shapes, "seed": inputs.seed}))
+        let arguments = json!({"path": path, "shapes": inputs.shapes, "seed": inputs.seed});
+        Ok(self.task(harness, "describe", arguments)?.map(Model::linked))
     }
 
     /// Compiles and runs the model as it is, or the part of it that computes `outputs`.

@@ -30,6 +30,9 @@ pub struct Node {
     pub attributes: Attributes,
     /// It runs a graph of its own, whose tensors cannot be exposed.
     pub composite: bool,
+    /// Its first operand is a quantized tensor.
+    #[serde(skip)]
+    reads_codes: bool,
 }
 
 fn named(names: &[String]) -> impl Iterator<Item = &String> {
@@ -45,12 +48,15 @@ impl Node {
         named(&self.outputs)
     }
 
+    /// TFLite's `QUANTIZE` also goes from codes to codes, and is then an operator like any other.
     pub fn is_quantize(&self) -> bool {
-        matches!(&*self.op, "QuantizeLinear" | "aten::quantize_per_tensor")
+        matches!(&*self.op, "QuantizeLinear" | "aten::quantize_per_tensor" | "QUANTIZE") && !self.reads_codes
+            || self.op.starts_with("quantized_decomposed::quantize_per_")
     }
 
     pub fn is_dequantize(&self) -> bool {
-        matches!(&*self.op, "DequantizeLinear" | "aten::dequantize")
+        matches!(&*self.op, "DequantizeLinear" | "aten::dequantize" | "DEQUANTIZE")
+            || self.op.starts_with("quantized_decomposed::dequantize_per_")
     }
 
     pub fn is_boundary(&self) -> bool {
@@ -81,6 +87,14 @@ pub struct Model {
 }
 
 impl Model {
+    /// Tells each node what only its tensors show.
+    pub fn linked(mut self) -> Self {
+        for node in &mut self.nodes {
+            node.reads_codes = node.inputs.first().and_then(|x| self.tensors.get(x)).is_some_and(Stored::is_quantized);
+        }
+        self
+    }
+
     /// The inputs with their values, in order.
     pub fn feeds(&self) -> Vec<(&String, &Stored)> {
         self.inputs.iter().map(|name| (name, &self.tensors[name])).collect()
