@@ -121,6 +121,19 @@ impl fmt::Display for Stage {
     }
 }
 
+/// Who raised an error.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Origin {
+    /// A `raise` or an `assert` in TVM's Python.
+    Statement,
+    /// TVM's C++.
+    Native,
+    /// Python itself, another library, or a signal.
+    #[default]
+    Elsewhere,
+}
+
 /// An exception, or the death of the process.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
@@ -129,6 +142,8 @@ pub struct Failure {
     pub kind: String,
     #[serde(default)]
     pub died: bool,
+    #[serde(default)]
+    pub origin: Origin,
     #[serde(default)]
     pub message: String,
     /// `file:function` for each frame in TVM's package, outermost first.
@@ -144,8 +159,8 @@ impl Failure {
     pub const STARVED: &str = "Starvation";
 
     fn of_machine(stage: Stage, kind: &str, message: String) -> Self {
-        let (frames, log) = (vec![], String::new());
-        Self { stage, kind: kind.into(), died: false, message, frames, log }
+        let (origin, frames, log) = (Origin::Elsewhere, vec![], String::new());
+        Self { stage, kind: kind.into(), died: false, origin, message, frames, log }
     }
 
     pub(super) fn starved(stage: Stage) -> Self {

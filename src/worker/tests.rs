@@ -50,6 +50,17 @@ fn pytorch_is_imported_only_once_a_request_needs_it() {
 }
 
 #[test]
+fn a_failure_says_who_raised_it_and_what_was_printed() {
+    let (mut worker, _folder) = worker();
+    let origins = [Origin::Statement, Origin::Statement, Origin::Elsewhere, Origin::Elsewhere];
+    for (function, origin) in ["refuse", "insist", "slip", "delegate"].into_iter().zip(origins) {
+        let failure = call(&mut worker, &format!("print('{function}', tvm.__file__); tvm.{function}()")).unwrap_err();
+        assert_eq!((failure.origin, failure.log), (origin, format!("{function} tvm/__init__.py\n")));
+        assert_eq!(failure.frames, [format!("__init__.py:{function}")]);
+    }
+}
+
+#[test]
 fn the_time_limit_counts_the_cpu_time_of_children_and_no_stop_or_short_sleep() {
     let (mut worker, _folder) = worker();
     let spinning = call(&mut worker, "subprocess.run([sys.executable, '-c', 'while True: pass'])").unwrap_err();

@@ -121,8 +121,14 @@ fn a_worker_that_is_always_killed_decides_nothing() {
 
 #[test]
 fn each_error_is_laid_to_the_right_party() {
-    let faults =
-        [("sound", "match"), ("trap", "crash"), ("slip", "crash"), ("memory", "undecided"), ("export", "crash")];
+    let faults = [
+        ("sound", "match"),
+        ("trap", "crash"),
+        ("slip", "crash"),
+        ("refusal", "unsupported"),
+        ("memory", "undecided"),
+        ("export", "crash"),
+    ];
     let (cases, folder) = (scratch(), scratch());
     for length in 1..=faults.len() {
         write(&cases, &format!("{length}.json"), linked_relu(length));

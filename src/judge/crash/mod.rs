@@ -2,6 +2,8 @@
 
 mod machine;
 mod refusal;
+#[cfg(test)]
+mod tests;
 
 use std::sync::LazyLock;
 
