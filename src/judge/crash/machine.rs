@@ -28,6 +28,11 @@ static COMPLAINT: LazyLock<Regex> = LazyLock::new(|| {
     regex(&format!("(?i){}", complaints.join("|")))
 });
 
+/// The line of a log that tells of a sick machine.
+pub fn complaint(log: &str) -> Option<&str> {
+    log.lines().rfind(|line| COMPLAINT.is_match(line))
+}
+
 pub fn is_at_fault(crash: &Crash) -> bool {
     let Failure { kind, died, message, log, .. } = &crash.failure;
     KINDS.contains(&&**kind)

@@ -97,7 +97,8 @@ fn gist(failure: &Failure) -> String {
         |line: &str| line.starts_with([' ', '\t']) || line.starts_with("Traceback") || line.starts_with("Stack trace");
     let mut lines = text.lines().filter(|line| !line.trim().is_empty());
     let check = lines.clone().find_map(|line| Some(&line[line.find("Check failed")?..]));
-    let line = if failure.died { check } else { check.or_else(|| lines.find(|line| !is_trace(line))) };
+    let line =
+        check.or_else(|| if failure.died { machine::complaint(text) } else { lines.find(|line| !is_trace(line)) });
     CLASSES.replace(line.unwrap_or_default().trim(), "").into()
 }
 
