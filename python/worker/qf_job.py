@@ -108,7 +108,7 @@ class Jobs:
                 self.stage.set("run")
                 record("tvm", runner)
             elif "screen" in self.names:
-                self._make("compile", "screen", converted)
+                reply["is_inert"] = self._make("compile", "screen", converted) is False
         except Exception as error:
             reply["failure"] = self._failure(error)
             self.source = ""

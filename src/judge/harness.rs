@@ -22,6 +22,13 @@ use crate::worker::{Coverage, Reply, Request, Versions, Worker, room};
 /// How many inputs a program is run on at each further size.
 const RESIZED_SAMPLES: usize = 12;
 
+pub enum Screened {
+    Converts,
+    /// It converts, and its passes change nothing, so that a compile would not test them.
+    IsInert,
+    Stops(Box<Judgement>),
+}
+
 /// Compiles cases with real TVM and judges them. It keeps one warm worker for each toolchain.
 pub struct Harness {
     toolchains: Toolchains,
@@ -49,26 +56,14 @@ impl Harness {
         routes.iter().try_for_each(|route| self.worker(*route).map(drop))
     }
 
-    /// The modules that a worker of this generation imports, for the routes so far.
-    fn preload(&self, tvm: Tvm) -> Vec<&'static str> {
-        let routes = self.routes.iter().filter(|route| route.tvm() == tvm);
-        routes.flat_map(|route| route.preload()).copied().unique().collect()
-    }
-
     pub(crate) fn worker(&mut self, route: Route) -> Result<&mut Worker> {
-        let tvm = route.tvm();
-        if !self.routes.contains(&route) {
-            let before = self.preload(tvm);
-            self.routes.push(route);
-            // A worker decides at its start whether TVM is to see PyTorch.
-            if self.preload(tvm) != before {
-                self.workers.remove(&tvm);
-            }
-        }
-        let preload = self.preload(tvm);
-        Ok(match self.workers.entry(tvm) {
+        Ok(match self.workers.entry(route.tvm()) {
             Entry::Occupied(entry) => entry.into_mut(),
-            Entry::Vacant(entry) => entry.insert(Worker::start(self.toolchains.get(tvm)?, preload)?),
+            Entry::Vacant(entry) => {
+                let routes = self.routes.iter().chain([&route]).filter(|other| other.tvm() == route.tvm());
+                let preload = routes.flat_map(|route| route.preload()).copied().unique().collect();
+                entry.insert(Worker::start(self.toolchains.get(route.tvm())?, preload)?)
+            }
         })
     }
 
@@ -87,10 +82,20 @@ impl Harness {
         Ok(reply)
     }
 
-    /// Takes the case as far as it goes without generating code. If that fails, says how.
+    /// Takes the case as far as it goes without generating code.
+    pub(crate) fn preview(&mut self, case: &Case) -> Result<Screened> {
+        Ok(match self.request(case, &case.types()?, &[])? {
+            Reply { failure: Some(failure), .. } => {
+                Screened::Stops(Box::new(stopped(case, Stop::of(failure, case.route, &case.options))))
+            }
+            Reply { is_inert: true, .. } => Screened::IsInert,
+            Reply { .. } => Screened::Converts,
+        })
+    }
+
+    /// How the case fails before any code is generated, if it does.
     pub(crate) fn screen(&mut self, case: &Case) -> Result<Option<Judgement>> {
-        let reply = self.request(case, &case.types()?, &[])?;
-        Ok(reply.failure.map(|failure| stopped(case, Stop::of(failure, case.route, &case.options))))
+        Ok(if let Screened::Stops(judgement) = self.preview(case)? { Some(*judgement) } else { None })
     }
 
     fn examine_as_sized(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {

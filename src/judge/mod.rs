@@ -19,7 +19,7 @@ pub use audit::{Audit, Auditor, Party};
 pub use bug::{Bug, Symptom};
 pub use crash::Crash;
 pub use foreign::Array;
-pub use harness::Harness;
+pub use harness::{Harness, Screened};
 pub use inquiry::{Account, Conclusion, Depth, Exposure, Subject, inquire};
 pub use ruling::{Ruling, agreement, typical};
 pub use stop::Stop;

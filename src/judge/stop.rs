@@ -23,7 +23,7 @@ impl Stop {
             Self::Unjudged(Verdict::Undecided, format!("the worker could not go on: {}", crash.title()))
         } else if !in_tvm {
             Self::Unjudged(Verdict::ReferenceFault, format!("{} fails: {}", route.reference(), crash.title()))
-        } else if crash.failure.kind == "SIGILL" && device::may_lack_instructions(options) {
+        } else if crash.is_illegal_instruction() && device::may_lack_instructions(options) {
             Self::Unjudged(Verdict::Undecided, "this processor lacks an instruction that the target has".into())
         } else if crash.is_refusal() {
             Self::Unjudged(Verdict::Unsupported, crash.gist)

@@ -100,7 +100,12 @@ fn install(pins: &Pins, prefix: &Path, scratch: &Path, lock: &File) -> Result<()
     }
     let run = |program: &Path, arguments: &[&dyn AsRef<OsStr>]| {
         let mut command = Command::new(program);
-        command.args(arguments).current_dir(scratch).env_remove("PYTHONPATH").envs(super::ENVIRONMENT);
+        command
+            .args(arguments)
+            .current_dir(scratch)
+            .env_remove("PYTHONPATH")
+            .env_remove("PYTHONDONTWRITEBYTECODE")
+            .envs(super::ENVIRONMENT);
         command.env("UV_SYSTEM_CERTS", "1").env("UV_CACHE_DIR", scratch.join("uv"));
         // A step that outlives a killed quantfuzz keeps the lock, through its standard input.
         command.stdin(lock.try_clone().map_err(Error::io(scratch))?).stdout(Stdio::from(io::stderr()));
@@ -146,5 +151,7 @@ fn install(pins: &Pins, prefix: &Path, scratch: &Path, lock: &File) -> Result<()
     ];
     run(&prefix.join("bin/uv"), &pypi)?;
     eprintln!("[4/4] a first import");
-    run(&python, &[&"-s", &"-c", &"import tvm, torch, onnx, onnxruntime"])
+    // It leaves the bytecode that conda's packages lack, and that a worker may not be allowed to write.
+    let imports = "import tvm, onnx, onnxruntime, torch._dynamo, torch.export._trace, torch.onnx, torch.ao.quantization.quantize_fx";
+    run(&python, &[&"-s", &"-c", &imports])
 }

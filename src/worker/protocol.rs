@@ -206,6 +206,9 @@ pub struct Reply {
     #[serde(default)]
     runs: Vec<(String, Vec<Batch>)>,
     pub failure: Option<Failure>,
+    /// Screening showed that the passes change nothing.
+    #[serde(default)]
+    pub is_inert: bool,
     #[serde(default)]
     pub coverage: Vec<u32>,
 }

@@ -117,7 +117,6 @@ impl Crash {
     }
 
     /// This is TVM's fault, unless the code was compiled for another processor than this one.
-    #[allow(dead_code, reason = "for the judge, which knows the target")]
     pub fn is_illegal_instruction(&self) -> bool {
         self.failure.kind == "SIGILL"
     }
