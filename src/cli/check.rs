@@ -1,29 +1,22 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail, ensure};
-use clap::{Args, ValueEnum};
+use clap::Args;
 use itertools::Itertools;
 use serde::Serialize;
 
+use super::compilation::Compilation;
 use super::{Output, ToolchainArguments, say};
 use crate::case::{Case, Verdict};
 use crate::finding::{CASE_FILE, Finding, Outcome, Store, load_artifact, load_case};
 use crate::graph::Graph;
 use crate::import::{self, InputShape, Inputs, Layer, Session, Triage};
 use crate::judge::{Bug, Harness, Symptom};
-use crate::options::{Cpu, Fq2i, Options};
+use crate::options::Options;
 use crate::report::model::ModelRecord;
 use crate::report::{layers, terminal};
 use crate::route::Route;
 use crate::source::Format;
-
-#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
-pub enum Pass {
-    /// Relay's FakeQuantizationToInteger
-    Fq2i,
-    /// Relay's qnn CanonicalizeOps
-    Canonicalize,
-}
 
 /// The status by which `git bisect run` skips a commit.
 pub const SKIP: u8 = 125;
@@ -57,30 +50,16 @@ pub struct Arguments {
     /// The seed of a model's inputs [default: 0]
     #[arg(long)]
     pub seed: Option<u32>,
-    /// Run this optional pass too
-    #[arg(long = "pass", value_name = "PASS")]
-    pub passes: Vec<Pass>,
-    /// Compile for llvm, host or "llvm -mcpu=NAME"
-    #[arg(long)]
-    pub target: Option<Cpu>,
     /// Count a legal difference from the framework as a bug
     #[arg(long)]
     pub strict: bool,
+    #[command(flatten)]
+    pub compilation: Compilation,
     #[command(flatten)]
     pub toolchain: ToolchainArguments,
 }
 
 impl Arguments {
-    /// `options` with those that the flags ask for.
-    fn options(&self, mut options: Options) -> Options {
-        if self.passes.contains(&Pass::Fq2i) && options.fq2i == Fq2i::Off {
-            options.fq2i = Fq2i::On;
-        }
-        options.canonicalize |= self.passes.contains(&Pass::Canonicalize);
-        options.cpu = self.target.clone().unwrap_or(options.cpu);
-        options
-    }
-
     /// The format of the file, if it is a model.
     pub fn format(&self) -> Option<&'static Format> {
         Route::format_of(&self.file).filter(|_| !self.file.is_dir())
@@ -104,11 +83,11 @@ impl Arguments {
         format: &'static Format,
         then: impl FnOnce(&mut (&mut Harness, &Session), Triage) -> Result<T>,
     ) -> Result<T> {
-        let options = self.options(Options::default());
+        let options = self.compilation.fixed().over(Options::default());
         let inputs = Inputs { path: self.inputs.clone(), shapes: self.shapes.clone(), seed: self.seed.unwrap_or(0) };
-        let suitable = Route::importing(format).into_iter().filter(|route| route.check(&options).is_ok());
         let own = self.toolchain.toolchains()?.generation();
-        let mut routes = self.route.map_or_else(|| suitable.collect(), |route| vec![route]);
+        let candidates = self.route.map_or_else(|| Route::importing(format), |route| vec![route]);
+        let mut routes = self.compilation.routes(self.route.as_slice(), candidates)?;
         if routes.iter().any(|route| Some(route.tvm()) == own) {
             routes.retain(|route| Some(route.tvm()) == own);
         }
@@ -182,7 +161,7 @@ impl Arguments {
             dropped.for_each(|(key, _)| say(&format!("{route} has no option {}, so it is left out", key.name())));
         }
         self.check_tvm(case.route)?;
-        case.options = self.options(case.options);
+        case.options = self.compilation.fixed().over(case.options);
         case.expected.take_if(|_| (case.route, &case.options) != (stored.route, &stored.options));
         case.check()
             .with_context(|| format!("{} cannot run on {} with these flags", self.file.display(), case.route))?;
