@@ -16,7 +16,7 @@ def seeded(seed: int, low: float, high: float, shape: list[int], dtype: str) -> 
     z = (z ^ (z >> u64(30))) * u64(0xBF58476D1CE4E5B9)
     z = (z ^ (z >> u64(27))) * u64(0x94D049BB133111EB)
     values = low + (high - low) * (((z ^ (z >> u64(31))) >> u64(11)) / 2.0**53)
-    return (np.rint(values) if "int" in dtype else values).astype(dtype).reshape(shape)
+    return (values if "float" in dtype else np.rint(values)).astype(dtype).reshape(shape)
 
 
 def unpack(text: str, shape: list[int], dtype: str) -> Any:

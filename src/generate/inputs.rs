@@ -71,7 +71,8 @@ impl Spread {
 
 /// Draws a tensor of type `ty` that lies on `quant`, whose codes are of type `codes`.
 fn draw_on(rng: &mut Rng, spread: Spread, ty: &TensorType, quant: &Quant, codes: DType) -> Tensor {
-    let range = if codes == DType::Int32 { (-config::INT32_SPAN, config::INT32_SPAN) } else { codes.range() };
+    let is_wide = matches!(codes, DType::Int32 | DType::Int64);
+    let range = if is_wide { (-config::INT32_SPAN, config::INT32_SPAN) } else { codes.range() };
     let shared = rng.f64();
     let elements = quant.each(&ty.shape).take(ty.size()).map(|grid| {
         let position = spread.position(rng, shared, grid.zero_point.into(), range);

@@ -43,6 +43,7 @@ impl Linear<'_> {
     fn call(self, node: &mut onnx::Node) -> Result<Call, String> {
         let quant = self.codes.quant().ok_or("its codes need a scale")?;
         let (opset, dtype) = (node.opset(), self.codes.dtype());
+        require!(dtype != DType::Int64, "ONNX has no int64 codes");
         require!(quant.axis.is_none() || opset >= 13, "per-axis scales need opset 13");
         require!(dtype.is_byte() || dtype == DType::Int32 || opset >= 21, "{dtype} needs opset 21");
         require!(dtype != DType::Int32 || !quant.has_zero_point(), "int32 has no zero point");
@@ -96,7 +97,7 @@ impl Quantize {
     fn torch_on(node: &torch::Node, x: &str) -> Result<Spelling, String> {
         let codes = node.results[0];
         if node.site.dialect.framework == Framework::Aten {
-            require!(!matches!(codes.dtype(), DType::Uint16 | DType::Int32), "no ATen spelling");
+            require!(!matches!(codes.dtype(), DType::Uint16 | DType::Int32 | DType::Int64), "no ATen spelling");
             let (scale, zero) = aten_parameters(codes)?;
             let ((min, max), dtype) = (codes.dtype().range(), codes.dtype());
             return Ok(Spelling::Expression(format!(
@@ -254,6 +255,8 @@ fn type_number(dtype: DType) -> u8 {
         DType::Uint16 => 4,
         DType::Int16 => 5,
         DType::Int32 => 6,
+        DType::Int64 => 7,
+        DType::Bool => 9,
         DType::Float16 => 10,
     }
 }
@@ -275,6 +278,7 @@ impl Operator for Cast {
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let to = eval.results[0].dtype();
         let cast = |x: Interval| match (eval.operands[0].dtype().is_float(), to.is_float()) {
+            _ if to == DType::Bool => Interval::new((x.excess(0.0) > 0.0).into(), (x != Interval::ZERO).into()),
             (_, true) => x.blur(to.roundoff()),
             (true, false) => x.rising(f64::trunc),
             // ONNX and PyTorch both drop an integer's high bits.

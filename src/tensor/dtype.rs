@@ -13,12 +13,14 @@ pub enum DType {
     Uint16,
     Int16,
     Int32,
+    Int64,
+    Bool,
 }
 
 impl DType {
-    pub const ALL: [Self; 7] = {
+    pub const ALL: [Self; 9] = {
         use DType::*;
-        [Float32, Float16, Uint8, Int8, Uint16, Int16, Int32]
+        [Float32, Float16, Uint8, Int8, Uint16, Int16, Int32, Int64, Bool]
     };
 
     /// NumPy's name for the type.
@@ -31,6 +33,8 @@ impl DType {
             Self::Uint16 => "uint16",
             Self::Int16 => "int16",
             Self::Int32 => "int32",
+            Self::Int64 => "int64",
+            Self::Bool => "bool",
         }
     }
 
@@ -46,7 +50,7 @@ impl DType {
         matches!(self, Self::Uint8 | Self::Int8)
     }
 
-    /// The least and greatest finite values.
+    /// The least and greatest finite values. Those of `int64` end where an `f64` stops being exact.
     pub fn range(self) -> (f64, f64) {
         match self {
             Self::Float32 => (f32::MIN.into(), f32::MAX.into()),
@@ -56,6 +60,8 @@ impl DType {
             Self::Uint16 => (0.0, 65535.0),
             Self::Int16 => (-32768.0, 32767.0),
             Self::Int32 => (i32::MIN.into(), i32::MAX.into()),
+            Self::Int64 => (-((1u64 << 53) as f64), (1u64 << 53) as f64),
+            Self::Bool => (0.0, 1.0),
         }
     }
 
@@ -95,9 +101,10 @@ impl DType {
             match self {
                 Self::Float32 => bytes.extend((value as f32).to_le_bytes()),
                 Self::Float16 => bytes.extend(half::f16::from_f64(value).to_le_bytes()),
-                Self::Uint8 | Self::Int8 => bytes.push(value as i32 as u8),
+                Self::Uint8 | Self::Int8 | Self::Bool => bytes.push(value as i32 as u8),
                 Self::Uint16 | Self::Int16 => bytes.extend((value as i32 as u16).to_le_bytes()),
                 Self::Int32 => bytes.extend((value as i32).to_le_bytes()),
+                Self::Int64 => bytes.extend((value as i64).to_le_bytes()),
             }
         }
     }

@@ -194,7 +194,7 @@ impl TryFrom<Written> for Element {
             };
         };
         let zero_points = zero_point.map_or(vec![0; scales.len()], OneOrMany::into_vec);
-        if dtype.is_float() {
+        if dtype.is_float() || dtype == DType::Bool {
             return Err(format!("{dtype} cannot have a scale: only integer types are quantized"));
         }
         if scales.len() != zero_points.len() {

@@ -9,7 +9,7 @@ use crate::tensor::{DType, Element, Grid, Quant, Scale};
 /// The type with this number in `TensorProto.DataType`.
 fn numbered(number: i64) -> Option<DType> {
     use DType::*;
-    [(1, Float32), (2, Uint8), (3, Int8), (4, Uint16), (5, Int16), (6, Int32), (10, Float16)]
+    [(1, Float32), (2, Uint8), (3, Int8), (4, Uint16), (5, Int16), (6, Int32), (7, Int64), (9, Bool), (10, Float16)]
         .into_iter()
         .find_map(|(known, dtype)| (known == number).then_some(dtype))
 }
