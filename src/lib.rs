@@ -24,6 +24,7 @@ mod finding;
 mod frozen;
 mod generate;
 mod graph;
+mod history;
 mod identity;
 mod import;
 mod interpret;

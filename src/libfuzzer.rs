@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::case::Case;
 use crate::error::Result;
-use crate::finding::{self, Finding, Known, load_cases};
+use crate::finding::{self, Finding, Known, Minimized, Skipped, load_cases};
 use crate::generate::{Settings, generate};
 use crate::identity::Sign;
 use crate::interpret::Interpreter;
@@ -27,7 +27,10 @@ pub struct Target {
 impl Target {
     /// `known` holds folders of cases or findings.
     pub fn on(toolchains: Toolchains, route: Route, known: &[PathBuf]) -> Result<Self> {
-        let (mut harness, known) = (Harness::new(toolchains), Known::of(&load_cases(known)?));
+        toolchains.usage([route])?;
+        let mut skipped = Skipped::default();
+        let (mut harness, known) = (Harness::new(toolchains), Known::of(&load_cases(known, &mut skipped)?));
+        skipped.0.iter().for_each(|file| eprintln!("{}", terminal::plain(&file.to_string())));
         harness.prepare(&[route])?;
         Ok(Self { harness, known, sightings: HashMap::new() })
     }
@@ -47,12 +50,17 @@ impl Target {
         if !count.is_power_of_two() {
             return Ok(None);
         }
-        let Some(minimized) = finding::minimize(&mut self.harness, bug, &|| false)? else { return Ok(None) };
-        if let Some(cause) = minimized.cause {
+        let minimized = finding::minimize(&mut self.harness, bug, &|| false)?;
+        let Some(Minimized { finding, cause, .. }) = minimized else { return Ok(None) };
+        if let Some(cause) = cause {
             return self.identify(&cause);
         }
-        let finding = Finding::new(minimized.bug, true, 0.0, versions);
-        Ok((!self.known.has_id(&finding.id) && !self.known.explains(&finding.bug)).then_some(finding))
+        let is_known = self.known.has_id(&finding.id) || self.known.explains(&finding.bug);
+        if is_known && finding.standing.is_general {
+            // This TVM has the stored bug, which now explains what looks like it.
+            self.known.add(finding.id.clone(), finding.standing.pattern(&finding.bug));
+        }
+        Ok((!is_known).then_some(finding))
     }
 
     /// Gives each place that the case reaches in TVM to `reach`. For a new bug, returns what to

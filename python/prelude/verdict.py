@@ -1,6 +1,8 @@
 """Helpers that a program gets a copy of if it names them: the verdict of a repro."""
 
+import mmap
 import os
+import re
 import signal
 import sys
 import traceback
@@ -9,13 +11,14 @@ from typing import Any
 
 import numpy as np
 
+Test = Callable[[Callable[[str], None]], str | None]
+SICK_MACHINE = "(?i)no space left|quota exceeded|file too large|bad_alloc|(allocate|out of) memory"
 
-def check_output(actual: Any, dtype: str, low: Any, high: Any) -> str | None:
-    """What is wrong with an output whose legal values lie from `low` to `high`, if anything."""
-    if actual.shape != low.shape:
-        return f"the output has shape {actual.shape}, not {low.shape}"
-    if actual.dtype != dtype:
-        return f"the output has type {actual.dtype}, not {dtype}"
+
+def check_values(actual: Any, dtype: str, low: Any, high: Any) -> str | None:
+    """The first element that is not from `low` to `high`, if there is one."""
+    if (actual.dtype, actual.shape) != (dtype, low.shape):
+        raise TypeError(f"the output is {actual.dtype}{actual.shape}, not {dtype}{low.shape}")
     values = actual.astype("float64")
     for index in np.ndindex(low.shape):
         if np.isfinite(low[index]) and not low[index] <= values[index] <= high[index]:
@@ -24,22 +27,49 @@ def check_output(actual: Any, dtype: str, low: Any, high: Any) -> str | None:
     return None
 
 
-def report(test: Callable[[], str | None], seconds: int) -> None:
-    """Runs `test` in a child process, so that a signal or a hang is reported like an error."""
+def attempt(test: Test, seconds: int) -> str:
+    """Runs `test` in a child process, so that a signal or a hang has an answer too."""
+    shared = mmap.mmap(-1, 1000)
+
+    def note(text: str) -> None:
+        shared[:] = text.encode()[:1000].ljust(1000)
+
+    def noted() -> str:
+        return shared[:].decode(errors="replace").strip()
+
+    note("set-up")
     sys.stdout.flush()
     if os.fork() == 0:
-        signal.alarm(seconds)
+        signal.setitimer(signal.ITIMER_PROF, seconds)  # CPU time, which a busy machine leaves alone.
+        signal.alarm(5 * seconds)
         try:
-            problem = test()
+            problem = test(note)
+            note(f"BUG: {problem}" if problem else "OK: the bug is absent")
         except Exception as error:
+            kind = "a lack of room" if re.search(SICK_MACHINE, str(error)) else type(error).__name__
+            note(f"{kind} in {noted()}")
             traceback.print_exc()
-            problem = f"TVM raised {type(error).__name__}"
-        print(f"BUG: {problem}" if problem else "OK: the bug is absent", flush=True)
-        os._exit(1 if problem else 0)
+        finally:
+            sys.stdout.flush()
+            os._exit(77)
     code = os.waitstatus_to_exitcode(os.wait()[1])
-    if code < 0:
-        is_hang = code == -signal.SIGALRM
-        print(
-            "BUG: TVM", "ran past the limit" if is_hang else f"died of {signal.Signals(-code).name}"
-        )
-    sys.exit(1 if code else 0)
+    if code in (-signal.SIGPROF, -signal.SIGALRM):
+        return f"a timeout in {noted()}"
+    death = signal.Signals(-code).name if code < 0 else f"exit status {code}"
+    return noted() if code == 77 else f"{death} in {noted()}"
+
+
+def report(test: Test, seconds: int, crash: str = "", tries: int = 1) -> None:
+    """Exits with 1 for this bug, with 0 without it, and with 2 if anything else goes wrong."""
+    for _ in range(tries):
+        try:
+            ending = attempt(test, seconds)
+        except OSError as error:
+            ending = f"{error!r} in set-up"
+        if not ending.startswith("OK:"):
+            break
+    if ending == crash:
+        ending = f"BUG: TVM ends with {crash}"
+    status = 0 if ending.startswith("OK:") else 1 if ending.startswith("BUG:") else 2
+    print(ending if status < 2 else f"CANNOT TELL: {ending}, which is not this bug")
+    sys.exit(status)

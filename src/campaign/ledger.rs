@@ -1,13 +1,14 @@
-//! The bugs that a campaign knows, and those that wait to be minimized.
+//! The bugs that a campaign knows, and the sightings that wait to be minimized.
 //!
-//! A bug is stored as soon as it is seen, so that no way of ending a campaign loses it. The
-//! minimized finding then takes the place of that first one.
+//! A sighting is stored as soon as it is queued, so that no way of ending a campaign loses it. It
+//! leaves the disk only once a finding or a known bug covers it.
 
 use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
 
 use crate::case::{Case, Verdict};
 use crate::error::{Error, Result};
-use crate::finding::{Finding, Known, Minimized, Store, Summary, evasions, write_atomically};
+use crate::finding::{CASE_FILE, Finding, Known, Minimized, Store, Summary, evasions, tenths, write_atomically};
 use crate::identity::{Pattern, Sign};
 use crate::judge::{Bug, Judgement};
 use crate::report;
@@ -19,23 +20,48 @@ const WAITING_PER_SORT: usize = 8;
 /// How many of the cases on which TVM could not be judged are kept.
 const MOST_UNJUDGED: usize = 40;
 
-/// Sightings that look alike before they are minimized: route, symptom, operator, and the operator
-/// of the earlier guilty step if there is one.
-type Sort = (Route, Sign, Option<&'static str>, Option<&'static str>);
+/// Sightings that look alike before they are minimized.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Sort {
+    route: Route,
+    sign: Sign,
+    op: Option<&'static str>,
+    /// The operator of the earlier guilty step, if there is one.
+    inherited_from: Option<&'static str>,
+}
 
-fn sort(bug: &Bug) -> Sort {
-    (bug.case.route, Sign::of(bug), bug.blamed_op(), bug.violation().and_then(|violation| violation.inherited_from))
+impl Sort {
+    fn of(bug: &Bug) -> Self {
+        let inherited_from = bug.violation().and_then(|violation| violation.inherited_from);
+        Self { route: bug.case.route, sign: Sign::of(bug), op: bug.blamed_op(), inherited_from }
+    }
+
+    /// Whether minimizing a sighting of this sort may well explain one of the other.
+    fn is_akin(&self, other: &Self) -> bool {
+        (self.route, self.op) == (other.route, other.op) && (self.op.is_some() || self.sign == other.sign)
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Turn {
+    Queued,
+    Taken,
+    /// It could not be minimized, and is left for a later campaign.
+    Parked,
 }
 
 struct Sighting {
     bug: Bug,
     sort: Sort,
     seen_s: f64,
-    is_taken: bool,
+    turn: Turn,
+    /// Its case on disk: that of an unreduced finding, or a file among those that wait.
+    file: PathBuf,
 }
 
+/// What has been spent on one sort.
 #[derive(Default)]
-struct History {
+struct Effort {
     /// Reductions that were started.
     reduced: usize,
     /// Those that gave nothing new.
@@ -51,10 +77,11 @@ pub struct Ledger<'a> {
     known: Known,
     /// How many sightings each known bug has explained.
     explained: BTreeMap<String, u64>,
-    findings: BTreeMap<String, (Finding, Summary)>,
+    /// This campaign's findings, by their case's file.
+    findings: BTreeMap<PathBuf, (Finding, Summary)>,
     waiting: BTreeMap<usize, Sighting>,
     tickets: usize,
-    history: BTreeMap<Sort, History>,
+    efforts: BTreeMap<Sort, Effort>,
     unjudged: usize,
     pub reductions: usize,
     pub reduction_compiles: usize,
@@ -62,7 +89,7 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub fn new(store: &'a Store, corpus: &[Case]) -> Self {
-        let (explained, findings, waiting, history) = Default::default();
+        let (explained, findings, waiting, efforts) = Default::default();
         Self {
             store,
             stored: Known::of(corpus),
@@ -71,7 +98,7 @@ impl<'a> Ledger<'a> {
             findings,
             waiting,
             tickets: 0,
-            history,
+            efforts,
             unjudged: 0,
             reductions: 0,
             reduction_compiles: 0,
@@ -108,13 +135,31 @@ impl<'a> Ledger<'a> {
 
     /// Whether this symptom has been seen, so that it need not be confirmed again.
     pub fn has_seen(&self, bug: &Bug) -> bool {
-        self.history.contains_key(&sort(bug)) || self.known.explains(bug)
+        self.efforts.contains_key(&Sort::of(bug)) || self.known.explains(bug)
     }
 
     fn save(&mut self, finding: Finding) -> Result<Summary> {
         let summary = report::save(self.store, &finding)?;
-        self.findings.insert(finding.id.clone(), (finding, summary.clone()));
+        self.findings.insert(summary.outcome.path.clone(), (finding, summary.clone()));
         Ok(summary)
+    }
+
+    /// Stores a sighting as an unreduced finding if it may be one and its id is free, or else as a case that waits.
+    fn shelve(&mut self, finding: Finding, may_be_finding: bool) -> Result<PathBuf> {
+        if may_be_finding && !self.store.folder(&finding.id).exists() {
+            Ok(self.save(finding)?.outcome.path)
+        } else {
+            self.store.keep_waiting(&finding.case())
+        }
+    }
+
+    /// Removes a stored case, unless a sighting still rests on it.
+    fn discard(&mut self, file: &Path) -> Result<()> {
+        if self.waiting.values().any(|sighting| sighting.file == file) {
+            return Ok(());
+        }
+        self.findings.remove(file);
+        self.store.remove(file)
     }
 
     /// Keeps a few of the cases on which TVM could not be judged, for a closer look.
@@ -133,110 +178,121 @@ impl<'a> Ledger<'a> {
         )
     }
 
+    /// Queues a sighting that is stored in `file`, by this campaign or an earlier one.
+    pub fn queue(&mut self, bug: Bug, seen_s: f64, file: PathBuf) {
+        let sort = Sort::of(&bug);
+        self.efforts.entry(sort.clone()).or_default();
+        self.tickets += 1;
+        self.waiting.insert(self.tickets, Sighting { bug, sort, seen_s, turn: Turn::Queued, file });
+    }
+
     pub fn sight(&mut self, bug: &Bug, now: f64, versions: &Versions) -> Result<()> {
         if self.known.explains(bug) {
             return Ok(());
         }
-        let sort = sort(bug);
-        let queued = self.waiting.values().filter(|sighting| sighting.sort == sort).count();
-        let history = self.history.entry(sort.clone()).or_default();
-        history.passed += 1;
+        let sort = Sort::of(bug);
+        let queued = self.waiting.values().filter(|other| other.sort == sort && other.turn != Turn::Parked).count();
+        let effort = self.efforts.entry(sort.clone()).or_default();
+        effort.passed += 1;
         // Each reduction that gives nothing new makes the next one of that sort four times rarer.
-        if queued >= WAITING_PER_SORT || history.passed < 4usize.saturating_pow(history.fruitless) {
+        if queued >= WAITING_PER_SORT || effort.passed < 4usize.saturating_pow(effort.fruitless) {
             return Ok(());
         }
-        history.passed = 0;
-        if queued == 0 && history.reduced == 0 && sort.3.is_none() {
-            self.save(Finding::new(bug.clone(), false, now, versions.clone()))?;
-        }
-        self.tickets += 1;
-        self.waiting.insert(self.tickets, Sighting { bug: bug.clone(), sort, seen_s: now, is_taken: false });
+        effort.passed = 0;
+        let is_first = queued == 0 && effort.reduced == 0 && sort.inherited_from.is_none();
+        let file = self.shelve(Finding::new(bug.clone(), false, now, versions.clone()), is_first)?;
+        self.queue(bug.clone(), now, file);
         Ok(())
     }
 
-    /// The sighting that is most likely to be a new bug, unless one of its sort is being minimized.
+    /// Orders sightings, the one that is most likely to be a new bug first.
+    fn rank(&self, Sighting { bug, sort, .. }: &Sighting) -> impl Ord + use<> {
+        // A wrong quantize explains wrong results in much that follows, so it goes first.
+        let is_boundary = matches!(sort.op, Some("quantize" | "dequantize"));
+        let mildness = std::cmp::Reverse(bug.violation().map(|violation| violation.kind));
+        // In a longer region, the culprit is more likely to be one that a shorter one shows too.
+        let nodes = &bug.case.graph.nodes;
+        let region = bug.violation().into_iter().flat_map(|violation| &violation.region);
+        let suspects = region.filter(|at| !nodes[**at].op.is_boundary()).count().max(1);
+        (sort.inherited_from.is_some(), self.efforts[sort].reduced, !is_boundary, suspects, mildness, nodes.len())
+    }
+
+    /// The next sighting to minimize, of those that are not akin to one that is being minimized.
     pub fn take(&mut self) -> Option<(usize, Bug)> {
-        let is_busy = |sort: &Sort| {
-            self.waiting.values().any(|other| {
-                other.is_taken
-                    && (other.sort.0, other.sort.2) == (sort.0, sort.2)
-                    && (sort.2.is_some() || other.sort.1 == sort.1)
-            })
-        };
-        let rank = |Sighting { bug, sort, .. }: &Sighting| {
-            // A wrong quantize explains wrong results in much that follows, so it goes first.
-            let is_boundary = matches!(sort.2, Some("quantize" | "dequantize"));
-            let mildness = std::cmp::Reverse(bug.violation().map(|violation| violation.kind));
-            // In a longer region, the culprit is more likely to be one that a shorter one shows too.
-            let nodes = &bug.case.graph.nodes;
-            let region = bug.violation().into_iter().flat_map(|violation| &violation.region);
-            let suspects = region.filter(|at| !nodes[**at].op.is_boundary()).count().max(1);
-            (sort.3.is_some(), self.history[sort].reduced, !is_boundary, suspects, mildness, nodes.len())
-        };
-        let (&ticket, _) = self
-            .waiting
-            .iter()
-            .filter(|(_, sighting)| !is_busy(&sighting.sort))
-            .min_by_key(|(_, sighting)| rank(sighting))?;
+        let is_busy =
+            |sort: &Sort| self.waiting.values().any(|other| other.turn == Turn::Taken && other.sort.is_akin(sort));
+        let ready = self.waiting.iter().filter(|(_, other)| other.turn == Turn::Queued && !is_busy(&other.sort));
+        let (&ticket, _) = ready.min_by_key(|(_, sighting)| self.rank(sighting))?;
         let sighting = self.waiting.get_mut(&ticket)?;
-        sighting.is_taken = true;
-        self.history.get_mut(&sighting.sort)?.reduced += 1;
+        sighting.turn = Turn::Taken;
+        self.efforts.get_mut(&sighting.sort)?.reduced += 1;
         Some((ticket, sighting.bug.clone()))
     }
 
-    /// Removes the findings for which `is_obsolete` holds.
-    fn retire(&mut self, is_obsolete: impl Fn(&Finding) -> bool) -> Result<()> {
-        let obsolete: Vec<_> = self
-            .findings
-            .values()
-            .filter(|(finding, _)| is_obsolete(finding))
-            .map(|(finding, _)| finding.id.clone())
-            .collect();
-        obsolete.into_iter().try_for_each(|id| {
-            self.findings.remove(&id);
-            self.store.remove(&id)
-        })
+    /// Keeps a sighting that could not be minimized. The flaky ones of one sign share a finding.
+    fn park(&mut self, ticket: usize, mut sighting: Sighting, finding: Finding) -> Result<()> {
+        let first = sighting.file.clone();
+        if finding.standing.is_flaky && first != self.store.folder(&finding.id).join(CASE_FILE) {
+            let is_new = !self.stored.has_id(&finding.id);
+            sighting.file = self.shelve(finding, is_new)?;
+        }
+        self.waiting.insert(ticket, Sighting { turn: Turn::Parked, ..sighting });
+        self.discard(&first)
     }
 
-    /// Records how a reduction ended, and gives the finding if it is new.
-    pub fn settle(
-        &mut self,
-        ticket: usize,
-        minimized: Option<Minimized>,
-        versions: Versions,
-    ) -> Result<Option<(Finding, Summary)>> {
-        let sighting = self.waiting.remove(&ticket).expect("a ticket is settled once");
-        let first = Finding::new(sighting.bug, false, sighting.seen_s, versions.clone());
-        let is_placeholder =
-            |finding: &Finding| !finding.is_minimal && finding.id == first.id && sighting.sort.3.is_none();
-        let Some(Minimized { bug, is_minimal, variations, compiles, cause }) = minimized else {
-            self.history.entry(sighting.sort.clone()).or_default().fruitless += 1;
-            return self.retire(is_placeholder).map(|()| None);
+    /// Takes out the sightings and findings that are mere instances of a minimized one. Gives the file of
+    /// each, and when it was seen.
+    fn absorb(&mut self, finding: &Finding, pattern: &Pattern, is_new: bool) -> Vec<(PathBuf, f64)> {
+        let covered = self.waiting.extract_if(.., |_, other| other.turn != Turn::Taken && pattern.covers(&other.bug));
+        let mut absorbed: Vec<_> = covered.map(|(_, other)| (other.file, other.seen_s)).collect();
+        let is_superseded = |other: &Finding| {
+            let is_by_chance = finding.standing.is_general && other.standing.is_flaky && pattern.covers(&other.bug);
+            let is_specific = other.standing.is_minimal && !other.standing.is_general;
+            is_new && is_specific && (is_by_chance || pattern.supersedes(&other.bug))
         };
-        if !is_minimal {
-            return Ok(None);
-        }
-        (self.reductions, self.reduction_compiles) = (self.reductions + 1, self.reduction_compiles + compiles);
-        let pattern = Pattern::of(&bug);
-        let mut finding = Finding { variations, ..Finding::new(bug, true, sighting.seen_s, versions.clone()) };
-        let is_new = cause.is_none() && !self.known.has_id(&finding.id) && !self.known.explains(&finding.bug);
-        let is_replaced = |other: &Finding| {
-            is_placeholder(other)
-                || if other.is_minimal { is_new && pattern.supersedes(&other.bug) } else { pattern.covers(&other.bug) }
-        };
+        let superseded = self.findings.iter().filter(|(_, (other, _))| is_superseded(other));
+        absorbed.extend(superseded.map(|(file, (other, _))| (file.clone(), other.first_seen_s)));
+        absorbed
+    }
 
-        let covered = self.waiting.extract_if(.., |_, other| !other.is_taken && pattern.covers(&other.bug));
-        let seen = covered
-            .map(|(_, other)| other.seen_s)
-            .chain(self.findings.values().filter(|(other, _)| is_replaced(other)).map(|(other, _)| other.first_seen_s));
-        finding.first_seen_s = (seen.fold(finding.first_seen_s, f64::min) * 10.0).round() / 10.0;
-        // The new finding is on disk before those that it replaces are removed.
+    /// Records how a reduction ended, and gives the finding if it is minimized and new. Without
+    /// `minimized` the sighting only follows from an earlier guilty step, which is a sighting too.
+    pub fn settle(&mut self, ticket: usize, minimized: Option<Minimized>) -> Result<Option<(Finding, Summary)>> {
+        let sighting = self.waiting.remove(&ticket).expect("a ticket is settled once");
+        let sort = sighting.sort.clone();
+        let found = match minimized {
+            Some(minimized) if minimized.finding.standing.is_minimal => self.replace(sighting, minimized)?,
+            Some(Minimized { finding, .. }) => {
+                let finding = Finding { first_seen_s: tenths(sighting.seen_s), ..finding };
+                self.park(ticket, sighting, finding).map(|()| None)?
+            }
+            None => self.discard(&sighting.file).map(|()| None)?,
+        };
+        self.efforts.entry(sort).or_default().fruitless += u32::from(found.is_none());
+        Ok(found)
+    }
+
+    fn replace(&mut self, sighting: Sighting, minimized: Minimized) -> Result<Option<(Finding, Summary)>> {
+        let Minimized { mut finding, compiles, cause } = minimized;
+        (self.reductions, self.reduction_compiles) = (self.reductions + 1, self.reduction_compiles + compiles);
+        let (pattern, file) = (finding.standing.pattern(&finding.bug), self.store.folder(&finding.id).join(CASE_FILE));
+        let is_known = self.known.has_id(&finding.id) || self.known.explains(&finding.bug);
+        // A crash is known by its unreduced finding too, which a resumed campaign has yet to replace.
+        let was_unreduced = self.store.record(&finding.id).is_some_and(|record| !record.is_minimal());
+        let is_new = cause.is_none() && (!is_known || was_unreduced);
+        let mut obsolete = self.absorb(&finding, &pattern, is_new);
+        obsolete.push((sighting.file, sighting.seen_s));
+        finding.first_seen_s = tenths(obsolete.iter().map(|(_, seen_s)| *seen_s).fold(f64::INFINITY, f64::min));
+
+        // What replaces them is on disk before they are removed.
         let summary = is_new.then(|| self.save(finding.clone())).transpose()?;
-        self.retire(|other| !(is_new && other.id == finding.id) && is_replaced(other))?;
-        self.history.entry(sighting.sort.clone()).or_default().fruitless += u32::from(!is_new);
         self.known.add(finding.id.clone(), pattern);
         if let Some(cause) = cause {
-            self.sight(&cause, sighting.seen_s, &versions)?;
+            self.sight(&cause, sighting.seen_s, &finding.versions)?;
+        }
+        let is_minimized = self.store.record(&finding.id).is_some_and(|record| record.is_minimal());
+        for (old, _) in obsolete.iter().filter(|(old, _)| !(is_minimized && *old == file)) {
+            self.discard(old)?;
         }
         Ok(summary.map(|summary| (finding, summary)))
     }

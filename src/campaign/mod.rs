@@ -6,6 +6,8 @@ mod probe;
 mod schedule;
 pub mod seeds;
 mod steering;
+#[cfg(test)]
+mod tests;
 mod traits;
 
 use std::collections::BTreeMap;
@@ -23,11 +25,11 @@ use self::schedule::{Schedule, Task};
 use self::seeds::Seed;
 use crate::case::{Case, Verdict};
 use crate::error::{Error, Result};
-use crate::finding::{self, Finding, Store, Summary};
+use crate::finding::{self, Finding, Record, Store, Summary};
 use crate::generate::{Settings, inputs};
+use crate::history::{History, Run, Tally};
 use crate::interrupt;
 use crate::judge::{Bug, Depth, Harness};
-use crate::report::tally::{History, Run, Tally};
 use crate::route::Route;
 use crate::toolchain::Toolchains;
 use crate::worker::Coverage;
@@ -69,6 +71,8 @@ pub struct Plan {
     /// Stored cases: their bugs are known, and their graphs are mutated.
     pub corpus: Vec<Case>,
     pub seeds: Vec<Seed>,
+    /// What earlier campaigns in the folder had no time to minimize.
+    pub unreduced: Vec<Record>,
     pub without: Vec<Part>,
 }
 
@@ -100,6 +104,8 @@ struct State<'a> {
     repeats: BTreeMap<Route, f64>,
     /// The folder's earlier runs.
     history: History,
+    /// Those of the plan's unreduced cases that no job has run yet.
+    unreduced: std::slice::Iter<'a, Record>,
     saved: Instant,
     error: Option<Error>,
 }
@@ -122,9 +128,9 @@ impl State<'_> {
         self.run.mark(self.ledger.count());
     }
 
-    fn save(&mut self, store: &Store) -> Result<()> {
+    fn save(&mut self) -> Result<()> {
         self.saved = Instant::now();
-        History { runs: [&self.history.runs[..], std::slice::from_ref(&self.run)].concat() }.save(store.root())
+        self.history.save(std::slice::from_ref(&self.run))
     }
 
     fn report(&self) -> Report {
@@ -238,11 +244,13 @@ impl<'a> Campaign<'a> {
 
     fn reduce(&self, harness: &mut Harness, ticket: usize, bug: &Bug) -> Result<()> {
         let minimized = finding::minimize(harness, bug, &|| self.state().schedule.is_over())?;
-        let versions = harness.versions(bug.case.route)?;
-        if let Some(crash) = minimized.as_ref().map(|minimized| &minimized.bug).filter(|bug| bug.stage().is_some()) {
-            self.steering(crash.case.route).shun(&crash.case);
+        if let Some(Finding { bug, standing, .. }) = minimized.as_ref().map(|minimized| &minimized.finding)
+            && bug.stage().is_some()
+            && !standing.is_general
+        {
+            self.steering(bug.case.route).shun(&bug.case);
         }
-        if let Some((finding, summary)) = self.state().ledger.settle(ticket, minimized, versions)? {
+        if let Some((finding, summary)) = self.state().ledger.settle(ticket, minimized)? {
             self.observer.found(&finding, &summary);
         }
         Ok(())
@@ -252,7 +260,18 @@ impl<'a> Campaign<'a> {
         let mut state = self.state();
         state.schedule.finished(task, time);
         state.mark();
-        if state.saved.elapsed() < SAVE_INTERVAL { Ok(()) } else { state.save(self.store) }
+        if state.saved.elapsed() < SAVE_INTERVAL { Ok(()) } else { state.save() }
+    }
+
+    /// Queues the stored sightings that still show. The others stay as they are.
+    fn resume(&self, harness: &mut Harness) -> Result<()> {
+        for Record { path, case, expected, .. } in std::iter::from_fn(|| self.state().unreduced.next()) {
+            let judgement = finding::revisit(harness, case)?;
+            if let Some(bug) = judgement.reportable(true).find(|bug| finding::is_recorded(bug, expected)) {
+                self.state().ledger.queue(bug.clone(), 0.0, path.clone());
+            }
+        }
+        Ok(())
     }
 
     fn work(&self, harness: &mut Harness) -> Result<()> {
@@ -276,6 +295,7 @@ impl<'a> Campaign<'a> {
         let mut harness = Harness::new(toolchains.clone());
         (harness.timeout, harness.coverage) = (self.plan.timeout, Coverage::New);
         let prepared = harness.prepare(&self.plan.settings.iter().map(|settings| settings.route).collect::<Vec<_>>());
+        let prepared = prepared.and_then(|()| self.resume(&mut harness));
         ready.wait();
         if let Err(error) = prepared.and_then(|()| self.work(&mut harness)) {
             self.state().error.get_or_insert(error);
@@ -284,9 +304,14 @@ impl<'a> Campaign<'a> {
 }
 
 /// Runs a campaign. Ctrl-C ends it early, with all that it found.
-pub fn run(plan: &Plan, toolchains: &Toolchains, store: &Store, observer: &dyn Observer) -> Result<Report> {
+pub fn run(
+    plan: &Plan,
+    toolchains: &Toolchains,
+    store: &Store,
+    history: History,
+    observer: &dyn Observer,
+) -> Result<Report> {
     let routes = || plan.settings.iter().map(|settings| settings.route);
-    let history = History::load(store.root())?;
     routes().try_for_each(|route| toolchains.get(route.tvm()).map(drop))?;
     // A resumed campaign does not draw its first graphs again.
     let resumptions = if plan.seeds.is_empty() { 0 } else { history.runs.len() as u64 };
@@ -300,6 +325,7 @@ pub fn run(plan: &Plan, toolchains: &Toolchains, store: &Store, observer: &dyn O
         run: Run { seed: plan.seed, routes: routes().map(|route| (route, Tally::new())).collect(), ..Run::default() },
         repeats: BTreeMap::new(),
         history,
+        unreduced: plan.unreduced.iter(),
         saved: Instant::now(),
         error: None,
     });
@@ -313,7 +339,7 @@ pub fn run(plan: &Plan, toolchains: &Toolchains, store: &Store, observer: &dyn O
     let mut state = campaign.state();
     state.mark();
     match state.error.take() {
-        None | Some(Error::Interrupted) => state.save(store).map(|()| state.report()),
+        None | Some(Error::Interrupted) => state.save().map(|()| state.report()),
         Some(error) => Err(error),
     }
 }

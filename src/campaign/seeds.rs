@@ -9,7 +9,7 @@ use itertools::Itertools;
 use crate::case::Case;
 use crate::digest;
 use crate::error::{Error, Result};
-use crate::finding::{case_files, load_case, read_json, write_atomically};
+use crate::finding::{Skipped, case_files, load_case, read_json, write_atomically};
 
 const FOLDER: &str = "seeds";
 /// The extension of the file beside a seed that lists its places.
@@ -27,20 +27,27 @@ impl Seed {
         format!("{}-{}.json", self.case.route, digest(&self.case.to_json()))
     }
 
+    fn read(path: &Path) -> Result<Self> {
+        Ok(Self { case: load_case(path)?, places: read_json(&path.with_extension(PLACES))?.unwrap_or_default() })
+    }
+
+    /// A damaged file of its name stays as it is.
     pub fn save(&self, out: &Path) -> Result<()> {
-        let (folder, name) = (out.join(FOLDER), self.name());
+        let folder = out.join(FOLDER);
+        let path = folder.join(self.name());
+        if path.exists() && Self::read(&path).is_err() {
+            return Ok(());
+        }
         fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
-        write_atomically(&folder.join(&name).with_extension(PLACES), &format!("[{}]\n", self.places.iter().join(",")))?;
-        write_atomically(&folder.join(name), &self.case.to_json())
+        write_atomically(&path.with_extension(PLACES), &format!("[{}]\n", self.places.iter().join(",")))?;
+        write_atomically(&path, &self.case.to_json())
     }
 }
 
-pub fn load(out: &Path) -> Result<Vec<Seed>> {
+pub fn load(out: &Path, skipped: &mut Skipped) -> Result<Vec<Seed>> {
     let folder = out.join(FOLDER);
-    let read = |path: &Path| {
-        Ok(Seed { case: load_case(path)?, places: read_json(&path.with_extension(PLACES))?.unwrap_or_default() })
-    };
-    if folder.is_dir() { case_files(&folder)?.iter().map(|path| read(path)).collect() } else { Ok(vec![]) }
+    let files = if folder.is_dir() { case_files(&folder)? } else { vec![] };
+    Ok(files.iter().filter_map(|path| skipped.or_note(path, Seed::read(path))).collect())
 }
 
 /// Few of the seeds that together reach all their places, chosen greedily. A seed with no places
@@ -62,7 +69,7 @@ pub fn replace(out: &Path, seeds: &[Seed]) -> Result<()> {
     let stored = if folder.is_dir() { case_files(&folder)? } else { vec![] };
     for path in stored.iter().filter(|path| !kept.iter().any(|name| path.ends_with(name))) {
         let places = path.with_extension(PLACES);
-        if places.exists() {
+        if places.exists() && Seed::read(path).is_ok() {
             fs::remove_file(path).and_then(|()| fs::remove_file(places)).map_err(Error::io(path))?;
         }
     }

@@ -1,6 +1,6 @@
 use serde::{Deserialize, Serialize};
 
-use super::Verdict;
+use super::{Case, Verdict};
 
 /// What a stored case gave when it was recorded.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,12 @@ pub struct Expected {
     /// The campaign ended before it could reduce the case.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unreduced: bool,
+    /// The bug does not show in every run.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub flaky: bool,
+    /// The bug needs no operator in particular.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub general: bool,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_seen_s: Option<f64>,
     /// The version of TVM.
@@ -30,5 +36,17 @@ pub struct Expected {
 impl Expected {
     pub fn identity(&self) -> u32 {
         self.identity.unwrap_or(1)
+    }
+
+    /// The first version of the case format that has all its fields.
+    fn format(&self) -> u32 {
+        if self.identity.is_some() || self.flaky || self.general { 2 } else { 1 }
+    }
+}
+
+impl Case {
+    /// The case with this record, in a version of the format that can hold it.
+    pub(crate) fn recording(self, expected: Expected) -> Self {
+        Self { version: self.version.max(expected.format()), expected: Some(expected), ..self }
     }
 }

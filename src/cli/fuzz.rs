@@ -8,11 +8,11 @@ use itertools::Itertools;
 
 use super::compilation::Compilation;
 use super::progress::{self, Progress};
-use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say};
+use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say, skipping};
 use crate::campaign::{self, Budget, Part, Plan, seeds};
-use crate::case::Case;
-use crate::finding::{Store, load_cases};
+use crate::finding::{Record, Skipped, Store, load_cases};
 use crate::generate::{Settings, available};
+use crate::history::History;
 use crate::ops::{self, KINDS};
 use crate::route::Route;
 
@@ -86,28 +86,39 @@ impl Arguments {
         Ok(usable)
     }
 
-    fn corpus(&self) -> Result<Vec<Case>> {
+    /// The plan, with what the corpus and the output folder hold.
+    fn plan(&self, settings: Vec<Settings>, skipped: &mut Skipped) -> Result<Plan> {
         let folders = [Path::new(CORPUS), &self.out].into_iter().filter(|folder| !self.no_corpus && folder.is_dir());
-        Ok(load_cases(folders.chain(self.known.iter().map(PathBuf::as_path)))?)
+        let corpus = load_cases(folders.chain(self.known.iter().map(PathBuf::as_path)), skipped)?;
+        let (mut seeds, mut unreduced) = (vec![], vec![]);
+        if !self.no_corpus {
+            seeds = seeds::load(&self.out, skipped)?;
+            unreduced = [Record::all(&self.out, skipped)?, Store::waiting(&self.out, skipped)?].concat();
+        }
+        let is_fuzzed = |route| settings.iter().any(|settings| settings.route == route);
+        unreduced.retain(|record| !record.is_minimal() && is_fuzzed(record.case.route));
+        Ok(Plan {
+            settings,
+            budget: self.cases.map_or(Budget::Time(self.time), |cases| Budget::Cases(cases.get())),
+            seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
+            jobs: self.jobs.count(),
+            strict: self.strict,
+            timeout: self.toolchain.timeout,
+            corpus,
+            seeds,
+            unreduced,
+            shard: self.shard.unwrap_or(0),
+            without: self.without.clone(),
+        })
     }
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
     let (settings, toolchains) = (arguments.settings()?, arguments.toolchain.toolchains()?);
+    let usage = toolchains.usage(settings.iter().map(|settings| settings.route))?;
     let store = Store::open(&arguments.out)?;
-
-    let plan = Plan {
-        settings,
-        budget: arguments.cases.map_or(Budget::Time(arguments.time), |cases| Budget::Cases(cases.get())),
-        seed: arguments.seed.unwrap_or_else(|| fastrand::u32(..).into()),
-        jobs: arguments.jobs.count(),
-        strict: arguments.strict,
-        timeout: arguments.toolchain.timeout,
-        corpus: arguments.corpus()?,
-        seeds: if arguments.no_corpus { vec![] } else { seeds::load(&arguments.out)? },
-        shard: arguments.shard.unwrap_or(0),
-        without: arguments.without,
-    };
+    let ((plan, history), skipped) =
+        skipping(|skipped| anyhow::Ok((arguments.plan(settings, skipped)?, History::load(&arguments.out, skipped)?)))?;
     let routes = plan.settings.iter().map(|settings| settings.route).join(", ");
     say(&format!(
         "Fuzzing {routes} with seed {}, {} job(s) and {} stored case(s)",
@@ -115,6 +126,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         plan.jobs,
         plan.corpus.len() + plan.seeds.len()
     ));
-    let report = campaign::run(&plan, &toolchains, &store, &Progress::new())?;
-    Output::new(&report, progress::summary(&report, &arguments.out), !report.findings.is_empty())
+    usage.to_string().lines().for_each(say);
+    let report = campaign::run(&plan, &toolchains, &store, history, &Progress::new())?;
+    let text = format!("{usage}{}", progress::summary(&report, &arguments.out));
+    Output::new(&report, text, !report.findings.is_empty())?.with("skipped", &skipped)?.with("tested", &usage)
 }

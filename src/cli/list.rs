@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::Args;
 use itertools::Itertools;
 
-use super::{DEFAULT_OUT, Output};
+use super::{DEFAULT_OUT, Output, skipping};
 use crate::finding::Record;
 use crate::report::terminal;
 use crate::route::Route;
@@ -20,7 +20,9 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let mut records: Vec<_> = arguments.folders.iter().map(|folder| Record::all(folder)).flatten_ok().try_collect()?;
+    let (mut records, skipped): (Vec<_>, _) = skipping(|skipped| {
+        arguments.folders.iter().map(|folder| Record::all(folder, skipped)).flatten_ok().try_collect()
+    })?;
     records.retain(|record| arguments.route.is_none_or(|route| route == record.case.route));
     let row = |record: &Record| {
         let (verdict, nodes) = (record.expected.verdict, record.case.graph.operators().count());
@@ -29,5 +31,9 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     };
     let table = terminal::table(["id", "verdict", "nodes", "title"], records.iter().map(row));
     let text = if records.is_empty() { "There are no findings.".into() } else { table };
-    Output::new(&serde_json::json!({"findings": records.iter().map(Record::summary).collect_vec()}), text, false)
+    Output::new(
+        &serde_json::json!({"findings": records.iter().map(Record::summary).collect_vec(), "skipped": skipped}),
+        text,
+        false,
+    )
 }

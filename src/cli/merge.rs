@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::{Result, ensure};
 use clap::Args;
 
-use super::{DEFAULT_OUT, Output};
+use super::{DEFAULT_OUT, Output, skipping};
 use crate::campaign;
 use crate::finding::Store;
 
@@ -21,11 +21,12 @@ pub fn run(Arguments { sources, out }: Arguments) -> Result<Output> {
     for source in &sources {
         ensure!(Store::is_at(source), "{} is not an output folder: it has no findings folder", source.display());
     }
-    let merged = campaign::merge(&sources, &Store::open(&out)?)?;
+    let store = Store::open(&out)?;
+    let (merged, skipped) = skipping(|skipped| campaign::merge(&sources, &store, skipped))?;
     let (added, findings, seeds, pruned) = (merged.added.len(), merged.findings, merged.seeds, merged.pruned_seeds);
     let text = format!(
         "{} has {findings} finding(s), {added} of them new, and {seeds} seed(s); {pruned} were pruned",
         out.display()
     );
-    Output::new(&merged, text, added > 0)
+    Output::new(&merged, text, added > 0)?.with("skipped", &skipped)
 }

@@ -1,6 +1,6 @@
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
@@ -29,25 +29,25 @@ fn nothing_to_minimize(outcome: &Outcome) -> Result<Output> {
 /// Shrinks a bug's case, and stores the finding.
 fn shrink(harness: &mut Harness, store: &Store, bug: &Bug) -> Result<(Finding, Summary)> {
     say(&format!("Minimizing: {}", bug.title()));
-    let mut reduce = |bug| {
-        finding::minimize(harness, &bug, &|| false)?
-            .context("the bug does not show every time, so it cannot be minimized")
-    };
-    let mut minimized = reduce(bug.clone())?;
-    if let Some(cause) = minimized.cause {
-        minimized = reduce(cause)?;
+    let mut finding = Finding::new(bug.clone(), false, 0.0, harness.versions(bug.case.route)?);
+    let mut next = Some(bug.clone());
+    while let Some(bug) = next.take() {
+        if let Some(minimized) = finding::minimize(harness, &bug, &|| false)? {
+            (finding, next) = (minimized.finding, minimized.cause);
+        }
     }
-    let finding = Finding {
-        variations: minimized.variations,
-        ..Finding::new(minimized.bug, true, 0.0, harness.versions(bug.case.route)?)
-    };
+    if !finding.standing.is_minimal {
+        say("The bug does not show often enough to be minimized, so it is stored as it is.");
+    }
     let summary = report::save(store, &finding)?;
     Ok((finding, summary))
 }
 
-fn minimize_case(harness: &mut Harness, Arguments { out, check }: &Arguments) -> Result<Output> {
-    let (case, store) = (check.case()?, Store::open(out)?);
-    let judgement = harness.check(&case)?;
+fn minimize_case(Arguments { out, check }: &Arguments) -> Result<Output> {
+    let case = check.case()?;
+    let (harness, store) = (&mut check.toolchain.harness_for(case.route)?, Store::open(out)?);
+    let is_flaky = case.expected.as_ref().is_some_and(|expected| expected.flaky);
+    let judgement = if is_flaky { finding::revisit(harness, &case)? } else { harness.check(&case)? };
     let Some(bug) = judgement.reportable(check.strict).next() else {
         return nothing_to_minimize(&Outcome::of(check.file.clone(), &case, &judgement, check.strict));
     };
@@ -78,7 +78,7 @@ fn minimize_model(
     })?;
     let Some(cut) = cut else { return nothing_to_minimize(&outcome) };
     let (finding, mut summary) = shrink(harness, &store, &cut.bug)?;
-    if finding.bug.blamed_op() == cut.bug.blamed_op() && cut.bug.case.graph.operators().count() <= 1 {
+    if finding.standing.blamed_op(&finding.bug) == cut.bug.blamed_op() && cut.bug.case.graph.operators().count() <= 1 {
         summary.outcome.blamed_op = outcome.blamed_op.or(summary.outcome.blamed_op);
     }
     let case = &finding.bug.case;
@@ -93,9 +93,8 @@ fn minimize_model(
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let harness = &mut arguments.check.toolchain.harness()?;
     match arguments.check.format() {
-        Some(format) => minimize_model(harness, &arguments, format),
-        None => minimize_case(harness, &arguments),
+        Some(format) => minimize_model(&mut arguments.check.toolchain.harness()?, &arguments, format),
+        None => minimize_case(&arguments),
     }
 }

@@ -27,7 +27,9 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
+use crate::finding::Skipped;
 use crate::report::terminal;
+use crate::route::Route;
 use crate::{Harness, Toolchains, interrupt};
 
 const DEFAULT_OUT: &str = "quantfuzz-out";
@@ -136,6 +138,12 @@ impl ToolchainArguments {
         Ok(Toolchains::new(self.python.clone(), self.tvm_path.clone())?)
     }
 
+    /// A harness for one route, which must run on the user's TVM if one is named.
+    fn harness_for(&self, route: Route) -> Result<Harness> {
+        self.toolchains()?.usage([route])?;
+        self.harness()
+    }
+
     fn harness(&self) -> Result<Harness> {
         let mut harness = Harness::new(self.toolchains()?);
         harness.timeout = self.timeout;
@@ -155,6 +163,20 @@ impl Output {
     fn new(json: &impl Serialize, text: String, is_news: bool) -> Result<Self> {
         Ok(Self { json: serde_json::to_value(json)?, text, status: is_news.into() })
     }
+
+    /// Adds a key to the JSON object.
+    fn with(mut self, key: &str, value: &impl Serialize) -> Result<Self> {
+        self.json[key] = serde_json::to_value(value)?;
+        Ok(self)
+    }
+}
+
+/// Runs `read`, and names the files that it passed over, even if it then fails.
+fn skipping<T, E: Into<anyhow::Error>>(read: impl FnOnce(&mut Skipped) -> Result<T, E>) -> Result<(T, Skipped)> {
+    let mut skipped = Skipped::default();
+    let result = read(&mut skipped);
+    skipped.0.iter().for_each(|file| say(&file.to_string()));
+    Ok((result.map_err(Into::into)?, skipped))
 }
 
 /// Prints a line of progress. A closed stderr is no reason to stop.
@@ -182,9 +204,23 @@ fn run(command: Command) -> Result<Output> {
     }
 }
 
+/// Ends with clap's help, or with its error, which `--json` gets as an object too.
+fn refuse(error: &clap::Error) -> ! {
+    let mut flags = std::env::args_os().take_while(|argument| argument != "--");
+    if error.use_stderr() && flags.any(|flag| flag == "--json") {
+        let text = error.to_string();
+        let _ =
+            writeln!(io::stdout(), "{}", serde_json::json!({"error": text.trim_start_matches("error: ").trim_end()}));
+    }
+    error.exit()
+}
+
 /// Runs the `quantfuzz` command.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => refuse(&error),
+    };
     let is_bisecting = matches!(&cli.command, Command::Check(command) if command.bisect);
     let (printed, status) = match run(cli.command) {
         Ok(output) => (if cli.json { output.json.to_string() } else { terminal::plain(&output.text) }, output.status),

@@ -12,7 +12,7 @@ use super::say;
 use crate::campaign::{Observer, Report};
 use crate::case::Verdict;
 use crate::finding::{Finding, Summary};
-use crate::report::tally::Tally;
+use crate::history::Tally;
 use crate::report::terminal;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(15);
@@ -89,6 +89,12 @@ pub fn summary(report: &Report, out: &Path) -> String {
     }
     let count = report.known.len();
     parts.extend((count > 0).then(|| format!("{count} known bug(s) were seen again; --no-corpus reports them too.")));
+    let count = report.waiting;
+    parts.extend(
+        (count > 0).then(|| {
+            format!("{count} sighting(s) are stored but not minimized; fuzz with this --out goes on with them.")
+        }),
+    );
     let line = |Summary { outcome, .. }: &Summary| {
         format!(
             "  {}\n      {}",

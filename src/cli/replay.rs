@@ -6,9 +6,9 @@ use anyhow::{Result, ensure};
 use clap::Args;
 use itertools::Itertools;
 
-use super::{CORPUS, Jobs, Output, ToolchainArguments, say};
+use super::{CORPUS, Jobs, Output, ToolchainArguments, say, skipping};
 use crate::case::Case;
-use crate::finding::{self, Replayed, Status, case_files, load_case, write_atomically};
+use crate::finding::{self, Replayed, Skipped, Status, case_files, load_case, write_atomically};
 use crate::report::{junit, terminal};
 
 #[derive(Args)]
@@ -52,23 +52,29 @@ fn replay_all(arguments: &Arguments, cases: &[(Case, PathBuf)]) -> Result<Vec<Re
     Ok(results.into_iter().sorted_by_key(|(at, _)| *at).map(|(_, result)| result).collect())
 }
 
-pub fn run(arguments: Arguments) -> Result<Output> {
+fn load(paths: &[PathBuf], skipped: &mut Skipped) -> Result<Vec<(Case, PathBuf)>> {
     let mut cases = vec![];
-    for folder in &arguments.paths {
+    for folder in paths {
         let files = case_files(folder)?;
         ensure!(!files.is_empty(), "{} holds no case, so there is nothing to replay", folder.display());
-        for path in files {
-            cases.push((load_case(&path)?, path));
-        }
+        cases.extend(files.into_iter().filter_map(|path| Some((skipped.or_note(&path, load_case(&path))?, path))));
     }
+    Ok(cases)
+}
+
+pub fn run(arguments: Arguments) -> Result<Output> {
+    let (cases, skipped) = skipping(|skipped| load(&arguments.paths, skipped))?;
+    let unread = skipped.0.iter().join("\n");
+    ensure!(!cases.is_empty(), "no case can be read:\n{unread}");
+    let usage = arguments.toolchain.toolchains()?.usage(cases.iter().map(|(case, _)| case.route))?;
     let results = replay_all(&arguments, &cases)?;
     for ((case, path), result) in cases.into_iter().zip(&results).filter(|_| arguments.bless) {
         if result.status != Status::Expected || case.expected.is_none() {
-            write_atomically(&path, &Case { expected: Some(result.observed.clone()), ..case }.to_json())?;
+            write_atomically(&path, &case.recording(result.observed.clone()).to_json())?;
         }
     }
     if let Some(path) = &arguments.junit {
-        write_atomically(path, &junit::report(&results))?;
+        write_atomically(path, &junit::report(&results, &skipped))?;
     }
     let changed = results.iter().filter(|result| result.status != Status::Expected).collect_vec();
     let count = |status| results.iter().filter(|result| result.status == status).count();
@@ -78,6 +84,13 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let versions = results.iter().map(|result| &result.tvm).unique().join(" and ");
     let blessed = if arguments.bless && !changed.is_empty() { "; the changes are recorded" } else { "" };
     let names = changed.iter().map(|result| format!("{}: {}\n", result.status, result.outcome.path.display())).join("");
-    let text = format!("{names}{counts}, on TVM {versions}{blessed}");
-    Output::new(&serde_json::json!({"results": results}), text, !changed.is_empty() && !arguments.bless)
+    let text = format!("{names}{usage}{counts}, on TVM {versions}{blessed}");
+    let json = serde_json::json!({"results": results, "skipped": skipped, "tested": usage});
+    let output = Output::new(&json, text, !changed.is_empty() && !arguments.bless)?;
+    if skipped.0.is_empty() {
+        return Ok(output);
+    }
+    // A gate must not pass with a case that did not run.
+    let error = format!("{} file(s) could not be read", skipped.0.len());
+    Output { text: format!("{}; {error}", output.text), status: 2, ..output }.with("error", &error)
 }

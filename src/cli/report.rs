@@ -3,7 +3,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use clap::Args;
 
-use super::{DEFAULT_OUT, Output};
+use super::{DEFAULT_OUT, Output, skipping};
 use crate::finding::write_atomically;
 use crate::report::html;
 
@@ -19,6 +19,11 @@ pub struct Arguments {
 
 pub fn run(Arguments { folder, out }: Arguments) -> Result<Output> {
     let path = out.unwrap_or_else(|| folder.join("report.html"));
-    write_atomically(&path, &html::page(&folder)?)?;
-    Output::new(&serde_json::json!({"path": path.to_string_lossy()}), format!("Wrote {}", path.display()), false)
+    let (page, skipped) = skipping(|skipped| html::page(&folder, skipped))?;
+    write_atomically(&path, &page)?;
+    Output::new(
+        &serde_json::json!({"path": path.to_string_lossy(), "skipped": skipped}),
+        format!("Wrote {}", path.display()),
+        false,
+    )
 }

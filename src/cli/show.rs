@@ -4,9 +4,9 @@ use anyhow::{Context, Result};
 use clap::Args;
 use serde_json::json;
 
-use super::{CORPUS, DEFAULT_OUT, Output};
+use super::{CORPUS, DEFAULT_OUT, Output, skipping};
 use crate::case::Case;
-use crate::finding::{CASE_FILE, Record, load_case};
+use crate::finding::{CASE_FILE, Record, Skipped, load_case};
 use crate::report::terminal;
 
 /// Names one finding.
@@ -26,27 +26,27 @@ impl Arguments {
         [self.name.join(CASE_FILE), self.name.clone()].into_iter().find(|path| path.is_file())
     }
 
-    fn record(&self) -> Result<Record> {
+    fn record(&self, skipped: &mut Skipped) -> Result<Record> {
         if let Some(file) = self.file() {
-            return Record::all(&file)?.pop().with_context(|| format!("{} records no finding", file.display()));
+            return Record::load(&file, skipped)?.with_context(|| format!("{} records no finding", file.display()));
         }
         let usual = [DEFAULT_OUT, CORPUS].map(Path::new).into_iter().filter(|folder| folder.is_dir());
         let folders = self.folder.as_deref().map_or_else(|| usual.collect(), |folder| vec![folder]);
-        Ok(Record::find(&self.name.to_string_lossy(), &folders)?)
+        Ok(Record::find(&self.name.to_string_lossy(), &folders, skipped)?)
     }
 
     /// The case and its file. One that is named by its path need not be a finding.
     pub fn case(&self) -> Result<(Case, PathBuf)> {
         match self.file() {
             Some(file) => Ok((load_case(&file)?, file)),
-            None => self.record().map(|record| (record.case, record.path)),
+            None => skipping(|skipped| self.record(skipped)).map(|(record, _)| (record.case, record.path)),
         }
     }
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let record = arguments.record()?;
+    let (record, skipped) = skipping(|skipped| arguments.record(skipped))?;
     let mut shown = json!(record.summary());
     (shown["case"], shown["evidence"]) = (json!(record.case), json!(record.evidence));
-    Output::new(&shown, terminal::record(&record), false)
+    Output::new(&shown, terminal::record(&record), false)?.with("skipped", &skipped)
 }

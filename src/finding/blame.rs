@@ -96,5 +96,5 @@ pub fn variations(harness: &mut Harness, bug: &Bug) -> Result<Vec<Variation>> {
     };
     // How a model is compiled cannot matter to its conversion.
     let is_relevant = |(name, _): &(String, Case)| is_float(name) || bug.stage() != Some(Stage::Convert);
-    candidates(&bug.case).into_iter().filter(is_relevant).map(run).collect()
+    candidates(&bug.sequence()).into_iter().filter(is_relevant).map(run).collect()
 }

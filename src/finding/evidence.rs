@@ -66,8 +66,10 @@ impl Finding {
         Evidence {
             detail: bug.detail(),
             stage: bug.stage(),
-            blamed_op: bug.blamed_op().map(String::from),
-            blamed_node: violation.and_then(|violation| violation.blamed(&bug.case.graph)),
+            blamed_op: self.standing.blamed_op(bug).map(String::from),
+            blamed_node: violation
+                .filter(|_| !self.standing.is_general)
+                .and_then(|violation| violation.blamed(&bug.case.graph)),
             elements: violation.map(elements).unwrap_or_default(),
             error: error(bug),
             variations: self.variations.clone(),

@@ -7,10 +7,11 @@ use clap::ValueEnum;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::{CASE_FILE, Finding, pytest};
+use super::{CASE_FILE, Finding, pytest, revisit};
 use crate::case::Case;
 use crate::error::{Error, Result};
-use crate::judge::{Crash, Depth, Harness};
+use crate::identity::Standing;
+use crate::judge::{Crash, Harness};
 use crate::options::Tvm;
 use crate::program;
 use crate::worker::Call;
@@ -62,12 +63,12 @@ fn write_models(harness: &mut Harness, case: &Case, form: Export, folder: &Path)
 
 /// The name and text of a test that fails as long as the case's bug is there.
 fn test(harness: &mut Harness, case: &Case) -> Result<(String, String)> {
-    let judgement = harness.examine(case, Depth::AsItIs, |_| true)?;
+    let judgement = revisit(harness, case)?;
     let reason =
         || format!("a test is written from the bug, and this TVM gives {}; name one that has it", judgement.verdict);
     let bug = judgement.reportable(true).next().ok_or_else(|| Error::Input(reason()))?;
-    let is_minimal = case.expected.as_ref().is_some_and(|expected| expected.id.is_some() && !expected.unreduced);
-    let finding = Finding::new(bug.clone(), is_minimal, 0.0, harness.versions(case.route)?);
+    let standing = case.expected.as_ref().map(Standing::recorded).unwrap_or_default();
+    let finding = Finding::with_standing(bug.clone(), standing, harness.versions(case.route)?);
     Ok((format!("test_{}.py", finding.id.replace('-', "_")), pytest(&finding)?))
 }
 

@@ -1,30 +1,41 @@
 //! The bugs that need not be reported again.
 
+use std::collections::BTreeSet;
+
 use crate::case::Case;
 use crate::identity::Pattern;
 use crate::judge::Bug;
 
 #[derive(Default)]
-pub struct Known(Vec<(String, Pattern)>);
+pub struct Known {
+    ids: BTreeSet<String>,
+    patterns: Vec<(String, Pattern)>,
+}
 
 impl Known {
     /// The bugs that stored cases record.
     pub fn of<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Self {
-        let recorded = |case: &Case| Some((case.expected.as_ref()?.id.clone()?, Pattern::recorded(case)?));
-        Self(cases.into_iter().filter_map(recorded).collect())
+        let mut known = Self::default();
+        for case in cases {
+            let Some(id) = case.expected.as_ref().and_then(|expected| expected.id.as_ref()) else { continue };
+            known.ids.insert(id.clone());
+            known.patterns.extend(Pattern::recorded(case).map(|pattern| (id.clone(), pattern)));
+        }
+        known
     }
 
     pub fn add(&mut self, id: String, pattern: Pattern) {
-        self.0.push((id, pattern));
+        self.ids.insert(id.clone());
+        self.patterns.push((id, pattern));
     }
 
     pub fn has_id(&self, id: &str) -> bool {
-        self.0.iter().any(|(known, _)| known == id)
+        self.ids.contains(id)
     }
 
     /// The id and pattern of a known bug that explains this one, which need not be minimized.
     pub fn explanation(&self, bug: &Bug) -> Option<&(String, Pattern)> {
-        self.0.iter().find(|(_, pattern)| pattern.covers(bug))
+        self.patterns.iter().find(|(_, pattern)| pattern.covers(bug))
     }
 
     pub fn explains(&self, bug: &Bug) -> bool {

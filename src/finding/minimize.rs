@@ -1,11 +1,14 @@
 //! Reduces a bug's case without sliding to another bug.
 
-use super::blame::{Variation, variations};
+use itertools::Itertools;
+
+use super::blame::variations;
+use super::trial::{self, Trial};
+use super::{Finding, general};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::inputs;
-use crate::identity::Sign;
-use crate::identity::{Features, features};
+use crate::identity::{Features, Sign, Standing, features};
 use crate::judge::{Bug, Depth, Harness, Symptom};
 use crate::options::Tvm;
 use crate::reduce::{self, Predicate};
@@ -15,30 +18,36 @@ use crate::reduce::{self, Predicate};
 const SEARCHED_SAMPLES: usize = 48;
 /// Larger graphs are tried on their own sample only.
 const LARGEST_SEARCHED: usize = 100_000;
+/// A candidate has this many processes in which to show a flaky bug.
+const PROCESSES_PER_CANDIDATE: usize = 2;
 
 pub struct Minimized {
-    pub bug: Bug,
-    pub is_minimal: bool,
-    pub variations: Vec<Variation>,
+    /// It is not minimal if the time ran out, or if the bug did not stay through reduction.
+    pub finding: Finding,
     pub compiles: usize,
     /// The bug is only the effect of this other one, earlier in its graph.
     pub cause: Option<Bug>,
 }
 
-struct SameBug<'a> {
-    harness: &'a mut Harness,
-    best: Bug,
+/// What a bug must keep to be the same one.
+struct Likeness {
     sign: Sign,
     /// The operators between which the blame for a wrong result may move.
     suspects: Vec<&'static str>,
-    features: Features,
-    /// Whether the bug is a crash that shows before any code is generated.
-    is_early: bool,
-    compiles: usize,
-    is_spent: &'a dyn Fn() -> bool,
 }
 
-impl SameBug<'_> {
+impl Likeness {
+    fn of(bug: &Bug) -> Self {
+        let region = bug.violation().into_iter().flat_map(|violation| &violation.region);
+        let names = region.map(|at| &bug.case.graph.nodes[*at].op).filter(|op| !op.is_boundary()).map(|op| op.name());
+        let suspects = names.flat_map(|name| [Some(name), reduce::plainer_kin(name)]).flatten().collect();
+        Self { sign: Sign::of(bug), suspects }
+    }
+
+    fn is_wrong_result(&self) -> bool {
+        matches!(self.sign, Sign::Wrong(_))
+    }
+
     fn is_same(&self, bug: &Bug) -> bool {
         let is_suspect = |at: &usize| {
             let op = &bug.case.graph.nodes[*at].op;
@@ -51,9 +60,70 @@ impl SameBug<'_> {
     }
 }
 
+struct SameBug<'a> {
+    harness: &'a mut Harness,
+    likeness: &'a Likeness,
+    features: Features,
+    trial: Trial,
+    /// Whether the bug is a crash that shows before any code is generated.
+    is_early: bool,
+    compiles: usize,
+    is_spent: &'a dyn Fn() -> bool,
+}
+
+impl<'a> SameBug<'a> {
+    fn new(
+        harness: &'a mut Harness,
+        likeness: &'a Likeness,
+        bug: &Bug,
+        is_spent: &'a dyn Fn() -> bool,
+    ) -> Result<Self> {
+        let features = features(&hastened(&bug.case), &bug.case.types()?, &bug.case.graph.nodes);
+        Ok(Self { harness, likeness, features, trial: Trial::Alone, is_early: false, compiles: 0, is_spent })
+    }
+
+    fn show(&mut self, case: &Case) -> Result<Option<Bug>> {
+        let is_same = &|bug: &Bug| self.likeness.is_same(bug);
+        if self.is_early {
+            return Ok(self.harness.screen(case)?.and_then(|judgement| judgement.bugs.into_iter().find(is_same)));
+        }
+        match self.trial {
+            Trial::Alone => trial::once(self.harness, case, is_same),
+            Trial::InOrder => trial::afresh(self.harness, case, is_same),
+            Trial::Repeated => trial::eventually(self.harness, case, PROCESSES_PER_CANDIDATE, is_same),
+        }
+    }
+
+    /// The case with only the samples that the bug needs.
+    fn thinned(&mut self, case: &Case) -> Result<Case> {
+        reduce::fewest_samples(case, |candidate| Ok(!self.is_spent() && self.show(candidate)?.is_some()))
+    }
+
+    /// The smallest case that shows the bug.
+    fn shrink(&mut self, bug: &Bug) -> Result<reduce::Reduced> {
+        let mut start = self.thinned(&bug.sequence())?;
+        // Which codes flip legally depends on the code that LLVM generates.
+        if hastened(&start) != start && bug.verdict().is_bug() {
+            start = self.test(&hastened(&start), true)?.unwrap_or(start);
+        }
+        reduce::reduce(&start, self)
+    }
+
+    /// The bug of a reduced case, from whole runs in a fresh worker, and whether it is flaky.
+    fn confirm(&mut self, case: &Case) -> Result<Option<(Bug, bool)>> {
+        let is_same = &|bug: &Bug| self.likeness.is_same(bug);
+        for trial in [self.trial, Trial::Repeated].into_iter().dedup() {
+            if let Some(bug) = trial.confirm(self.harness, case, is_same)? {
+                return Ok(Some((bug, trial == Trial::Repeated)));
+            }
+        }
+        Ok(None)
+    }
+}
+
 impl Predicate for SameBug<'_> {
     fn admits(&self, candidate: &Case) -> bool {
-        let is_suspect = |node: &crate::graph::Node| self.suspects.contains(&node.op.name());
+        let is_suspect = |node: &crate::graph::Node| self.likeness.suspects.contains(&node.op.name());
         // A lone quantize or dequantize may turn out to be the culprit behind any operator.
         let has_suspect = candidate.graph.operators().any(is_suspect) || candidate.graph.operators().next().is_none();
         // A feature that the original lacks could bring in another bug.
@@ -62,24 +132,28 @@ impl Predicate for SameBug<'_> {
                 .types()
                 .is_ok_and(|types| features(candidate, &types, &candidate.graph.nodes).is_subset(&self.features))
         };
-        (self.best.violation().is_none() || has_suspect) && !candidate.graph.nodes.is_empty() && is_plainer()
+        (!self.likeness.is_wrong_result() || has_suspect) && !candidate.graph.nodes.is_empty() && is_plainer()
     }
 
     fn test(&mut self, candidate: &Case, search: bool) -> Result<Option<Case>> {
+        self.compiles += usize::from(search && !self.is_early);
+        // A search among other samples would lengthen the sequence, so the candidate's own go first.
+        if self.trial != Trial::Alone && self.show(candidate)?.is_some() {
+            return Ok(Some(candidate.clone()));
+        }
+        let is_searched =
+            search && self.likeness.is_wrong_result() && candidate.types()?.elements() <= LARGEST_SEARCHED;
+        if self.trial != Trial::Alone && !is_searched {
+            return Ok(None);
+        }
         let mut candidate = candidate.clone();
-        if search && self.best.violation().is_some() && candidate.types()?.elements() <= LARGEST_SEARCHED {
+        if is_searched {
             inputs::fill(&mut candidate, SEARCHED_SAMPLES);
         }
-        let judgement = if self.is_early {
-            self.harness.screen(&candidate)?
-        } else {
-            self.compiles += usize::from(search);
-            Some(self.harness.examine(&candidate, Depth::AsItIs, |_| true)?)
-        };
-        let mut bugs = judgement.iter().flat_map(|judgement| judgement.reportable(true));
-        let Some(bug) = bugs.find(|bug| self.is_same(bug)).cloned() else { return Ok(None) };
-        self.best = bug;
-        Ok(Some(self.best.case.clone()))
+        match self.show(&candidate)? {
+            Some(bug) if self.trial != Trial::Alone => self.thinned(&bug.sequence()).map(Some),
+            bug => Ok(bug.map(|bug| bug.case)),
+        }
     }
 
     fn is_spent(&self) -> bool {
@@ -107,38 +181,73 @@ fn earlier_cause(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
     Ok(bugs.into_iter().find(|bug| bug.violation().is_some_and(|violation| violation.kind.is_structural())))
 }
 
-/// Minimizes a bug until `is_spent` says to stop. Gives `None` if the bug does not show again on its
-/// own: it was flaky, or it only follows from an earlier guilty step.
-pub fn minimize(harness: &mut Harness, bug: &Bug, is_spent: &dyn Fn() -> bool) -> Result<Option<Minimized>> {
-    let (graph, types) = (&bug.case.graph, bug.case.types()?);
-    let region = bug.violation().map(|violation| violation.region.iter().map(|at| &graph.nodes[*at].op));
-    let suspects = region.into_iter().flatten().filter(|op| !op.is_boundary()).map(|op| op.name());
-    let suspects = suspects.flat_map(|name| [Some(name), reduce::plainer_kin(name)]).flatten().collect();
-    let hasty = hastened(&bug.case);
-    let features = features(&hasty, &types, &graph.nodes);
-    let (best, sign, is_early) = (bug.clone(), Sign::of(bug), bug.verdict() == Verdict::Crash);
-    let mut same = SameBug { harness, best, sign, suspects, features, is_early, compiles: 0, is_spent };
-    same.is_early = is_early && same.test(&bug.case, true)?.is_some();
-    let mut start = bug.case.clone();
-    if bug.violation().is_some_and(|violation| violation.inherited_from.is_some()) {
-        // An inherited error counts only if its step is wrong alone, which reduction tries first.
-        let Some(alone) = reduce::isolate(&start, &mut same)? else { return Ok(None) };
-        start = alone;
+/// The bug of one step alone, where its error may be inherited from an earlier guilty step.
+fn isolated(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
+    let likeness = &Likeness::of(bug);
+    let mut same = SameBug::new(harness, likeness, bug, &|| false)?;
+    let Some(mut alone) = reduce::isolate(&bug.case, &mut same)? else { return Ok(None) };
+    inputs::fill(&mut alone, SEARCHED_SAMPLES);
+    same.show(&alone)
+}
+
+fn concluded(harness: &mut Harness, bug: Bug, standing: Standing) -> Result<Minimized> {
+    let versions = harness.versions(bug.case.route)?;
+    let finding = Finding { timeout: harness.timeout, ..Finding::with_standing(bug, standing, versions) };
+    Ok(Minimized { finding, compiles: 0, cause: None })
+}
+
+/// Reduces a bug that shows under `trial`. If the result does not show it, the bug stays as it is.
+fn reduced(
+    harness: &mut Harness,
+    (trial, bug): (Trial, Bug),
+    is_general: bool,
+    is_spent: &dyn Fn() -> bool,
+) -> Result<Minimized> {
+    let likeness = &Likeness::of(&bug);
+    let mut same = SameBug { trial, ..SameBug::new(harness, likeness, &bug, is_spent)? };
+    same.is_early = trial == Trial::Alone && bug.verdict() == Verdict::Crash;
+    same.is_early = same.is_early && same.show(&bug.case)?.is_some();
+    let mut confirmed = None;
+    // Screening does not run the framework, so it may end at a graph that the framework rejects.
+    for is_early in [same.is_early, false].into_iter().dedup() {
+        same.is_early = is_early;
+        let smallest = same.shrink(&bug)?;
+        confirmed = if smallest.is_minimal { same.confirm(&smallest.case)? } else { None };
+        if confirmed.is_some() || is_spent() {
+            break;
+        }
     }
-    // Which codes flip legally depends on the code that LLVM generates.
-    if hasty != bug.case && bug.verdict().is_bug() {
-        start = same.test(&hastened(&start), true)?.unwrap_or(start);
-    }
-    let reduced = reduce::reduce(&start, &mut same)?;
-    // The reducer renumbers the tensors, so the bug is taken from one more run, a whole one.
-    same.is_early = false;
-    if same.test(&reduced.case, false)?.is_none() {
-        return Ok(None);
-    }
-    let SameBug { best: bug, compiles, .. } = same;
-    let (cause, variations) = match reduced.is_minimal {
-        true => (earlier_cause(harness, &bug)?, variations(harness, &bug)?),
-        false => (None, vec![]),
+    let compiles = same.compiles;
+    let Some((bug, is_flaky)) = confirmed else {
+        return concluded(harness, bug, Standing { is_flaky: trial == Trial::Repeated, ..Standing::default() });
     };
-    Ok(Some(Minimized { bug, is_minimal: reduced.is_minimal, variations, compiles, cause }))
+    let cause = if is_general { None } else { earlier_cause(harness, &bug)? };
+    // One run under other settings says nothing of a flaky bug.
+    let variations = if is_flaky || is_general { vec![] } else { variations(harness, &bug)? };
+    let finding = concluded(harness, bug, Standing { is_minimal: true, is_flaky, is_general })?.finding;
+    Ok(Minimized { finding: Finding { variations, ..finding }, compiles, cause })
+}
+
+fn shown_again(harness: &mut Harness, bug: &Bug) -> Result<Option<(Trial, Bug)>> {
+    let likeness = Likeness::of(bug);
+    Trial::of(harness, bug, &|other| likeness.is_same(other))
+}
+
+/// Minimizes a sighting until `is_spent` says to stop. One that never shows again is kept as it is, as
+/// flaky. Gives `None` only for one that follows from an earlier guilty step.
+pub fn minimize(harness: &mut Harness, sighting: &Bug, is_spent: &dyn Fn() -> bool) -> Result<Option<Minimized>> {
+    let is_inherited = sighting.violation().is_some_and(|violation| violation.inherited_from.is_some());
+    let own = if is_inherited { isolated(harness, sighting)? } else { Some(sighting.clone()) };
+    let Some(bug) = own else { return Ok(None) };
+    let shown = shown_again(harness, &bug)?;
+    let trial = shown.as_ref().map_or(Trial::Repeated, |(trial, _)| *trial);
+    if let Some(example) = general::example(harness, &bug, trial)?
+        && let Some(example) = shown_again(harness, &example)?
+    {
+        return reduced(harness, example, true, is_spent).map(Some);
+    }
+    match shown {
+        Some(shown) => reduced(harness, shown, false, is_spent).map(Some),
+        None => concluded(harness, bug, Standing { is_flaky: true, ..Standing::default() }).map(Some),
+    }
 }

@@ -3,17 +3,21 @@
 mod blame;
 mod evidence;
 mod export;
+mod general;
 mod known;
 mod minimize;
 mod record;
 mod replay;
 mod repro;
+mod skipped;
 mod store;
 #[cfg(test)]
 mod tests;
+mod trial;
 mod versioned;
 
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use serde::Serialize;
 
@@ -26,14 +30,17 @@ pub use record::Record;
 pub use replay::{Replayed, Status, replay};
 use repro::pytest;
 pub use repro::repro;
+pub use skipped::{Skipped, Unreadable, alternatives};
 pub use store::{
-    CASE_FILE, EVIDENCE_FILE, REPRO_FILE, Store, case_files, load_artifact, load_case, load_cases, write_atomically,
+    CASE_FILE, EVIDENCE_FILE, REPORT_FILE, REPRO_FILE, Store, case_files, load_artifact, load_case, load_cases,
+    write_atomically,
 };
+pub use trial::revisit;
 pub use versioned::{Versioned, read_json};
 
 use crate::case::{Case, Expected, Verdict};
-use crate::identity::{self, Sign};
-use crate::judge::{Bug, Judgement};
+use crate::identity::{self, Sign, Standing};
+use crate::judge::{Bug, Harness, Judgement};
 use crate::route::Route;
 use crate::worker::{Stage, Versions};
 
@@ -42,34 +49,57 @@ pub struct Finding {
     pub id: String,
     pub title: String,
     pub bug: Bug,
-    /// Whether reduction reached its fixed point.
-    pub is_minimal: bool,
+    pub standing: Standing,
     pub first_seen_s: f64,
     pub variations: Vec<Variation>,
     pub versions: Versions,
+    /// The time limit under which it showed.
+    pub timeout: Duration,
+}
+
+pub fn tenths(seconds: f64) -> f64 {
+    (seconds * 10.0).round() / 10.0
+}
+
+/// Whether this is the bug whose id a case records.
+pub fn is_recorded(bug: &Bug, expected: &Expected) -> bool {
+    expected.id == Some(Standing::recorded(expected).id(bug, expected.identity()))
 }
 
 impl Finding {
     pub fn new(bug: Bug, is_minimal: bool, first_seen_s: f64, versions: Versions) -> Self {
-        let (id, title) = (identity::id(&bug, is_minimal, identity::VERSION), identity::title(&bug, is_minimal));
-        let first_seen_s = (first_seen_s * 10.0).round() / 10.0;
-        Self { id, title, bug, is_minimal, first_seen_s, variations: vec![], versions }
+        let standing = Standing { is_minimal, ..Standing::default() };
+        Self { first_seen_s: tenths(first_seen_s), ..Self::with_standing(bug, standing, versions) }
     }
 
-    /// The finding as it is stored in `dir`.
-    pub fn record(&self, dir: &Path) -> Record {
-        let expected = Expected {
+    pub fn with_standing(bug: Bug, standing: Standing, versions: Versions) -> Self {
+        let (id, title) = (standing.id(&bug, identity::VERSION), standing.title(&bug));
+        Self { id, title, bug, standing, first_seen_s: 0.0, variations: vec![], versions, timeout: Harness::TIMEOUT }
+    }
+
+    fn expected(&self) -> Expected {
+        Expected {
             verdict: self.bug.verdict(),
             id: Some(self.id.clone()),
             identity: Some(identity::VERSION),
             title: Some(self.title.clone()),
             symptom: Some(Sign::of(&self.bug).to_string()),
-            unreduced: !self.is_minimal,
+            unreduced: !self.standing.is_minimal,
+            flaky: self.standing.is_flaky,
+            general: self.standing.is_general,
             first_seen_s: Some(self.first_seen_s),
             tvm: Some(self.versions.tvm.clone()),
-        };
-        let case = Case { expected: Some(expected.clone()), ..self.bug.case.clone() };
-        Record { path: dir.join(CASE_FILE), case, expected, evidence: self.evidence() }
+        }
+    }
+
+    /// The case that is stored: the samples in the order in which they ran, and what they gave.
+    pub fn case(&self) -> Case {
+        self.bug.sequence().recording(self.expected())
+    }
+
+    /// The finding as it is stored in `dir`.
+    pub fn record(&self, dir: &Path) -> Record {
+        Record { path: dir.join(CASE_FILE), case: self.case(), expected: self.expected(), evidence: self.evidence() }
     }
 }
 
@@ -95,16 +125,16 @@ pub struct Summary {
     pub ops: Vec<String>,
     pub first_seen_s: f64,
     pub minimized: bool,
+    pub flaky: bool,
 }
 
 impl Outcome {
     /// Describes the bug that the case recorded, if it is among those judged, and else the first.
     pub fn of(path: PathBuf, case: &Case, judgement: &Judgement, strict: bool) -> Self {
         let recorded = case.expected.as_ref().filter(|expected| expected.id.is_some());
-        let is_minimal = recorded.is_some_and(|expected| !expected.unreduced);
+        let standing = recorded.map(Standing::recorded).unwrap_or_default();
         let version = recorded.map_or(identity::VERSION, Expected::identity);
-        let id =
-            |bug: &Bug| (recorded.is_some() || bug.stage().is_some()).then(|| identity::id(bug, is_minimal, version));
+        let id = |bug: &Bug| (recorded.is_some() || bug.stage().is_some()).then(|| standing.id(bug, version));
         let bugs =
             || judgement.reportable(strict || recorded.is_some_and(|expected| expected.verdict == Verdict::Rounding));
         let bug = bugs().find(|bug| recorded.is_some_and(|expected| expected.id == id(bug))).or_else(|| bugs().next());
@@ -113,9 +143,9 @@ impl Outcome {
             route: case.route,
             verdict: judgement.verdict,
             id: bug.and_then(id),
-            title: bug.map(|bug| identity::title(bug, is_minimal)),
+            title: bug.map(|bug| standing.title(bug)),
             stage: bug.and_then(Bug::stage),
-            blamed_op: bug.and_then(Bug::blamed_op).map(String::from),
+            blamed_op: bug.and_then(|bug| standing.blamed_op(bug)).map(String::from),
             detail: bug.map_or_else(|| judgement.summary(), Bug::detail),
         }
     }

@@ -1,11 +1,12 @@
 //! A finding as it is read back from a folder.
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::store::{CASE_FILE, EVIDENCE_FILE};
-use super::{Evidence, Outcome, Summary, Versioned, case_files, load_case};
+use super::store::{CASE_FILE, EVIDENCE_FILE, FINDING_FILES};
+use super::{Evidence, Outcome, Skipped, Summary, Versioned, case_files, load_case};
 use crate::case::{Case, Expected};
 use crate::error::{Error, Result};
 
@@ -21,24 +22,29 @@ pub struct Record {
 
 impl Record {
     /// The finding whose case is at `path`, unless that case records no bug.
-    fn load(path: PathBuf) -> Result<Option<Self>> {
-        let case = load_case(&path)?;
+    pub fn load(path: &Path, skipped: &mut Skipped) -> Result<Option<Self>> {
+        let case = load_case(path)?;
         let Some(expected) = case.expected.clone().filter(|expected| expected.id.is_some()) else { return Ok(None) };
-        let mut record = Self { path, case, expected, evidence: Evidence::default() };
-        if let Some(folder) = record.folder() {
-            record.evidence = Evidence::read(&folder.join(EVIDENCE_FILE))?.unwrap_or_default();
+        let mut record = Self { path: path.into(), case, expected, evidence: Evidence::default() };
+        if let Some(file) = record.folder().map(|folder| folder.join(EVIDENCE_FILE)) {
+            record.evidence = skipped.or_note(&file, Evidence::read(&file)).flatten().unwrap_or_default();
         }
         Ok(Some(record))
     }
 
     /// The findings in an output folder or a corpus.
-    pub fn all(folder: &Path) -> Result<Vec<Self>> {
-        case_files(folder)?.into_iter().map(Self::load).flatten_ok().collect()
+    pub fn all(folder: &Path, skipped: &mut Skipped) -> Result<Vec<Self>> {
+        let mut records = vec![];
+        for path in case_files(folder)? {
+            let record = Self::load(&path, skipped);
+            records.extend(skipped.or_note(&path, record).flatten());
+        }
+        Ok(records)
     }
 
     /// The one finding in `folders` with this id, or with an id that holds `name`.
-    pub fn find(name: &str, folders: &[&Path]) -> Result<Self> {
-        let all: Vec<_> = folders.iter().map(|folder| Self::all(folder)).flatten_ok().try_collect()?;
+    pub fn find(name: &str, folders: &[&Path], skipped: &mut Skipped) -> Result<Self> {
+        let all: Vec<_> = folders.iter().map(|folder| Self::all(folder, skipped)).flatten_ok().try_collect()?;
         let is_exact = all.iter().any(|record| record.id() == name);
         let matches = |record: &Self| if is_exact { record.id() == name } else { record.id().contains(name) };
         let mut found = all.into_iter().filter(matches).unique_by(|record| record.id().to_string()).collect_vec();
@@ -70,6 +76,24 @@ impl Record {
         self.path.parent().filter(|_| self.path.ends_with(CASE_FILE))
     }
 
+    /// The name and text of each of its files, to be stored under its id.
+    pub fn files(&self, skipped: &mut Skipped) -> Result<Vec<(&'static str, String)>> {
+        let id = self.id();
+        if !id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) || id.is_empty() {
+            return Err(Error::Input(format!("{}: {id:?} is not the id of a finding", self.path.display())));
+        }
+        let read = |path: &Path| fs::read_to_string(path).map_err(Error::io(path));
+        let mut files = vec![];
+        for name in FINDING_FILES.into_iter().filter(|name| *name != CASE_FILE) {
+            let Some(path) = self.folder().map(|folder| folder.join(name)) else { continue };
+            if path.exists() && !skipped.has(&path) {
+                files.extend(skipped.or_note(&path, read(&path)).map(|text| (name, text)));
+            }
+        }
+        files.push((CASE_FILE, read(&self.path)?));
+        Ok(files)
+    }
+
     pub fn summary(&self) -> Summary {
         let outcome = Outcome {
             path: self.path.clone(),
@@ -89,6 +113,7 @@ impl Record {
             ops: graph.nodes.iter().map(|node| node.op.name().into()).unique().collect(),
             first_seen_s: self.expected.first_seen_s.unwrap_or_default(),
             minimized: self.is_minimal(),
+            flaky: self.expected.flaky,
         }
     }
 }

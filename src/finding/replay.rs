@@ -6,7 +6,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use super::Outcome;
+use super::{Outcome, revisit};
 use crate::case::{Case, Expected, Verdict};
 use crate::error::Result;
 use crate::identity::{self, Sign};
@@ -59,9 +59,9 @@ fn status(expected: Option<&Expected>, now: &Outcome) -> Status {
 pub fn replay(harness: &mut Harness, path: &Path, case: &Case) -> Result<Replayed> {
     let (tvm, start) = (harness.versions(case.route)?.tvm, Instant::now());
     let expected = case.expected.as_ref();
-    // An id belongs to the case as it stands, not to one with more tensors exposed.
     let is_finding = expected.is_some_and(|expected| expected.id.is_some());
-    let judgement = harness.examine(case, if is_finding { Depth::AsItIs } else { Depth::IfInDoubt }, |_| false)?;
+    let judgement =
+        if is_finding { revisit(harness, case)? } else { harness.examine(case, Depth::IfInDoubt, |_| false)? };
     let outcome = Outcome::of(path.into(), case, &judgement, false);
     let bug = judgement.reportable(true).next().filter(|_| outcome.id.is_some());
     let observed = Expected {
@@ -72,6 +72,8 @@ pub fn replay(harness: &mut Harness, path: &Path, case: &Case) -> Result<Replaye
         title: outcome.title.clone(),
         symptom: bug.map(|bug| Sign::of(bug).to_string()),
         unreduced: bug.is_some() && expected.is_none_or(|expected| expected.unreduced || !is_finding),
+        flaky: bug.and(expected).is_some_and(|expected| expected.flaky),
+        general: bug.and(expected).is_some_and(|expected| expected.general),
         first_seen_s: None,
         tvm: Some(tvm.clone()),
     };

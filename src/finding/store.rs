@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::Record;
+use super::{Record, Skipped, alternatives};
 use crate::case::Case;
+use crate::digest;
 use crate::error::{Error, Result};
 use crate::route::Route;
 
 pub const CASE_FILE: &str = "case.json";
 pub const REPRO_FILE: &str = "repro.py";
 pub const EVIDENCE_FILE: &str = "evidence.json";
+pub const REPORT_FILE: &str = "report.md";
+pub const FINDING_FILES: [&str; 4] = [CASE_FILE, REPRO_FILE, REPORT_FILE, EVIDENCE_FILE];
 const MAX_CASE_BYTES: u64 = 256 << 20;
 const MAX_ARTIFACT_BYTES: u64 = 1 << 20;
 
@@ -49,14 +52,16 @@ pub fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
         .and_then(|entries| entries.map_ok(|entry| entry.path()).collect())
         .map_err(Error::io(path))?;
     let is_hidden = |entry: &PathBuf| entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let is_wanted =
-        |entry: &PathBuf| !is_hidden(entry) && (entry.is_dir() || entry.extension().is_some_and(|end| end == "json"));
-    entries.into_iter().filter(is_wanted).sorted().map(|entry| case_files(&entry)).flatten_ok().collect()
+    let is_json = |entry: &PathBuf| entry.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
+    let wanted = entries.into_iter().filter(|entry| !is_hidden(entry) && (entry.is_dir() || is_json(entry)));
+    // An entry that cannot be looked into is listed itself, so that its reader names it.
+    Ok(wanted.sorted().flat_map(|entry| case_files(&entry).unwrap_or_else(|_| vec![entry])).collect())
 }
 
 /// The cases at or under these paths.
-pub fn load_cases(paths: impl IntoIterator<Item = impl AsRef<Path>>) -> Result<Vec<Case>> {
-    paths.into_iter().map(|path| case_files(path.as_ref())).flatten_ok().map(|path| load_case(&path?)).collect()
+pub fn load_cases(paths: impl IntoIterator<Item = impl AsRef<Path>>, skipped: &mut Skipped) -> Result<Vec<Case>> {
+    let files: Vec<_> = paths.into_iter().map(|path| case_files(path.as_ref())).flatten_ok().try_collect()?;
+    Ok(files.iter().filter_map(|path| skipped.or_note(path, load_case(path))).collect())
 }
 
 /// Replaces a file so that a reader sees the old contents or the new, never a part.
@@ -80,6 +85,8 @@ pub struct Store {
 
 impl Store {
     const FINDINGS: &str = "findings";
+    /// The sightings that are not minimized yet, beyond the first of each id.
+    const WAITING: &str = "waiting";
     /// Where a finding is put together, or taken apart, out of readers' sight.
     const SCRATCH: &str = ".scratch";
 
@@ -101,8 +108,35 @@ impl Store {
         &self.root
     }
 
+    /// Where the finding with this id is kept. A place that holds anything damaged is passed over.
     pub fn folder(&self, id: &str) -> PathBuf {
-        self.root.join(Self::FINDINGS).join(id)
+        let is_usable = |folder: &PathBuf| {
+            let skipped = &mut Skipped::default();
+            !folder.exists() || Record::load(&folder.join(CASE_FILE), skipped).is_ok() && skipped.0.is_empty()
+        };
+        let mut folders = alternatives(id).map(|name| self.root.join(Self::FINDINGS).join(name));
+        folders.find(is_usable).expect("there is no end of names")
+    }
+
+    pub fn record(&self, id: &str) -> Option<Record> {
+        Record::load(&self.folder(id).join(CASE_FILE), &mut Skipped::default()).ok()?
+    }
+
+    /// Stores a sighting that has no finding of its own, and gives its file.
+    pub fn keep_waiting(&self, case: &Case) -> Result<PathBuf> {
+        let (folder, text) = (self.root.join(Self::WAITING), case.to_json());
+        fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
+        let name = format!("{}-{}", case.route, digest(&text));
+        let mut files = alternatives(&name).map(|name| folder.join(format!("{name}.json")));
+        let file = files.find(|file| !file.exists() || fs::read_to_string(file).is_ok_and(|stored| stored == text));
+        let file = file.expect("there is no end of names");
+        write_atomically(&file, &text).map(|()| file)
+    }
+
+    /// The sightings that wait in an output folder.
+    pub fn waiting(out: &Path, skipped: &mut Skipped) -> Result<Vec<Record>> {
+        let folder = out.join(Self::WAITING);
+        if folder.is_dir() { Record::all(&folder, skipped) } else { Ok(vec![]) }
     }
 
     fn empty_scratch(&self) -> io::Result<PathBuf> {
@@ -132,23 +166,21 @@ impl Store {
         Ok(folder)
     }
 
-    /// Stores a finding of another folder, with all its files.
-    pub fn copy(&self, record: &Record) -> Result<()> {
-        let id = record.id();
-        if !id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) || id.is_empty() {
-            return Err(Error::Input(format!("{}: {id:?} is not the id of a finding", record.path.display())));
-        }
-        let names = [REPRO_FILE, "report.md", EVIDENCE_FILE];
-        let beside = record.folder().into_iter().flat_map(|folder| names.map(|name| (name, folder.join(name))));
-        let files = beside.filter(|(_, path)| path.is_file()).chain([(CASE_FILE, record.path.clone())]);
-        let read = |(name, path): (_, PathBuf)| Ok((name, fs::read_to_string(&path).map_err(Error::io(&path))?));
-        self.save(id, &files.map(read).collect::<Result<Vec<_>>>()?).map(drop)
+    /// Removes a stored case, with the other files of its finding. A file that someone added stays.
+    pub fn remove(&self, case: &Path) -> Result<()> {
+        let removed = match case.parent().filter(|_| case.ends_with(CASE_FILE)) {
+            Some(folder) => self.remove_finding(folder),
+            None => fs::remove_file(case),
+        };
+        removed.or_else(|error| if case.exists() { Err(Error::io(case)(error)) } else { Ok(()) })
     }
 
-    pub fn remove(&self, id: &str) -> Result<()> {
-        let folder = self.folder(id);
-        let removed =
-            self.empty_scratch().and_then(|scratch| fs::rename(&folder, scratch)).and_then(|()| self.empty_scratch());
-        removed.map(drop).map_err(Error::io(&folder))
+    fn remove_finding(&self, folder: &Path) -> io::Result<()> {
+        let own = FINDING_FILES.iter().map(|name| folder.join(name)).filter(|file| file.exists()).collect_vec();
+        if fs::read_dir(folder)?.count() > own.len() {
+            return own.iter().rev().try_for_each(fs::remove_file);
+        }
+        fs::rename(folder, self.empty_scratch()?)?;
+        self.empty_scratch().map(drop)
     }
 }

@@ -4,6 +4,7 @@ mod features;
 mod id;
 mod pattern;
 mod sign;
+mod standing;
 #[cfg(test)]
 pub mod tests;
 
@@ -11,3 +12,4 @@ pub use features::{Feature, Features, Setting, features};
 pub use id::{VERSION, id, title};
 pub use pattern::Pattern;
 pub use sign::Sign;
+pub use standing::Standing;

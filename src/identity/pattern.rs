@@ -45,11 +45,18 @@ impl Pattern {
         Self::new(&bug.case, Sign::of(bug))
     }
 
-    /// The pattern of a stored finding, if it was minimized or its sign is telling.
+    /// The same sign under the same options, whatever the graph.
+    pub(super) fn of_any_graph(mut self) -> Self {
+        self.features.retain(|feature| matches!(feature, Feature::Option(..)));
+        Self { ops: BTreeSet::new(), is_boundary_only: false, ..self }
+    }
+
+    /// The pattern of a stored finding, if its sign is telling or it was minimized. One that needs no
+    /// operator has none, since on a TVM without that bug it would hide all others.
     pub fn recorded(case: &Case) -> Option<Self> {
         let expected = case.expected.as_ref()?;
         let sign = Sign::parse(expected.symptom.as_ref()?);
-        (!expected.unreduced || sign.is_telling()).then(|| Self::new(case, sign))
+        (sign.is_telling() || !(expected.unreduced || expected.general)).then(|| Self::new(case, sign))
     }
 
     fn names(&self, node: &Node) -> bool {

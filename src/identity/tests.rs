@@ -103,7 +103,7 @@ fn a_newer_feature_narrows_a_stored_pattern_and_leaves_its_id() {
 
 #[test]
 fn each_stored_id_follows_from_its_case() {
-    for case in crate::finding::load_cases(["corpus", "tests/formats"]).unwrap() {
+    for case in crate::finding::load_cases(["corpus", "tests/formats"], &mut Default::default()).unwrap() {
         let Some((pattern, expected)) = Pattern::recorded(&case).zip(case.expected) else { continue };
         let recorded = expected.id.as_deref().unwrap();
         let blamed = recorded.strip_prefix(&format!("{}-", case.route)).unwrap().split('-').next();

@@ -25,6 +25,11 @@ impl Bug {
         Self { case, symptom, earlier: vec![] }
     }
 
+    /// The case with the earlier samples before its own.
+    pub fn sequence(&self) -> Case {
+        Case { samples: [&self.earlier[..], &self.case.samples].concat(), ..self.case.clone() }
+    }
+
     pub fn verdict(&self) -> Verdict {
         match &self.symptom {
             Symptom::Crash(crash) if crash.is_timeout() => Verdict::Timeout,

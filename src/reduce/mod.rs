@@ -6,6 +6,7 @@
 
 mod order;
 mod quantization;
+mod samples;
 mod settings;
 mod sizes;
 mod structure;
@@ -19,6 +20,7 @@ use self::order::complexity;
 use crate::case::Case;
 use crate::error::Result;
 
+pub use samples::fewest_samples;
 pub use structure::{plainer_kin, without_last_operator};
 
 /// What must stay true of a case.

@@ -5,9 +5,9 @@ use std::time::Duration;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::terminal;
-use crate::finding::{Replayed, Status};
+use crate::finding::{Replayed, Skipped, Status, Unreadable};
 
-pub fn report(results: &[Replayed]) -> String {
+pub fn report(results: &[Replayed], skipped: &Skipped) -> String {
     let test = |result: &Replayed| {
         let mut status = TestCaseStatus::success();
         if result.status != Status::Expected {
@@ -23,5 +23,10 @@ pub fn report(results: &[Replayed]) -> String {
     };
     let (mut suite, mut report) = (TestSuite::new("replay"), Report::new("quantfuzz"));
     suite.add_test_cases(results.iter().map(test));
+    for Unreadable { path, reason } in &skipped.0 {
+        let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
+        status.set_message(reason);
+        suite.add_test_case(TestCase::new(path, status));
+    }
     report.add_test_suite(suite).to_string().expect("the report is written to memory")
 }

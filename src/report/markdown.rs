@@ -46,14 +46,23 @@ fn behaviour(finding: &Finding) -> (String, String) {
 }
 
 fn narrowing(finding: &Finding) -> String {
-    let extent = match finding.is_minimal {
+    let extent = match finding.standing.is_minimal {
         true => {
             "- The case is minimal: no single node, option, attribute or size can go. Options not shown are at their defaults, with the generic `llvm` target."
         }
         false => "- The case is not minimized. `quantfuzz minimize case.json --out DIR` does that.",
     };
+    let (standing, earlier) = (finding.standing, finding.bug.earlier.len());
+    let remarks = [
+        standing.is_general.then(|| "- The graph is only an example: others with nothing in common fail alike.".into()),
+        standing.is_flaky.then(|| "- It does not show in every run, so `repro.py` tries many times.".into()),
+        (standing.is_minimal && earlier > 0).then(|| {
+            format!("- The same compiled function must first run {earlier} other input(s), as in `repro.py`.")
+        }),
+    ];
     [extent.to_string()]
         .into_iter()
+        .chain(remarks.into_iter().flatten())
         .chain(finding.variations.iter().map(|variation| format!("- {variation}")))
         .join("\n")
 }

@@ -3,13 +3,12 @@
 use std::fs;
 use std::path::Path;
 
-use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::case::Verdict;
 use crate::digest;
 use crate::error::{Error, Result};
-use crate::finding::{Versioned, case_files, write_atomically};
+use crate::finding::{Skipped, Versioned, case_files, write_atomically};
 use crate::import::{Difference, Layer, Status, Triage};
 use crate::route::Route;
 
@@ -71,9 +70,9 @@ impl ModelRecord {
         write_atomically(&folder.join(format!("{}-{}.json", self.route, digest(&self.name))), &self.to_json())
     }
 
-    pub fn all(out: &Path) -> Result<Vec<Self>> {
+    pub fn all(out: &Path, skipped: &mut Skipped) -> Result<Vec<Self>> {
         let folder = out.join(FOLDER);
         let files = if folder.is_dir() { case_files(&folder)? } else { vec![] };
-        files.iter().map(|path| Self::read(path)).flatten_ok().collect()
+        Ok(files.iter().filter_map(|path| skipped.or_note(path, Self::read(path)).flatten()).collect())
     }
 }

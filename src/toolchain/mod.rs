@@ -2,6 +2,7 @@
 
 mod provision;
 mod release;
+mod usage;
 
 use std::path::{Path, PathBuf};
 use std::process::Command;

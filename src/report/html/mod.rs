@@ -15,9 +15,9 @@ use serde_json::json;
 use self::chart::Chart;
 use self::drawing::{Drawing, draw};
 use super::model::{Gap, LayerRecord, ModelRecord};
-use super::tally::{History, OperatorTally, Point, Run};
 use crate::error::{Error, Result};
-use crate::finding::{Evidence, REPRO_FILE, Record, Summary};
+use crate::finding::{Evidence, REPRO_FILE, Record, Skipped, Summary};
+use crate::history::{History, OperatorTally, Point, Run};
 use crate::ops::KINDS;
 use crate::route::Route;
 
@@ -34,9 +34,9 @@ struct FindingView<'a> {
     repro: Option<String>,
 }
 
-fn finding(record: &Record) -> Result<FindingView<'_>> {
+fn finding<'a>(record: &'a Record, skipped: &mut Skipped) -> FindingView<'a> {
     let script = record.folder().map(|folder| folder.join(REPRO_FILE)).filter(|path| path.is_file());
-    Ok(FindingView {
+    FindingView {
         summary: record.summary(),
         evidence: &record.evidence,
         variations: record.evidence.variations.iter().map(ToString::to_string).collect(),
@@ -44,8 +44,8 @@ fn finding(record: &Record) -> Result<FindingView<'_>> {
         tvm: &record.expected.tvm,
         drawing: draw(&record.case, record.evidence.blamed_node),
         text: record.case.to_string(),
-        repro: script.map(|path| fs::read_to_string(&path).map_err(Error::io(&path))).transpose()?,
-    })
+        repro: script.and_then(|path| skipped.or_note(&path, fs::read_to_string(&path).map_err(Error::io(&path)))),
+    }
 }
 
 fn layer_charts(model: &ModelRecord) -> [Chart; 2] {
@@ -88,12 +88,13 @@ fn operators(runs: &[Run], routes: &[Route]) -> Vec<(&'static str, Vec<Option<Op
     rows.filter(|(_, cells)| cells.iter().any(Option::is_some)).collect()
 }
 
-pub fn page(out: &Path) -> Result<String> {
-    let (records, models, History { runs }) = (Record::all(out)?, ModelRecord::all(out)?, History::load(out)?);
+pub fn page(out: &Path, skipped: &mut Skipped) -> Result<String> {
+    let (records, models) = (Record::all(out, skipped)?, ModelRecord::all(out, skipped)?);
+    let runs = History::load(out, skipped)?.runs;
     if records.is_empty() && models.is_empty() && runs.is_empty() {
         return Err(Error::Input(format!("{} holds no finding, model or campaign", out.display())));
     }
-    let findings: Vec<_> = records.iter().map(finding).try_collect()?;
+    let findings = records.iter().map(|record| finding(record, skipped)).collect_vec();
     let tallies = || runs.iter().flat_map(|run| &run.routes);
     let routes = tallies().map(|(route, _)| *route).sorted().dedup().collect_vec();
     let mut verdicts = BTreeMap::<_, u64>::new();

@@ -1,18 +1,18 @@
 //! What a campaign counts, and the record of its runs that an output folder keeps.
 
 use std::collections::BTreeMap;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
 use crate::case::{Case, Verdict};
 use crate::error::Result;
-use crate::finding::{Versioned, write_atomically};
+use crate::finding::{Skipped, Versioned, alternatives, write_atomically};
 use crate::judge::Judgement;
 use crate::route::Route;
 
-const FILE: &str = "campaign.json";
+const NAME: &str = "campaign";
 /// How many reasons are kept for each verdict that is no bug.
 const MOST_NOTES: usize = 40;
 /// A longer timeline drops every other point.
@@ -117,20 +117,36 @@ impl Run {
     }
 }
 
+#[derive(Default, Serialize, Deserialize)]
+struct Stored {
+    runs: Vec<Run>,
+}
+
+impl Versioned for Stored {}
+
 /// The runs that went into an output folder, in order.
-#[derive(Debug, Default, Serialize, Deserialize)]
+#[derive(Debug)]
 pub struct History {
+    file: PathBuf,
     pub runs: Vec<Run>,
 }
 
-impl Versioned for History {}
-
 impl History {
-    pub fn load(out: &Path) -> Result<Self> {
-        Ok(Self::read(&out.join(FILE))?.unwrap_or_default())
+    /// A damaged file stays as it is, and the history goes on in the next one.
+    pub fn load(out: &Path, skipped: &mut Skipped) -> Result<Self> {
+        for file in alternatives(NAME).map(|name| out.join(format!("{name}.json"))) {
+            // Past the last file, an error is the folder's.
+            let stored =
+                if file.exists() { skipped.or_note(&file, Stored::read(&file)) } else { Some(Stored::read(&file)?) };
+            if let Some(stored) = stored {
+                return Ok(Self { file, runs: stored.unwrap_or_default().runs });
+            }
+        }
+        unreachable!("there is no end of names")
     }
 
-    pub fn save(&self, out: &Path) -> Result<()> {
-        write_atomically(&out.join(FILE), &self.to_json())
+    /// Writes its runs, and then `more`.
+    pub fn save(&self, more: &[Run]) -> Result<()> {
+        write_atomically(&self.file, &Stored { runs: [&self.runs, more].concat() }.to_json())
     }
 }
