@@ -2,6 +2,9 @@
 
 use std::collections::HashMap;
 use std::path::PathBuf;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread;
+use std::time::Instant;
 
 use crate::case::Case;
 use crate::error::Result;
@@ -22,6 +25,28 @@ pub struct Target {
     known: Known,
     /// For each symptom and operator, how many sightings there have been that no known bug explains.
     sightings: HashMap<(Sign, Option<&'static str>), u32>,
+    /// It holds for the first reduction.
+    pub deadline: Option<Deadline>,
+}
+
+/// When to stop waiting for a reduction, and what to do with the alarm for the bug as it stands.
+pub struct Deadline {
+    pub at: Instant,
+    pub abort: fn(&str) -> !,
+}
+
+impl Deadline {
+    /// Watches until the result is dropped. A reduction cannot watch for itself, since one compile may
+    /// take any time.
+    fn watch(self, alarm: String) -> Sender<()> {
+        let (watching, ended) = mpsc::channel();
+        thread::spawn(move || {
+            if ended.recv_timeout(self.at.saturating_duration_since(Instant::now())) == Err(RecvTimeoutError::Timeout) {
+                (self.abort)(&alarm);
+            }
+        });
+        watching
+    }
 }
 
 impl Target {
@@ -32,7 +57,7 @@ impl Target {
         let (mut harness, known) = (Harness::new(toolchains), Known::of(&load_cases(known, &mut skipped)?));
         skipped.0.iter().for_each(|file| eprintln!("{}", terminal::plain(&file.to_string())));
         harness.prepare(&[route])?;
-        Ok(Self { harness, known, sightings: HashMap::new() })
+        Ok(Self { harness, known, sightings: HashMap::new(), deadline: None })
     }
 
     /// The finding that a bug reduces to, unless it is known.
@@ -40,9 +65,9 @@ impl Target {
         if self.known.explains(bug) {
             return Ok(None);
         }
-        let versions = self.harness.versions(bug.case.route)?;
+        let unreduced = Finding::new(bug.clone(), false, 0.0, self.harness.versions(bug.case.route)?);
         if Sign::of(bug).is_telling() {
-            return Ok(Some(Finding::new(bug.clone(), false, 0.0, versions)));
+            return Ok(Some(unreduced));
         }
         // Where reductions keep ending at known bugs, they become rarer.
         let count = self.sightings.entry((Sign::of(bug), bug.blamed_op())).or_default();
@@ -50,6 +75,7 @@ impl Target {
         if !count.is_power_of_two() {
             return Ok(None);
         }
+        let _watching = self.deadline.take().map(|deadline| deadline.watch(alarm(&unreduced)));
         let minimized = finding::minimize(&mut self.harness, bug, &|| false)?;
         let Some(Minimized { finding, cause, .. }) = minimized else { return Ok(None) };
         if let Some(cause) = cause {
@@ -114,4 +140,31 @@ pub fn generate_evaluate_reduce(bytes: &[u8]) {
     let reduced = reduce::reduce(&case, &mut Has(kept.op.name())).expect("the predicate cannot fail").case;
     reduced.check().expect("a reduced case is valid");
     assert!(reduced.graph.operators().count() <= case.graph.operators().count());
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Mutex;
+    use std::time::Duration;
+
+    use super::*;
+
+    static RAISED: Mutex<Vec<String>> = Mutex::new(vec![]);
+
+    fn record(alarm: &str) -> ! {
+        RAISED.lock().unwrap().push(alarm.into());
+        std::panic::resume_unwind(Box::new(()))
+    }
+
+    #[test]
+    fn only_a_reduction_that_outlasts_its_deadline_is_cut_short() {
+        let after = |seconds| Deadline { at: Instant::now() + Duration::from_secs(seconds), abort: record };
+        let [prompt, slow] = [after(600).watch("prompt".into()), after(0).watch("slow".into())];
+        drop(prompt);
+        while RAISED.lock().unwrap().is_empty() {
+            thread::yield_now();
+        }
+        drop(slow);
+        assert_eq!(*RAISED.lock().unwrap(), ["slow"]);
+    }
 }

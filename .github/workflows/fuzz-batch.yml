@@ -19,3 +19,5 @@ jobs:
           github-token: ${{ secrets.GITHUB_TOKEN }}
           mode: batch
           fuzz-seconds: 10800
+          # A target aborts only on a bug that it has seen, so a slow reproduction must not drop it.
+          report-unreproducible-crashes: true

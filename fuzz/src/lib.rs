@@ -4,12 +4,15 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU8, Ordering};
+use std::time::{Duration, Instant};
 use std::{env, process};
 
-use quantfuzz::libfuzzer::Target;
+use quantfuzz::libfuzzer::{Deadline, Target};
 use quantfuzz::{Case, Error, Route, Toolchains};
 
 const COUNTERS: usize = 1 << 17;
+/// ClusterFuzzLite drops a crash that takes 30 s to reproduce, whatever the options file says.
+const REPRODUCTION: Duration = Duration::from_secs(22);
 
 #[repr(C, align(8))]
 struct Counters([AtomicU8; COUNTERS]);
@@ -30,7 +33,18 @@ fn variable(name: &str) -> Option<PathBuf> {
     env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from)
 }
 
+/// Whether libFuzzer was given inputs to run, and not folders to fuzz from.
+fn is_reproducing() -> bool {
+    env::args_os().skip(1).any(|argument| Path::new(&argument).is_file())
+}
+
+fn abort(alarm: &str) -> ! {
+    eprintln!("{alarm}");
+    process::abort()
+}
+
 fn start(route: Route) -> Result<Target, Error> {
+    let deadline = is_reproducing().then(|| Deadline { at: Instant::now() + REPRODUCTION, abort });
     if let Some(cache) = shipped("toolchains") {
         // SAFETY: libFuzzer's other thread only watches the size of the process.
         unsafe { env::set_var("QUANTFUZZ_CACHE", cache) };
@@ -38,7 +52,10 @@ fn start(route: Route) -> Result<Target, Error> {
     let corpus = || shipped("known").unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus"));
     let named = |list: OsString| env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect();
     let known = env::var_os("QUANTFUZZ_KNOWN").map_or_else(|| vec![corpus()], named);
-    Target::new(Toolchains::new(variable("QUANTFUZZ_PYTHON"), variable("QUANTFUZZ_TVM_PATH"))?, route, &known)
+    let toolchains = Toolchains::new(variable("QUANTFUZZ_PYTHON"), variable("QUANTFUZZ_TVM_PATH"))?;
+    let mut target = Target::new(toolchains, route, &known)?;
+    target.deadline = deadline;
+    Ok(target)
 }
 
 /// Runs a case in TVM, and aborts on a bug that is not known.
@@ -48,10 +65,7 @@ pub fn run(case: &Case) {
     let started = target.take().map_or_else(|| start(case.route()), Ok);
     match started.and_then(|started| target.insert(started).run(case, reach)) {
         Ok(None) => {}
-        Ok(Some(alarm)) => {
-            eprintln!("{alarm}");
-            process::abort();
-        }
+        Ok(Some(alarm)) => abort(&alarm),
         Err(error) => {
             eprintln!("error: {error}");
             // A broken environment is no crash of this input, so libFuzzer's exit handler must not run.
