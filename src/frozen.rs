@@ -30,3 +30,13 @@ fn stored_cases_keep_their_programs_and_features() {
     let lines = version_1_cases().into_iter().map(|(path, case)| format!("{} {}", path.display(), line(&case)));
     insta::assert_snapshot!(lines.map(|line| line.trim_end().to_string()).join("\n"));
 }
+
+#[test]
+fn only_version_1_canonicalizes_without_legalizing() {
+    let stored = include_str!("../corpus/live/torch-relay/conv-transpose-canonicalize.json");
+    let legalizes = |case: &Case| program::functions(case, &case.types().unwrap()).unwrap().contains("Legalize()");
+    let old = Case::from_json(stored).unwrap();
+    assert!(!legalizes(&old) && !old.to_json().contains("skip_legalize"));
+    assert!(!legalizes(&Case::from_json(&old.with_sample(0).to_json()).unwrap()));
+    assert!(legalizes(&Case::from_json(&stored.replace(r#""version": 1"#, r#""version": 2"#)).unwrap()));
+}

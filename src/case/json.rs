@@ -1,7 +1,7 @@
 //! The case format on disk.
 
 use itertools::Itertools;
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::{Case, Expected, Sample, VERSION};
@@ -69,24 +69,47 @@ fn check_version(version: u32) -> Result<(), CaseError> {
 #[serde(transparent)]
 struct Unchecked(#[serde(with = "Fields")] Case);
 
-#[derive(Deserialize)]
+impl Unchecked {
+    /// With the options that its version leaves unsaid.
+    fn completed(self) -> Case {
+        let Self(mut case) = self;
+        case.options.skip_legalize |= case.version == 1 && case.options.canonicalize;
+        case
+    }
+}
+
+#[derive(Deserialize, Serialize)]
 #[serde(remote = "Case", deny_unknown_fields)]
 struct Fields {
     version: u32,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     comment: Option<String>,
     route: Route,
-    #[serde(default)]
+    #[serde(default, serialize_with = "only_chosen")]
     options: Options,
     graph: Graph,
     samples: Vec<Sample>,
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     expected: Option<Expected>,
+}
+
+fn only_chosen<S: Serializer>(options: &Options, serializer: S) -> Result<S::Ok, S::Error> {
+    options.chosen().serialize(serializer)
+}
+
+impl Serialize for Case {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if self.version > 1 {
+            return Fields::serialize(self, serializer);
+        }
+        let options = Options { skip_legalize: false, ..self.options.clone() };
+        Fields::serialize(&Self { options, ..self.clone() }, serializer)
+    }
 }
 
 impl<'de> Deserialize<'de> for Case {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Unchecked(case) = Unchecked::deserialize(deserializer)?;
+        let case = Unchecked::deserialize(deserializer)?.completed();
         check_version(case.version).and_then(|()| case.types()).map_err(serde::de::Error::custom)?;
         Ok(case)
     }
@@ -104,7 +127,7 @@ impl Case {
         let text = text.trim_start_matches('\u{feff}');
         let Header { version } = parse(text)?;
         check_version(version)?;
-        let Unchecked(case) = parse(text)?;
+        let case = parse::<Unchecked>(text)?.completed();
         case.types()?;
         Ok(case)
     }

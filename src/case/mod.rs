@@ -7,8 +7,6 @@ mod verdict;
 
 use std::collections::BTreeMap;
 
-use serde::{Serialize, Serializer};
-
 pub use expected::Expected;
 pub use json::pretty;
 pub use verdict::Verdict;
@@ -28,22 +26,15 @@ const MAX_SAMPLES: usize = 4096;
 pub type Sample = BTreeMap<ValueId, Data>;
 
 /// A self-contained test: a graph with its weights and inputs, a route, and compile options.
-#[derive(Clone, PartialEq, Serialize)]
+#[derive(Clone, PartialEq)]
 pub struct Case {
     pub(crate) version: u32,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) comment: Option<String>,
     pub(crate) route: Route,
-    #[serde(serialize_with = "only_chosen")]
     pub(crate) options: Options,
     pub(crate) graph: Graph,
     pub(crate) samples: Vec<Sample>,
-    #[serde(skip_serializing_if = "Option::is_none")]
     pub(crate) expected: Option<Expected>,
-}
-
-fn only_chosen<S: Serializer>(options: &Options, serializer: S) -> Result<S::Ok, S::Error> {
-    options.chosen().serialize(serializer)
 }
 
 impl Case {

@@ -21,8 +21,11 @@ fn passes(options: &Options) -> Vec<String> {
         Fq2i::On => Some("relay.transform.FakeQuantizationToInteger()"),
         Fq2i::Strict => Some("relay.transform.FakeQuantizationToInteger(hard_fail=True)"),
     };
-    let passes = fq2i.into_iter().chain(options.canonicalize.then_some("relay.qnn.transform.CanonicalizeOps()"));
-    passes.map(|pass| format!("mod = {pass}(relay.transform.InferType()(mod))")).collect()
+    let apply = |pass| format!("mod = {pass}(relay.transform.InferType()(mod))");
+    let legalize = (options.canonicalize && !options.skip_legalize)
+        .then(|| block("with target:", [apply("relay.qnn.transform.Legalize()")]));
+    let canonicalize = options.canonicalize.then(|| apply("relay.qnn.transform.CanonicalizeOps()"));
+    [fq2i.map(apply), legalize, canonicalize].into_iter().flatten().collect()
 }
 
 impl Compiler for Relay {
@@ -31,7 +34,7 @@ impl Compiler for Relay {
     }
 
     fn options(&self) -> &'static [Key] {
-        &[Key::OptLevel, Key::Executor, Key::Canonicalize]
+        &[Key::OptLevel, Key::Executor, Key::Canonicalize, Key::SkipLegalize]
     }
 
     fn compile(&self, _: &Graph, options: &Options) -> String {
@@ -40,6 +43,7 @@ impl Compiler for Relay {
     }
 
     fn screen(&self, options: &Options) -> Option<String> {
-        Some(function("screen(converted)", [vec!["mod, params = converted".into()], passes(options)].concat()))
+        let start = vec!["mod, params = converted".into(), device::target(options)];
+        Some(function("screen(converted)", [start, passes(options)].concat()))
     }
 }

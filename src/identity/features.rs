@@ -65,6 +65,7 @@ impl Feature {
     /// The first version of ids that counts it. A new feature that an older case can have needs a new version.
     pub fn since(&self) -> u32 {
         match self {
+            Self::Option(Key::SkipLegalize, _) => 2,
             Self::Option(..) | Self::Attribute(..) | Self::Activation(_) | Self::Weight(_) | Self::Mixture(..) => 1,
             Self::Quantized | Self::Nested | Self::Scalar | Self::OutOfRange | Self::Rescale => 1,
             Self::Usage(usage) => usage.since(),

@@ -78,9 +78,13 @@ options! {
     OptLevel(opt_level: u8 = 3), TimeSaver, Thresholds { below: &[1, 2, 3], from: &[] },
         |dice, _, _| dice.pick(&[3, 1, 2, 1, 3, 1, 0]);
 
-    /// Lower QNN operators with `CanonicalizeOps` before the build, as `opt_level` 0 requires.
+    /// Lower QNN operators with `Legalize` and `CanonicalizeOps` before the build, as `opt_level` 0 requires.
     Canonicalize(canonicalize: bool = false), TimeSaver, Flat,
         |dice, _, options| options.opt_level == 0 || dice.rarely();
+
+    /// Leave out that `Legalize`, which TVM does not allow. Version 1 did, and its cases keep their meaning.
+    SkipLegalize(skip_legalize: bool = false), Compilation, Flat,
+        |_, _, _| false;
 
     Executor(executor: Executor = Executor::Graph), Compilation, Flat,
         |dice, _, options| if options.opt_level > 0 && dice.rarely() { Executor::Vm } else { Executor::Graph };
