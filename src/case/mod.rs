@@ -107,8 +107,10 @@ impl Case {
     /// The case with its intermediate tensors as further outputs, or only those that are no floats.
     pub(crate) fn exposing(&self, types: &Types, only_codes: bool) -> Self {
         let activations = self.graph.activations();
-        let is_exposable =
-            |value: &ValueId| activations.contains(value) && !(only_codes && types[*value].dtype().is_float());
+        let is_exposable = |value: &ValueId| {
+            let dtype = types[*value].dtype();
+            activations.contains(value) && !dtype.is_narrow() && !(only_codes && dtype.is_float())
+        };
         let mut exposed = self.clone();
         if !self.route.compiler().quantizes() {
             let more = self.graph.results().filter(is_exposable).filter(|value| !self.graph.outputs.contains(value));

@@ -116,7 +116,7 @@ impl<'a> Builder<'a> {
     }
 
     pub fn cast(&mut self, value: ValueId, dtype: DType) -> ValueId {
-        self.node(Op::Cast(Cast {}), vec![value], Some(Element::plain(dtype)))[0]
+        self.node(Op::Cast(Cast::default()), vec![value], Some(Element::plain(dtype)))[0]
     }
 
     /// Whether to omit the zero point, and whether to use the odd spelling.
@@ -126,14 +126,41 @@ impl<'a> Builder<'a> {
         (odd && is_zero && self.dice.usually(), odd && self.dice.sometimes())
     }
 
+    /// Whether to give the scale the other float type than the floats have.
+    fn mixes_scale(&mut self, element: &Element) -> bool {
+        let are_halves = element.quant.as_ref().is_some_and(|quant| quant.has_scales_of(DType::Float16));
+        self.has_onnx(23) && are_halves && if self.style.half { self.dice.sometimes() } else { self.dice.rarely() }
+    }
+
+    fn has_onnx(&self, opset: u8) -> bool {
+        self.is_onnx() && self.style.dialect.opset >= opset
+    }
+
+    /// Whether to spell out an attribute that came with this opset.
+    fn spells_out(&mut self, opset: u8) -> bool {
+        self.style.odd_spellings && self.has_onnx(opset) && self.dice.sometimes()
+    }
+
     pub fn quantize_to(&mut self, value: ValueId, element: Element) -> ValueId {
         let (omit, odd_spelling) = self.spelling(&element);
         let omit_zero_point = omit && (element.dtype == DType::Uint8 || self.style.dialect.opset >= 21);
-        self.node(Op::Quantize(Quantize { omit_zero_point, odd_spelling }), vec![value], Some(element))[0]
+        let op = Quantize {
+            omit_zero_point,
+            odd_spelling,
+            output_dtype: self.spells_out(21),
+            mixed_scale: self.mixes_scale(&element),
+            precision: (self.spells_out(23) && self.dice.rarely())
+                .then(|| self.dice.pick(&[DType::Float32, DType::Float16])),
+            unsaturated: self.spells_out(19),
+        };
+        self.node(Op::Quantize(op), vec![value], Some(element))[0]
     }
 
-    /// Quantizes a float to any of the style's types.
+    /// Quantizes a float to any of the style's types. Codes of an unusual kind come back as floats.
     pub fn quantize(&mut self, value: ValueId) -> ValueId {
+        if let Some(float) = self.through_unusual_codes(value) {
+            return float;
+        }
         let dtype = self.dice.pick(&self.style.dtypes);
         let may_be_per_axis = self.style.dialect.framework != Framework::Torch;
         let element = self.quantized(&self.examples[&value].clone(), dtype, may_be_per_axis);
@@ -141,9 +168,11 @@ impl<'a> Builder<'a> {
     }
 
     pub fn dequantize(&mut self, value: ValueId, dtype: DType) -> ValueId {
-        let (omit_zero_point, odd_spelling) = self.spelling(&self.types[value].element.clone());
+        let element = self.types[value].element.clone();
+        let (omit_zero_point, odd_spelling) = self.spelling(&element);
+        let (output_dtype, mixed_scale) = (self.spells_out(23), self.mixes_scale(&element));
         let via_int32 = self.style.dialect.framework == Framework::Aten && self.dice.rarely();
-        let op = Op::Dequantize(Dequantize { omit_zero_point, odd_spelling, via_int32 });
+        let op = Op::Dequantize(Dequantize { omit_zero_point, odd_spelling, output_dtype, mixed_scale, via_int32 });
         self.node(op, vec![value], (dtype != DType::Float32).then(|| Element::plain(dtype)))[0]
     }
 

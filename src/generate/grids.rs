@@ -32,6 +32,9 @@ impl Builder<'_> {
     pub fn grid(&mut self, range: Interval, dtype: DType) -> Grid {
         let (min, max) = dtype.range();
         let headroom = self.dice.pick(config::HEADROOM);
+        if dtype.is_float8() {
+            return Grid::new(self.scale(range.magnitude().max(NARROWEST_RANGE) * headroom / max), 0);
+        }
         let scale = self.scale(range.width().max(NARROWEST_RANGE) * headroom / (max - min));
         let drift = (max - min) * config::ZERO_POINT_DRIFT;
         let suited = min + (max - min) * -range.lo / range.width().max(NARROWEST_RANGE);
@@ -48,6 +51,6 @@ impl Builder<'_> {
             return Element::quantized(dtype, self.grid(range(values), dtype));
         }
         let grids = values.axis_iter(Axis(axis)).map(|slice| self.grid(range(slice), dtype)).collect();
-        Element { dtype, quant: Some(Quant { grids, axis: Some(axis) }) }
+        Element { dtype, quant: Some(Quant::along(axis, grids)) }
     }
 }

@@ -192,7 +192,7 @@ impl Builder<'_> {
             value = self.quantize(value);
         }
         if self.types[value].is_quantized() && self.dice.sometimes() {
-            let is_half = self.style.half && self.types[value].dtype().is_byte() && self.dice.evenly();
+            let is_half = self.style.half && self.types[value].dtype() != DType::Int32 && self.dice.evenly();
             value = self.dequantize(value, if is_half { DType::Float16 } else { DType::Float32 });
         }
         value

@@ -10,6 +10,7 @@ mod grids;
 mod grow;
 pub mod inputs;
 mod motifs;
+mod narrow;
 mod open;
 mod operands;
 mod settings;

@@ -78,7 +78,7 @@ impl Builder<'_> {
             let wanted = self.dice.pick(config::HEADROOM) / magnitude;
             Grid::new(self.scale(wanted), zero_point)
         });
-        let element = Element { dtype, quant: Some(Quant { grids: grids.collect(), axis }) };
+        let element = Element { dtype, quant: Some(Quant { grids: grids.collect(), axis, block: None }) };
         let centre = f64::from(centre);
         self.seeded(TensorType::new(shape, element), centre - magnitude - 1.0, centre + magnitude)
     }
@@ -90,6 +90,9 @@ impl Builder<'_> {
         if matches!(self.style.dialect.framework, Framework::Torch | Framework::Float) || self.dice.rarely() {
             return self.seeded(TensorType::new(shape, Element::FLOAT), -0.7, 0.7);
         }
+        if let Some(weight) = self.unusual_weight(&shape) {
+            return weight;
+        }
         let codes = self.quantized_weight(shape, axis, x);
         self.dequantize(codes, DType::Float32)
     }
@@ -98,7 +101,7 @@ impl Builder<'_> {
     fn quant_behind(&self, value: ValueId) -> Option<&Quant> {
         let dequantized = self.graph.producer(value).map(|position| &self.graph.nodes[position]);
         let codes = dequantized.filter(|node| node.op.is_boundary()).map(|node| node.inputs[0]);
-        self.types[value].quant().or_else(|| self.types[codes?].quant())
+        self.types[value].quant().or_else(|| self.types[codes?].quant()).filter(|quant| quant.block.is_none())
     }
 
     fn bias(&mut self, size: usize, x: ValueId, weight: ValueId) -> ValueId {
@@ -119,7 +122,11 @@ impl Builder<'_> {
         let magnitude = (1.0 / (input * weight.coarsest())).clamp(3.0, config::INT32_SPAN).round();
         let per_axis = weight.axis.is_some() && weight.grids.len() == size;
         let grids = weight.grids.iter().map(|grid| Grid::new(input * grid.scale.get(), 0));
-        let quant = Quant { grids: grids.take(if per_axis { size } else { 1 }).collect(), axis: per_axis.then_some(0) };
+        let quant = Quant {
+            grids: grids.take(if per_axis { size } else { 1 }).collect(),
+            axis: per_axis.then_some(0),
+            block: None,
+        };
         let element = Element { dtype: DType::Int32, quant: (!is_quantized).then_some(quant) };
         let codes = self.seeded(TensorType::new(vec![size], element), -magnitude, magnitude);
         if is_quantized { codes } else { self.dequantize(codes, DType::Float32) }

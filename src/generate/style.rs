@@ -1,10 +1,18 @@
 //! What is chosen once for a whole case: which operators and features it may use.
 
 use super::{Settings, config};
-use crate::ops::{self, Dialect, Dice, Flow, Framework, KINDS, OpKind, Site};
+use crate::ops::{self, Dialect, Dice, Flow, Framework, KINDS, OpKind, Site, onnx};
 use crate::options::{Fq2i, Options, Tvm};
 use crate::route::Route;
 use crate::tensor::{DType, Element, Grid, TensorType};
+
+/// The percentage of graphs, among those whose opset allows it, that use what TVM mostly fails to import.
+const WITH_NARROW_TYPES: u8 = 16;
+const WITH_BLOCKS: u8 = 3;
+const NARROW_TYPES: &[DType] = {
+    use DType::*;
+    &[Int4, Int4, Uint4, Int2, Uint2, Float8E4m3fn, Float8E4m3fn, Float8E5m2, Float8E4m3fnuz, Float8E5m2fnuz]
+};
 
 /// How scales are rounded. Round ones make ties common.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -32,6 +40,10 @@ pub struct Style {
     pub per_axis: bool,
     /// Sources and results may be `float16`, so every scale must be one.
     pub half: bool,
+    /// A narrow type that some tensors pass through.
+    pub narrow: Option<DType>,
+    /// Some tensors have a scale for each block.
+    pub blocks: bool,
     /// Optional inputs are omitted, and axes and scales are spelled in the less usual way.
     pub odd_spellings: bool,
     /// Whether a dynamic quantize may lead into an integer product.
@@ -58,15 +70,18 @@ impl Style {
         let mut dtypes = dice.pick(&[vec![DType::Uint8], vec![DType::Int8], vec![DType::Uint8, DType::Int8]]);
         let half = is_onnx && dialect.opset >= 19 && dice.sometimes();
         match dialect.framework {
-            Framework::Onnx if dialect.opset >= 21 && !half && dice.evenly() => {
-                dtypes.extend([DType::Uint16, DType::Int16])
-            }
+            Framework::Onnx if dialect.opset >= 21 && dice.evenly() => dtypes.extend([DType::Uint16, DType::Int16]),
             Framework::Aten if dice.rarely() => dtypes.push(DType::Int16),
             Framework::Torch if dialect.flow != Flow::Direct || dialect.is_exported || !dice.rarely() => {
                 dtypes = vec![DType::Uint8]
             }
             _ => {}
         }
+        let is_modern = is_onnx && settings.route.tvm() == Tvm::Relax;
+        let narrow = Some(dice.pick(NARROW_TYPES)).filter(|dtype| onnx::first_opset(*dtype) <= dialect.opset);
+        let narrow = narrow.filter(|_| is_modern && dice.chance(WITH_NARROW_TYPES));
+        let blocks =
+            is_modern && dialect.opset >= 21 && dice.chance(if narrow.is_some() { Dice::RARELY } else { WITH_BLOCKS });
         let kinds = if few.len() > 2 && !is_dynamic && dice.evenly() { few } else { allowed.clone() };
         let favoured = config::FAVOURED.iter().filter_map(|name| kinds.iter().find(|kind| kind.name == *name));
         Self {
@@ -95,6 +110,8 @@ impl Style {
             dtypes,
             per_axis: (!is_onnx || dialect.opset >= 13) && dice.evenly(),
             half,
+            narrow,
+            blocks,
             odd_spellings: is_onnx && dice.sometimes(),
             dynamic_products: allows("dynamic_linear") || allows("matmul_integer"),
         }

@@ -58,7 +58,7 @@ impl Types {
         if let Some((quant, axis)) = ty.quant().and_then(|quant| Some((quant, quant.axis?))) {
             let scales = quant.grids.len();
             require!(
-                ty.shape.get(axis) == Some(&scales),
+                axis < ty.rank() && quant.shape(&ty.shape).iter().product::<usize>() == scales,
                 "{value} has {scales} scales for axis {axis} of {:?}",
                 ty.shape
             );

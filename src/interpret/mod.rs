@@ -38,7 +38,7 @@ fn encode(eval: &Evaluation, real: Intervals, ty: &TensorType) -> Legal {
         let store = |x: Interval| match x.lo >= min && x.hi <= max {
             // No specification says what an overflow gives.
             false => Interval::ANY,
-            true if x.is_point() => x,
+            true if x.is_point() || dtype.is_float8() => x,
             true if dtype.is_float() => x.widen(underflow),
             true => Interval::new(x.lo.ceil(), x.hi.floor()),
         };

@@ -36,6 +36,7 @@ pub fn check_operands(x: &TensorType, weight: &TensorType) -> Result<(), String>
 pub fn check_layer(operands: &[&TensorType], channels: usize, channel_axis: usize) -> Result<(), String> {
     let (x, weight) = (operands[0], operands[1]);
     check_operands(x, weight)?;
+    require!(weight.quant().is_none_or(|quant| quant.block.is_none()), "no kernel takes scales by the block");
     let axis = weight.quant().and_then(|quant| quant.axis);
     require!(axis.is_none_or(|axis| axis == channel_axis), "weight scales go along axis {channel_axis}");
     let Some(bias) = operands.get(2) else { return Ok(()) };

@@ -5,13 +5,21 @@ use super::onnx::{self, Call};
 use super::operator::{Framework, Operator, Rounding, Signature, Site, exactly, require};
 use super::torch::{self, Spelling};
 use super::{Evaluation, Flow, Usage, holding, python};
-use crate::tensor::{DType, Element, Interval, Intervals, Shape, TensorType};
+use crate::tensor::{DType, Element, Grid, Interval, Intervals, Shape, TensorType, array};
 
 settings!(Quantize {
     /// ONNX: leave out a zero point of zero.
     omit_zero_point: bool = false,
     /// ONNX: give one scale as a vector of one, or count the axis from the back.
     odd_spelling: bool = false,
+    /// ONNX: name the result's type, even if it follows from the operands.
+    output_dtype: bool = false,
+    /// ONNX: the scale is `float16` and the floats are `float32`, or the other way round.
+    mixed_scale: bool = false,
+    /// ONNX: the type in which to divide, if not the scale's.
+    precision: Option<DType> = None,
+    /// ONNX: what is too large for an 8-bit float becomes NaN or infinite, not the greatest value.
+    unsaturated: bool = false,
 });
 
 settings!(
@@ -19,13 +27,19 @@ settings!(
     Dequantize {
         omit_zero_point: bool = false,
         odd_spelling: bool = false,
+        output_dtype: bool = false,
+        mixed_scale: bool = false,
         /// ATen: subtract the zero point in integers, not in floats.
         via_int32: bool = false,
     }
 );
 
 settings!(Requantize {});
-settings!(Cast {});
+
+/// The type of the scale that goes with these floats.
+fn scale_type(float: DType, mixed_scale: bool) -> DType {
+    if (float == DType::Float16) != mixed_scale { DType::Float16 } else { DType::Float32 }
+}
 
 /// What `QuantizeLinear` and `DequantizeLinear` have in common.
 struct Linear<'a> {
@@ -37,27 +51,29 @@ struct Linear<'a> {
     float: DType,
     omit_zero_point: bool,
     odd_spelling: bool,
+    mixed_scale: bool,
 }
 
 impl Linear<'_> {
     fn call(self, node: &mut onnx::Node) -> Result<Call, String> {
         let quant = self.codes.quant().ok_or("its codes need a scale")?;
         let (opset, dtype) = (node.opset(), self.codes.dtype());
+        node.check_types(&[dtype])?;
         require!(dtype != DType::Int64, "ONNX has no int64 codes");
         require!(quant.axis.is_none() || opset >= 13, "per-axis scales need opset 13");
-        require!(dtype.is_byte() || dtype == DType::Int32 || opset >= 21, "{dtype} needs opset 21");
+        require!(quant.block.is_none() || opset >= 21, "scales by the block need opset 21");
+        require!(!matches!(dtype, DType::Uint16 | DType::Int16) || opset >= 21, "{dtype} needs opset 21");
         require!(dtype != DType::Int32 || !quant.has_zero_point(), "int32 has no zero point");
-        if self.float == DType::Float16 {
-            require!(opset >= 19 && dtype.is_byte(), "float16 needs opset 19 and 8-bit codes");
-            let is_half = |scale: f64| self.float.nearest(scale) == scale;
-            require!(quant.grids.iter().all(|g| is_half(g.scale.get())), "a scale is no float16");
-        }
-        let [scale, mut zero] = node.parameters(&self.owner, self.codes, self.float, self.odd_spelling)?;
+        require!(self.float != DType::Float16 || opset >= 19, "float16 needs opset 19");
+        require!(!self.mixed_scale || opset >= 23, "a scale of another type needs opset 23");
+        let scale_type = scale_type(self.float, self.mixed_scale);
+        require!(quant.has_scales_of(scale_type), "a scale is no {scale_type}");
+        let [scale, mut zero] = node.parameters(&self.owner, self.codes, scale_type, self.odd_spelling)?;
         if self.omit_zero_point {
             require!(!quant.has_zero_point(), "only a zero point of 0 can be omitted");
             zero.clear();
         }
-        let call = Call::new(self.op_type, [self.input, scale, zero]);
+        let call = Call::new(self.op_type, [self.input, scale, zero]).unless("block_size", quant.block.unwrap_or(0), 0);
         Ok(match quant.axis {
             Some(axis) if self.odd_spelling => call.set("axis", axis as i64 - self.codes.rank() as i64),
             Some(axis) => call.unless("axis", axis, 1),
@@ -69,6 +85,7 @@ impl Linear<'_> {
 /// The scale and zero point as ATen operands that broadcast along the axis.
 fn aten_parameters(ty: &TensorType) -> Result<(String, String), String> {
     let quant = ty.quant().ok_or("its codes need a scale")?;
+    require!(quant.block.is_none() && !ty.dtype().is_narrow(), "blocks and narrow types are for ONNX only");
     let (scale, zero_point) = python::parameters(quant);
     let Some(axis) = quant.axis else { return Ok((scale, zero_point)) };
     let mut shape = vec![1; ty.rank() - axis];
@@ -86,12 +103,20 @@ impl Quantize {
     fn onnx_call(&self, node: &mut onnx::Node, input: String, float: DType) -> Result<Call, String> {
         let codes = node.results[0];
         require!(codes.dtype() != DType::Int32, "ONNX does not quantize to int32");
-        let omits_type = self.omit_zero_point && codes.dtype() != DType::Uint8;
-        require!(!omits_type || node.opset() >= 21, "without a zero point the result is uint8");
-        let Self { omit_zero_point, odd_spelling } = *self;
+        let Self { omit_zero_point, odd_spelling, output_dtype, mixed_scale, precision, unsaturated } = *self;
+        let names_type = output_dtype || (omit_zero_point && codes.dtype() != DType::Uint8);
+        require!(!names_type || node.opset() >= 21, "output_dtype needs opset 21, and without it the result is uint8");
+        require!(
+            precision.is_none_or(|to| to.is_float() && node.opset() >= 23),
+            "precision needs a float and opset 23"
+        );
+        require!(!unsaturated || node.opset() >= 19, "saturate needs opset 19");
         let (op_type, owner) = ("QuantizeLinear", node.outputs[0].clone());
-        let call = Linear { op_type, input, owner, codes, float, omit_zero_point, odd_spelling }.call(node)?;
-        Ok(if omits_type { call.set("output_dtype", type_number(codes.dtype())) } else { call })
+        let call =
+            Linear { op_type, input, owner, codes, float, omit_zero_point, odd_spelling, mixed_scale }.call(node)?;
+        let call = call.unless("precision", precision.map_or(0, onnx::number), 0);
+        let call = call.unless("saturate", u8::from(!unsaturated), 1);
+        Ok(if names_type { call.set("output_dtype", onnx::number(codes.dtype())) } else { call })
     }
 
     fn torch_on(node: &torch::Node, x: &str) -> Result<Spelling, String> {
@@ -125,7 +150,18 @@ impl Operator for Quantize {
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        eval.map(operands, |x| x)
+        let (codes, half) = (eval.results[0], DType::Float16);
+        let division = self.precision.unwrap_or(scale_type(eval.operands[0].dtype(), self.mixed_scale));
+        let is_narrowed = division == half && eval.precision() != half;
+        let limit = if self.unsaturated && codes.dtype().is_float8() { codes.dtype().range().1 } else { f64::INFINITY };
+        let real = |(x, grid): (&Interval, Grid)| match grid.scale.get() {
+            scale if x.magnitude() / scale > limit => Interval::ANY,
+            // The operand, the scale, its reciprocal and the product are each rounded to `float16`.
+            scale if is_narrowed => x.blur(4.0 * half.roundoff() + half.underflow() / scale).widen(half.underflow()),
+            _ => *x,
+        };
+        let grids = codes.quant().into_iter().flat_map(|quant| quant.each(&codes.shape));
+        vec![array(&codes.shape, operands[0].iter().zip(grids).map(real))]
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -135,16 +171,20 @@ impl Operator for Quantize {
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
         require!(node.site.is_float(), "PyTorch quantizes float32 only");
+        require!(!self.mixed_scale && self.precision.is_none(), "PyTorch divides in float32");
         Self::torch_on(node, node.x())
     }
 }
 
 impl Dequantize {
     fn onnx_call(&self, node: &mut onnx::Node, float: DType) -> Result<Call, String> {
-        let Self { omit_zero_point, odd_spelling, .. } = *self;
+        let Self { omit_zero_point, odd_spelling, output_dtype, mixed_scale, .. } = *self;
+        require!(!output_dtype || node.opset() >= 23, "output_dtype needs opset 23");
         let (op_type, owner) = ("DequantizeLinear", format!("{}_in", node.outputs[0]));
         let (input, codes) = (node.input(0), node.operands[0]);
-        Linear { op_type, input, owner, codes, float, omit_zero_point, odd_spelling }.call(node)
+        let call =
+            Linear { op_type, input, owner, codes, float, omit_zero_point, odd_spelling, mixed_scale }.call(node)?;
+        Ok(if output_dtype || mixed_scale { call.set("output_dtype", onnx::number(float)) } else { call })
     }
 
     fn expression(&self, node: &torch::Node) -> Result<String, String> {
@@ -186,7 +226,12 @@ impl Operator for Dequantize {
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        let [_, scale, zero] = operands else { return eval.map(operands, |x| x) };
+        let [_, scale, zero] = operands else {
+            // The result's type is that of the product, so a `float32` scale may be rounded to it first.
+            let (float, step) = (eval.results[0].dtype(), eval.operands[0].element.step());
+            let error = if self.mixed_scale { float.roundoff() + float.underflow() / step } else { 0.0 };
+            return eval.map(operands, |x| x.blur(error));
+        };
         eval.map(operands, |code| ((code - zero[[]]) * scale[[]]).blur(2.0 * eval.roundoff()))
     }
 
@@ -243,55 +288,5 @@ impl Operator for Requantize {
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
         Quantize::torch_on(node, &format!("({})", Dequantize::default().expression(node)?))
-    }
-}
-
-/// The number of a type in ONNX's `TensorProto.DataType`.
-fn type_number(dtype: DType) -> u8 {
-    match dtype {
-        DType::Float32 => 1,
-        DType::Uint8 => 2,
-        DType::Int8 => 3,
-        DType::Uint16 => 4,
-        DType::Int16 => 5,
-        DType::Int32 => 6,
-        DType::Int64 => 7,
-        DType::Bool => 9,
-        DType::Float16 => 10,
-    }
-}
-
-impl Operator for Cast {
-    fn fits(site: &Site) -> bool {
-        matches!(site.dialect.framework, Framework::Onnx | Framework::Aten)
-    }
-
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        let declared = signature.declared.filter(|declared| declared.quant.is_none());
-        declared.cloned().ok_or_else(|| "it needs a `type` without a scale".into())
-    }
-
-    fn reads_codes(&self, _: usize) -> bool {
-        true
-    }
-
-    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        let to = eval.results[0].dtype();
-        let cast = |x: Interval| match (eval.operands[0].dtype().is_float(), to.is_float()) {
-            _ if to == DType::Bool => Interval::new((x.excess(0.0) > 0.0).into(), (x != Interval::ZERO).into()),
-            (_, true) => x.blur(to.roundoff()),
-            (true, false) => x.rising(f64::trunc),
-            // ONNX and PyTorch both drop an integer's high bits.
-            (false, false) => x.wrap(to.range()),
-        };
-        eval.map(operands, cast)
-    }
-
-    fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        node.finish(node.call("Cast").set("to", type_number(node.results[0].dtype())))
-    }
-
-    fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        Ok(Spelling::Expression(format!("{}.to(torch.{})", node.x(), node.results[0].dtype())))
     }
 }

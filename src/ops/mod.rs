@@ -9,6 +9,7 @@ pub mod attributes;
 mod bilinear;
 mod binary;
 mod boundary;
+mod cast;
 mod conv;
 mod conv_transpose;
 mod dice;
@@ -32,7 +33,8 @@ mod window;
 
 use serde::{Deserialize, Serialize, Serializer};
 
-pub use boundary::{Cast, Dequantize, Quantize};
+pub use boundary::{Dequantize, Quantize};
+pub use cast::Cast;
 pub use dice::Dice;
 pub use foreign::Foreign;
 pub(crate) use operator::require;
@@ -107,7 +109,7 @@ operators! {
     "quantize" => boundary::Quantize,
     "dequantize" => boundary::Dequantize,
     "requantize" => boundary::Requantize,
-    "cast" => boundary::Cast,
+    "cast" => cast::Cast,
     "relu" => activation::Relu,
     "relu6" => activation::Relu6,
     "clip" => activation::Clip,

@@ -5,6 +5,43 @@ use std::fmt::Debug;
 use super::{Site, python};
 use crate::tensor::{DType, TensorType};
 
+/// Each type's number in `TensorProto.DataType`, and the first opset that casts or quantizes to it.
+const TYPES: [(DType, i64, u8); 17] = [
+    (DType::Float32, 1, 1),
+    (DType::Uint8, 2, 1),
+    (DType::Int8, 3, 1),
+    (DType::Uint16, 4, 1),
+    (DType::Int16, 5, 1),
+    (DType::Int32, 6, 1),
+    (DType::Int64, 7, 1),
+    (DType::Bool, 9, 1),
+    (DType::Float16, 10, 1),
+    (DType::Float8E4m3fn, 17, 19),
+    (DType::Float8E4m3fnuz, 18, 19),
+    (DType::Float8E5m2, 19, 19),
+    (DType::Float8E5m2fnuz, 20, 19),
+    (DType::Uint4, 21, 21),
+    (DType::Int4, 22, 21),
+    (DType::Uint2, 25, 25),
+    (DType::Int2, 26, 25),
+];
+
+fn row(dtype: DType) -> (DType, i64, u8) {
+    TYPES.into_iter().find(|(known, ..)| *known == dtype).expect("ONNX has every type")
+}
+
+pub fn number(dtype: DType) -> i64 {
+    row(dtype).1
+}
+
+pub fn numbered(number: i64) -> Option<DType> {
+    TYPES.into_iter().find_map(|(dtype, known, _)| (known == number).then_some(dtype))
+}
+
+pub fn first_opset(dtype: DType) -> u8 {
+    row(dtype).2
+}
+
 /// The statements of a model's `build` function.
 #[derive(Default)]
 pub struct Script {
@@ -73,6 +110,13 @@ impl Node<'_> {
         self.site.x.is_quantized()
     }
 
+    pub fn check_types(&self, dtypes: &[DType]) -> Result<(), String> {
+        match dtypes.iter().find(|dtype| first_opset(**dtype) > self.opset()) {
+            Some(dtype) => Err(format!("{dtype} needs opset {}", first_opset(*dtype))),
+            None => Ok(()),
+        }
+    }
+
     pub fn input(&self, position: usize) -> String {
         self.inputs.get(position).cloned().unwrap_or_default()
     }
@@ -130,8 +174,9 @@ impl Node<'_> {
         if as_vector && quant.axis.is_none() {
             (scale, zero) = (format!("[{scale}]"), format!("[{zero}]"));
         }
-        let scale = format!("np.array({scale}, \"{scale_dtype}\")");
-        let zero = format!("np.array({zero}, \"{}\")", ty.dtype());
+        let reshape = quant.block.map(|_| format!(".reshape({:?})", quant.shape(&ty.shape))).unwrap_or_default();
+        let scale = format!("np.array({scale}, \"{scale_dtype}\"){reshape}");
+        let zero = format!("np.array({zero}, \"{}\"){reshape}", ty.dtype());
         Ok([self.define(format!("{owner}_scale"), scale), self.define(format!("{owner}_zero"), zero)])
     }
 

@@ -95,6 +95,11 @@ impl Rules {
         let zero_point = f64::from(grid.zero_point);
         let steps = real.rising(|x| x / grid.scale.get());
         let is_exact = self.ties_to_even && real.is_point() && grid.scale.is_power_of_two();
+        if dtype.is_float8() {
+            let steps = if self.nominal { Interval::point(steps.mid()) } else { steps };
+            let error = if is_exact || self.nominal { 0.0 } else { 4.0 * roundoff };
+            return steps.blur(error).rising(|steps| dtype.nearest(steps));
+        }
         let rounded = if is_exact && steps.lo.fract().abs() == 0.5 {
             Interval::point(steps.lo.round_ties_even())
         } else {
@@ -179,6 +184,18 @@ mod tests {
     #[test]
     fn a_thousandth_of_a_step_from_a_tie_has_one_code() {
         assert_eq!(codes(Rules::SPECIFIED, 0.2501, 0.1), Interval::point(6.0));
+    }
+
+    #[test]
+    fn an_8_bit_float_has_two_codes_only_at_an_inexact_tie() {
+        let codes = |real, scale| {
+            let roundoff = DType::Float32.roundoff();
+            Rules::SPECIFIED.encode(Interval::point(real), Grid::new(scale, 0), DType::Float8E4m3fn, roundoff)
+        };
+        assert_eq!(codes(8.5, 0.5), Interval::point(16.0));
+        assert_eq!(codes(119.0, 7.0), Interval::new(16.0, 18.0));
+        assert_eq!(codes(119.1, 7.0), Interval::point(18.0));
+        assert_eq!(codes(1e6, 7.0), Interval::point(448.0));
     }
 
     #[test]

@@ -79,7 +79,10 @@ impl Node<'_> {
             return Err("its weight must be a quantized constant".into());
         };
         require!(weight.dtype() == DType::Int8, "PyTorch's quantized weights are int8");
-        require!(quant.axis.is_none_or(|axis| axis == channel_axis), "its weight's axis is wrong");
+        require!(
+            quant.block.is_none() && quant.axis.is_none_or(|axis| axis == channel_axis),
+            "its weight's axis is wrong"
+        );
         let (scale, zero_point) = python::parameters(quant);
         let bias = match self.constants.get(2) {
             None => "None".into(),

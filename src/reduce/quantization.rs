@@ -76,6 +76,13 @@ pub fn plainer_types(case: &Case) -> Vec<Edit> {
     edits.push(convert(Float16, Float32, false, None));
     edits.extend([Int8, Uint16, Int16, Int32].map(|from| convert(from, Uint8, false, None)));
     edits.push(convert(Uint8, Int8, true, None));
+    // A narrow type becomes a byte, or else the commonest of its family.
+    for from in declared(case).into_iter().map(|(_, element)| element.dtype).filter(|dtype| dtype.is_narrow()).unique()
+    {
+        let commonest = if from.is_float8() { Float8E4m3fn } else { Int4 };
+        let moves = [(Uint8, false), (Int8, true), (commonest, false), (commonest, true)];
+        edits.extend(moves.map(|(to, weights)| convert(from, to, weights, None)));
+    }
     // The operands of an integer product change together with their zero points.
     edits.push(edit(|case| {
         *case = convert(Int8, Uint8, true, None)(&convert(Int8, Uint8, false, None)(case)?)?;

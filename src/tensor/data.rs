@@ -63,7 +63,7 @@ impl Data {
             Self::Seeded(seeded) => &[seeded.low, seeded.high],
         };
         let (min, max) = ty.dtype().range();
-        let fits = |v: f64| (min..=max).contains(&v) && (ty.dtype().is_float() || v.fract() == 0.0);
+        let fits = |v: f64| (min..=max).contains(&v) && (ty.dtype().is_float() || ty.dtype().nearest(v) == v);
         match values.iter().find(|value| !fits(**value)) {
             Some(value) => Err(format!("{} cannot hold {value}", ty.dtype())),
             None => Ok(()),

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use itertools::Itertools;
+use itertools::{Either, Itertools};
 use serde::{Deserialize, Serialize};
 
 use super::{DType, Shape, number};
@@ -66,26 +66,56 @@ impl Grid {
     }
 }
 
-/// The grids of a quantized tensor: one, or one for each index along `axis`.
+/// The grids of a quantized tensor: one, one for each index along `axis`, or one for each block.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quant {
     pub grids: Vec<Grid>,
     pub axis: Option<usize>,
+    /// How many neighbours along `axis` share a grid. Each index of every other axis then has its own.
+    pub block: Option<usize>,
 }
 
 impl Quant {
     pub fn per_tensor(grid: Grid) -> Self {
-        Self { grids: vec![grid], axis: None }
+        Self { grids: vec![grid], axis: None, block: None }
+    }
+
+    pub fn along(axis: usize, grids: Vec<Grid>) -> Self {
+        Self { grids, axis: Some(axis), block: None }
+    }
+
+    /// The shape in which the grids of a tensor of this shape lie. The tensor must have the axis.
+    pub fn shape(&self, tensor: &[usize]) -> Shape {
+        match (self.axis, self.block) {
+            (None, _) => vec![],
+            (Some(axis), None) => vec![tensor[axis]],
+            (Some(axis), Some(block)) => {
+                [&tensor[..axis], &[tensor[axis].div_ceil(block)], &tensor[axis + 1..]].concat()
+            }
+        }
     }
 
     /// The grid of each element of a tensor of this shape, in row-major order.
     pub fn each(&self, shape: &[usize]) -> impl Iterator<Item = Grid> {
         let run = self.axis.map_or(usize::MAX, |axis| shape[axis + 1..].iter().product());
-        self.grids.iter().flat_map(move |grid| std::iter::repeat_n(*grid, run)).cycle()
+        let Some((axis, block)) = self.axis.zip(self.block) else {
+            return Either::Left(self.grids.iter().flat_map(move |grid| std::iter::repeat_n(*grid, run)).cycle());
+        };
+        let length = shape[axis];
+        let grid = move |offset: usize| {
+            let (outer, along, inner) = (offset / run / length, offset / run % length, offset % run);
+            self.grids[(outer * length.div_ceil(block) + along / block) * run + inner]
+        };
+        Either::Right((0..shape.iter().product()).map(grid))
     }
 
     pub fn coarsest(&self) -> f64 {
         self.grids.iter().map(|grid| grid.scale.get()).fold(0.0, f64::max)
+    }
+
+    /// Whether this float type holds every scale exactly.
+    pub fn has_scales_of(&self, float: DType) -> bool {
+        self.grids.iter().all(|grid| float.nearest(grid.scale.get()) == grid.scale.get())
     }
 
     pub fn has_zero_point(&self) -> bool {
@@ -129,9 +159,10 @@ impl fmt::Display for Element {
         let Some(quant) = &self.quant else { return Ok(()) };
         let scales = quant.grids.iter().map(|grid| number(grid.scale.get())).join(", ");
         let zero_points = quant.grids.iter().map(|grid| grid.zero_point).join(", ");
+        let blocks = quant.block.map(|block| format!(" in blocks of {block}")).unwrap_or_default();
         match quant.axis {
             None => write!(f, "({scales}, {zero_points})"),
-            Some(axis) => write!(f, "([{scales}], [{zero_points}], axis {axis})"),
+            Some(axis) => write!(f, "([{scales}], [{zero_points}], axis {axis}{blocks})"),
         }
     }
 }
@@ -146,6 +177,8 @@ struct Written {
     zero_point: Option<OneOrMany<i32>>,
     #[serde(skip_serializing_if = "Option::is_none")]
     axis: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    block: Option<usize>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -179,6 +212,7 @@ impl From<Element> for Written {
             scale: quant.map(|quant| OneOrMany::of(quant, |grid| grid.scale.0)),
             zero_point: quant.map(|quant| OneOrMany::of(quant, |grid| grid.zero_point)),
             axis: quant.and_then(|quant| quant.axis),
+            block: quant.and_then(|quant| quant.block),
         }
     }
 }
@@ -186,7 +220,10 @@ impl From<Element> for Written {
 impl TryFrom<Written> for Element {
     type Error = String;
 
-    fn try_from(Written { dtype, scale, zero_point, axis }: Written) -> Result<Self, String> {
+    fn try_from(Written { dtype, scale, zero_point, axis, block }: Written) -> Result<Self, String> {
+        if block == Some(0) || (block.is_some() && axis.is_none()) {
+            return Err("a block needs an axis, and a size of at least 1".into());
+        }
         let Some(scales) = scale.map(OneOrMany::into_vec) else {
             return match (zero_point, axis) {
                 (None, None) => Ok(Self::plain(dtype)),
@@ -195,7 +232,7 @@ impl TryFrom<Written> for Element {
         };
         let zero_points = zero_point.map_or(vec![0; scales.len()], OneOrMany::into_vec);
         if dtype.is_float() || dtype == DType::Bool {
-            return Err(format!("{dtype} cannot have a scale: only integer types are quantized"));
+            return Err(format!("{dtype} cannot have a scale: only integers and 8-bit floats are codes"));
         }
         if scales.len() != zero_points.len() {
             return Err(format!("{} scales but {} zero points", scales.len(), zero_points.len()));
@@ -204,13 +241,13 @@ impl TryFrom<Written> for Element {
             return Err("give one scale, or a list of scales and an axis".into());
         }
         let grid = |(scale, zero_point): (f32, i32)| {
-            if dtype.nearest(zero_point.into()) != f64::from(zero_point) {
+            if dtype.nearest(zero_point.into()) != f64::from(zero_point) || (dtype.is_float8() && zero_point != 0) {
                 return Err(format!("zero point {zero_point} does not fit {dtype}"));
             }
             Ok(Grid { scale: Scale::new(scale.into())?, zero_point })
         };
         let grids = scales.into_iter().zip(zero_points).map(grid).try_collect()?;
-        Ok(Self { dtype, quant: Some(Quant { grids, axis }) })
+        Ok(Self { dtype, quant: Some(Quant { grids, axis, block }) })
     }
 }
 
@@ -249,5 +286,18 @@ impl TensorType {
 impl fmt::Display for TensorType {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?} {}", self.shape, self.element)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn blocks_run_along_one_axis_and_the_last_may_be_short() {
+        let quant = Quant { grids: (0..8).map(|at| Grid::new(1.0, at)).collect(), axis: Some(1), block: Some(2) };
+        assert_eq!(quant.shape(&[2, 3, 2]), [2, 2, 2]);
+        let each = quant.each(&[2, 3, 2]).map(|grid| grid.zero_point).collect_vec();
+        assert_eq!(each, [0, 1, 0, 1, 2, 3, 4, 5, 4, 5, 6, 7]);
     }
 }

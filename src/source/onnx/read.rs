@@ -4,15 +4,8 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::model::{Lowered, Operand, Reading};
+use crate::ops::onnx::numbered;
 use crate::tensor::{DType, Element, Grid, Quant, Scale};
-
-/// The type with this number in `TensorProto.DataType`.
-fn numbered(number: i64) -> Option<DType> {
-    use DType::*;
-    [(1, Float32), (2, Uint8), (3, Int8), (4, Uint16), (5, Int16), (6, Int32), (7, Int64), (9, Bool), (10, Float16)]
-        .into_iter()
-        .find_map(|(known, dtype)| (known == number).then_some(dtype))
-}
 
 fn resolve(axis: i64, rank: usize) -> Option<usize> {
     usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok()
@@ -26,6 +19,14 @@ fn merged(mut attributes: Value, more: Value) -> Option<Value> {
 impl<'a> Reading<'a> {
     fn dtype(&self, position: usize) -> Option<DType> {
         DType::from_name(self.stored(position)?.dtype())
+    }
+
+    /// The type that an attribute names, if it names one.
+    fn named_type(&self, name: &str) -> Option<Option<DType>> {
+        match self.node.get_or(name, 0)? {
+            0 => Some(None),
+            number => numbered(number).map(Some),
+        }
     }
 
     fn flag(&self, name: &str, default: bool) -> Option<bool> {
@@ -58,14 +59,18 @@ impl<'a> Reading<'a> {
         let zero_points = if self.input(position + 1).is_some() { self.numbers(position + 1)? } else { vec![0.0] };
         let count = scales.len().max(zero_points.len());
         let suits = |values: &[f64]| values.len() == 1 || values.len() == count;
-        if dtype.is_float() || self.stored(position)?.shape.len() > 1 || !suits(&scales) || !suits(&zero_points) {
+        let block = Some(self.node.get_or("block_size", 0)?).filter(|block| *block > 0);
+        let is_laid_out = block.is_some() || self.stored(position)?.shape.len() <= 1;
+        let is_offset_float = dtype.is_float8() && zero_points.iter().any(|zero| *zero != 0.0);
+        if dtype.is_float() || is_offset_float || !is_laid_out || !suits(&scales) || !suits(&zero_points) {
             return None;
         }
         let grid =
             |(scale, zero): (&f64, &f64)| Some(Grid { scale: Scale::new(*scale).ok()?, zero_point: *zero as i32 });
         let grids =
             scales.iter().cycle().zip(zero_points.iter().cycle()).take(count).map(grid).collect::<Option<_>>()?;
-        Some(Element { dtype, quant: Some(Quant { grids, axis: if count > 1 { Some(axis?) } else { None } }) })
+        let axis = if count > 1 || block.is_some() { Some(axis?) } else { None };
+        Some(Element { dtype, quant: Some(Quant { grids, axis, block }) })
     }
 
     /// The input at `position`, with the scale and zero point that follow it.
@@ -149,26 +154,26 @@ fn per_axis(values: Vec<usize>) -> Value {
 
 fn boundary<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
     let node = call.node;
-    if node.get_or("block_size", 0)? != 0 || node.get_or("precision", 0)? != 0 {
-        return None;
-    }
     let named_axis = node.get_or("axis", 1)?;
     let axis = resolve(named_axis, call.shape()?.len());
     let is_odd = if call.stored(1)?.size() == 1 { !call.stored(1)?.shape.is_empty() } else { named_axis < 0 };
     let spelling = json!({"omit_zero_point": call.input(2).is_none(), "odd_spelling": is_odd});
-    let asked = match node.get_or("output_dtype", 0)? {
-        0 => None,
-        number => Some(numbered(number)?),
-    };
-    let (name, operand, declared) = if node.is_quantize() {
+    let (asked, scale) = (call.named_type("output_dtype")?, call.dtype(1).filter(|scale| scale.is_float())?);
+    let (name, operand, declared, more) = if node.is_quantize() {
         let dtype = if call.input(2).is_some() { call.dtype(2)? } else { asked.unwrap_or(DType::Uint8) };
-        call.dtype(1).filter(|scale| Some(*scale) == call.dtype(0))?;
-        ("quantize", call.operand(0)?, Some(call.element(dtype, 1, axis)?))
+        let more = json!({
+            "output_dtype": asked.is_some() && call.input(2).is_some(),
+            "mixed_scale": scale != call.dtype(0)?,
+            "precision": call.named_type("precision")?,
+            "unsaturated": !call.flag("saturate", true)?,
+        });
+        ("quantize", call.operand(0)?, Some(call.element(dtype, 1, axis)?), more)
     } else {
-        let float = Element::plain(asked.or(call.dtype(1))?);
-        ("dequantize", call.codes(0, axis)?, Some(float).filter(|float| *float != Element::FLOAT))
+        let float = Element::plain(asked.unwrap_or(scale));
+        let more = json!({"output_dtype": asked == Some(scale), "mixed_scale": float.dtype != scale});
+        ("dequantize", call.codes(0, axis)?, Some(float).filter(|float| *float != Element::FLOAT), more)
     };
-    Some(Lowered { declared, ..Lowered::new(name, spelling, vec![operand])? })
+    Some(Lowered { declared, ..Lowered::new(name, merged(spelling, more)?, vec![operand])? })
 }
 
 /// The QOperators, ONNX Runtime's own among them.
@@ -325,7 +330,8 @@ fn arithmetic<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
         "Pad" => ("pad", pad(call)?, 1),
         "Cast" => {
             let declared = Some(Element::plain(numbered(node.get("to")?)?));
-            return Some(Lowered { declared, ..Lowered::new("cast", json!({}), call.operands(1)?)? });
+            let attributes = json!({"unsaturated": !call.flag("saturate", true)?});
+            return Some(Lowered { declared, ..Lowered::new("cast", attributes, call.operands(1)?)? });
         }
         _ => return None,
     };

@@ -11,6 +11,11 @@ use crate::source::Draft;
 /// A Python function with this name that makes the model, after `LATE` if it has late parameters.
 pub fn builder(name: &str, draft: &Draft) -> Result<String, CaseError> {
     let Draft { graph, types, dialect, .. } = *draft;
+    let mut ends = graph.inputs.iter().map(|input| &input.id).chain(&graph.outputs);
+    if let Some(value) = ends.find(|value| types[**value].dtype().is_narrow()) {
+        let reason = format!("{value} is {}, which ONNX Runtime can neither take nor return", types[*value].dtype());
+        return Err(CaseError::new("graph", reason));
+    }
     let mut script = Script::default();
     script.constants.extend(graph.constants.iter().map(|c| (c.id.to_string(), python::array(&c.data, &types[c.id]))));
     let mut late = vec![];
@@ -25,8 +30,10 @@ pub fn builder(name: &str, draft: &Draft) -> Result<String, CaseError> {
             false => node.op.onnx(&mut onnx::Node { site, inputs, outputs, operands, results, script: &mut script }),
         };
         written.map_err(|reason| CaseError::at_node(position, node, reason))?;
-        // An empty tensor only stands for an input that is left out.
-        let is_late = |(_, value): &mut (String, String)| node.late && !value.contains("[]");
+        // An empty tensor only stands for an input that is left out, and no input can be narrow.
+        let narrow = operands.iter().chain(results).find(|ty| ty.dtype().is_narrow());
+        let is_fixed = |value: &str| value.contains("[]") || narrow.is_some_and(|ty| value.contains(ty.dtype().name()));
+        let is_late = |(_, value): &mut (String, String)| node.late && !is_fixed(value);
         late.extend(script.constants.extract_if(defined.., is_late));
     }
     let mut outputs = vec![];

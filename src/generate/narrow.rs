@@ -1,0 +1,64 @@
+//! Types of fewer than 8 bits, 8-bit floats, and scales by the block.
+//!
+//! A model can neither take nor return such a tensor, so each is turned back into floats at once.
+
+use super::builder::Builder;
+use super::grids;
+use crate::graph::ValueId;
+use crate::ops::{Cast, Op};
+use crate::tensor::{DType, Data, Element, Grid, Interval, Quant, Seeded, Shape, TensorType};
+
+const BLOCK_SIZES: &[usize] = &[2, 3, 4];
+
+impl Builder<'_> {
+    /// The type of a tensor of this shape with a grid for each block along one axis.
+    fn blocked(&mut self, shape: &[usize], range: Interval, dtype: DType) -> Option<Element> {
+        let axis = self.dice.between(0, shape.len().checked_sub(1)?);
+        let mut quant = Quant { grids: vec![], axis: Some(axis), block: Some(self.dice.pick(BLOCK_SIZES)) };
+        // A few grids in turn tell the blocks apart, and leave the dice for the rest of the graph.
+        let few: Vec<_> = (0..5).map(|_| self.grid(range, dtype)).collect();
+        quant.grids = few.into_iter().cycle().take(quant.shape(shape).iter().product()).collect();
+        Some(Element { dtype, quant: Some(quant) })
+    }
+
+    /// A type of the style's unusual kind for values in `range`, now and then.
+    fn unusual(&mut self, shape: &[usize], range: Interval) -> Option<Element> {
+        if !(self.style.blocks || self.style.narrow.is_some()) || !self.dice.evenly() {
+            return None;
+        }
+        let dtype = self.style.narrow.unwrap_or(self.style.dtypes[0]);
+        if self.style.blocks {
+            return self.blocked(shape, range, dtype);
+        }
+        if shape.is_empty() || !self.style.per_axis || self.dice.evenly() {
+            return Some(Element::quantized(dtype, self.grid(range, dtype)));
+        }
+        let grids: Vec<Grid> = (0..shape[0]).map(|_| self.grid(range, dtype)).collect();
+        Some(Element { dtype, quant: Some(Quant::along(0, grids)) })
+    }
+
+    /// A float after a round trip through codes of an unusual kind, if the style has one.
+    pub fn through_unusual_codes(&mut self, value: ValueId) -> Option<ValueId> {
+        let element = self.unusual(&self.types[value].shape.clone(), grids::range(&self.examples[&value]))?;
+        if element.dtype.is_float8() && self.dice.evenly() {
+            let cast = Op::Cast(Cast { unsaturated: self.dice.rarely() });
+            let narrowed = self.node(cast, vec![value], Some(Element::plain(element.dtype)))[0];
+            return Some(self.cast(narrowed, DType::Float32));
+        }
+        let codes = self.quantize_to(value, element);
+        Some(self.dequantize(codes, DType::Float32))
+    }
+
+    /// A float weight that is stored in codes of an unusual kind, if the style has one.
+    pub fn unusual_weight(&mut self, shape: &Shape) -> Option<ValueId> {
+        let mut element = self.unusual(shape, Interval::new(-1.0, 1.0))?;
+        let (mut low, mut high) = element.dtype.range();
+        let is_cast = element.dtype.is_narrow() && self.dice.rarely();
+        if is_cast {
+            (element.quant, low, high) = (None, low.max(-8.0), high.min(8.0));
+        }
+        let data = Data::Seeded(Seeded { seed: self.dice.seed(), low, high });
+        let codes = self.constant(TensorType::new(shape.clone(), element), data);
+        Some(self.as_float(codes))
+    }
+}
