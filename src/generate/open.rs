@@ -109,6 +109,9 @@ pub fn draw(dice: &mut Dice, case: &mut Case) {
 /// The case at other sizes, which its compiled program takes too: each open size as small as it can
 /// be, and each a little larger. They have one sample each.
 pub fn other_sizes(case: &Case) -> Vec<Case> {
+    if !case.graph.is_open() {
+        return vec![];
+    }
     let symbols = case.graph.open_axes().map(|(open, size)| (open.name.clone(), size)).unique().collect_vec();
     let limit = case.types().map_or(0, |types| MOST_GROWTH * types.elements());
     let at = |sizes: &dyn Fn(usize, usize) -> Vec<usize>| {

@@ -22,6 +22,8 @@ pub struct Complexity {
     operands: usize,
     inputs: usize,
     features: usize,
+    open_axes: usize,
+    passes: usize,
     settings: usize,
     elements: usize,
     axes: usize,
@@ -71,9 +73,15 @@ pub fn complexity(case: &Case, types: &Types) -> Complexity {
         nodes: graph.nodes.len(),
         with_plainer_kin: graph.nodes.iter().filter_map(|node| plainer_kin(node.op.name())).count(),
         outputs: graph.outputs.len(),
-        operands: graph.nodes.iter().map(|node| node.inputs.len() + usize::from(node.nested)).sum(),
+        operands: graph
+            .nodes
+            .iter()
+            .map(|node| node.inputs.len() + usize::from(node.nested) + usize::from(node.late))
+            .sum(),
         inputs: graph.inputs.len(),
         features: features(case, types, &graph.nodes).len(),
+        open_axes: graph.open_axes().count(),
+        passes: case.options.passes.len(),
         settings: graph.nodes.iter().map(|node| settings(node.op.chosen())).sum::<usize>()
             + settings(case.options.chosen()),
         elements: types.elements(),

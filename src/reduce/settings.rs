@@ -1,5 +1,6 @@
 //! Passes over compile options, attributes and optional operands.
 
+use itertools::Itertools;
 use serde_json::Value;
 
 use super::{Edit, edit, sizes};
@@ -45,13 +46,21 @@ fn chosen(case: &Case) -> Vec<(Owner, String, Value)> {
     owners.flat_map(|(owner, chosen)| chosen.into_iter().map(move |(key, value)| (owner, key, value))).collect()
 }
 
-/// Resets each setting, drops optional operands, and takes nodes out of their submodule.
+/// Resets each setting, drops optional operands, takes nodes out of their submodule, and fixes what is
+/// open until run time.
 pub fn reset(case: &Case) -> Vec<Edit> {
     let reset = |(owner, key, _): (Owner, String, Value)| change(owner, move |chosen| chosen.remove(&key).map(drop));
     let mut edits: Vec<Edit> = chosen(case).into_iter().map(reset).collect();
     for result in case.graph.nodes.iter().rev().map(|node| node.outputs[0]) {
         edits.push(edit(move |case| node(case, result)?.inputs.pop().map(drop)));
         edits.push(edit(move |case| node(case, result).map(|node| node.nested = false)));
+        edits.push(edit(move |case| node(case, result).map(|node| node.late = false)));
+    }
+    for name in case.graph.open_axes().map(|(open, _)| open.name.clone()).unique() {
+        edits.push(edit(move |case| {
+            case.graph.inputs.iter_mut().for_each(|input| input.open.retain(|open| open.name != name));
+            Some(())
+        }));
     }
     // Of two zero points, the second alone may be the one that matters.
     edits.extend(case.graph.nodes.iter().filter(|node| node.inputs.len() == 4).map(|node| node.outputs[0]).map(

@@ -152,6 +152,10 @@ pub fn drop_axes(case: &Case) -> Vec<Edit> {
             };
             for &(id, axis) in &axes {
                 rewrite_leaf(case, id, |element| shift(element, axis), |tensor| tensor.remove_axis(Axis(axis)));
+                for input in case.graph.inputs.iter_mut().filter(|input| input.id == id) {
+                    input.open.retain(|open| open.axis != axis);
+                    input.open.iter_mut().for_each(|open| open.axis -= usize::from(open.axis > axis));
+                }
             }
             let (_, dropped) = *axes.first()?;
             case.graph

@@ -4,10 +4,22 @@ use itertools::Itertools;
 
 use super::{Edit, edit};
 use crate::case::Case;
-use crate::graph::{Input, Node, ValueId};
+use crate::generate::other_sizes;
+use crate::graph::{Input, Node, Open, ValueId};
 use crate::interpret::Interpreter;
 use crate::ops::{self, Framework, Op, Quantize};
 use crate::tensor::{Data, Element, array};
+
+/// The axes of a result that follow the graph's open sizes, each under a name of its own.
+fn open_axes(case: &Case, value: ValueId) -> Vec<Open> {
+    let shape = |case: &Case| Some(case.types().ok()?[value].shape.clone());
+    let Some(own) = shape(case) else { return vec![] };
+    let others = other_sizes(case).iter().filter_map(shape).filter(|other| other.len() == own.len()).collect_vec();
+    let taken = case.graph.open_axes().map(|(open, _)| open.name.clone()).collect_vec();
+    let names = ('a'..='z').map(String::from).filter(|name| !taken.contains(name));
+    let axes = (0..own.len()).filter(|axis| others.iter().any(|other| other[*axis] != own[*axis]));
+    axes.zip(names).map(|(axis, name)| Open { axis, name, traced: own[axis].max(2) }).collect()
+}
 
 /// Makes `values` inputs, with what they held in the first sample.
 fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
@@ -20,6 +32,7 @@ fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
         let stored = recorded.get(&value)?.mapv(|x| if x.is_bounded() { ty.dtype().nearest(x.mid()) } else { 0.0 });
         let id = case.graph.unused_id();
         let mut input = Input::new(id, ty.shape.clone(), ty.element.clone());
+        input.open = open_axes(case, value);
         let (mut data, mut stand_in) = (stored.clone(), id);
         if let Some(grid) = ty.element.grid().filter(|_| case.dialect().framework == Framework::Torch) {
             // A PyTorch model takes floats only, so the codes are made by a quantize.
