@@ -73,6 +73,11 @@ impl Feature {
         }
     }
 
+    /// The name of the pass, if it is one.
+    pub fn pass(&self) -> Option<&str> {
+        if let Self::Option(Key::Passes, Setting::Is(name)) = self { Some(name) } else { None }
+    }
+
     /// Its name for a reader, with passes as TVM calls them.
     pub fn title(&self) -> String {
         match self {

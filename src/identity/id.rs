@@ -22,6 +22,8 @@ impl Pattern {
         let known = self.features.iter().filter(|feature| feature.since() <= version);
         let needs = format!("{ops:?}{:?}", known.map(Feature::to_string).collect::<BTreeSet<_>>());
         let op = blamed.unwrap_or("graph");
+        let passes = self.features.iter().filter_map(Feature::pass).filter(|_| is_minimal);
+        let route = [route.to_string()].into_iter().chain(passes.map(String::from)).join("-");
         match sign {
             Sign::Crash(_) => format!("{route}-{sign}"),
             Sign::Wrong(_) if sign.is_telling() => format!("{route}-{sign}"),
@@ -43,7 +45,7 @@ pub fn title(bug: &Bug, is_minimal: bool) -> String {
     let features = features(case, &types, &case.graph.nodes);
     let is_notable =
         |feature: &&Feature| **feature != Feature::Quantized && !features.iter().any(|other| other.implies(feature));
-    let notable = features.iter().filter(is_notable).map(Feature::to_string).sorted().dedup();
+    let notable = features.iter().filter(is_notable).map(Feature::title).sorted().dedup();
     let operators = case.graph.operators().map(|node| node.op.name()).filter(|op| Some(*op) != bug.blamed_op());
     let needs = operators.unique().map(String::from).chain(notable).join(", ");
     if needs.is_empty() { title } else { format!("{title} (with {needs})") }

@@ -31,13 +31,15 @@ impl Pattern {
         let is_boundary_only = graph.operators().next().is_none();
         let nodes = graph.nodes.iter().filter(|node| is_boundary_only || !node.op.is_boundary());
         let needs_operators = !sign.is_telling() && !matches!(sign, Sign::Silent(_));
-        let types = case.types().ok().filter(|_| !sign.is_telling());
+        let mut features = case.types().map(|types| features(case, &types, &graph.nodes)).unwrap_or_default();
+        // An error from C++ does not say in which pass it was raised.
+        features.retain(|feature| !sign.is_telling() || feature.pass().is_some());
         Self {
             route: case.route,
             sign,
             ops: nodes.filter(|_| needs_operators).map(|node| node.op.name()).collect(),
             is_boundary_only,
-            features: types.map(|types| features(case, &types, &graph.nodes)).unwrap_or_default(),
+            features,
         }
     }
 
@@ -106,7 +108,7 @@ impl Pattern {
             return false;
         }
         if self.sign.is_telling() {
-            return true;
+            return self.features.is_subset(&Self::of(bug).features);
         }
         let Ok(types) = bug.case.types() else { return false };
         let counterpart = match (self.ops.is_empty(), self.is_boundary_only) {
