@@ -7,12 +7,12 @@ use std::time::Instant;
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use crate::campaign::Steering;
+use crate::campaign::{Steering, graphs_per_round};
 use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::generate::{Settings, inputs};
 use crate::interpret::Interpreter;
-use crate::judge::{Array, Depth, Harness};
+use crate::judge::{Array, Bug, Depth, Harness, Memory};
 use crate::ops::Rules;
 use crate::program;
 use crate::route::Route;
@@ -62,27 +62,63 @@ fn bare_seconds(toolchains: &Toolchains, route: Route, programs: &[String]) -> R
     seconds.ok_or_else(|| Error::Worker(String::from_utf8_lossy(&output.stderr).into()))
 }
 
-/// A campaign's steps without screening, against the bare loop, on the graphs that run. The first
-/// graph warms each side up.
+/// A campaign that has minimized every bug that it meets.
+struct Seasoned;
+
+impl Memory for Seasoned {
+    fn has_seen(&self, _: &Bug) -> bool {
+        true
+    }
+
+    fn explains(&self, _: &Bug) -> bool {
+        true
+    }
+}
+
+/// One round of a campaign, without screening. Gives the graphs that ran.
+fn round(harness: &mut Harness, steering: &mut Steering, plain: Vec<Case>) -> Result<Vec<Case>> {
+    let mut cases: Vec<_> = plain.iter().map(|case| steering.to_run(case)).try_collect()?;
+    cases.iter_mut().for_each(|case| drop(inputs::fill(case, inputs::SAMPLES)));
+    let (mut plain, mut ran) = (plain.into_iter(), vec![]);
+    harness.examine_together(&cases, Depth::IfInDoubt, &Seasoned, |(judgement, mut places)| {
+        let case = plain.next().expect("one judgement for each case");
+        steering.reach(&case, &mut places);
+        steering.learn(&case, judgement.executions > 0);
+        ran.extend((judgement.executions > 0).then_some(case));
+        Ok(())
+    })?;
+    Ok(ran)
+}
+
+/// A campaign's rounds, against the bare loop on the graphs that run. The first of each warms it up.
+/// A graph that fails costs a pack its time too, so only a route without packs can leave that out.
 pub fn compile(toolchains: &Toolchains, route: Route, count: usize) -> Result<Value> {
     let (mut harness, mut steering) = (harness(toolchains, route)?, steering(route));
-    let (mut programs, mut seconds) = (vec![], vec![]);
-    while programs.len() <= count {
-        let start = Instant::now();
-        let plain = steering.propose().remove(0);
-        let types = plain.types()?;
-        let mut case = if steering.exposes() { plain.exposed(&types) } else { plain.clone() };
-        inputs::fill(&mut case, inputs::SAMPLES);
-        let has_run = harness.examine(&case, Depth::IfInDoubt, |_| true)?.executions > 0;
-        steering.reach(&plain, &mut harness.reached);
-        steering.learn(&plain, has_run);
-        if has_run {
-            seconds.push(start.elapsed().as_secs_f64());
-            programs.push(program::with_sample(&plain, &types)?);
+    // Seconds at LLVM's default level, and at level 0.
+    let (mut ran, mut seconds) = (vec![], [0.0; 2]);
+    while ran.len() <= count {
+        let mut start = Instant::now();
+        let size = if ran.is_empty() { 1 } else { graphs_per_round(route) };
+        let drawn = (0..size).map(|_| steering.propose().remove(0));
+        let (fast, slow): (Vec<_>, Vec<_>) = drawn.partition(|case| case.options.fast_codegen);
+        for (level, cases) in [(1, fast), (0, slow)] {
+            let new = round(&mut harness, &mut steering, cases)?;
+            if !ran.is_empty() && !new.is_empty() {
+                seconds[level] += start.elapsed().as_secs_f64();
+            }
+            start = Instant::now();
+            ran.extend(new);
         }
     }
-    let (own, bare) = (seconds[1..].iter().sum::<f64>(), bare_seconds(toolchains, route, &programs)?);
-    Ok(json!({"graphs_per_s": count as f64 / own, "bare_graphs_per_s": count as f64 / bare, "ratio": bare / own}))
+    let programs = ran.iter().map(|case| program::with_sample(case, &case.types()?)).collect::<Result<Vec<_>, _>>()?;
+    let (own, bare) = (seconds[0] + seconds[1], bare_seconds(toolchains, route, &programs)?);
+    let (count, slow) = (ran.len() as f64 - 1.0, ran[1..].iter().filter(|case| !case.options.fast_codegen).count());
+    Ok(json!({
+        "graphs_per_s": count / own,
+        "bare_graphs_per_s": count / bare,
+        "ratio": bare / own,
+        "default_level": {"share_of_graphs": slow as f64 / count, "share_of_time": seconds[0] / own},
+    }))
 }
 
 /// Seconds to judge a chain of requantized ReLUs stepwise.

@@ -23,7 +23,9 @@ def random_schedule(function: Any, target: Any) -> Any:
     space = meta_schedule.space_generator.PostOrderApply()
     cores = tvm.target.Target({**target.export(), "num-cores": 1})
     seed = 1 + len(function.script())
-    context = meta_schedule.TuneContext(function, target=cores, space_generator=space, rand_state=seed)
+    context = meta_schedule.TuneContext(
+        function, target=cores, space_generator=space, rand_state=seed
+    )
     schedules = context.generate_design_space()
     schedule = schedules[seed % len(schedules)]
     schedule.enter_postproc()

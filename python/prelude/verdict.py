@@ -40,7 +40,9 @@ def attempt(test: Test, seconds: int) -> str:
     note("set-up")
     sys.stdout.flush()
     if os.fork() == 0:
-        signal.setitimer(signal.ITIMER_PROF, seconds)  # CPU time, which a busy machine leaves alone.
+        signal.setitimer(
+            signal.ITIMER_PROF, seconds
+        )  # CPU time, which a busy machine leaves alone.
         signal.alarm(5 * seconds)
         try:
             problem = test(note)

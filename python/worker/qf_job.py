@@ -50,6 +50,8 @@ class Jobs:
         self.source = ""
         self.names: dict[str, Any] = {}
         self.made: dict[str, Any] = {}
+        # The programs of a pack that have yet to run, by their source.
+        self.enlisted: dict[str, tuple[dict[str, Any], dict[str, Any]]] = {}
 
     def _make(self, stage: str, function: str, *arguments: Any) -> Any:
         self.stage.set(stage)
@@ -60,7 +62,9 @@ class Jobs:
     def _load(self, request: Message) -> Any:
         self.stage.set("build")
         source = request["source"]
-        if source != self.source:
+        if source in self.enlisted:
+            self.source, (self.names, self.made) = source, self.enlisted.pop(source)
+        elif source != self.source:
             self.source, self.names, self.made = "", {"__name__": "program"}, {}
             linecache.cache[PROGRAM] = (len(source), None, source.splitlines(True), PROGRAM)
             exec(compile(source, PROGRAM, "exec"), self.names)
@@ -107,6 +111,9 @@ class Jobs:
                 runner = self._make("compile", "compile_model", converted)
                 self.stage.set("run")
                 record("tvm", runner)
+            elif "packed" in self.names:
+                self._make("compile", "compile_model", converted)
+                self.enlisted[self.source] = self.names, self.made
             elif "screen" in self.names:
                 reply["is_inert"] = self._make("compile", "screen", converted) is False
         except Exception as error:

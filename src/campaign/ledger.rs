@@ -133,6 +133,10 @@ impl<'a> Ledger<'a> {
         if count.is_power_of_two() && bug.violation().is_some() { evasions(pattern, &bug.case) } else { vec![] }
     }
 
+    pub fn explains(&self, bug: &Bug) -> bool {
+        self.known.explains(bug)
+    }
+
     /// Whether this symptom has been seen, so that it need not be confirmed again.
     pub fn has_seen(&self, bug: &Bug) -> bool {
         self.efforts.contains_key(&Sort::of(bug)) || self.known.explains(bug)

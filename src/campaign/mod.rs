@@ -3,6 +3,7 @@
 mod ledger;
 mod merge;
 mod probe;
+mod round;
 mod schedule;
 pub mod seeds;
 mod steering;
@@ -18,27 +19,25 @@ use serde::Serialize;
 
 pub use merge::merge;
 pub use probe::{Imports, probe};
+pub use schedule::graphs_per_round;
 pub use steering::Steering;
 
 use self::ledger::Ledger;
 use self::schedule::{Schedule, Task};
 use self::seeds::Seed;
-use crate::case::{Case, Verdict};
+use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::finding::{self, Finding, Record, Store, Summary};
-use crate::generate::{Settings, inputs};
+use crate::generate::Settings;
 use crate::history::{History, Run, Tally};
 use crate::interrupt;
-use crate::judge::{Bug, Depth, Harness};
+use crate::judge::{Bug, Harness};
 use crate::route::Route;
 use crate::toolchain::Toolchains;
 use crate::worker::Coverage;
 
 /// How often the record of the run is written.
 const SAVE_INTERVAL: Duration = Duration::from_secs(20);
-
-/// Screening finds crashes, old ones too. It pauses while more than this share of graphs repeat one.
-const MOST_REPEATS: f64 = 0.12;
 
 #[derive(Clone, Copy, Debug)]
 pub enum Budget {
@@ -159,89 +158,6 @@ impl<'a> Campaign<'a> {
         !self.plan.without.contains(&part)
     }
 
-    /// The next graph to compile, with the new places that screening it reached. Of the best few it
-    /// is the first that crashes, or the one that reaches the most new code, or the best that converts.
-    fn choose(&self, harness: &mut Harness, route: Route) -> Result<Seed> {
-        let unscreened = |case| Seed { case, places: vec![] };
-        if !self.uses(Part::Guidance) {
-            return Ok(unscreened(self.steering(route).unguided()));
-        }
-        if let Some(case) = self.steering(route).take_follow_up() {
-            return Ok(unscreened(case));
-        }
-        let mut proposals = self.steering(route).propose().into_iter();
-        let (mut best, mut converted) = (None::<Seed>, 0u64);
-        for case in proposals.by_ref().take(self.screened_per_compile(route)) {
-            let failure = harness.screen(&case)?.map(|judgement| judgement.verdict);
-            let seed = Seed { places: self.steering(route).reach(&case, &mut harness.reached), case };
-            converted += 1;
-            if !seed.places.is_empty() {
-                seed.save(self.store.root())?;
-            }
-            match failure {
-                Some(Verdict::Unsupported) => self.learn_refusal(harness, &seed.case)?,
-                Some(_) => {
-                    best = Some(seed);
-                    break;
-                }
-                None => best = best.filter(|best| best.places.len() >= seed.places.len()).or(Some(seed)),
-            }
-        }
-        self.state().tally(route).screened += converted - u64::from(best.is_some());
-        Ok(best.or(proposals.next().map(unscreened)).expect("more graphs are proposed than screened"))
-    }
-
-    fn learn_refusal(&self, harness: &mut Harness, case: &Case) -> Result<()> {
-        let refused = probe::refused_part(harness, case)?;
-        self.steering(case.route).learn(&refused, false);
-        Ok(())
-    }
-
-    /// How many graphs to screen, at most, for one to compile.
-    fn screened_per_compile(&self, route: Route) -> usize {
-        let mut state = self.state();
-        let repeats = state.repeats.get(&route).copied().unwrap_or_default();
-        let is_paused = !self.uses(Part::Screening) || repeats > MOST_REPEATS * state.tally(route).graphs() as f64;
-        if is_paused { 0 } else { route.screened_per_compile() }
-    }
-
-    fn fuzz(&self, harness: &mut Harness, route: Route) -> Result<()> {
-        harness.reached.clear();
-        let mut seed = self.choose(harness, route)?;
-        let is_exposed = self.steering(route).exposes();
-        let mut case = if is_exposed { seed.case.exposed(&seed.case.types()?) } else { seed.case.clone() };
-        let edges = if self.uses(Part::Aiming) { inputs::fill(&mut case, inputs::SAMPLES) } else { vec![] };
-        inputs::fill_evenly(&mut case, inputs::SAMPLES);
-        let judgement = harness.examine(&case, Depth::IfInDoubt, |bug| self.state().ledger.has_seen(bug))?;
-        let versions = harness.versions(route)?;
-        if judgement.verdict == Verdict::Unsupported {
-            self.learn_refusal(harness, &seed.case)?;
-        }
-
-        let (mut steering, mut state) = (self.steering(route), self.state());
-        seed.places.extend(steering.reach(&seed.case, &mut harness.reached));
-        steering.reach_edges(&seed.case, &edges);
-        let crash = judgement.bugs.iter().find(|bug| bug.stage().is_some());
-        let is_repeat = crash.is_some_and(|crash| state.ledger.has_seen(crash));
-        *state.repeats.entry(route).or_default() += f64::from(is_repeat);
-        // Reduction will say what a new crash needs, so nothing else in its graph is blamed.
-        if judgement.verdict != Verdict::Unsupported && (crash.is_none() || is_repeat) {
-            steering.learn(&seed.case, judgement.executions > 0 && judgement.verdict != Verdict::ReferenceFault);
-        }
-        if !seed.places.is_empty() {
-            seed.save(self.store.root())?;
-        }
-        state.tally(route).coverage = steering.coverage();
-        state.tally(route).count(&case, &judgement);
-        state.ledger.keep_unjudged(&case, &judgement)?;
-        let now = state.schedule.elapsed();
-        for bug in judgement.reportable(self.plan.strict) {
-            steering.follow_up(state.ledger.evasions(bug));
-            state.ledger.sight(bug, now, &versions)?;
-        }
-        Ok(())
-    }
-
     fn reduce(&self, harness: &mut Harness, ticket: usize, bug: &Bug) -> Result<()> {
         let minimized = finding::minimize(harness, bug, &|| self.state().schedule.is_over())?;
         if let Some(Finding { bug, standing, .. }) = minimized.as_ref().map(|minimized| &minimized.finding)
@@ -281,7 +197,7 @@ impl<'a> Campaign<'a> {
                 (if error.is_some() { Task::Stop } else { schedule.next(ledger) }, Instant::now())
             };
             match &task {
-                Task::Fuzz(route) => self.fuzz(harness, *route)?,
+                Task::Fuzz(route, count) => self.fuzz(harness, *route, *count)?,
                 Task::Reduce(ticket, bug) => self.reduce(harness, *ticket, bug)?,
                 Task::Wait => interrupt::check().map(|()| std::thread::sleep(Duration::from_millis(100)))?,
                 Task::Stop => return Ok(()),

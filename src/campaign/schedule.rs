@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use super::ledger::Ledger;
 use super::{Budget, Plan};
 use crate::judge::Bug;
+use crate::options::Tvm;
 use crate::route::Route;
 
 /// The share of a timed campaign in which a reduction may start. With the one that is under way
@@ -14,8 +15,25 @@ const REDUCING_SHARE: f64 = 0.18;
 /// What is left to minimize at the end gets as long as the campaign had, within these limits.
 const OVERTIME: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(600)];
 
+/// How many graphs share a pack. More gain little, and are chosen with less to learn from.
+const PACK: u64 = 5;
+
+/// How many graphs a job takes at once.
+pub fn graphs_per_round(route: Route) -> u64 {
+    if route.tvm() == Tvm::Relax { PACK } else { 1 }
+}
+
+/// Today's TVM gets twice the time of Relay, whatever the number of routes into each.
+fn share(tvm: Tvm) -> f64 {
+    match tvm {
+        Tvm::Relax => 2.0,
+        Tvm::Relay => 1.0,
+    }
+}
+
 pub enum Task {
-    Fuzz(Route),
+    /// So many graphs of a route.
+    Fuzz(Route, u64),
     Reduce(usize, Box<Bug>),
     /// Another job is still at work, and may leave something to do.
     Wait,
@@ -66,17 +84,25 @@ impl Schedule {
         }
     }
 
-    fn next_route(&self) -> Option<Route> {
+    /// The time that a route has had, in units of its due.
+    fn served(&self, route: Route) -> Duration {
+        let peers = self.routes.keys().filter(|other| other.tvm() == route.tvm()).count();
+        self.routes[&route].time.mul_f64(peers as f64 / share(route.tvm()))
+    }
+
+    /// The route whose turn it is, and how many graphs it gets.
+    fn next_round(&self) -> Option<(Route, u64)> {
         let routes = self.routes.iter();
-        let next = match self.budget {
+        match self.budget {
             Budget::Time(time) => routes
                 .filter(|_| self.elapsed() < time.as_secs_f64())
-                .min_by_key(|(_, spent)| (spent.time, spent.cases)),
-            Budget::Cases(cases) => {
-                routes.filter(|(_, spent)| spent.cases < cases).min_by_key(|(_, spent)| spent.cases)
-            }
-        };
-        next.map(|(route, _)| *route)
+                .min_by_key(|(route, spent)| (self.served(**route), spent.cases))
+                .map(|(route, _)| (*route, graphs_per_round(*route))),
+            Budget::Cases(cases) => routes
+                .filter(|(_, spent)| spent.cases < cases)
+                .min_by_key(|(_, spent)| spent.cases)
+                .map(|(route, spent)| (*route, graphs_per_round(*route).min(cases - spent.cases))),
+        }
     }
 
     fn has_time_to_reduce(&self) -> bool {
@@ -90,24 +116,24 @@ impl Schedule {
         if self.is_over() {
             return Task::Stop;
         }
-        let route = self.next_route();
-        if (route.is_none() || self.has_time_to_reduce())
+        let round = self.next_round();
+        if (round.is_none() || self.has_time_to_reduce())
             && let Some((ticket, bug)) = ledger.take()
         {
             self.reducers += 1;
             return Task::Reduce(ticket, Box::new(bug));
         }
-        let Some(route) = route else {
+        let Some((route, count)) = round else {
             return if self.reducers + self.fuzzers > 0 { Task::Wait } else { Task::Stop };
         };
         self.fuzzers += 1;
-        self.routes.entry(route).or_default().cases += 1;
-        Task::Fuzz(route)
+        self.routes.entry(route).or_default().cases += count;
+        Task::Fuzz(route, count)
     }
 
     pub fn finished(&mut self, task: &Task, time: Duration) {
         match task {
-            Task::Fuzz(route) => {
+            Task::Fuzz(route, _) => {
                 self.fuzzers -= 1;
                 self.routes.entry(*route).or_default().time += time;
             }

@@ -12,7 +12,7 @@ use super::seeds::Seed;
 use super::traits::{Trait, traits};
 use crate::case::{Case, Verdict};
 use crate::generate::{self, BYTES, Edge, Settings};
-use crate::graph::ValueId;
+use crate::graph::{CaseError, ValueId};
 use crate::identity::{Feature, Features, features};
 
 const CANDIDATES: usize = 40;
@@ -24,6 +24,9 @@ const EXPOSED: f64 = 0.7;
 const PAST_HAZARD: f64 = 0.4;
 /// How strongly the more promising of two candidates is preferred.
 const GREED: i32 = 3;
+/// Once so many graphs in a row have reached nothing new in screening, few are screened.
+const DRY_SPELL: usize = 40;
+const FEW_SCREENED: usize = 3;
 const MOST_PARENTS: usize = 500;
 /// Larger stored cases are not worth mutating.
 const LARGEST_PARENT: usize = 5000;
@@ -71,6 +74,8 @@ pub struct Steering {
     hazards: Vec<Hazard>,
     /// Places in TVM's code.
     reached: HashSet<u32>,
+    /// How many graphs have been screened since one reached a new place.
+    dry_screenings: usize,
     edges: HashSet<(&'static str, Edge)>,
     parents: Vec<Case>,
     follow_ups: Vec<Case>,
@@ -96,6 +101,7 @@ impl Steering {
             settings,
             experience: HashMap::new(),
             reached: seeds.iter().flat_map(|seed| seed.places.iter().copied()).collect(),
+            dry_screenings: 0,
             edges: HashSet::new(),
             parents,
             follow_ups: vec![],
@@ -106,8 +112,27 @@ impl Steering {
         self.reached.len()
     }
 
-    pub fn exposes(&mut self) -> bool {
-        self.rng.f64() < EXPOSED
+    /// A graph with the outputs with which it is compiled. A float that is exposed has a second user, which
+    /// keeps most passes from firing.
+    pub fn to_run(&mut self, case: &Case) -> Result<Case, CaseError> {
+        Ok(match (self.rng.f64() < EXPOSED, case.options.passes.is_empty()) {
+            (true, true) => case.exposed(&case.types()?),
+            (true, false) => case.exposing(&case.types()?, true),
+            (false, _) => case.clone(),
+        })
+    }
+
+    /// How many graphs are worth screening for one compile.
+    pub fn worth_screening(&self) -> usize {
+        let most = self.settings.route.screened_per_compile();
+        if self.dry_screenings < DRY_SPELL { most } else { most.min(FEW_SCREENED) }
+    }
+
+    /// As `reach`, for a graph that was only screened.
+    pub fn screened(&mut self, case: &Case, places: &mut Vec<u32>) -> Vec<u32> {
+        let new = self.reach(case, places);
+        self.dry_screenings = if new.is_empty() { self.dry_screenings + 1 } else { 0 };
+        new
     }
 
     /// Has one of these graphs tried before any other is drawn.

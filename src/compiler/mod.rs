@@ -22,6 +22,11 @@ pub trait Compiler: Sync {
     /// model file the graph is empty.
     fn compile(&self, graph: &Graph, options: &Options) -> String;
 
+    /// As `compile`, with the kernels left to a pack; none if these options rule that out.
+    fn pack(&self, _options: &Options) -> Option<String> {
+        None
+    }
+
     /// The function `screen`: what it can do to a converted model short of generating code. It returns
     /// `False` if the passes that were asked for change nothing.
     fn screen(&self, _options: &Options) -> Option<String> {

@@ -5,11 +5,14 @@ use crate::device;
 use crate::graph::Graph;
 use crate::ops::Rules;
 use crate::ops::python::{block, boolean, function};
-use crate::options::{Effect, Key, Options, Pass, Phase, Pipeline, Tvm};
+use crate::options::{Effect, Key, Options, Pass, Phase, Pipeline, Role, Tvm};
 
 pub struct Relax;
 
 const DECOMPOSE: &str = "mod = relax.transform.DecomposeOpsForInference()(mod)";
+const TARGET_PIPELINE: &str = "relax.get_default_pipeline(target)";
+/// The ways of compiling in which the graphs of a pack may differ.
+const PACKABLE: &[Key] = &[Key::Cpu, Key::FastCodegen, Key::Pipeline, Key::Passes, Key::KeepParams];
 
 fn has(options: &Options, phase: Phase) -> bool {
     options.passes.iter().any(|pass| pass.phase() == phase)
@@ -32,10 +35,26 @@ fn passes(options: &Options) -> Vec<String> {
     statements
 }
 
+/// The statements that define `target`, and bring `mod` as far as the build.
+fn prepare(options: &Options) -> Vec<String> {
+    let zero = || block("with target:", ["mod = relax.get_pipeline(\"zero\")(mod)"]);
+    let zero = (options.pipeline == Pipeline::Zero).then(zero);
+    [device::target(options)].into_iter().chain(passes(options)).chain(zero).collect()
+}
+
+/// The further arguments of `weights_runner`, if the model takes its weights as arguments.
+fn weights(options: &Options) -> Option<String> {
+    let [lifted, bundled] = [Phase::Lifting, Phase::Bundling].map(|phase| boolean(has(options, phase)));
+    options.keeps_params().then(|| format!("params.get(\"main\", []), lifted={lifted}, bundled={bundled}"))
+}
+
 /// The expression of the executable.
 fn build(options: &Options) -> String {
-    let pipeline =
-        if options.pipeline == Pipeline::Target { ", relax_pipeline=relax.get_default_pipeline(target)" } else { "" };
+    let pipeline = if options.pipeline == Pipeline::Target {
+        format!(", relax_pipeline={TARGET_PIPELINE}")
+    } else {
+        String::new()
+    };
     match options.compiled {
         true => format!("relax.build(mod, target{pipeline}, exec_mode=\"compiled\")"),
         false => format!("tvm.compile(mod, target{pipeline})"),
@@ -52,15 +71,23 @@ impl Compiler for Relax {
     }
 
     fn compile(&self, _: &Graph, options: &Options) -> String {
-        let mut body = [vec![device::target(options)], passes(options)].concat();
-        if options.pipeline == Pipeline::Zero {
-            body.push(block("with target:", ["mod = relax.get_pipeline(\"zero\")(mod)"]));
-        }
-        let [lifted, bundled] = [Phase::Lifting, Phase::Bundling].map(|phase| boolean(has(options, phase)));
-        let weights =
-            options.keeps_params().then(|| format!("params.get(\"main\", []), lifted={lifted}, bundled={bundled}"));
-        body.push(format!("return {}", device::relax_runner(options, &build(options), weights.as_deref())));
-        function("compile_model(mod)", body)
+        let runner = device::relax_runner(options, &build(options), weights(options).as_deref());
+        function("compile_model(mod)", [prepare(options), vec![format!("return {runner}")]].concat())
+    }
+
+    fn pack(&self, options: &Options) -> Option<String> {
+        // With LLVM's optimizations on, they take all the time, and a pack saves none.
+        let suits = |(key, _): (Key, _)| key.role() == Role::Model || PACKABLE.contains(&key);
+        (options.fast_codegen && options.each_chosen().all(suits)).then_some(())?;
+        let pipeline =
+            if options.pipeline == Pipeline::Target { TARGET_PIPELINE } else { "relax.get_pipeline(\"default\")" };
+        let runner = weights(options)
+            .map_or("relax_runner".into(), |weights| format!("lambda vm: weights_runner(vm, {weights})"));
+        let rest = vec![
+            block("with target:", [format!("mod = {pipeline}(mod)")]),
+            format!("return packed(mod, target, {runner})"),
+        ];
+        Some(format!("@packing\n{}", function("compile_model(mod)", [prepare(options), rest].concat())))
     }
 
     fn screen(&self, options: &Options) -> Option<String> {

@@ -38,6 +38,8 @@ pub struct Harness {
     pub(crate) coverage: Coverage,
     /// The places in TVM that runs have reported since this was last emptied.
     pub(crate) reached: Vec<u32>,
+    /// Whether a case that can join a pack does. A request without samples then only enlists it.
+    pub(super) is_packing: bool,
 }
 
 impl Harness {
@@ -47,7 +49,15 @@ impl Harness {
     /// A harness that starts its workers when they are first needed.
     pub fn new(toolchains: Toolchains) -> Self {
         let (routes, workers) = (vec![], BTreeMap::new());
-        Self { toolchains, routes, workers, timeout: Self::TIMEOUT, coverage: Coverage::Off, reached: vec![] }
+        Self {
+            toolchains,
+            routes,
+            workers,
+            timeout: Self::TIMEOUT,
+            coverage: Coverage::Off,
+            reached: vec![],
+            is_packing: false,
+        }
     }
 
     /// Starts the workers for these routes now, with all that the routes import.
@@ -72,9 +82,11 @@ impl Harness {
     }
 
     pub(super) fn request(&mut self, case: &Case, types: &Types, samples: &[Vec<Tensor>]) -> Result<Reply> {
-        let functions =
-            if samples.is_empty() { program::screening(case, types) } else { program::functions(case, types) }?;
-        let source = &program::standalone(&functions);
+        let source = &match (self.is_packing && program::can_pack(case), samples) {
+            (true, _) => program::packed(case, types)?,
+            (false, []) => program::standalone(&program::screening(case, types)?),
+            (false, _) => program::standalone(&program::functions(case, types)?),
+        };
         let inputs = &case.graph.inputs.iter().map(|input| &types[input.id]).collect_vec();
         let request = Request { source, inputs, samples, timeout: self.timeout, coverage: self.coverage };
         let mut reply = self.worker(case.route)?.run(&request)?;
@@ -112,7 +124,7 @@ impl Harness {
     /// it is judged as it is, a program with open sizes is run at other sizes too.
     pub(crate) fn examine(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
         let mut judgement = self.examine_as_sized(case, depth, &is_known)?;
-        let goes_on = judgement.verdict.is_correct() && depth != Depth::AsItIs && case.graph.is_open();
+        let goes_on = judgement.verdict.is_correct() && depth != Depth::AsItIs;
         for mut resized in if goes_on { other_sizes(case) } else { vec![] } {
             inputs::fill(&mut resized, RESIZED_SAMPLES);
             let other = self.examine_as_sized(&resized, depth, &is_known)?;

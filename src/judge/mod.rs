@@ -8,6 +8,7 @@ mod crash;
 mod foreign;
 mod harness;
 mod inquiry;
+mod pack;
 mod ruling;
 mod stop;
 #[cfg(test)]
@@ -21,6 +22,7 @@ pub use crash::Crash;
 pub use foreign::Array;
 pub use harness::{Harness, Screened};
 pub use inquiry::{Account, Conclusion, Depth, Exposure, Subject, inquire};
+pub use pack::Memory;
 pub use ruling::{Ruling, agreement, typical};
 pub use stop::Stop;
 pub use trial::Trial;

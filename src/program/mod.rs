@@ -38,16 +38,31 @@ pub fn through_tvm(route: Route, graph: &Graph, options: &Options) -> Vec<String
     vec![route.source().convert(route.tvm(), options), route.compiler().compile(graph, options)]
 }
 
-/// The functions of the case's program, without the imports and helpers that they name.
-pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
-    let model = case.route.source().spell(&case.draft(types))?;
-    let mut functions = [model, through_tvm(case.route, &case.graph, &case.options)].concat();
+/// The case's model, and the functions `through` which it goes.
+fn program(case: &Case, types: &Types, through: Vec<String>) -> Result<String, CaseError> {
+    let mut functions = [case.route.source().spell(&case.draft(types))?, through].concat();
     if case.graph.nodes.iter().any(|node| node.late) {
         // The helpers stand below, so they cannot be called yet.
         let fed = |name| format!("{name} = lambda model, make={name}: feeding(make(model), LATE)");
         functions.push(["reference", "compile_model"].map(fed).join("\n"));
     }
     Ok(with_inputs(case, &functions))
+}
+
+/// The functions of the case's program, without the imports and helpers that they name.
+pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
+    program(case, types, through_tvm(case.route, &case.graph, &case.options))
+}
+
+pub fn can_pack(case: &Case) -> bool {
+    case.route.compiler().pack(&case.options).is_some()
+}
+
+/// The whole program of a case that can be packed, as a member of a pack. It runs only in a worker.
+pub fn packed(case: &Case, types: &Types) -> Result<String, CaseError> {
+    let convert = case.route.source().convert(case.route.tvm(), &case.options);
+    let through = [convert].into_iter().chain(case.route.compiler().pack(&case.options)).collect();
+    Ok(format!("from qf_pack import packed, packing\n{}", standalone(&program(case, types, through)?)))
 }
 
 /// As `functions`, for a run that stops short of generating code. It converts the model, and

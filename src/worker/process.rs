@@ -21,13 +21,14 @@ use crate::toolchain::Toolchain;
 
 const BOOTSTRAP: &str = include_str!("../../python/worker/bootstrap.py");
 /// In order of import. The last one has `main`.
-const MODULES: [(&str, &str); 7] = [
+const MODULES: &[(&str, &str)] = &[
     ("qf_channel", include_str!("../../python/worker/qf_channel.py")),
     ("qf_coverage", include_str!("../../python/worker/qf_coverage.py")),
     ("qf_failure", include_str!("../../python/worker/qf_failure.py")),
     ("qf_hidden", include_str!("../../python/worker/qf_hidden.py")),
     ("qf_job", include_str!("../../python/worker/qf_job.py")),
     ("qf_memo", include_str!("../../python/worker/qf_memo.py")),
+    ("qf_pack", include_str!("../../python/worker/qf_pack.py")),
     ("qf_zygote", include_str!("../../python/worker/qf_zygote.py")),
 ];
 const START_LIMIT: Duration = Duration::from_secs(150);
