@@ -81,6 +81,14 @@ routes! {
         options: &[],
         screened: 16,
     };
+    TFLITE_RELAX = Row {
+        name: "tflite-relax",
+        about: "TFLite into Relax",
+        source: &source::Lite,
+        compiler: &Relax,
+        options: &[],
+        screened: 8,
+    };
 }
 
 /// One way into TVM. Later releases add more.
@@ -147,7 +155,10 @@ impl Route {
 
     /// The options that mean something on this route, in the order in which they are drawn.
     pub(crate) fn options(self) -> Vec<Key> {
-        [device::OPTIONS, self.compiler().options(), self.row().options, self.source().options()].concat()
+        let mut keys =
+            [device::OPTIONS, self.compiler().options(), self.row().options, self.source().options()].concat();
+        keys.retain(|key| !self.source().lacks().contains(key));
+        keys
     }
 
     pub(crate) fn check(self, options: &Options) -> Result<(), String> {

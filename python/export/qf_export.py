@@ -12,6 +12,11 @@ import numpy as np
 def write_models(model: Any, inputs: list[Any], folder: str, formats: list[str]) -> None:
     """`model` is what `build` returned: one model, or the same one in two forms."""
     for form in model if isinstance(model, tuple) else [model]:
+        if isinstance(form, bytes):
+            if "tflite" in formats:
+                with open(os.path.join(folder, "model.tflite"), "wb") as file:
+                    file.write(form)
+            continue
         if hasattr(form, "SerializeToString"):
             if "onnx" in formats:
                 with open(os.path.join(folder, "model.onnx"), "wb") as file:

@@ -26,6 +26,8 @@ pub enum Export {
     Pt,
     /// An exported program, model.pt2, and inputs.npz
     Pt2,
+    /// model.tflite and inputs.npz
+    Tflite,
     /// A regression test for TVM's suite
     Pytest,
     /// The library that Relax compiles, and all else that quantfuzz-native reads
@@ -47,6 +49,7 @@ impl Export {
             Self::Onnx => &["onnx"],
             Self::Pt => &["pt"],
             Self::Pt2 => &["pt2"],
+            Self::Tflite => &["tflite"],
             Self::Pytest => &[],
             Self::Native => &["pt", "so"],
         }

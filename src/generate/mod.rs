@@ -9,6 +9,7 @@ mod config;
 mod grids;
 mod grow;
 pub mod inputs;
+mod lite;
 mod motifs;
 mod narrow;
 mod open;
@@ -24,12 +25,12 @@ use proptest::prelude::{Strategy, any};
 pub use aim::Edge;
 pub use open::other_sizes;
 pub use settings::Settings;
-pub use style::available;
 
 use self::builder::Builder;
 use self::style::Style;
 use crate::case::Case;
-use crate::ops::Dice;
+use crate::ops::{Dice, Framework, OpKind};
+use crate::options::Options;
 use crate::route::Route;
 
 /// How many bytes the generator reads for all but the largest graphs.
@@ -40,7 +41,7 @@ pub fn generate(bytes: &[u8], settings: &Settings) -> Case {
     let mut dice = Dice::new(bytes);
     let options = settings::options(&mut dice, settings);
     let style = Style::draw(&mut dice, settings, &options);
-    Builder::new(dice, style).grow(settings.route, options)
+    grow(Builder::new(dice, style), settings, options)
 }
 
 /// A relative of `parent`: its first few nodes, then new ones that `bytes` describe.
@@ -50,7 +51,20 @@ pub fn mutate(parent: &Case, bytes: &[u8], settings: &Settings) -> Case {
     let style = Style::draw(&mut dice, settings, &options);
     let mut builder = Builder::new(dice, style);
     builder.resume(parent);
-    builder.grow(parent.route, options)
+    grow(builder, &Settings { route: parent.route, ..settings.clone() }, options)
+}
+
+fn is_lite(route: Route) -> bool {
+    route.dialect(&Options::default()).framework == Framework::Lite
+}
+
+fn grow(builder: Builder, settings: &Settings, options: Options) -> Case {
+    if is_lite(settings.route) { lite::grow(builder, settings, options) } else { builder.grow(settings.route, options) }
+}
+
+/// Whether the generator can put this operator on this route.
+pub fn available(kind: &OpKind, route: Route) -> bool {
+    if is_lite(route) { lite::has(&(kind.plain)()) } else { style::available(kind, route) }
 }
 
 impl Route {

@@ -16,6 +16,7 @@ mod dice;
 mod dynamic;
 mod foreign;
 mod integer;
+pub mod lite;
 mod matmul;
 mod movement;
 mod normalize;
@@ -58,6 +59,9 @@ macro_rules! operators {
         #[derive(Clone, Debug, PartialEq, Deserialize)]
         pub enum Op {
             $(#[serde(rename = $name)] $op($module::$op),)*
+            /// One of the others, as TFLite has it.
+            #[serde(rename = "tflite")]
+            Lite(Box<lite::Kernel>),
         }
 
         const ALL: &[OpKind] = &[$(OpKind {
@@ -72,26 +76,29 @@ macro_rules! operators {
 
         impl Op {
             pub fn name(&self) -> &'static str {
-                match self { $(Self::$op(_) => $name,)* }
+                match self { $(Self::$op(_) => $name,)* Self::Lite(kernel) => kernel.op.name() }
             }
 
             pub fn fits(&self, site: &Site) -> bool {
-                match self { $(Self::$op(_) => $module::$op::fits(site),)* }
+                match self { $(Self::$op(_) => $module::$op::fits(site),)* Self::Lite(kernel) => kernel.fits(site) }
             }
 
             /// Every attribute, defaults included.
             pub fn attributes(&self) -> Attributes {
-                match self { $(Self::$op(op) => attributes::all(op),)* }
+                match self { $(Self::$op(op) => attributes::all(op),)* Self::Lite(kernel) => kernel.attributes() }
             }
 
             /// The attributes that differ from their defaults.
             pub fn chosen(&self) -> Attributes {
-                match self { $(Self::$op(op) => attributes::chosen(op),)* }
+                match self { $(Self::$op(op) => attributes::chosen(op),)* Self::Lite(kernel) => kernel.chosen() }
             }
 
             /// This operator with other attributes, the missing ones at their defaults.
             pub fn with(&self, attributes: Attributes) -> Option<Self> {
-                match self { $(Self::$op(_) => attributes::parse(attributes).map(Self::$op),)* }
+                match self {
+                    $(Self::$op(_) => attributes::parse(attributes).map(Self::$op),)*
+                    Self::Lite(_) => lite::Kernel::named(self.name(), attributes).ok().map(Self::from),
+                }
             }
         }
 
@@ -99,7 +106,7 @@ macro_rules! operators {
             type Target = dyn Operator;
 
             fn deref(&self) -> &Self::Target {
-                match self { $(Self::$op(op) => op,)* }
+                match self { $(Self::$op(op) => op,)* Self::Lite(kernel) => &**kernel }
             }
         }
     };
@@ -171,6 +178,7 @@ pub fn kind(name: &str) -> Option<&'static OpKind> {
 
 impl Serialize for Op {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_map([(self.name(), self.chosen())])
+        let named = std::collections::BTreeMap::from([(self.name(), self.chosen())]);
+        if let Self::Lite(_) = self { serializer.collect_map([("tflite", named)]) } else { named.serialize(serializer) }
     }
 }

@@ -14,6 +14,10 @@ pub enum Usage {
     LeftVector,
     LeftZeroPoint,
     MixedSigns,
+    /// A depthwise convolution has several outputs for each channel.
+    Multiplier,
+    /// A fully connected layer reads rows of another length than its input's.
+    Regrouped,
     RightBatched,
     RightVector,
     RightZeroPoint,
@@ -28,6 +32,7 @@ impl Usage {
         match self {
             Bias | Broadcast | Depthwise | LeftBatched | LeftVector | LeftZeroPoint => 1,
             MixedSigns | RightBatched | RightVector | RightZeroPoint | RuntimeScale | VectorZeroPoint => 1,
+            Multiplier | Regrouped => 2,
         }
     }
 }

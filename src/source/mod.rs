@@ -5,10 +5,12 @@
 
 mod float;
 mod onnx;
+mod tflite;
 mod torch;
 
 pub use float::Float;
 pub use onnx::Onnx;
+pub use tflite::Lite;
 pub use torch::{Aten, Script};
 
 use crate::graph::{CaseError, Graph, Types};
@@ -48,6 +50,11 @@ pub trait Source: Sync {
 
     /// The options that it takes, in the order in which they are drawn.
     fn options(&self) -> &'static [Key];
+
+    /// The compiler's options that its importer does not offer.
+    fn lacks(&self) -> &'static [Key] {
+        &[]
+    }
 
     fn framework(&self, options: &Options) -> Framework;
 
