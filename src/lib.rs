@@ -32,6 +32,7 @@ mod interrupt;
 mod judge;
 #[doc(hidden)]
 pub mod libfuzzer;
+mod locate;
 mod model;
 mod ops;
 mod options;

@@ -76,7 +76,7 @@ impl Target {
             return Ok(None);
         }
         let _watching = self.deadline.take().map(|deadline| deadline.watch(alarm(&unreduced)));
-        let minimized = finding::minimize(&mut self.harness, bug, &|| false)?;
+        let minimized = finding::shrink(&mut self.harness, bug, &|| false)?;
         let Some(Minimized { finding, cause, .. }) = minimized else { return Ok(None) };
         if let Some(cause) = cause {
             return self.identify(&cause);

@@ -277,7 +277,7 @@ impl<'a> Ledger<'a> {
     }
 
     fn replace(&mut self, sighting: Sighting, minimized: Minimized) -> Result<Option<(Finding, Summary)>> {
-        let Minimized { mut finding, compiles, cause } = minimized;
+        let Minimized { mut finding, compiles, cause, .. } = minimized;
         (self.reductions, self.reduction_compiles) = (self.reductions + 1, self.reduction_compiles + compiles);
         let (pattern, file) = (finding.standing.pattern(&finding.bug), self.store.folder(&finding.id).join(CASE_FILE));
         let is_known = self.known.has_id(&finding.id) || self.known.explains(&finding.bug);

@@ -17,6 +17,9 @@ pub struct Expected {
     /// What a campaign compares to recognize the bug without running this case.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub symptom: Option<String>,
+    /// What the findings of one cause share.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub cause: Option<String>,
     /// The campaign ended before it could reduce the case.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub unreduced: bool,
@@ -40,7 +43,7 @@ impl Expected {
 
     /// The first version of the case format that has all its fields.
     fn format(&self) -> u32 {
-        if self.identity.is_some() || self.flaky || self.general { 2 } else { 1 }
+        if self.identity.is_some() || self.cause.is_some() || self.flaky || self.general { 2 } else { 1 }
     }
 }
 

@@ -10,7 +10,7 @@ use super::compilation::Compilation;
 use super::progress::{self, Progress};
 use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say, skipping};
 use crate::campaign::{self, Budget, Part, Plan, seeds};
-use crate::finding::{Record, Skipped, Store, load_cases};
+use crate::finding::{Record, Skipped, Store, by_cause, load_cases};
 use crate::generate::{Settings, available};
 use crate::history::History;
 use crate::ops::{self, KINDS};
@@ -129,5 +129,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     usage.to_string().lines().for_each(say);
     let report = campaign::run(&plan, &toolchains, &store, history, &Progress::new())?;
     let text = format!("{usage}{}", progress::summary(&report, &arguments.out));
-    Output::new(&report, text, !report.findings.is_empty())?.with("skipped", &skipped)?.with("tested", &usage)
+    let is_news = report.findings.iter().any(|finding| !finding.build_fault);
+    let output = Output::new(&report, text, is_news)?.with("causes", &by_cause(&report.findings))?;
+    output.with("skipped", &skipped)?.with("tested", &usage)
 }

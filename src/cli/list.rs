@@ -5,7 +5,7 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::{DEFAULT_OUT, Output, skipping};
-use crate::finding::Record;
+use crate::finding::{Group, Record, Summary, by_cause};
 use crate::report::terminal;
 use crate::route::Route;
 
@@ -19,21 +19,23 @@ pub struct Arguments {
     route: Option<Route>,
 }
 
+fn entry(group: &Group) -> String {
+    let line = |Summary { outcome, nodes, minimized, .. }: &&Summary| {
+        let id = outcome.id.as_deref().unwrap_or_default();
+        format!("  {id} ({nodes} node(s){})", if *minimized { "" } else { ", unreduced" })
+    };
+    format!("{}\n{}", terminal::cause(group), group.findings.iter().map(line).join("\n"))
+}
+
 pub fn run(arguments: Arguments) -> Result<Output> {
     let (mut records, skipped): (Vec<_>, _) = skipping(|skipped| {
         arguments.folders.iter().map(|folder| Record::all(folder, skipped)).flatten_ok().try_collect()
     })?;
     records.retain(|record| arguments.route.is_none_or(|route| route == record.case.route));
-    let row = |record: &Record| {
-        let (verdict, nodes) = (record.expected.verdict, record.case.graph.operators().count());
-        let nodes = format!("{nodes}{}", if record.is_minimal() { "" } else { ", unreduced" });
-        vec![record.id().into(), verdict.to_string(), nodes, format!("{:.90}", record.title())]
-    };
-    let table = terminal::table(["id", "verdict", "nodes", "title"], records.iter().map(row));
-    let text = if records.is_empty() { "There are no findings.".into() } else { table };
-    Output::new(
-        &serde_json::json!({"findings": records.iter().map(Record::summary).collect_vec(), "skipped": skipped}),
-        text,
-        false,
-    )
+    let findings = records.iter().map(Record::summary).collect_vec();
+    let causes = by_cause(&findings);
+    let totals = format!("{}, in {} finding(s)", terminal::count(&causes), findings.len());
+    let text = causes.iter().map(entry).chain([totals]).join("\n\n");
+    let text = if records.is_empty() { "There are no findings.".into() } else { text };
+    Output::new(&serde_json::json!({"findings": findings, "causes": causes, "skipped": skipped}), text, false)
 }

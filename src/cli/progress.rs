@@ -11,12 +11,12 @@ use itertools::Itertools;
 use super::say;
 use crate::campaign::{Observer, Report};
 use crate::case::Verdict;
-use crate::finding::{Finding, Summary};
+use crate::finding::{Finding, Summary, by_cause};
 use crate::history::Tally;
 use crate::report::terminal;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(15);
-const SHOWN_REASONS: usize = 5;
+const SHOWN_CAUSES: usize = 8;
 
 /// A live line on a terminal, and a plain line now and then in a log.
 pub struct Progress {
@@ -49,6 +49,9 @@ fn status(report: &Report) -> String {
 
 impl Observer for Progress {
     fn found(&self, finding: &Finding, summary: &Summary) {
+        if summary.build_fault {
+            return;
+        }
         let print = || say(&format!("\n{}\n", terminal::finding(finding, summary)));
         self.line.as_ref().map_or_else(print, |line| line.suspend(print));
     }
@@ -66,6 +69,34 @@ impl Observer for Progress {
     }
 }
 
+/// The reason for which TVM most often declined a graph. The JSON has them all.
+fn refusals(report: &Report) -> Option<String> {
+    let reasons = report.run.routes.values().filter_map(|tally| tally.notes.get(&Verdict::Unsupported)).flatten();
+    let (reason, count) = reasons.max_by_key(|(_, count)| **count)?;
+    Some(terminal::clipped(&format!("Most often unsupported ({count} graphs): {reason}")))
+}
+
+/// The new causes, in no more lines than leave the whole summary on one screen.
+fn causes(report: &Report, out: &Path) -> String {
+    let (all, findings) = (by_cause(&report.findings), report.findings.len());
+    let ending = if report.interrupted { ", when it was interrupted" } else { "" };
+    let mut lines = vec![format!("{findings} new finding(s) after {:.0} s{ending}", report.run.elapsed_s)];
+    if findings == 0 {
+        return lines.remove(0) + ".";
+    }
+    lines[0] += &format!(": {}", terminal::count(&all));
+    let bugs = all.iter().filter(|group| !group.first().build_fault).collect_vec();
+    for group in bugs.iter().take(SHOWN_CAUSES) {
+        let more = Some(group.findings.len() - 1).filter(|more| *more > 0).map(|more| format!(" and {more} more"));
+        let Summary { outcome, .. } = group.first();
+        let id = format!("{}{}", outcome.id.as_deref().unwrap_or_default(), more.unwrap_or_default());
+        lines.push(format!("  {}\n      {id}", terminal::clipped(outcome.title.as_deref().unwrap_or_default())));
+    }
+    lines.extend((bugs.len() > SHOWN_CAUSES).then(|| format!("  and {} more", bugs.len() - SHOWN_CAUSES)));
+    lines.push(format!("`quantfuzz list {0}` lists all, and `quantfuzz show ID {0}` explains one.", out.display()));
+    lines.join("\n")
+}
+
 pub fn summary(report: &Report, out: &Path) -> String {
     let header = ["route", "compiled", "inputs"]
         .map(String::from)
@@ -75,36 +106,15 @@ pub fn summary(report: &Report, out: &Path) -> String {
         let counts = [tally.compiled, tally.executions].into_iter().chain(tally.verdicts.values().copied());
         [route.to_string()].into_iter().chain(counts.map(|count| count.to_string())).collect()
     });
-    let mut parts = vec![terminal::table(header, rows)];
-    for (route, tally) in &report.run.routes {
-        let reasons = tally
-            .notes
-            .get(&Verdict::Unsupported)
-            .into_iter()
-            .flatten()
-            .sorted_by_key(|(_, count)| std::cmp::Reverse(**count));
-        let reasons =
-            reasons.take(SHOWN_REASONS).map(|(reason, count)| format!("  {count:4}  {reason:.110}")).join("\n");
-        parts.extend((!reasons.is_empty()).then(|| format!("Unsupported on {route}:\n{reasons}")));
-    }
+    let mut notes = refusals(report).into_iter().collect_vec();
     let count = report.known.len();
-    parts.extend((count > 0).then(|| format!("{count} known bug(s) were seen again; --no-corpus reports them too.")));
+    notes.extend((count > 0).then(|| format!("{count} known bug(s) were seen again; --no-corpus reports them too.")));
     let count = report.waiting;
-    parts.extend(
+    notes.extend(
         (count > 0).then(|| {
             format!("{count} sighting(s) are stored but not minimized; fuzz with this --out goes on with them.")
         }),
     );
-    let line = |Summary { outcome, .. }: &Summary| {
-        format!(
-            "  {}\n      {}",
-            outcome.id.as_deref().unwrap_or_default(),
-            outcome.title.as_deref().unwrap_or_default()
-        )
-    };
-    let (count, ending) = (report.findings.len(), if report.interrupted { ", when it was interrupted" } else { "" });
-    let place = if count > 0 { format!(", in {}:", out.join("findings").display()) } else { ".".into() };
-    let headline = format!("{count} new finding(s) after {:.0} s{ending}{place}", report.run.elapsed_s);
-    parts.push([headline].into_iter().chain(report.findings.iter().map(line)).join("\n"));
-    parts.join("\n\n")
+    let parts = [terminal::table(header, rows), notes.join("\n"), causes(report, out)];
+    parts.iter().filter(|part| !part.is_empty()).join("\n\n")
 }

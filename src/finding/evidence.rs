@@ -5,6 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{Finding, Variation, Versioned};
 use crate::judge::{Bug, Symptom, Violation};
+use crate::locate::Location;
 use crate::tensor::{number, unravel};
 use crate::worker::Stage;
 
@@ -34,6 +35,8 @@ pub struct Evidence {
     /// The frames of a crash, and the end of what TVM said.
     pub error: Option<String>,
     pub variations: Vec<Variation>,
+    #[serde(flatten)]
+    pub location: Location,
 }
 
 impl Versioned for Evidence {}
@@ -72,6 +75,7 @@ impl Finding {
                 .and_then(|violation| violation.blamed(&bug.case.graph)),
             elements: violation.map(elements).unwrap_or_default(),
             error: error(bug),
+            location: self.location.clone(),
             variations: self.variations.clone(),
         }
     }

@@ -1,34 +1,12 @@
 //! Tells a bug that needs no operator in particular, so that none is blamed for it.
 
-use serde_json::json;
-
 use super::trial::{self, Sought, Trial};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
-use crate::generate::inputs;
 use crate::identity::Sign;
 use crate::judge::{Bug, Harness, Kind};
+use crate::locate::plainest;
 use crate::options::Options;
-use crate::route::Route;
-
-const SAMPLES: usize = 16;
-
-/// Two graphs of one node each that have nothing in common, if the route can run them with these options.
-fn plainest(route: Route, options: &Options) -> Option<[Case; 2]> {
-    let case = |(op, ty): (&str, _)| {
-        let graph = json!({
-            "inputs": [{"id": "v0", "shape": [1, 2], "type": {"dtype": "float32"}}],
-            "nodes": [{"op": {op: {}}, "inputs": ["v0"], "outputs": ["v1"], "type": ty}],
-            "outputs": ["v1"],
-        });
-        let mut case = Case::new(route, options.clone(), serde_json::from_value(graph).expect("a graph"), vec![]);
-        inputs::fill(&mut case, SAMPLES);
-        case.check().is_ok().then_some(case)
-    };
-    let codes = (!route.compiler().quantizes()).then(|| ("quantize", Some(json!({"dtype": "uint8", "scale": 0.5}))));
-    let mut cases = [("relu", None)].into_iter().chain(codes).chain([("sigmoid", None)]).filter_map(case);
-    Some([cases.next()?, cases.next()?])
-}
 
 fn show(harness: &mut Harness, case: &Case, trial: Trial, is_sought: Sought) -> Result<Option<Bug>> {
     match trial {
@@ -54,17 +32,4 @@ pub fn example(harness: &mut Harness, bug: &Bug, trial: Trial) -> Result<Option<
         }
     }
     Ok(None)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn every_route_has_two_plainest_graphs() {
-        for &route in Route::ALL {
-            let [first, second] = plainest(route, &Options::default()).expect("two are valid");
-            assert_ne!(first.graph.nodes[0].op.name(), second.graph.nodes[0].op.name());
-        }
-    }
 }

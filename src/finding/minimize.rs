@@ -10,6 +10,7 @@ use crate::error::Result;
 use crate::generate::inputs;
 use crate::identity::{Features, Sign, Standing, features};
 use crate::judge::{Bug, Depth, Harness, Symptom};
+use crate::locate::{Relatives, locate};
 use crate::options::Tvm;
 use crate::reduce::{self, Predicate};
 
@@ -27,6 +28,7 @@ pub struct Minimized {
     pub compiles: usize,
     /// The bug is only the effect of this other one, earlier in its graph.
     pub cause: Option<Bug>,
+    pub relatives: Relatives,
 }
 
 /// What a bug must keep to be the same one.
@@ -68,6 +70,8 @@ struct SameBug<'a> {
     /// Whether the bug is a crash that shows before any code is generated.
     is_early: bool,
     compiles: usize,
+    /// The candidates on which TVM was right.
+    passing: Vec<Case>,
     is_spent: &'a dyn Fn() -> bool,
 }
 
@@ -79,19 +83,23 @@ impl<'a> SameBug<'a> {
         is_spent: &'a dyn Fn() -> bool,
     ) -> Result<Self> {
         let features = features(&hastened(&bug.case), &bug.case.types()?, &bug.case.graph.nodes);
-        Ok(Self { harness, likeness, features, trial: Trial::Alone, is_early: false, compiles: 0, is_spent })
+        let (trial, passing) = (Trial::Alone, vec![]);
+        Ok(Self { harness, likeness, features, trial, is_early: false, compiles: 0, passing, is_spent })
     }
 
     fn show(&mut self, case: &Case) -> Result<Option<Bug>> {
         let is_same = &|bug: &Bug| self.likeness.is_same(bug);
-        if self.is_early {
-            return Ok(self.harness.screen(case)?.and_then(|judgement| judgement.bugs.into_iter().find(is_same)));
+        let judgement = match self.trial {
+            Trial::Alone if self.is_early => self.harness.screen(case)?,
+            Trial::Alone => Some(self.harness.examine(case, Depth::AsItIs, |_| true)?),
+            Trial::InOrder => return trial::afresh(self.harness, case, is_same),
+            Trial::Repeated => return trial::eventually(self.harness, case, PROCESSES_PER_CANDIDATE, is_same),
+        };
+        let bug = judgement.iter().flat_map(|judgement| judgement.reportable(true)).find(|bug| is_same(bug)).cloned();
+        if bug.is_none() && judgement.is_none_or(|judgement| judgement.verdict.is_correct()) {
+            self.passing.push(case.with_sample(0));
         }
-        match self.trial {
-            Trial::Alone => trial::once(self.harness, case, is_same),
-            Trial::InOrder => trial::afresh(self.harness, case, is_same),
-            Trial::Repeated => trial::eventually(self.harness, case, PROCESSES_PER_CANDIDATE, is_same),
-        }
+        Ok(bug)
     }
 
     /// The case with only the samples that the bug needs.
@@ -193,7 +201,7 @@ fn isolated(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
 fn concluded(harness: &mut Harness, bug: Bug, standing: Standing) -> Result<Minimized> {
     let versions = harness.versions(bug.case.route)?;
     let finding = Finding { timeout: harness.timeout, ..Finding::with_standing(bug, standing, versions) };
-    Ok(Minimized { finding, compiles: 0, cause: None })
+    Ok(Minimized { finding, compiles: 0, cause: None, relatives: Relatives::default() })
 }
 
 /// Reduces a bug that shows under `trial`. If the result does not show it, the bug stays as it is.
@@ -217,15 +225,13 @@ fn reduced(
             break;
         }
     }
-    let compiles = same.compiles;
+    let (compiles, relatives) = (same.compiles, Relatives { passing: same.passing, sighting: Some(bug.case.clone()) });
     let Some((bug, is_flaky)) = confirmed else {
         return concluded(harness, bug, Standing { is_flaky: trial == Trial::Repeated, ..Standing::default() });
     };
     let cause = if is_general { None } else { earlier_cause(harness, &bug)? };
-    // One run under other settings says nothing of a flaky bug.
-    let variations = if is_flaky || is_general { vec![] } else { variations(harness, &bug)? };
     let finding = concluded(harness, bug, Standing { is_minimal: true, is_flaky, is_general })?.finding;
-    Ok(Minimized { finding: Finding { variations, ..finding }, compiles, cause })
+    Ok(Minimized { finding, compiles, cause, relatives })
 }
 
 fn shown_again(harness: &mut Harness, bug: &Bug) -> Result<Option<(Trial, Bug)>> {
@@ -235,7 +241,7 @@ fn shown_again(harness: &mut Harness, bug: &Bug) -> Result<Option<(Trial, Bug)>>
 
 /// Minimizes a sighting until `is_spent` says to stop. One that never shows again is kept as it is, as
 /// flaky. Gives `None` only for one that follows from an earlier guilty step.
-pub fn minimize(harness: &mut Harness, sighting: &Bug, is_spent: &dyn Fn() -> bool) -> Result<Option<Minimized>> {
+pub fn shrink(harness: &mut Harness, sighting: &Bug, is_spent: &dyn Fn() -> bool) -> Result<Option<Minimized>> {
     let is_inherited = sighting.violation().is_some_and(|violation| violation.inherited_from.is_some());
     let own = if is_inherited { isolated(harness, sighting)? } else { Some(sighting.clone()) };
     let Some(bug) = own else { return Ok(None) };
@@ -250,4 +256,19 @@ pub fn minimize(harness: &mut Harness, sighting: &Bug, is_spent: &dyn Fn() -> bo
         Some(shown) => reduced(harness, shown, false, is_spent).map(Some),
         None => concluded(harness, bug, Standing { is_flaky: true, ..Standing::default() }).map(Some),
     }
+}
+
+/// As `shrink`, and then looks for the bug's place in TVM.
+pub fn minimize(harness: &mut Harness, sighting: &Bug, is_spent: &dyn Fn() -> bool) -> Result<Option<Minimized>> {
+    let Some(mut minimized) = shrink(harness, sighting, is_spent)? else { return Ok(None) };
+    let Minimized { finding, cause, relatives, .. } = &mut minimized;
+    // One run says nothing of a flaky bug.
+    let Standing { is_minimal, is_flaky, is_general } = finding.standing;
+    if is_minimal && !is_flaky && cause.is_none() {
+        if !is_general {
+            finding.variations = variations(harness, &finding.bug)?;
+        }
+        finding.location = locate(harness, &finding.bug, Some(&*relatives).filter(|_| !is_general))?;
+    }
+    Ok(Some(minimized))
 }

@@ -1,6 +1,7 @@
 //! A finding is a bug with its minimized case, its id, and the files that a maintainer is handed.
 
 mod blame;
+mod causes;
 mod evidence;
 mod export;
 mod general;
@@ -22,10 +23,11 @@ use std::time::Duration;
 use serde::Serialize;
 
 pub use blame::Variation;
+pub use causes::{Group, by_cause};
 pub use evidence::Evidence;
 pub use export::{Export, export};
 pub use known::{Known, evasions};
-pub use minimize::{Minimized, minimize};
+pub use minimize::{Minimized, minimize, shrink};
 pub use record::Record;
 pub use replay::{Replayed, Status, replay};
 use repro::pytest;
@@ -41,6 +43,7 @@ pub use versioned::{Versioned, read_json};
 use crate::case::{Case, Expected, Verdict};
 use crate::identity::{self, Sign, Standing};
 use crate::judge::{Bug, Harness, Judgement};
+use crate::locate::{self, Location, Suspect};
 use crate::route::Route;
 use crate::worker::{Stage, Versions};
 
@@ -52,6 +55,7 @@ pub struct Finding {
     pub standing: Standing,
     pub first_seen_s: f64,
     pub variations: Vec<Variation>,
+    pub location: Location,
     pub versions: Versions,
     /// The time limit under which it showed.
     pub timeout: Duration,
@@ -74,7 +78,8 @@ impl Finding {
 
     pub fn with_standing(bug: Bug, standing: Standing, versions: Versions) -> Self {
         let (id, title) = (standing.id(&bug, identity::VERSION), standing.title(&bug));
-        Self { id, title, bug, standing, first_seen_s: 0.0, variations: vec![], versions, timeout: Harness::TIMEOUT }
+        let (variations, location) = Default::default();
+        Self { id, title, bug, standing, first_seen_s: 0.0, variations, location, versions, timeout: Harness::TIMEOUT }
     }
 
     fn expected(&self) -> Expected {
@@ -84,6 +89,7 @@ impl Finding {
             identity: Some(identity::VERSION),
             title: Some(self.title.clone()),
             symptom: Some(Sign::of(&self.bug).to_string()),
+            cause: locate::cause(&self.bug, &self.location),
             unreduced: !self.standing.is_minimal,
             flaky: self.standing.is_flaky,
             general: self.standing.is_general,
@@ -126,6 +132,15 @@ pub struct Summary {
     pub first_seen_s: f64,
     pub minimized: bool,
     pub flaky: bool,
+    /// What the findings of one cause share.
+    pub cause: String,
+    /// It comes from how the toolchain was built, so it is no bug of TVM's.
+    pub build_fault: bool,
+    pub suspects: Vec<Suspect>,
+    /// The first pass that is wrong.
+    pub pass: Option<String>,
+    /// The passes that the case needs.
+    pub passes: Vec<&'static str>,
 }
 
 impl Outcome {

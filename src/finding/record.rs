@@ -9,6 +9,7 @@ use super::store::{CASE_FILE, EVIDENCE_FILE, FINDING_FILES};
 use super::{Evidence, Outcome, Skipped, Summary, Versioned, case_files, load_case};
 use crate::case::{Case, Expected};
 use crate::error::{Error, Result};
+use crate::locate::{BUILD_FAULT, needed_passes};
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -67,6 +68,11 @@ impl Record {
         self.expected.title.as_deref().unwrap_or(self.id())
     }
 
+    /// A finding that was not located is a cause of its own.
+    pub fn cause(&self) -> &str {
+        self.expected.cause.as_deref().unwrap_or(self.id())
+    }
+
     pub fn is_minimal(&self) -> bool {
         !self.expected.unreduced
     }
@@ -114,6 +120,11 @@ impl Record {
             first_seen_s: self.expected.first_seen_s.unwrap_or_default(),
             minimized: self.is_minimal(),
             flaky: self.expected.flaky,
+            cause: self.cause().into(),
+            build_fault: self.title().starts_with(BUILD_FAULT),
+            suspects: self.evidence.location.suspects.clone(),
+            pass: self.evidence.location.pass.clone(),
+            passes: needed_passes(&self.case),
         }
     }
 }

@@ -71,6 +71,7 @@ pub fn replay(harness: &mut Harness, path: &Path, case: &Case) -> Result<Replaye
             .and(expected.filter(|_| is_finding).map_or(Some(identity::VERSION), |expected| expected.identity)),
         title: outcome.title.clone(),
         symptom: bug.map(|bug| Sign::of(bug).to_string()),
+        cause: expected.filter(|expected| expected.id == outcome.id).and_then(|expected| expected.cause.clone()),
         unreduced: bug.is_some() && expected.is_none_or(|expected| expected.unreduced || !is_finding),
         flaky: bug.and(expected).is_some_and(|expected| expected.flaky),
         general: bug.and(expected).is_some_and(|expected| expected.general),

@@ -77,6 +77,11 @@ impl Harness {
         })
     }
 
+    /// The routes whose workers have started with all that they import.
+    pub(crate) fn routes(&self) -> &[Route] {
+        &self.routes
+    }
+
     pub(crate) fn versions(&mut self, route: Route) -> Result<Versions> {
         Ok(self.worker(route)?.versions.clone())
     }

@@ -3,7 +3,11 @@
 use comfy_table::{Table, presets};
 use itertools::Itertools;
 
-use crate::finding::{Finding, Outcome, Record, Replayed, Status, Summary};
+use crate::finding::{Finding, Group, Outcome, Record, Replayed, Status, Summary};
+use crate::locate::{Location, Suspect};
+
+const SHOWN_SUSPECTS: usize = 3;
+const WIDTH: usize = 110;
 
 /// Text from a model or from TVM, without the control characters that a terminal would obey.
 pub fn plain(text: &str) -> String {
@@ -20,8 +24,47 @@ pub fn table(header: impl IntoIterator<Item = impl ToString>, rows: impl IntoIte
     table.trim_fmt()
 }
 
+/// The text, or its start if it is longer than a line.
+pub fn clipped(text: &str) -> String {
+    if text.chars().count() > WIDTH { format!("{text:.0$}…", WIDTH - 1) } else { text.into() }
+}
+
+/// The top suspect, or else the first pass that is wrong.
+fn place(summary: &Summary) -> Option<String> {
+    let pass = summary.pass.as_ref().map(|pass| format!("the pass {pass}"));
+    summary.suspects.first().map(Suspect::to_string).or(pass)
+}
+
+/// The first wrong pass, and the top suspects with their lines of source.
+pub fn location(location: &Location) -> String {
+    let suspect = |(rank, suspect): (usize, &Suspect)| {
+        let Suspect { source, reason, share, .. } = suspect;
+        format!("{rank}. {suspect} ({:.0}%: {reason})\n     {source}", 100.0 * share)
+    };
+    location.assurance().into_iter().chain((1..).zip(&location.suspects).take(SHOWN_SUSPECTS).map(suspect)).join("\n")
+}
+
+/// A cause by its title and its place.
+pub fn cause(group: &Group) -> String {
+    let Summary { outcome, build_fault, minimized, .. } = group.first();
+    let label = if *build_fault { "no bug of TVM's".into() } else { outcome.verdict.to_string() };
+    let title = clipped(&format!("{label}: {}", outcome.title.as_deref().unwrap_or_default()));
+    let place = place(group.first()).map(|place| format!("suspect: {place}"));
+    let place = place.or((!minimized).then(|| "not minimized".into()));
+    [title].into_iter().chain(place.as_deref().map(indent)).join("\n")
+}
+
+/// How many causes there are, with the faults of the toolchain's build apart.
+pub fn count(causes: &[Group]) -> String {
+    match causes.iter().filter(|group| group.first().build_fault).count() {
+        0 => format!("{} cause(s)", causes.len()),
+        faults => format!("{} cause(s) and {faults} fault(s) of the toolchain's build", causes.len() - faults),
+    }
+}
+
 pub fn finding(finding: &Finding, summary: &Summary) -> String {
-    let body = format!("{}\n{}\n{}", finding.bug.case, summary.outcome.detail, summary.dir.display());
+    let suspect = place(summary).map(|place| format!("suspect: {place}\n")).unwrap_or_default();
+    let body = format!("{}\n{}\n{suspect}{}", finding.bug.case, summary.outcome.detail, summary.dir.display());
     format!("{}: {}\n{}", summary.outcome.verdict, finding.title, indent(&body))
 }
 
@@ -42,6 +85,7 @@ pub fn record(record: &Record) -> String {
         indent(&case.to_string()),
         evidence.error.as_deref().map_or(evidence.detail.clone(), indent),
         values.unwrap_or_default(),
+        location(&evidence.location),
         evidence.variations.iter().join("\n"),
         format!("{}{tvm}{state}\n{}", record.id(), record.folder().unwrap_or(path).display()),
     ];

@@ -1,0 +1,48 @@
+//! The name that the findings of one cause share, whatever their routes, ranks and types.
+
+use itertools::Itertools;
+
+use super::Location;
+use crate::identity::{Feature, Sign, features};
+use crate::judge::{Bug, Kind, Symptom};
+
+/// How the title begins of a crash that comes from how the toolchain was built, and not from TVM's source.
+pub const BUILD_FAULT: &str = "this build's LLVM";
+
+pub fn is_build_fault(bug: &Bug) -> bool {
+    bug.title().starts_with(BUILD_FAULT)
+}
+
+/// What tells two mistakes in one function apart: the attributes and the uses of operands that a bug needs.
+fn condition(bug: &Bug) -> String {
+    let Ok(types) = bug.case.types() else { return String::new() };
+    let name = |feature: Feature| match feature {
+        Feature::Attribute(name, _) => Some(name),
+        Feature::Usage(_) | Feature::Symbolic | Feature::Late | Feature::ReturnedInput => Some(feature.title()),
+        _ => None,
+    };
+    let names = features(&bug.case, &types, &bug.case.graph.nodes).into_iter().filter_map(name).unique().join(", ");
+    if names.is_empty() { names } else { format!(" with {names}") }
+}
+
+fn symptom(bug: &Bug) -> String {
+    match &bug.symptom {
+        // How far off a value is depends on the inputs.
+        Symptom::Wrong(violation) if Kind::Value.includes(violation.kind) => "value".into(),
+        Symptom::Wrong(violation) => violation.kind.to_string(),
+        Symptom::Crash(_) => bug.verdict().to_string(),
+    }
+}
+
+/// The cause of a bug, if it is located or its error names a place.
+pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
+    let sign = Sign::of(bug);
+    if is_build_fault(bug) {
+        return Some(bug.title());
+    }
+    let suspect = location.suspects.first().map(|first| format!("{}:{}", first.file, first.function));
+    match suspect.or(location.pass.clone()) {
+        Some(place) => Some(format!("{place}: {}{}", symptom(bug), condition(bug))),
+        None => sign.is_telling().then(|| format!("{} {sign}", bug.case.route.tvm())),
+    }
+}

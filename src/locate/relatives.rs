@@ -1,0 +1,129 @@
+//! The cases near a bug's own, which pass or fail alike, and whose traces bear witness.
+
+use std::collections::BTreeSet;
+
+use itertools::Itertools;
+use serde_json::json;
+
+use super::spectrum::{Testimony, Witness};
+use super::trace;
+use crate::case::Case;
+use crate::error::Result;
+use crate::generate::inputs;
+use crate::identity::{Sign, features};
+use crate::judge::{Bug, Depth, Harness};
+use crate::options::{Key, Options};
+use crate::route::Route;
+use crate::worker::Stage;
+
+const SAMPLES: usize = 16;
+/// How many of reduction's passing candidates are traced.
+const MOST_NEIGHBOURS: usize = 5;
+
+/// What reduction saw on its way to the minimized case.
+#[derive(Clone, Debug, Default)]
+pub struct Relatives {
+    /// The candidates on which TVM was right, in the order in which they were tried.
+    pub passing: Vec<Case>,
+    /// The case from which it set out.
+    pub sighting: Option<Case>,
+}
+
+/// Two graphs of one node each that have nothing in common, if the route can run them with these options.
+pub fn plainest(route: Route, options: &Options) -> Option<[Case; 2]> {
+    let case = |(op, ty): (&str, _)| {
+        let graph = json!({
+            "inputs": [{"id": "v0", "shape": [1, 2], "type": {"dtype": "float32"}}],
+            "nodes": [{"op": {op: {}}, "inputs": ["v0"], "outputs": ["v1"], "type": ty}],
+            "outputs": ["v1"],
+        });
+        let mut case = Case::new(route, options.clone(), serde_json::from_value(graph).expect("a graph"), vec![]);
+        inputs::fill(&mut case, SAMPLES);
+        case.check().is_ok().then_some(case)
+    };
+    let codes = (!route.compiler().quantizes()).then(|| ("quantize", Some(json!({"dtype": "uint8", "scale": 0.5}))));
+    let mut cases = [("relu", None)].into_iter().chain(codes).chain([("sigmoid", None)]).filter_map(case);
+    Some([cases.next()?, cases.next()?])
+}
+
+/// The operators, or if there are none the quantizes and dequantizes.
+fn operators(case: &Case) -> BTreeSet<&'static str> {
+    let has_operators = case.graph.operators().next().is_some();
+    case.graph.nodes.iter().filter(|node| node.op.is_boundary() != has_operators).map(|node| node.op.name()).collect()
+}
+
+/// What a passing case says of the code that it shares with the bug's.
+fn acquittal(bug: &Bug, passing: &Case) -> Testimony {
+    let has_them = operators(&bug.case).iter().all(|op| passing.graph.nodes.iter().any(|node| node.op.name() == *op));
+    if has_them { Testimony::Neighbour } else { Testimony::Stranger }
+}
+
+/// The same graph through other importers: those of other opsets, and of the routes that the worker serves.
+fn respelled(harness: &Harness, case: &Case) -> Vec<Case> {
+    let opsets =
+        [10, case.route.tvm().newest_opset()].into_iter().filter(|_| case.route.options().contains(&Key::Opset));
+    let at_opset = |opset| Case { options: Options { opset, ..case.options.clone() }, ..case.clone() };
+    let shares_compiler = |route: &Route| route.tvm() == case.route.tvm() && !route.compiler().quantizes();
+    let routes = harness.routes().iter().copied().unique().filter(shares_compiler);
+    let on_route = |route: Route| {
+        let mut other = Case { route, ..case.clone() };
+        other.options.keep(&route.options());
+        other
+    };
+    let others = opsets.map(at_opset).chain(routes.filter(|_| shares_compiler(&case.route)).map(on_route));
+    others.filter(|other| other != case && other.check().is_ok()).collect()
+}
+
+/// Whether a respelled case fails alike or passes, if it does either.
+fn verdict(harness: &mut Harness, bug: &Bug, case: &Case) -> Result<Option<Testimony>> {
+    let is_alike = |other: &Bug| Sign::of(other) == Sign::of(bug);
+    let mut case = case.clone();
+    case.options.fast_codegen = true;
+    let judgement = match bug.stage() {
+        Some(Stage::Convert) => harness.screen(&case)?,
+        _ => Some(harness.examine(&case, Depth::AsItIs, |_| true)?),
+    };
+    Ok(match judgement {
+        Some(judgement) if judgement.reportable(true).any(is_alike) => Some(Testimony::Accomplice),
+        Some(judgement) if !judgement.verdict.is_correct() => None,
+        _ => Some(Testimony::Respelled),
+    })
+}
+
+impl Relatives {
+    /// The last candidates are the nearest. Those that differ in more than their numbers go first.
+    fn neighbours(&self, bug: &Bug) -> Vec<&Case> {
+        let form = |case: &Case| {
+            let types = case.types().ok()?;
+            let ranks = case.graph.values().map(|id| types[id].rank()).collect_vec();
+            Some((operators(case), features(case, &types, &case.graph.nodes), ranks))
+        };
+        let sizes =
+            |case: &&Case| case.types().ok().map(|types| case.graph.values().map(|id| types[id].size()).collect_vec());
+        let (own, nearest_first) = (form(&bug.case), self.passing.iter().rev());
+        let (resized, reformed): (Vec<_>, Vec<_>) = nearest_first.partition(|case| form(case) == own);
+        let reformed = reformed.into_iter().unique_by(|case| form(case));
+        let resized = resized.into_iter().filter(|case| sizes(case) != sizes(&&bug.case)).unique_by(sizes);
+        reformed.chain(resized).take(MOST_NEIGHBOURS).collect()
+    }
+
+    /// The traces of the relatives, and the other routes on which the bug shows.
+    pub(super) fn witnesses(&self, harness: &mut Harness, bug: &Bug) -> Result<(Vec<Witness>, Vec<Route>)> {
+        let strangers = plainest(bug.case.route, &bug.case.options).into_iter().flatten();
+        let strangers = strangers.filter(|case| acquittal(bug, case) == Testimony::Stranger);
+        let passing = strangers.chain(self.neighbours(bug).into_iter().cloned());
+        let mut cases = passing.map(|case| (acquittal(bug, &case), case)).collect_vec();
+        cases.extend(self.sighting.clone().map(|case| (Testimony::Accomplice, case)));
+        let mut also_on = vec![];
+        for case in respelled(harness, &bug.case) {
+            let Some(testimony) = verdict(harness, bug, &case)? else { continue };
+            also_on.extend((testimony == Testimony::Accomplice && case.route != bug.case.route).then_some(case.route));
+            cases.push((testimony, case));
+        }
+        let mut witnesses = vec![];
+        for (testimony, case) in cases {
+            witnesses.extend(trace::of_relative(harness, &case, bug)?.map(|trace| Witness::new(testimony, &trace)));
+        }
+        Ok((witnesses, also_on))
+    }
+}
