@@ -56,7 +56,7 @@ def build(members: list[Member], target: Any) -> None:
 
 
 def packed(mod: Any, target: Any, make_runner: Callable[[Any], Runner]) -> Runner:
-    """Enlists a module that the Relax pipeline has lowered. Its first run compiles all that wait."""
+    """Enlists a module that the Relax pipeline has lowered. Its first run compiles the pack."""
     import tvm
     from tvm import relax
     from tvm_ffi import structural_hash

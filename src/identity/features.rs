@@ -31,6 +31,7 @@ pub enum Setting {
 pub enum Property {
     DType(DType),
     PerAxis,
+    Blocked,
     ZeroPoint,
 }
 
@@ -127,6 +128,7 @@ impl fmt::Display for Property {
         f.write_str(match self {
             Self::DType(dtype) => dtype.name(),
             Self::PerAxis => "per_axis",
+            Self::Blocked => "blocked",
             Self::ZeroPoint => "zero_point",
         })
     }
@@ -236,7 +238,13 @@ fn add_tensor(features: &mut Features, ty: &TensorType, is_weight: bool) {
         [DType::Float32, usual_codes].contains(&ty.dtype()) || (ty.dtype() == DType::Int32 && !ty.is_quantized());
     let properties = [
         (Property::DType(ty.dtype()), !is_usual),
+        // The commonest type of a narrow family stands for all of it.
+        (
+            Property::DType(if ty.dtype().is_float8() { DType::Float8E4m3fn } else { DType::Int4 }),
+            ty.dtype().is_narrow(),
+        ),
         (Property::PerAxis, ty.quant().is_some_and(|quant| quant.axis.is_some())),
+        (Property::Blocked, ty.quant().is_some_and(|quant| quant.block.is_some())),
         (Property::ZeroPoint, ty.quant().is_some_and(|quant| quant.has_zero_point())),
     ];
     let feature = if is_weight { Feature::Weight } else { Feature::Activation };
