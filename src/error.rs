@@ -20,6 +20,9 @@ pub enum Error {
     Worker(String),
     #[error("{}: {error}", path.display())]
     Io { path: PathBuf, error: io::Error },
+    /// The RPC server at this address went away, and did not come back in time.
+    #[error("the RPC server {0} was lost, and did not come back")]
+    Lost(String),
     #[error("interrupted")]
     Interrupted,
 }

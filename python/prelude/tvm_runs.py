@@ -42,9 +42,8 @@ def relax_runner(executable: Any) -> Runner:
     return lambda *inputs: to_arrays(main(*map(tvm.runtime.tensor, inputs)))
 
 
-def graph_runner(mod: Any, params: Any, target: Any, names: list[str]) -> Runner:
-    library = relay.build(mod, target=target, params=params)
-    module = graph_executor.GraphModule(library["default"](tvm.cpu()))
+def library_runner(library: Any, device: Any, names: list[str]) -> Runner:
+    module = graph_executor.GraphModule(library["default"](device))
     buffers = [module.get_input(name) for name in names]
 
     def run(*inputs: Any) -> list[Any]:
@@ -55,6 +54,10 @@ def graph_runner(mod: Any, params: Any, target: Any, names: list[str]) -> Runner
         return [module.get_output(i).numpy() for i in range(module.get_num_outputs())]
 
     return run
+
+
+def graph_runner(mod: Any, params: Any, target: Any, names: list[str]) -> Runner:
+    return library_runner(relay.build(mod, target=target, params=params), tvm.cpu(), names)
 
 
 def vm_runner(mod: Any, params: Any, target: Any, names: list[str]) -> Runner:

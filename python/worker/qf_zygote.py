@@ -44,6 +44,12 @@ def end_all(scratch: str) -> None:
     os.killpg(0, signal.SIGKILL)
 
 
+def hang_up() -> None:
+    """Ends the sessions of `prelude/devices.py`, since an RPC server serves one at a time."""
+    if getattr(sys.modules["tvm"], "kept_for_devices", {}).pop("sessions", None):
+        gc.collect()
+
+
 class Zygote:
     def __init__(self, channel: Channel, package: str, torch: Hidden) -> None:
         self.channel, self.torch, self.stage = channel, torch, Stage()
@@ -54,6 +60,7 @@ class Zygote:
             self.coverage.start(afresh=request["coverage"] == "all")
         self.torch.was_missed = False
         reply, arrays = self.jobs.run(request, payload)
+        hang_up()
         sys.stdout.flush()
         self.stage.set("idle")
         if "failure" in reply and self.torch.was_missed:

@@ -27,7 +27,9 @@ impl fmt::Display for Case {
             Ok(types) => types,
             Err(error) => return write!(f, "an invalid case ({error})"),
         };
-        let options = self.options.chosen();
+        let mut options = self.options.chosen();
+        options.extend(self.options.build.iter().map(|_| ("build".into(), "script".into())));
+        options.extend(self.options.device.iter().map(|device| ("device".into(), format!("({device})").into())));
         writeln!(f, "{}", [self.route.to_string()].into_iter().chain(settings(&options)).join(" "))?;
         for input in &self.graph.inputs {
             let id = input.id;

@@ -87,7 +87,7 @@ impl Arguments {
         let inputs = Inputs { path: self.inputs.clone(), shapes: self.shapes.clone(), seed: self.seed.unwrap_or(0) };
         let own = self.toolchain.toolchains()?.generation();
         let candidates = self.route.map_or_else(|| Route::importing(format), |route| vec![route]);
-        let mut routes = self.compilation.routes(self.route.as_slice(), candidates)?;
+        let mut routes = self.compilation.served(self.compilation.routes(self.route.as_slice(), candidates)?, own);
         if routes.iter().any(|route| Some(route.tvm()) == own) {
             routes.retain(|route| Some(route.tvm()) == own);
         }
@@ -199,7 +199,7 @@ impl Command {
 
 fn check_model(command: &Command, format: &'static Format) -> Result<Output> {
     let (arguments, store) = (&command.arguments, command.out.as_deref().map(Store::open).transpose()?);
-    let triage = arguments.triage(&mut arguments.toolchain.harness()?, format, |_, triage| Ok(triage))?;
+    let triage = arguments.triage(&mut arguments.compilation.harness(&arguments.toolchain)?, format, |_, triage| Ok(triage))?;
     store.map(|store| ModelRecord::new(&arguments.file, &triage).save(store.root())).transpose()?;
     let outcome = &arguments.outcome(&triage);
     let text = format!("{}\n  on {}\n{}", terminal::outcome(outcome), triage.route, layers::layers(&triage));
@@ -218,7 +218,7 @@ pub fn run(command: Command) -> Result<Output> {
         "--out keeps the layers of a model; to store a case's bug, use `quantfuzz minimize`"
     );
     let case = arguments.case()?;
-    let mut harness = arguments.toolchain.harness()?;
+    let mut harness = arguments.compilation.harness(&arguments.toolchain)?;
     // A finding's id belongs to its case as it stands.
     let is_finding = case.expected.as_ref().is_some_and(|expected| expected.id.is_some());
     let judgement = if is_finding {

@@ -6,7 +6,10 @@ use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use crate::options::{Cpu, Executor, Fixed, Key, Options, Pass, Pipeline};
+use super::ToolchainArguments;
+use crate::device::Deployment;
+use crate::judge::Harness;
+use crate::options::{Executor, Fixed, Key, Options, Pass, Pipeline, Tvm};
 use crate::route::Route;
 
 #[derive(Clone, Copy)]
@@ -49,12 +52,34 @@ pub struct Compilation {
     /// Relay's executor: graph or vm
     #[arg(long, value_parser = choice::<Executor>)]
     executor: Option<Executor>,
-    /// Compile for llvm, host or "llvm -mcpu=NAME"
-    #[arg(long)]
-    target: Option<Cpu>,
+    #[command(flatten)]
+    pub deployment: Deployment,
+}
+
+impl ToolchainArguments {
+    /// As `harness`, with the user's build script and device.
+    pub fn deployed(&self, deployment: &Deployment) -> Result<Harness> {
+        let mut harness = Harness::new(self.toolchains()?.deploying(deployment)?);
+        harness.timeout = self.timeout;
+        Ok(harness)
+    }
 }
 
 impl Compilation {
+    /// A harness that compiles and runs as these flags say.
+    pub fn harness(&self, toolchain: &ToolchainArguments) -> Result<Harness> {
+        toolchain.deployed(&self.deployment)
+    }
+
+    /// Those of the routes that an RPC server is taken to serve, if there is one: those of the user's
+    /// `own` TVM, or else of the newest. The other generation's protocol can bring a server down.
+    pub fn served(&self, mut routes: Vec<Route>, own: Option<Tvm>) -> Vec<Route> {
+        let generations = routes.iter().map(|route| route.tvm());
+        let served = generations.min_by_key(|tvm| (Some(*tvm) != own, *tvm));
+        routes.retain(|route| self.deployment.rpc.is_none() || Some(route.tvm()) == served);
+        routes
+    }
+
     /// Those of the `candidates` that take these flags. It is an error if none does, or a `named` one does not.
     pub fn routes(&self, named: &[Route], candidates: Vec<Route>) -> Result<Vec<Route>> {
         let (fixed, mut refusals) = (self.fixed(), vec![]);
@@ -75,7 +100,7 @@ impl Compilation {
 
     /// The options that the flags ask for.
     pub fn fixed(&self) -> Fixed {
-        let mut fixed = Fixed::default();
+        let mut fixed = self.deployment.fixed();
         let mut relax = vec![];
         for pass in &self.passes {
             match pass {
@@ -89,7 +114,6 @@ impl Compilation {
         fixed.set(Key::KeepParams, self.keep_params.then_some(true));
         fixed.set(Key::OptLevel, self.opt_level);
         fixed.set(Key::Executor, self.executor);
-        fixed.set(Key::Cpu, self.target.as_ref());
         fixed
     }
 }

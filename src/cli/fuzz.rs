@@ -11,6 +11,7 @@ use super::progress::{self, Progress};
 use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say, skipping};
 use crate::campaign::{self, Budget, Part, Plan, seeds};
 use crate::finding::{Record, Skipped, Store, by_cause, load_cases};
+use crate::device::Patience;
 use crate::generate::{Settings, available};
 use crate::history::History;
 use crate::ops::{self, KINDS};
@@ -76,8 +77,11 @@ impl Arguments {
         let settings = |route| Settings { route, ops: self.ops.clone(), fixed: self.compilation.fixed() };
         let has_operators =
             |settings: &Settings| KINDS.iter().any(|kind| settings.allows(kind) && available(kind, settings.route));
-        let chosen = self.compilation.routes(&self.routes, Route::chosen(&self.routes))?.into_iter();
-        let (usable, unusable): (Vec<_>, Vec<_>) = chosen.map(settings).partition(has_operators);
+        let mut chosen = self.compilation.routes(&self.routes, Route::chosen(&self.routes))?;
+        if self.routes.is_empty() {
+            chosen = self.compilation.served(chosen, self.toolchain.toolchains()?.generation());
+        }
+        let (usable, unusable): (Vec<_>, Vec<_>) = chosen.into_iter().map(settings).partition(has_operators);
         let names = unusable.iter().map(|settings| settings.route).join(", ");
         ensure!(
             self.routes.is_empty() || unusable.is_empty(),
@@ -114,7 +118,9 @@ impl Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let (settings, toolchains) = (arguments.settings()?, arguments.toolchain.toolchains()?);
+    let mut deployment = arguments.compilation.deployment.clone();
+    deployment.patience = Patience::of_campaign(arguments.cases.is_none().then_some(arguments.time));
+    let (settings, toolchains) = (arguments.settings()?, arguments.toolchain.toolchains()?.deploying(&deployment)?);
     let usage = toolchains.usage(settings.iter().map(|settings| settings.route))?;
     let store = Store::open(&arguments.out)?;
     let ((plan, history), skipped) =

@@ -94,7 +94,7 @@ fn minimize_model(
 
 pub fn run(arguments: Arguments) -> Result<Output> {
     match arguments.check.format() {
-        Some(format) => minimize_model(&mut arguments.check.toolchain.harness()?, &arguments, format),
+        Some(format) => minimize_model(&mut arguments.check.compilation.harness(&arguments.check.toolchain)?, &arguments, format),
         None => minimize_case(&arguments),
     }
 }

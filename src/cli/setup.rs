@@ -1,16 +1,26 @@
 use anyhow::Result;
-use clap::Args;
+use clap::{Args, ValueEnum};
 use serde_json::{Map, json};
 
 use super::{Output, ToolchainArguments};
 use crate::options::Tvm;
 use crate::report::terminal;
+use crate::toolchain::emulator;
 use crate::worker::{Versions, Worker};
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+enum Part {
+    Relax,
+    Relay,
+    /// The runtimes for `--target aarch64`, of the toolchains named or of both
+    Aarch64,
+}
 
 #[derive(Args)]
 pub struct Arguments {
-    /// The toolchains [default: both]
-    toolchains: Vec<Tvm>,
+    /// What to set up [default: relax and relay]
+    #[arg(value_name = "TOOLCHAINS")]
+    parts: Vec<Part>,
     #[command(flatten)]
     toolchain: ToolchainArguments,
 }
@@ -18,15 +28,16 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Output> {
     let toolchains = arguments.toolchain.toolchains()?;
     let (mut described, mut rows) = (Map::new(), vec![]);
-    for name in Tvm::ALL.into_iter().filter(|tvm| arguments.toolchains.is_empty() || arguments.toolchains.contains(tvm))
-    {
+    let is_named = |tvm: &Tvm| arguments.parts.contains(&if *tvm == Tvm::Relax { Part::Relax } else { Part::Relay });
+    for name in Tvm::ALL.into_iter().filter(|tvm| is_named(tvm) || !Tvm::ALL.iter().any(is_named)) {
+        let aarch64 = arguments.parts.contains(&Part::Aarch64).then(|| emulator::ensure(name)).transpose()?;
         let toolchain = toolchains.get(name)?;
         let python = toolchain.python.display().to_string();
         let Versions { tvm, torch, onnxruntime } =
             Worker::start(toolchain, vec!["tvm", "torch", "onnx", "onnxruntime"])?.versions;
         described.insert(
             name.to_string(),
-            json!({"python": python, "tvm": tvm, "torch": torch, "onnxruntime": onnxruntime}),
+            json!({"python": python, "tvm": tvm, "torch": torch, "onnxruntime": onnxruntime, "aarch64": aarch64}),
         );
         rows.push(vec![name.to_string(), tvm, torch.unwrap_or_default(), onnxruntime.unwrap_or_default(), python]);
     }

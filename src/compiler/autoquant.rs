@@ -56,10 +56,10 @@ impl Compiler for Autoquant {
             config(options),
             function("build_quantized(mod, params=None)", [relay::build(options)]),
             "mods = [relay.quantize.prerequisite_optimize(mod, params) for mod, params in converted]".into(),
-            block("with target:", under_target),
+            block(device::own_scope(options), under_target),
             "return lambda *inputs: [*run(*inputs), counts]".into(),
         ];
-        function("compile_model(converted)", body)
+        super::with_script(options, function("compile_model(converted)", body))
     }
 
     /// Quantizes with no calibration, which would need a build.

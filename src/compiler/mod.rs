@@ -12,6 +12,22 @@ use crate::graph::Graph;
 use crate::ops::Rules;
 use crate::options::{Key, Options, Tvm};
 
+/// `code`, below the text of the build script that it calls, if there is one.
+fn with_script(options: &Options, code: String) -> String {
+    match &options.build {
+        Some(script) => format!("BUILD_SCRIPT = {}\n\n\n{code}", script.literal()),
+        None => code,
+    }
+}
+
+/// The compiler that takes one module of this generation, and nothing else.
+pub fn plain(tvm: Tvm) -> &'static dyn Compiler {
+    match tvm {
+        Tvm::Relax => &Relax,
+        Tvm::Relay => &Relay,
+    }
+}
+
 pub trait Compiler: Sync {
     fn tvm(&self) -> Tvm;
 

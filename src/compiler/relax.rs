@@ -50,6 +50,9 @@ fn weights(options: &Options) -> Option<String> {
 
 /// The expression of the executable.
 fn build(options: &Options) -> String {
+    if options.build.is_some() {
+        return "scripted(BUILD_SCRIPT, mod, target)".into();
+    }
     let pipeline = if options.pipeline == Pipeline::Target {
         format!(", relax_pipeline={TARGET_PIPELINE}")
     } else {
@@ -72,7 +75,8 @@ impl Compiler for Relax {
 
     fn compile(&self, _: &Graph, options: &Options) -> String {
         let runner = device::relax_runner(options, &build(options), weights(options).as_deref());
-        function("compile_model(mod)", [prepare(options), vec![format!("return {runner}")]].concat())
+        let body = [prepare(options), vec![format!("return {runner}")]].concat();
+        super::with_script(options, function("compile_model(mod)", body))
     }
 
     fn pack(&self, options: &Options) -> Option<String> {

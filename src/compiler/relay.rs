@@ -10,6 +10,9 @@ pub struct Relay;
 
 /// The statement that builds `mod` with `params` and returns its runner.
 pub(super) fn build(options: &Options) -> String {
+    if options.build.is_some() {
+        return format!("return {}", device::library_runner(options, "scripted(BUILD_SCRIPT, mod, params, target)"));
+    }
     let context = format!("with tvm.transform.PassContext(opt_level={}):", options.opt_level);
     block(&context, [format!("return {}", device::relay_runner(options))])
 }
@@ -39,7 +42,8 @@ impl Compiler for Relay {
 
     fn compile(&self, _: &Graph, options: &Options) -> String {
         let start = vec!["mod, params = converted".into(), device::target(options)];
-        function("compile_model(converted)", [start, passes(options), vec![build(options)]].concat())
+        let body = [start, passes(options), vec![build(options)]].concat();
+        super::with_script(options, function("compile_model(converted)", body))
     }
 
     fn screen(&self, options: &Options) -> Option<String> {

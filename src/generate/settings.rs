@@ -28,8 +28,9 @@ impl Settings {
 /// Draws those of the route's options for which `is_open` holds, and sets what the user fixes.
 fn draw_options(dice: &mut Dice, settings: &Settings, options: &mut Options, is_open: impl Fn(Key) -> bool) {
     let offer = Offer { keys: &settings.route.options(), tvm: settings.route.tvm() };
+    offer.keys.iter().filter(|key| settings.fixed.forbids_drawing(**key)).for_each(|key| key.reset(options));
     for &key in offer.keys {
-        if is_open(key) {
+        if is_open(key) && !settings.fixed.forbids_drawing(key) {
             key.draw(dice, &offer, options);
         }
         settings.fixed.apply_to(key, options);

@@ -95,7 +95,7 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
 
 #[test]
 fn a_mutant_is_compiled_for_the_target_that_was_asked_for() {
-    let cpu: Cpu = "llvm -mcpu=core-avx2".parse().unwrap();
+    let cpu = Cpu::try_from("core-avx2".to_string()).unwrap();
     let mut settings = Settings::new(Route::ONNX_RELAX);
     settings.fixed.set(Key::Cpu, Some(&cpu));
     for (parent, byte) in stream(Route::ONNX_RELAX, 50).zip((0..=255).step_by(5)) {

@@ -70,7 +70,7 @@ impl Session {
         arguments["file"] = json!({"reader": reader, "path": text(&self.path)?, "scratch": text(self.scratch.path())?});
         let modules = &[&readers[..], modules!("model" / "qf_tasks")].concat();
         let call = Call { modules, function, arguments, timeout: harness.timeout };
-        match harness.worker(self.route)?.call(&call)? {
+        match harness.attend(self.route, &self.options, |worker| worker.call(&call))? {
             Err(failure) if failure.kind == BAD_INPUT => {
                 Err(Error::Input(format!("{}: {}", self.path.display(), failure.message)))
             }

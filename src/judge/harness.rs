@@ -31,7 +31,8 @@ pub enum Screened {
 
 /// Compiles cases with real TVM and judges them. It keeps one warm worker for each toolchain.
 pub struct Harness {
-    toolchains: Toolchains,
+    pub(super) toolchains: Toolchains,
+    pub(super) venues: super::venue::Venues,
     routes: Vec<Route>,
     workers: BTreeMap<Tvm, Worker>,
     pub(crate) timeout: Duration,
@@ -51,6 +52,7 @@ impl Harness {
         let (routes, workers) = (vec![], BTreeMap::new());
         Self {
             toolchains,
+            venues: Default::default(),
             routes,
             workers,
             timeout: Self::TIMEOUT,
@@ -94,7 +96,7 @@ impl Harness {
         };
         let inputs = &case.graph.inputs.iter().map(|input| &types[input.id]).collect_vec();
         let request = Request { source, inputs, samples, timeout: self.timeout, coverage: self.coverage };
-        let mut reply = self.worker(case.route)?.run(&request)?;
+        let mut reply = self.attend(case.route, &case.options, |worker| worker.run(&request))?;
         self.reached.append(&mut reply.coverage);
         Ok(reply)
     }
@@ -122,7 +124,7 @@ impl Harness {
         }
         let mut trial = Trial::new(case, &types);
         let inquiry = inquire(&mut trial, self, depth, |crash| is_known(&crashed(case, crash.clone())))?;
-        Ok(trial.judgement(inquiry))
+        Ok(Judgement { target: Some(self.target(case.route, &case.options)?), ..trial.judgement(inquiry) })
     }
 
     /// Judges a case. A crash for which `is_known` does not hold must repeat in a fresh worker. Unless

@@ -14,6 +14,7 @@ mod stop;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod venue;
 mod violation;
 
 pub use audit::{Audit, Auditor, Party};
@@ -48,6 +49,8 @@ pub struct Judgement {
     pub(crate) aside: Option<String>,
     /// How many samples TVM ran.
     pub(crate) executions: usize,
+    /// The target, as TVM understood it.
+    pub(crate) target: Option<String>,
 }
 
 impl Judgement {
@@ -61,6 +64,7 @@ impl Judgement {
             note: None,
             aside: None,
             executions: 0,
+            target: None,
         }
     }
 

@@ -19,12 +19,14 @@ impl Stop {
     pub fn of(failure: Failure, route: Route, options: &Options) -> Self {
         let crash = Crash::new(failure);
         let in_tvm = crash.failure.stage.is_tvm();
-        if crash.is_external() || (crash.is_timeout() && !in_tvm) {
+        if crash.failure.kind == device::DEVICE_ERROR {
+            Self::Unjudged(Verdict::Undecided, crash.failure.message)
+        } else if crash.is_external() || (crash.is_timeout() && !in_tvm) {
             Self::Unjudged(Verdict::Undecided, format!("the worker could not go on: {}", crash.title()))
         } else if !in_tvm {
             Self::Unjudged(Verdict::ReferenceFault, format!("{} fails: {}", route.reference(), crash.title()))
         } else if crash.is_illegal_instruction() && device::may_lack_instructions(options) {
-            Self::Unjudged(Verdict::Undecided, "this processor lacks an instruction that the target has".into())
+            Self::Unjudged(Verdict::Undecided, device::LACKS_INSTRUCTION.into())
         } else if crash.is_refusal() {
             Self::Unjudged(Verdict::Unsupported, crash.gist)
         } else {

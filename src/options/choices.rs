@@ -1,7 +1,6 @@
 //! The values that options take.
 
 use std::fmt;
-use std::str::FromStr;
 
 use serde::{Deserialize, Serialize};
 
@@ -91,20 +90,5 @@ impl TryFrom<String> for Cpu {
         let is_name = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"-_".contains(&b));
         require!(is_name && (1..=40).contains(&name.len()), "{name:?} is not the name of a CPU");
         Ok(Self(name))
-    }
-}
-
-impl FromStr for Cpu {
-    type Err = String;
-
-    /// Reads a target as TVM's users write it.
-    fn from_str(target: &str) -> Result<Self, String> {
-        let hint = || "a target is llvm, host or \"llvm -mcpu=NAME\": graphs run on this machine's CPU".to_string();
-        match target.split_whitespace().collect::<Vec<_>>()[..] {
-            ["llvm" | "generic"] => Ok(Self::generic()),
-            ["host"] | ["llvm", "-mcpu=native"] => Ok(Self::host()),
-            ["llvm", option] => option.strip_prefix("-mcpu=").ok_or_else(hint)?.to_string().try_into(),
-            _ => Err(hint()),
-        }
     }
 }

@@ -5,37 +5,86 @@ use std::collections::BTreeMap;
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use super::{Fq2i, Key, Options};
+use super::{Cpu, Device, Fq2i, Key, Options, Processor, Script, Target};
+
+/// The options that change a model before a build script sees it.
+const BEFORE_A_SCRIPT: [Key; 4] = [Key::Passes, Key::KeepParams, Key::Fq2i, Key::Canonicalize];
+/// The options whose choices are made for a CPU that LLVM compiles for.
+const FOR_LLVM: [Key; 4] = [Key::FastCodegen, Key::Pipeline, Key::Passes, Key::Compiled];
 
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Fixed(BTreeMap<Key, Value>);
+pub struct Fixed {
+    values: BTreeMap<Key, Value>,
+    /// Whether code runs on an RPC server, whatever its target.
+    is_remote: bool,
+}
 
 impl Fixed {
     /// Fixes an option, if there is a value for it.
     pub fn set(&mut self, key: Key, value: Option<impl Serialize>) {
-        self.0.extend(value.map(|value| (key, json!(value))));
+        self.values.extend(value.map(|value| (key, json!(value))));
+    }
+
+    /// Fixes what code is compiled for, and whether it runs on an RPC server.
+    pub fn aim(&mut self, processor: Option<&Processor>, is_remote: bool) {
+        self.is_remote = is_remote;
+        let target = match processor {
+            Some(Processor::Local(cpu)) if !is_remote => return self.set(Key::Cpu, Some(cpu)),
+            Some(Processor::Local(cpu)) => Some(Target::of(cpu)),
+            Some(Processor::Other(target)) => Some(target.clone()),
+            None => None,
+        };
+        self.set(Key::Device, target.map(|target| Device { target, rpc: is_remote }));
     }
 
     pub fn has(&self, key: Key) -> bool {
-        self.0.contains_key(&key)
+        self.values.contains_key(&key)
     }
 
     /// The first of these options that is not among `keys`.
     pub fn beyond(&self, keys: &[Key]) -> Option<Key> {
-        self.0.keys().copied().find(|key| !keys.contains(key))
+        self.values.keys().copied().find(|key| !keys.contains(key))
+    }
+
+    /// Whether another of these options takes this one's place.
+    fn displaces(&self, key: Key) -> bool {
+        match key {
+            Key::Device => self.has(Key::Cpu),
+            Key::Cpu => self.has(Key::Device) || self.is_remote,
+            _ => self.has(Key::Build) && Script::REPLACES.contains(&key),
+        }
+    }
+
+    /// Whether a generated graph keeps this option's default, unless it is fixed.
+    pub fn forbids_drawing(&self, key: Key) -> bool {
+        let is_for_llvm = self.values.get(&Key::Device).is_none_or(|device| device["target"]["kind"] == "llvm");
+        // A mutant must not inherit a stored case's script or device.
+        matches!(key, Key::Device | Key::Build)
+            || self.displaces(key)
+            || (self.has(Key::Build) && BEFORE_A_SCRIPT.contains(&key))
+            || (!is_for_llvm && FOR_LLVM.contains(&key))
     }
 
     /// Sets one option, if it is fixed. `strict` stays, since it is the same pass as `on`.
     pub fn apply_to(&self, key: Key, options: &mut Options) {
-        let Some(value) = self.0.get(&key) else { return };
-        if !(key == Key::Fq2i && options.fq2i == Fq2i::Strict) {
-            *options = options.with(key, Some(value.clone())).expect("the value is of the option's own type");
+        match self.values.get(&key) {
+            Some(_) if key == Key::Fq2i && options.fq2i == Fq2i::Strict => {}
+            Some(value) => {
+                *options = options.with(key, Some(value.clone())).expect("the value is of the option's own type")
+            }
+            None if key == Key::Device && self.is_remote => {
+                let cpu = std::mem::replace(&mut options.cpu, Cpu::generic());
+                let target = options.device.take().map_or_else(|| Target::of(&cpu), |device| device.target);
+                options.device = Some(Device { target, rpc: true });
+            }
+            None if self.displaces(key) => key.reset(options),
+            None => {}
         }
     }
 
     /// `options` with these set.
     pub fn over(&self, mut options: Options) -> Options {
-        self.0.keys().for_each(|key| self.apply_to(*key, &mut options));
+        Key::ALL.iter().for_each(|key| self.apply_to(*key, &mut options));
         options
     }
 }

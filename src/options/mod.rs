@@ -6,14 +6,18 @@
 mod choices;
 mod fixed;
 mod pass;
+mod script;
 mod table;
+mod target;
 
 use serde_json::Value;
 
 pub use choices::{Calibration, Container, Cpu, Executor, Fq2i, Pipeline, Tvm};
 pub use fixed::Fixed;
 pub use pass::{Effect, Motif, Pass, Phase};
+pub use script::Script;
 pub use table::{Key, Options};
+pub use target::{Device, Processor, Target};
 
 use crate::ops::attributes::{self, Attributes};
 use crate::ops::require;
@@ -106,6 +110,11 @@ impl Options {
         let has_qnn = keys.contains(&Key::Canonicalize);
         require!(self.opt_level > 0 || self.canonicalize || !has_qnn, "opt_level 0 needs canonicalize");
         require!(!self.stray_key || self.calibration != Calibration::GlobalScale, "stray_key needs a calibration");
+        require!(self.device.is_none() || self.cpu == Cpu::generic(), "a device's target names its own cpu");
+        let mut replaced = Script::REPLACES.iter().filter(|_| self.build.is_some());
+        if let Some(key) = replaced.find(|key| self.chosen().contains_key(key.name())) {
+            return Err(format!("a build script chooses its own {}", key.name()));
+        }
         pass::check_order(&self.passes)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Ladder::{AnyOther, Each, Flat, Implies, Thresholds};
 use super::Role::{Compilation, Model, TimeSaver};
-use super::{Calibration, Container, Cpu, Executor, Fq2i, Ladder, Offer, Pass, Pipeline, Role};
+use super::{Calibration, Container, Cpu, Device, Executor, Fq2i, Ladder, Offer, Pass, Pipeline, Role, Script};
 use crate::ops::attributes::settings;
 use crate::ops::{Dice, Engine, Flow};
 
@@ -47,6 +47,14 @@ macro_rules! options {
 }
 
 options! {
+    /// Any target but this machine's own processor. Only the user chooses one.
+    Device(device: Option<Device> = None), Compilation, AnyOther("target"),
+        |_, _, _| None;
+
+    /// The user's own code, which compiles in place of ours.
+    Build(build: Option<Script> = None), Compilation, AnyOther("build_script"),
+        |_, _, _| None;
+
     /// `host` is another processor on each machine, so all of them are one feature.
     Cpu(cpu: Cpu = Cpu::generic()), Compilation, AnyOther("mcpu"),
         |dice, _, _| dice.mostly(&[Cpu::generic(), Cpu::host()]);

@@ -15,6 +15,8 @@ const FILES: &[&str] = &[
     include_str!("../../python/prelude/relax_passes.py"),
     include_str!("../../python/prelude/open_models.py"),
     include_str!("../../python/prelude/autoquant.py"),
+    include_str!("../../python/prelude/build_scripts.py"),
+    include_str!("../../python/prelude/devices.py"),
     include_str!("../../python/prelude/verdict.py"),
 ];
 

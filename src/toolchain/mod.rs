@@ -1,14 +1,17 @@
 //! A toolchain is a Python interpreter with one TVM, PyTorch and ONNX Runtime in it.
 
+pub mod emulator;
 mod provision;
 mod release;
 mod usage;
 
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 pub use release::Release;
 
+use crate::device::Deployment;
 use crate::error::{Error, Result};
 use crate::options::Tvm;
 
@@ -31,6 +34,8 @@ pub struct Toolchain {
     /// A folder that goes first on the module path.
     pub tvm_path: Option<PathBuf>,
     is_provisioned: bool,
+    /// The variables that tell programs of the user's deployment. Those with no value are unset.
+    variables: Vec<(&'static str, Option<OsString>)>,
 }
 
 impl Toolchain {
@@ -38,6 +43,12 @@ impl Toolchain {
     pub fn command(&self) -> Command {
         let mut command = Command::new(&self.python);
         command.envs(ENVIRONMENT).env("PYTHONHASHSEED", "0");
+        for (name, value) in &self.variables {
+            match value {
+                Some(value) => command.env(name, value),
+                None => command.env_remove(name),
+            };
+        }
         if self.is_provisioned {
             // The user's own packages must not shadow the pinned ones.
             command.env_remove("PYTHONPATH").env_remove("PYTHONHOME").env("PYTHONNOUSERSITE", "1");
@@ -50,6 +61,7 @@ impl Toolchain {
 #[derive(Clone, Debug, Default)]
 pub struct Toolchains {
     custom: Option<Custom>,
+    deployment: Deployment,
 }
 
 #[derive(Clone, Debug)]
@@ -89,7 +101,17 @@ impl Toolchains {
             (None, Some(python)) => installed_package(python)?,
             (None, None) => return Ok(Self::default()),
         };
-        Ok(Self { custom: Some(Custom { tvm: generation(&package), python, tvm_path }) })
+        Ok(Self { custom: Some(Custom { tvm: generation(&package), python, tvm_path }), ..Self::default() })
+    }
+
+    /// These toolchains, with the user's build script and device.
+    pub(crate) fn deploying(self, deployment: &Deployment) -> Result<Self> {
+        deployment.conflict().map_or(Ok(()), |conflict| Err(Error::Input(conflict.into())))?;
+        Ok(Self { deployment: deployment.clone(), ..self })
+    }
+
+    pub(crate) fn deployment(&self) -> &Deployment {
+        &self.deployment
     }
 
     /// The `relax` toolchain with another release of TVM, which is installed now if need be.
@@ -106,9 +128,10 @@ impl Toolchains {
     pub(crate) fn get(&self, tvm: Tvm) -> Result<Toolchain> {
         let custom = self.custom.as_ref().filter(|custom| custom.tvm == tvm);
         let tvm_path = custom.and_then(|custom| custom.tvm_path.clone());
+        let variables = self.deployment.environment();
         Ok(match custom.and_then(|custom| custom.python.clone()) {
-            Some(python) => Toolchain { python, tvm_path, is_provisioned: false },
-            None => Toolchain { python: provision::ensure(tvm)?, tvm_path, is_provisioned: true },
+            Some(python) => Toolchain { python, tvm_path, is_provisioned: false, variables },
+            None => Toolchain { python: provision::ensure(tvm)?, tvm_path, is_provisioned: true, variables },
         })
     }
 }

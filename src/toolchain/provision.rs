@@ -46,6 +46,20 @@ pub fn cache() -> Result<PathBuf> {
     std::path::absolute(&cache).map_err(Error::io(&cache))
 }
 
+/// Waits for the sole right to set up `what` in `folder`, and holds it until the file is closed.
+pub fn lock(folder: &Path, what: &str) -> Result<File> {
+    let path = folder.with_extension("lock");
+    let lock = File::create(&path).map_err(Error::io(&path))?;
+    if lock.try_lock().is_err() {
+        eprintln!("Waiting for another process to set up {what}");
+        while let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
+            interrupt::check()?;
+            std::thread::sleep(std::time::Duration::from_millis(200));
+        }
+    }
+    Ok(lock)
+}
+
 /// The pinned interpreter for `tvm`.
 pub fn ensure(tvm: Tvm) -> Result<PathBuf> {
     let (pins, cache) = (pins(tvm), cache()?);
@@ -55,15 +69,7 @@ pub fn ensure(tvm: Tvm) -> Result<PathBuf> {
         return Ok(python);
     }
     fs::create_dir_all(&cache).map_err(Error::io(&cache))?;
-    let lock_path = prefix.with_extension("lock");
-    let lock = File::create(&lock_path).map_err(Error::io(&lock_path))?;
-    if lock.try_lock().is_err() {
-        eprintln!("Waiting for another process to set up the {tvm} toolchain");
-        while let Err(fs::TryLockError::WouldBlock) = lock.try_lock() {
-            interrupt::check()?;
-            std::thread::sleep(std::time::Duration::from_millis(200));
-        }
-    }
+    let lock = lock(&prefix, &format!("the {tvm} toolchain"))?;
     if !marker.exists() {
         eprintln!("Setting up the {tvm} toolchain in {} (QUANTFUZZ_CACHE moves it).", prefix.display());
         eprintln!("It downloads about 550 MB and takes 2.1 GB: {}.", pins.summary);

@@ -41,6 +41,10 @@ impl Toolchains {
     pub(crate) fn usage(&self, routes: impl IntoIterator<Item = Route>) -> Result<Usage> {
         let origin = |route: Route| if self.generation() == Some(route.tvm()) { Origin::Own } else { Origin::Pinned };
         let usage = Usage(routes.into_iter().map(|route| (route, origin(route))).collect());
+        if self.deployment().rpc.is_some() && !usage.0.keys().map(|route| route.tvm()).all_equal() {
+            let advice = "an RPC server speaks either Relax's protocol or Relay's; run the two apart";
+            return Err(Error::Input(advice.into()));
+        }
         match self.generation() {
             Some(tvm) if usage.routes(Origin::Own).is_empty() => Err(Error::Toolchain(format!(
                 "your TVM serves the {tvm} routes, so {} would test the pinned TVM in its place",

@@ -18,6 +18,7 @@ pub use protocol::{Batch, Call, Coverage, Failure, Origin, Reply, Request, Stage
 use self::frame::Message;
 use self::process::Process;
 use crate::error::{Error, Result};
+use crate::options::Script;
 use crate::toolchain::Toolchain;
 
 /// The reply of a worker that hides PyTorch to a request that needs it.
@@ -29,6 +30,8 @@ pub struct Worker {
     preload: Vec<&'static str>,
     process: Option<Process>,
     pub versions: Versions,
+    /// The build script that its process may have run.
+    script: Option<Script>,
 }
 
 impl Worker {
@@ -36,7 +39,7 @@ impl Worker {
     /// does without PyTorch, and starts again with it when a request first needs it.
     pub fn start(toolchain: Toolchain, preload: Vec<&'static str>) -> Result<Self> {
         let (process, versions) = Process::start(&toolchain, &preload)?;
-        Ok(Self { toolchain, preload, process: Some(process), versions })
+        Ok(Self { toolchain, preload, process: Some(process), versions, script: None })
     }
 
     fn take_process(&mut self) -> Result<Process> {
@@ -98,6 +101,14 @@ impl Worker {
         let mut answer = self.exchange((call.encode(), vec![]), call.timeout, |reply| Call::decode(&reply.header))?;
         self.explain(answer.as_mut().err());
         Ok(answer)
+    }
+
+    /// Readies it for requests with this build script. What a script registers in TVM stays in its
+    /// process, where it would change the stock build or another script's.
+    pub fn serve(&mut self, script: Option<&Script>) {
+        if self.script.as_ref() != script && std::mem::replace(&mut self.script, script.cloned()).is_some() {
+            self.refresh();
+        }
     }
 
     /// Makes the next request run in a process that has run nothing before.

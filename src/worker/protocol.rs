@@ -158,7 +158,7 @@ impl Failure {
     /// The kind of a request that the machine gave next to no CPU time.
     pub const STARVED: &str = "Starvation";
 
-    fn of_machine(stage: Stage, kind: &str, message: String) -> Self {
+    pub fn of_machine(stage: Stage, kind: &str, message: String) -> Self {
         let (origin, frames, log) = (Origin::Elsewhere, vec![], String::new());
         Self { stage, kind: kind.into(), died: false, origin, message, frames, log }
     }

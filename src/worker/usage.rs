@@ -15,6 +15,8 @@ const TICKS_A_SECOND: f64 = 100.0;
 const SLEEP_ALLOWANCE: Duration = Duration::from_secs(10);
 /// A request that has neither run nor slept its fill is given up after this many times as long.
 const PATIENCE: u32 = 30;
+/// Emulated code runs about this many times more slowly, which is no hang.
+const EMULATION: u32 = 20;
 
 /// The fields that matter here of a process's or a thread's `stat`.
 pub struct Stat {
@@ -33,10 +35,11 @@ impl Stat {
         let fields = text.rsplit_once(") ")?.1.split(' ').collect_vec();
         let field = |number: usize| fields.get(number - 3)?.parse::<u64>().ok();
         let ticks: u64 = (14..=17).map(field).sum::<Option<_>>()?;
+        let slowdown = if text.contains(" (qemu-aarch64) ") { EMULATION } else { 1 };
         Some(Self {
             is_asleep: matches!(fields[0], "S" | "Z"),
             group: field(5)?.try_into().ok()?,
-            cpu: Duration::from_secs_f64(ticks as f64 / TICKS_A_SECOND),
+            cpu: Duration::from_secs_f64(ticks as f64 / TICKS_A_SECOND) / slowdown,
             mapped: field(23)?,
         })
     }
