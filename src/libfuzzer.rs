@@ -7,7 +7,8 @@ use std::thread;
 use std::time::Instant;
 
 use crate::case::Case;
-use crate::error::Result;
+use crate::device::{Deployment, Patience};
+use crate::error::{Error, Result};
 use crate::finding::{self, Finding, Known, Minimized, Skipped, load_cases};
 use crate::generate::{Settings, generate};
 use crate::identity::Sign;
@@ -50,8 +51,11 @@ impl Deadline {
 }
 
 impl Target {
-    /// `known` holds folders of cases or findings.
+    /// `known` holds folders of cases or findings. The environment may name a build script and a device.
     pub fn on(toolchains: Toolchains, route: Route, known: &[PathBuf]) -> Result<Self> {
+        let mut deployment = Deployment::from_environment().map_err(Error::Input)?;
+        deployment.patience = Patience::of_campaign(None);
+        let toolchains = toolchains.deploying(&deployment)?;
         toolchains.usage([route])?;
         let mut skipped = Skipped::default();
         let (mut harness, known) = (Harness::new(toolchains), Known::of(&load_cases(known, &mut skipped)?));
@@ -92,6 +96,7 @@ impl Target {
     /// Gives each place that the case reaches in TVM to `reach`. For a new bug, returns what to
     /// print before aborting.
     pub fn run(&mut self, case: &Case, reach: impl FnMut(u32)) -> Result<Option<String>> {
+        let case = &self.harness.deployed(case);
         self.harness.coverage = Coverage::All;
         let judgement = self.harness.examine(case, Depth::IfInDoubt, |bug| self.known.explains(bug))?;
         self.harness.reached.drain(..).for_each(reach);

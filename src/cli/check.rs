@@ -94,7 +94,8 @@ impl Arguments {
         routes.first().map(|route| self.check_tvm(*route)).transpose()?;
         for (tried, route) in routes.iter().enumerate() {
             let session = Session::open(&self.file, format, *route, options.clone())?;
-            let triage = import::triage(harness, &session, &inputs)?;
+            let mut triage = import::triage(harness, &session, &inputs)?;
+            triage.target = harness.target(*route, &options)?;
             match routes.get(tried + 1).filter(|_| triage.verdict == Verdict::Unsupported) {
                 Some(next) => say(&format!("{route} does not support the model ({}); trying {next}", triage.detail)),
                 None => return then(&mut (harness, &session), triage),
@@ -117,6 +118,7 @@ impl Arguments {
         Outcome {
             path: self.file.clone(),
             route: triage.route,
+            target: triage.target.clone(),
             verdict: triage.verdict,
             id,
             title: triage.title.clone().or(triage.culprit().filter(|_| self.strict).map(Layer::title)),

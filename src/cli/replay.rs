@@ -8,6 +8,7 @@ use itertools::Itertools;
 
 use super::{CORPUS, Jobs, Output, ToolchainArguments, say, skipping};
 use crate::case::Case;
+use crate::device::Deployment;
 use crate::finding::{self, Replayed, Skipped, Status, case_files, load_case, write_atomically};
 use crate::report::{junit, terminal};
 
@@ -25,6 +26,8 @@ pub struct Arguments {
     #[command(flatten)]
     jobs: Jobs,
     #[command(flatten)]
+    deployment: Deployment,
+    #[command(flatten)]
     toolchain: ToolchainArguments,
 }
 
@@ -34,7 +37,7 @@ const CASES_PER_JOB: usize = 4;
 fn replay_all(arguments: &Arguments, cases: &[(Case, PathBuf)]) -> Result<Vec<Replayed>> {
     let (routes, next) = (cases.iter().map(|(case, _)| case.route).unique().collect_vec(), AtomicUsize::new(0));
     let job = || {
-        let mut harness = arguments.toolchain.harness()?;
+        let mut harness = arguments.toolchain.deployed(&arguments.deployment)?;
         harness.prepare(&routes)?;
         let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|at| *at < cases.len());
         let replay = |at: usize| {
@@ -66,17 +69,22 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let (cases, skipped) = skipping(|skipped| load(&arguments.paths, skipped))?;
     let unread = skipped.0.iter().join("\n");
     ensure!(!cases.is_empty(), "no case can be read:\n{unread}");
-    let usage = arguments.toolchain.toolchains()?.usage(cases.iter().map(|(case, _)| case.route))?;
+    let is_changed = |case: &Case| arguments.deployment.fixed().over(case.options.clone()) != case.options;
+    ensure!(
+        !arguments.bless || !cases.iter().any(|(case, _)| is_changed(case)),
+        "--bless records what a case gives as it stands, and these flags compile or run it in another way"
+    );
+    let usage = arguments.toolchain.toolchains()?.deploying(&arguments.deployment)?.usage(cases.iter().map(|(case, _)| case.route))?;
     let results = replay_all(&arguments, &cases)?;
     for ((case, path), result) in cases.into_iter().zip(&results).filter(|_| arguments.bless) {
-        if result.status != Status::Expected || case.expected.is_none() {
+        if result.status != Status::Skipped && (result.status != Status::Expected || case.expected.is_none()) {
             write_atomically(&path, &case.recording(result.observed.clone()).to_json())?;
         }
     }
     if let Some(path) = &arguments.junit {
         write_atomically(path, &junit::report(&results, &skipped))?;
     }
-    let changed = results.iter().filter(|result| result.status != Status::Expected).collect_vec();
+    let changed = results.iter().filter(|result| matches!(result.status, Status::Regressed | Status::Fixed)).collect_vec();
     let count = |status| results.iter().filter(|result| result.status == status).count();
     let counts = [Status::Expected, Status::Regressed, Status::Fixed]
         .map(|status| format!("{} {status}", count(status)))
@@ -87,10 +95,11 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let text = format!("{names}{usage}{counts}, on TVM {versions}{blessed}");
     let json = serde_json::json!({"results": results, "skipped": skipped, "tested": usage});
     let output = Output::new(&json, text, !changed.is_empty() && !arguments.bless)?;
-    if skipped.0.is_empty() {
+    let lacks = [(skipped.0.len(), "file(s) could not be read"), (count(Status::Skipped), "case(s) cannot run here")];
+    let error = lacks.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).join("; ");
+    if error.is_empty() {
         return Ok(output);
     }
     // A gate must not pass with a case that did not run.
-    let error = format!("{} file(s) could not be read", skipped.0.len());
     Output { text: format!("{}; {error}", output.text), status: 2, ..output }.with("error", &error)
 }

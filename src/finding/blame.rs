@@ -54,7 +54,12 @@ fn as_floats(case: &Case) -> Option<Case> {
 
 fn candidates(case: &Case) -> Vec<(String, Case)> {
     let with = |options: Options| Case { options, ..case.clone() };
-    let without = |key: Key| Some((format!("with the default {}", key.name()), with(case.options.with(key, None)?)));
+    let name = |key: Key| match key {
+        Key::Device => "on the local generic CPU".into(),
+        Key::Build => "with the stock build".into(),
+        _ => format!("with the default {}", key.name()),
+    };
+    let without = |key: Key| Some((name(key), with(case.options.with(key, None)?)));
     let compilation = case.options.each_chosen().map(|(key, _)| key).filter(|key| key.role() != Role::Model);
     let (mut candidates, keys) = (compilation.filter_map(without).collect_vec(), case.route.options());
     if keys.contains(&Key::OptLevel) && case.options.opt_level > 0 {

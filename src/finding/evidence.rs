@@ -27,6 +27,8 @@ pub struct Element {
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Evidence {
     pub detail: String,
+    /// The target, as TVM understood it.
+    pub target: Option<String>,
     pub stage: Option<Stage>,
     pub blamed_op: Option<String>,
     /// The position of the guilty node in the graph.
@@ -68,6 +70,7 @@ impl Finding {
         let (bug, violation) = (&self.bug, self.bug.violation());
         Evidence {
             detail: bug.detail(),
+            target: bug.target.clone(),
             stage: bug.stage(),
             blamed_op: self.standing.blamed_op(bug).map(String::from),
             blamed_node: violation

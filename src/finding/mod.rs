@@ -41,6 +41,7 @@ pub use trial::revisit;
 pub use versioned::{Versioned, read_json};
 
 use crate::case::{Case, Expected, Verdict};
+use crate::device;
 use crate::identity::{self, Sign, Standing};
 use crate::judge::{Bug, Harness, Judgement};
 use crate::locate::{self, Location, Suspect};
@@ -114,6 +115,8 @@ impl Finding {
 pub struct Outcome {
     pub path: PathBuf,
     pub route: Route,
+    /// As TVM understood it.
+    pub target: String,
     pub verdict: Verdict,
     pub id: Option<String>,
     pub title: Option<String>,
@@ -156,6 +159,7 @@ impl Outcome {
         Self {
             path,
             route: case.route,
+            target: judgement.target.clone().unwrap_or_else(|| device::target_name(&case.options)),
             verdict: judgement.verdict,
             id: bug.and_then(id),
             title: bug.map(|bug| standing.title(bug)),

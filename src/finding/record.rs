@@ -104,6 +104,7 @@ impl Record {
         let outcome = Outcome {
             path: self.path.clone(),
             route: self.case.route,
+            target: self.evidence.target.clone().unwrap_or_else(|| crate::device::target_name(&self.case.options)),
             verdict: self.expected.verdict,
             id: self.expected.id.clone(),
             title: self.expected.title.clone(),

@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use super::{Outcome, revisit};
 use crate::case::{Case, Expected, Verdict};
+use crate::device;
 use crate::error::Result;
 use crate::identity::{self, Sign};
 use crate::judge::{Depth, Harness};
@@ -20,6 +21,8 @@ pub enum Status {
     Regressed,
     /// Its recorded bug is gone.
     Fixed,
+    /// It cannot run here: it needs a device, or leave to run its build script.
+    Skipped,
 }
 
 impl fmt::Display for Status {
@@ -60,8 +63,13 @@ pub fn replay(harness: &mut Harness, path: &Path, case: &Case) -> Result<Replaye
     let (tvm, start) = (harness.versions(case.route)?.tvm, Instant::now());
     let expected = case.expected.as_ref();
     let is_finding = expected.is_some_and(|expected| expected.id.is_some());
-    let judgement =
-        if is_finding { revisit(harness, case)? } else { harness.examine(case, Depth::IfInDoubt, |_| false)? };
+    let deployed = &harness.deployed(case);
+    let mut judgement =
+        if is_finding { revisit(harness, deployed)? } else { harness.examine(deployed, Depth::IfInDoubt, |_| false)? };
+    // The recorded bug keeps its id under the user's own build and device.
+    judgement.bugs.iter_mut().chain(&mut judgement.flip).for_each(|bug| bug.case.options = case.options.clone());
+    let is_skipped = harness.obstacle(case.route, &deployed.options)?.is_some()
+        || judgement.note.as_deref() == Some(device::LACKS_INSTRUCTION);
     let outcome = Outcome::of(path.into(), case, &judgement, false);
     let bug = judgement.reportable(true).next().filter(|_| outcome.id.is_some());
     let observed = Expected {
@@ -78,6 +86,7 @@ pub fn replay(harness: &mut Harness, path: &Path, case: &Case) -> Result<Replaye
         first_seen_s: None,
         tvm: Some(tvm.clone()),
     };
-    let (status, seconds) = (status(expected, &outcome), start.elapsed().as_secs_f64());
+    let status = if is_skipped { Status::Skipped } else { status(expected, &outcome) };
+    let seconds = start.elapsed().as_secs_f64();
     Ok(Replayed { outcome, status, tvm, expected: expected.cloned(), seconds, observed })
 }

@@ -13,6 +13,8 @@ use crate::route::Route;
 /// What became of a model.
 pub struct Triage {
     pub route: Route,
+    /// As TVM understood it.
+    pub target: String,
     pub verdict: Verdict,
     /// The bug in a few words, if there is one.
     pub title: Option<String>,
@@ -29,8 +31,8 @@ pub struct Triage {
 
 impl Triage {
     fn new(route: Route, verdict: Verdict, detail: String) -> Self {
-        let (layers, tensors) = (vec![], Tensors::new());
-        Self { route, verdict, title: None, detail, crash: None, layers, culprit: None, model: None, tensors }
+        let (target, layers, tensors) = (String::new(), vec![], Tensors::new());
+        Self { route, target, verdict, title: None, detail, crash: None, layers, culprit: None, model: None, tensors }
     }
 
     fn stopped(route: Route, stop: Stop) -> Self {

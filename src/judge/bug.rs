@@ -18,11 +18,13 @@ pub struct Bug {
     pub symptom: Symptom,
     /// The samples that the same compiled function ran before that one.
     pub earlier: Vec<Sample>,
+    /// The target of the run, as TVM understood it.
+    pub target: Option<String>,
 }
 
 impl Bug {
     pub fn new(case: Case, symptom: Symptom) -> Self {
-        Self { case, symptom, earlier: vec![] }
+        Self { case, symptom, earlier: vec![], target: None }
     }
 
     /// The case with the earlier samples before its own.

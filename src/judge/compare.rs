@@ -36,6 +36,7 @@ impl Account for Comparison {
 impl Auditor<'_> {
     pub fn bug(&self, violation: Violation) -> Bug {
         Bug {
+            target: None,
             case: self.case.with_sample(violation.sample),
             earlier: self.case.samples[..violation.sample].to_vec(),
             symptom: Symptom::Wrong(Box::new(Violation { sample: 0, ..violation })),

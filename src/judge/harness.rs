@@ -124,7 +124,7 @@ impl Harness {
         }
         let mut trial = Trial::new(case, &types);
         let inquiry = inquire(&mut trial, self, depth, |crash| is_known(&crashed(case, crash.clone())))?;
-        Ok(Judgement { target: Some(self.target(case.route, &case.options)?), ..trial.judgement(inquiry) })
+        Ok(trial.judgement(inquiry).on(self.target(case.route, &case.options)?))
     }
 
     /// Judges a case. A crash for which `is_known` does not hold must repeat in a fresh worker. Unless

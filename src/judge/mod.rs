@@ -72,6 +72,12 @@ impl Judgement {
         Self { note: Some(note), ..Self::new(verdict) }
     }
 
+    /// This judgement, of a run on `target`.
+    fn on(mut self, target: String) -> Self {
+        self.bugs.iter_mut().chain(&mut self.flip).for_each(|bug| bug.target = Some(target.clone()));
+        Self { target: Some(target), ..self }
+    }
+
     pub fn verdict(&self) -> Verdict {
         self.verdict
     }

@@ -11,6 +11,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
 use super::{Crash, Harness};
+use crate::case::Case;
 use crate::device::{self, CONNECTION_LOST, DEVICE_ERROR, Patience};
 use crate::error::{Error, Result};
 use crate::graph::Graph;
@@ -81,6 +82,11 @@ fn only(options: &Options, keys: &[Key]) -> Options {
 }
 
 impl Harness {
+    /// The case as the user's flags would have it compiled and run.
+    pub(crate) fn deployed(&self, case: &Case) -> Case {
+        Case { options: self.toolchains.deployment().fixed().over(case.options.clone()), ..case.clone() }
+    }
+
     fn ask<T: DeserializeOwned>(&mut self, route: Route, function: &str, arguments: Value) -> Result<Result<T, Failure>> {
         let call = Call { modules: modules!("worker" / "qf_target"), function, arguments, timeout: TASK_LIMIT };
         self.worker(route)?.call(&call)

@@ -10,7 +10,10 @@ use crate::finding::{Replayed, Skipped, Status, Unreadable};
 pub fn report(results: &[Replayed], skipped: &Skipped) -> String {
     let test = |result: &Replayed| {
         let mut status = TestCaseStatus::success();
-        if result.status != Status::Expected {
+        if result.status == Status::Skipped {
+            status = TestCaseStatus::non_success(NonSuccessKind::Error);
+            status.set_message(&result.outcome.detail);
+        } else if result.status != Status::Expected {
             status = TestCaseStatus::non_success(NonSuccessKind::Failure);
             status
                 .set_type(result.status.to_string())

@@ -118,6 +118,7 @@ pub fn replayed(result: &Replayed) -> String {
     );
     match result.status {
         Status::Expected => line,
+        Status::Skipped => format!("{line}\n  {}", result.outcome.detail),
         Status::Regressed | Status::Fixed => format!("{line}\n  {}\n  {}", change(result), result.outcome.detail),
     }
 }
