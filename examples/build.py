@@ -1,4 +1,4 @@
-"""A build script for Relax. Try it with `quantfuzz fuzz --route onnx-relax --build examples/build.py`.
+"""A build script for Relax: `quantfuzz fuzz --route onnx-relax --build examples/build.py`.
 
 It lowers ReLU with a kernel of its own, and fuses before it compiles.
 """

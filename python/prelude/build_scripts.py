@@ -40,7 +40,7 @@ def scripted(source: str, *arguments: Any) -> Any:
     path = os.path.abspath(os.environ.get("QUANTFUZZ_BUILD") or "build.py")
     names, like, method = ("mod, target", "tvm.compile", "jit")
     if len(arguments) == 3:
-        names, like, method = ("mod, params, target", "relay.build", "get_graph_json")
+        names, like, method = ("mod, params, target", "tvm.relay.build", "get_graph_json")
     contract = f"it must define build({names}), and return what {like} does"
     build = getattr(load_script(source, path), "build", None)
     if not callable(build):

@@ -119,7 +119,9 @@ class Device:
             os._exit(code or 1)
         raise ConnectionLost("the connection broke") from error
 
-    def runner(self, compiled: Any, start: Callable[..., Runner], *more: Any, **named: Any) -> Runner:
+    def runner(
+        self, compiled: Any, start: Callable[..., Runner], *more: Any, **named: Any
+    ) -> Runner:
         """Links now. At the first run in a session, it loads the code and calls `start`."""
         folder = tempfile.TemporaryDirectory()
         name = f"{folder.name}/model.so"
@@ -141,7 +143,11 @@ class Device:
 
 
 def start_relax(
-    module: Any, device: Any, weights: Sequence[Any] = (), lifted: bool = False, bundled: bool = False
+    module: Any,
+    device: Any,
+    weights: Sequence[Any] = (),
+    lifted: bool = False,
+    bundled: bool = False,
 ) -> Runner:
     """Tuples and shapes stay on the device, so its own functions make and read them."""
     vm, remote = relax.VirtualMachine(module, device), device._rpc_sess.get_function
@@ -156,7 +162,9 @@ def start_relax(
             count = size(result)
         except Exception:  # It is a shape.
             sizes = range(remote("rpc.testing.GetShapeSize")(result))
-            return [np.array([remote("rpc.testing.GetShapeElem")(result, i) for i in sizes], "int64")]
+            return [
+                np.array([remote("rpc.testing.GetShapeElem")(result, i) for i in sizes], "int64")
+            ]
         return [array for index in range(count) for array in fetch(item(result, index))]
 
     given = [tvm.runtime.tensor(weight.numpy(), device) for weight in weights]

@@ -45,9 +45,13 @@ def check_heeded(target: Any) -> None:
 
     if cpu != "generic" and not knows(family):
         is_arm = knows({"kind": "llvm", "mtriple": "aarch64-linux-gnu"})
-        advice = f'for Arm, write "aarch64 -mcpu={cpu}"' if is_arm else "correct it, or add -mtriple"
+        advice = (
+            f'for Arm, write "aarch64 -mcpu={cpu}"' if is_arm else "correct it, or add -mtriple"
+        )
         raise Refusal(f"{triple(target)} has no processor {cpu}, so TVM would ignore it; {advice}")
-    for feature in (name for item in target.attrs.get("mattr", []) for name in str(item).split(",")):
+    for feature in (
+        name for item in target.attrs.get("mattr", []) for name in str(item).split(",")
+    ):
         if feature[:1] not in ("+", "-"):
             raise Refusal(f"LLVM takes a feature with its sign; write +{feature} or -{feature}")
         alone = tvm.target.Target({**family, "mattr": [f"+{feature[1:]}"]})
@@ -89,7 +93,9 @@ def examine(_stage: SetStage, program: str, is_remote: bool, is_strict: bool) ->
         return False
     if triple(host).startswith("aarch64-") and triple(host).endswith(("linux-gnu", "linux")):
         return True
-    raise Refusal(f"this is no {triple(host)} machine, and only aarch64 Linux is emulated; {advice}")
+    raise Refusal(
+        f"this is no {triple(host)} machine, and only aarch64 Linux is emulated; {advice}"
+    )
 
 
 def simplest_model() -> Any:

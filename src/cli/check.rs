@@ -201,7 +201,8 @@ impl Command {
 
 fn check_model(command: &Command, format: &'static Format) -> Result<Output> {
     let (arguments, store) = (&command.arguments, command.out.as_deref().map(Store::open).transpose()?);
-    let triage = arguments.triage(&mut arguments.compilation.harness(&arguments.toolchain)?, format, |_, triage| Ok(triage))?;
+    let triage =
+        arguments.triage(&mut arguments.compilation.harness(&arguments.toolchain)?, format, |_, triage| Ok(triage))?;
     store.map(|store| ModelRecord::new(&arguments.file, &triage).save(store.root())).transpose()?;
     let outcome = &arguments.outcome(&triage);
     let text = format!("{}\n  on {}\n{}", terminal::outcome(outcome), triage.route, layers::layers(&triage));

@@ -45,7 +45,8 @@ fn shrink(harness: &mut Harness, store: &Store, bug: &Bug) -> Result<(Finding, S
 
 fn minimize_case(Arguments { out, check }: &Arguments) -> Result<Output> {
     let case = check.case()?;
-    let (harness, store) = (&mut check.toolchain.harness_for(case.route)?, Store::open(out)?);
+    check.toolchain.toolchains()?.usage([case.route])?;
+    let (harness, store) = (&mut check.compilation.harness(&check.toolchain)?, Store::open(out)?);
     let is_flaky = case.expected.as_ref().is_some_and(|expected| expected.flaky);
     let judgement = if is_flaky { finding::revisit(harness, &case)? } else { harness.check(&case)? };
     let Some(bug) = judgement.reportable(check.strict).next() else {
@@ -94,7 +95,9 @@ fn minimize_model(
 
 pub fn run(arguments: Arguments) -> Result<Output> {
     match arguments.check.format() {
-        Some(format) => minimize_model(&mut arguments.check.compilation.harness(&arguments.check.toolchain)?, &arguments, format),
+        Some(format) => {
+            minimize_model(&mut arguments.check.compilation.harness(&arguments.check.toolchain)?, &arguments, format)
+        }
         None => minimize_case(&arguments),
     }
 }

@@ -74,7 +74,11 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         !arguments.bless || !cases.iter().any(|(case, _)| is_changed(case)),
         "--bless records what a case gives as it stands, and these flags compile or run it in another way"
     );
-    let usage = arguments.toolchain.toolchains()?.deploying(&arguments.deployment)?.usage(cases.iter().map(|(case, _)| case.route))?;
+    let usage = arguments
+        .toolchain
+        .toolchains()?
+        .deploying(&arguments.deployment)?
+        .usage(cases.iter().map(|(case, _)| case.route))?;
     let results = replay_all(&arguments, &cases)?;
     for ((case, path), result) in cases.into_iter().zip(&results).filter(|_| arguments.bless) {
         if result.status != Status::Skipped && (result.status != Status::Expected || case.expected.is_none()) {
@@ -84,7 +88,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     if let Some(path) = &arguments.junit {
         write_atomically(path, &junit::report(&results, &skipped))?;
     }
-    let changed = results.iter().filter(|result| matches!(result.status, Status::Regressed | Status::Fixed)).collect_vec();
+    let changed =
+        results.iter().filter(|result| matches!(result.status, Status::Regressed | Status::Fixed)).collect_vec();
     let count = |status| results.iter().filter(|result| result.status == status).count();
     let counts = [Status::Expected, Status::Regressed, Status::Fixed]
         .map(|status| format!("{} {status}", count(status)))

@@ -136,7 +136,8 @@ impl Deployment {
     pub fn lack(&self, options: &Options) -> Option<&'static str> {
         let given = self.build.as_ref().map(|file| &file.script);
         let device = options.device.as_ref();
-        let is_own_target = matches!((&self.target, device), (Some(Processor::Other(own)), Some(device)) if *own == device.target);
+        let is_own_target =
+            matches!((&self.target, device), (Some(Processor::Other(own)), Some(device)) if *own == device.target);
         if !self.run_scripts && options.build.as_ref().is_some_and(|script| Some(script) != given) {
             Some("the case carries a build script, which is code: read it and give --run-scripts, or give --build")
         } else if !self.run_scripts && !is_own_target && device.is_some_and(|device| device.target.has_llvm_options()) {

@@ -39,7 +39,9 @@ impl Export {
     pub fn of(case: &Case) -> Vec<Self> {
         let named = |extension: &&str| Self::from_str(extension, false).expect("each source's files can be exported");
         let models = case.route.source().exports(&case.options).iter().map(named);
-        let native = (case.route.tvm() == Tvm::Relax).then_some(Self::Native);
+        // A library is for this machine, and exporting it must run no build script.
+        let is_stock = case.options.device.is_none() && case.options.build.is_none();
+        let native = (case.route.tvm() == Tvm::Relax && is_stock).then_some(Self::Native);
         models.chain([Self::Pytest]).chain(native).collect()
     }
 

@@ -64,8 +64,11 @@ pub fn replay(harness: &mut Harness, path: &Path, case: &Case) -> Result<Replaye
     let expected = case.expected.as_ref();
     let is_finding = expected.is_some_and(|expected| expected.id.is_some());
     let deployed = &harness.deployed(case);
-    let mut judgement =
-        if is_finding { revisit(harness, deployed)? } else { harness.examine(deployed, Depth::IfInDoubt, |_| false)? };
+    let mut judgement = if is_finding {
+        revisit(harness, deployed)?
+    } else {
+        harness.examine(deployed, Depth::IfInDoubt, |_| false)?
+    };
     // The recorded bug keeps its id under the user's own build and device.
     judgement.bugs.iter_mut().chain(&mut judgement.flip).for_each(|bug| bug.case.options = case.options.clone());
     let is_skipped = harness.obstacle(case.route, &deployed.options)?.is_some()

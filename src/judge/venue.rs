@@ -87,7 +87,12 @@ impl Harness {
         Case { options: self.toolchains.deployment().fixed().over(case.options.clone()), ..case.clone() }
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, route: Route, function: &str, arguments: Value) -> Result<Result<T, Failure>> {
+    fn ask<T: DeserializeOwned>(
+        &mut self,
+        route: Route,
+        function: &str,
+        arguments: Value,
+    ) -> Result<Result<T, Failure>> {
         let call = Call { modules: modules!("worker" / "qf_target"), function, arguments, timeout: TASK_LIMIT };
         self.worker(route)?.call(&call)
     }
@@ -157,7 +162,9 @@ impl Harness {
             Ok(false) if options.device.is_some() => self.try_device(route, options),
             Ok(false) => Ok(None),
             Err(failure) if failure.kind == REFUSAL => Ok(Some(failure.message)),
-            Err(failure) if failure.died => Ok(Some(format!("TVM dies of it ({}); is its triple right?", failure.kind))),
+            Err(failure) if failure.died => {
+                Ok(Some(format!("TVM dies of it ({}); is its triple right?", failure.kind)))
+            }
             Err(failure) => Ok(Some(format!("TVM does not take it: {}", Crash::new(failure).gist))),
         }
     }
@@ -204,7 +211,10 @@ impl Harness {
                 return Err(Error::Input(format!("the build script fails on {route}: {}", failure.message)));
             };
             let message = format!("the build script does not support it: {refusal}");
-            *failure = Failure { origin: Origin::Statement, ..Failure::of_machine(failure.stage, "NotImplementedError", message) };
+            *failure = Failure {
+                origin: Origin::Statement,
+                ..Failure::of_machine(failure.stage, "NotImplementedError", message)
+            };
             return Ok(());
         }
         // TVM raises the error of a script that misuses it. The model then makes no difference.

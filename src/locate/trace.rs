@@ -69,7 +69,7 @@ pub fn call<T: DeserializeOwned>(
     arguments: Value,
 ) -> Result<Option<T>> {
     let call = Call { modules: modules!("locate" / "qf_locate"), function, arguments, timeout: harness.timeout };
-    let answer = harness.worker(case.route)?.call(&call)?;
+    let answer = harness.attend(case.route, &case.options, |worker| worker.call(&call))?;
     Ok(answer.ok())
 }
 

@@ -55,11 +55,11 @@ fn literal(value: &Value) -> String {
         Value::Bool(is_true) => crate::ops::python::boolean(*is_true).into(),
         Value::Array(items) => format!("[{}]", items.iter().map(literal).format(", ")),
         Value::Object(fields) => {
-            let field = |(key, value): (&String, &Value)| format!("{}: {}", json!(key), literal(value));
+            let field = |(key, value): (&String, &Value)| format!("{}: {}", literal(&json!(key)), literal(value));
             format!("{{{}}}", fields.iter().map(field).format(", "))
         }
         // JSON's strings and numbers are Python's too.
-        Value::Number(_) | Value::String(_) => value.to_string(),
+        Value::Number(_) | Value::String(_) => value.to_string().replace('\'', r"\x27"),
     }
 }
 

@@ -27,9 +27,10 @@ struct Piece {
     uses: HashSet<String>,
 }
 
-/// The names that `source` mentions outside comments, docstrings and attributes.
+/// The names that `source` mentions outside comments, docstrings, attributes and a build script.
 fn names(source: &str) -> HashSet<String> {
-    let code = source.lines().filter(|line| !line.trim_start().starts_with("\"\"\""));
+    let code =
+        source.split("'''").step_by(2).flat_map(str::lines).filter(|line| !line.trim_start().starts_with("\"\"\""));
     let code = code.map(|line| line.split('#').next().unwrap_or(line));
     let paths = code.flat_map(|line| line.split(|c: char| !(c.is_alphanumeric() || "_.".contains(c))));
     let heads = paths.filter_map(|path| path.split('.').next());

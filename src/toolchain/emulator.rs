@@ -15,7 +15,8 @@ use crate::options::Tvm;
 const COMPILER: &str = "aarch64-linux-gnu-g++";
 /// The programs that emulation needs, each with its package in Debian and Ubuntu.
 const PROGRAMS: [(&str, &str); 2] = [("qemu-aarch64", "qemu-user"), (COMPILER, "g++-aarch64-linux-gnu")];
-const LIBRARIES: [&str; 3] = ["tvm/lib/libtvm_runtime.so", "tvm/lib/libtvm_runtime_extra.so", "tvm_ffi/lib/libtvm_ffi.so"];
+const LIBRARIES: [&str; 3] =
+    ["tvm/lib/libtvm_runtime.so", "tvm/lib/libtvm_runtime_extra.so", "tvm_ffi/lib/libtvm_ffi.so"];
 const RELAY_HEADERS: [&str; 5] =
     ["", "include", "3rdparty/dlpack/include", "3rdparty/dmlc-core/include", "3rdparty/compiler-rt"];
 
