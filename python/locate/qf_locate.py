@@ -93,7 +93,8 @@ class Passes:
 def place(code: CodeType) -> tuple[str, str]:
     """A lambda or a comprehension counts as the function around it."""
     parts = getattr(code, "co_qualname", code.co_name).split(".")
-    return code.co_filename.removeprefix(PACKAGE), ".".join(p for p in parts if p[0] != "<")
+    name = ".".join(part for part in parts if not part.startswith("<")) or code.co_name
+    return code.co_filename.removeprefix(PACKAGE), name
 
 
 class Tracer:
@@ -166,11 +167,12 @@ def trace(enter: Enter, source: str, folders: list[str], whole: bool, quoting: b
         }
         for (file, name, within), steps in tracer.steps.items()
     ]
+    # An error that has come through C++ has frames with no names, but their lines were traced.
+    names = {(file, to): name for (file, name, _), steps in tracer.steps.items() for _, to in steps}
     stack = [
-        {"file": file, "function": name, "line": line, "source": text(file, line)}
-        for frame, line in frames
-        if frame.f_code.co_filename.startswith(tracer.folders)
-        for file, name in [place(frame.f_code)]
+        {"file": file, "function": names[file, line], "line": line, "source": text(file, line)}
+        for file, line in ((place(frame.f_code)[0], line) for frame, line in frames)
+        if (file, line) in names
     ]
     return {"functions": functions, "stack": stack, "pass": passes.outermost() if failed else None}
 

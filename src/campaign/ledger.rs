@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::case::{Case, Verdict};
 use crate::error::{Error, Result};
 use crate::finding::{CASE_FILE, Finding, Known, Minimized, Store, Summary, evasions, tenths, write_atomically};
-use crate::identity::{Pattern, Sign};
+use crate::identity::Sign;
 use crate::judge::{Bug, Judgement};
 use crate::report;
 use crate::route::Route;
@@ -246,8 +246,10 @@ impl<'a> Ledger<'a> {
 
     /// Takes out the sightings and findings that are mere instances of a minimized one. Gives the file of
     /// each, and when it was seen.
-    fn absorb(&mut self, finding: &Finding, pattern: &Pattern, is_new: bool) -> Vec<(PathBuf, f64)> {
-        let covered = self.waiting.extract_if(.., |_, other| other.turn != Turn::Taken && pattern.covers(&other.bug));
+    fn absorb(&mut self, finding: &Finding, is_new: bool) -> Vec<(PathBuf, f64)> {
+        let (pattern, mut cause) = (finding.standing.pattern(&finding.bug), Known::default());
+        cause.learn(finding);
+        let covered = self.waiting.extract_if(.., |_, other| other.turn != Turn::Taken && cause.explains(&other.bug));
         let mut absorbed: Vec<_> = covered.map(|(_, other)| (other.file, other.seen_s)).collect();
         let is_superseded = |other: &Finding| {
             let is_by_chance = finding.standing.is_general && other.standing.is_flaky && pattern.covers(&other.bug);
@@ -279,18 +281,18 @@ impl<'a> Ledger<'a> {
     fn replace(&mut self, sighting: Sighting, minimized: Minimized) -> Result<Option<(Finding, Summary)>> {
         let Minimized { mut finding, compiles, cause, .. } = minimized;
         (self.reductions, self.reduction_compiles) = (self.reductions + 1, self.reduction_compiles + compiles);
-        let (pattern, file) = (finding.standing.pattern(&finding.bug), self.store.folder(&finding.id).join(CASE_FILE));
+        let file = self.store.folder(&finding.id).join(CASE_FILE);
         let is_known = self.known.has_id(&finding.id) || self.known.explains(&finding.bug);
         // A crash is known by its unreduced finding too, which a resumed campaign has yet to replace.
         let was_unreduced = self.store.record(&finding.id).is_some_and(|record| !record.is_minimal());
         let is_new = cause.is_none() && (!is_known || was_unreduced);
-        let mut obsolete = self.absorb(&finding, &pattern, is_new);
+        let mut obsolete = self.absorb(&finding, is_new);
         obsolete.push((sighting.file, sighting.seen_s));
         finding.first_seen_s = tenths(obsolete.iter().map(|(_, seen_s)| *seen_s).fold(f64::INFINITY, f64::min));
 
         // What replaces them is on disk before they are removed.
         let summary = is_new.then(|| self.save(finding.clone())).transpose()?;
-        self.known.add(finding.id.clone(), pattern);
+        self.known.learn(&finding);
         if let Some(cause) = cause {
             self.sight(&cause, sighting.seen_s, &finding.versions)?;
         }

@@ -1,15 +1,20 @@
 //! The bugs that need not be reported again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
-use crate::case::Case;
-use crate::identity::Pattern;
+use super::Finding;
+use crate::case::{Case, Expected};
+use crate::identity::{Pattern, Sign};
 use crate::judge::Bug;
+use crate::options::Tvm;
+use crate::route::Route;
 
 #[derive(Default)]
 pub struct Known {
     ids: BTreeSet<String>,
     patterns: Vec<(String, Pattern)>,
+    /// For each error that tells its own place, its entry in `patterns`. It is one cause on every route.
+    crashes: BTreeMap<(Tvm, Sign), usize>,
 }
 
 impl Known {
@@ -17,9 +22,11 @@ impl Known {
     pub fn of<'a>(cases: impl IntoIterator<Item = &'a Case>) -> Self {
         let mut known = Self::default();
         for case in cases {
-            let Some(id) = case.expected.as_ref().and_then(|expected| expected.id.as_ref()) else { continue };
+            let Some(Expected { id: Some(id), symptom, .. }) = &case.expected else { continue };
             known.ids.insert(id.clone());
-            known.patterns.extend(Pattern::recorded(case).map(|pattern| (id.clone(), pattern)));
+            if let (Some(pattern), Some(symptom)) = (Pattern::recorded(case), symptom) {
+                known.add_on_all_routes(id, pattern, case.route, Sign::parse(symptom));
+            }
         }
         known
     }
@@ -29,13 +36,32 @@ impl Known {
         self.patterns.push((id, pattern));
     }
 
+    fn add_on_all_routes(&mut self, id: &str, pattern: Pattern, route: Route, sign: Sign) {
+        if matches!(sign, Sign::Crash(_)) {
+            self.crashes.entry((route.tvm(), sign)).or_insert(self.patterns.len());
+        }
+        self.add(id.into(), pattern);
+    }
+
+    /// Adds a minimized finding, on every route on which its cause is known to show.
+    pub fn learn(&mut self, Finding { id, bug, standing, location, .. }: &Finding) {
+        self.add_on_all_routes(id, standing.pattern(bug), bug.case.route, Sign::of(bug));
+        for route in &location.also_on {
+            let mut there = bug.clone();
+            there.case.route = *route;
+            there.case.options.keep(&route.options());
+            self.add(id.clone(), standing.pattern(&there));
+        }
+    }
+
     pub fn has_id(&self, id: &str) -> bool {
         self.ids.contains(id)
     }
 
     /// The id and pattern of a known bug that explains this one, which need not be minimized.
     pub fn explanation(&self, bug: &Bug) -> Option<&(String, Pattern)> {
-        self.patterns.iter().find(|(_, pattern)| pattern.covers(bug))
+        let elsewhere = || self.crashes.get(&(bug.case.route.tvm(), Sign::of(bug))).map(|at| &self.patterns[*at]);
+        self.patterns.iter().find(|(_, pattern)| pattern.covers(bug)).or_else(elsewhere)
     }
 
     pub fn explains(&self, bug: &Bug) -> bool {

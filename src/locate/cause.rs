@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::Location;
+use super::{Location, Reason, Suspect};
 use crate::identity::{Feature, Sign, features};
 use crate::judge::{Bug, Kind, Symptom};
 
@@ -40,9 +40,15 @@ pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
     if is_build_fault(bug) {
         return Some(bug.title());
     }
-    let suspect = location.suspects.first().map(|first| format!("{}:{}", first.file, first.function));
-    match suspect.or(location.pass.clone()) {
-        Some(place) => Some(format!("{place}: {}{}", symptom(bug), condition(bug))),
-        None => sign.is_telling().then(|| format!("{} {sign}", bug.case.route.tvm())),
+    let first = location.suspects.first();
+    let function = first.map(|first| format!("{}:{}", first.file, first.function));
+    match first {
+        // One line may raise many errors, one for each rank and type.
+        Some(Suspect { reason: Reason::Raised, file, line, .. }) => Some(format!("{file}:{line}: crash")),
+        // An error that tells its own place does so whichever importer brought the graph.
+        _ if sign.is_telling() && first.is_none_or(|first| first.reason != Reason::OnTheStack) => {
+            Some(format!("{}: {sign}", bug.case.route.tvm()))
+        }
+        _ => function.or(location.pass.clone()).map(|place| format!("{place}: {}{}", symptom(bug), condition(bug))),
     }
 }

@@ -3,8 +3,9 @@
 use serde_json::json;
 
 use super::trace;
-use crate::case::Case;
+use crate::case::{Case, Verdict};
 use crate::error::Result;
+use crate::identity::Sign;
 use crate::judge::{Bug, Depth, Harness};
 use crate::options::{Fq2i, Key, Options, Tvm};
 use crate::program;
@@ -48,14 +49,14 @@ pub fn needed_passes(case: &Case) -> Vec<&'static str> {
     prefixes(case).into_iter().map(|(name, _)| name).collect()
 }
 
-/// Whether TVM is wrong on the bug's graph under these options.
-fn is_wrong(harness: &mut Harness, bug: &Bug, options: &Options) -> Result<bool> {
+/// The signs of the bugs that TVM has on the bug's graph under these options.
+fn signs(harness: &mut Harness, bug: &Bug, options: &Options) -> Result<Vec<Sign>> {
     if *options == bug.case.options {
-        return Ok(true);
+        return Ok(vec![Sign::of(bug)]);
     }
     let case = Case { options: Options { fast_codegen: true, ..options.clone() }, ..bug.sequence() };
     let judgement = harness.examine(&case, Depth::AsItIs, |_| true)?;
-    Ok(judgement.reportable(true).any(|other| other.verdict().is_bug() || other.verdict() == bug.verdict()))
+    Ok(judgement.reportable(bug.verdict() == Verdict::Rounding).map(Sign::of).collect())
 }
 
 /// Looks among the passes of a pipeline, of an optimization level or of the user's own build.
@@ -73,11 +74,16 @@ fn first_wrong_in_build(harness: &mut Harness, bug: &Bug) -> Result<Option<Strin
 /// The first optional pass after which the module is wrong. It scans, since a later pass can hide a bug again.
 pub fn first_wrong(harness: &mut Harness, bug: &Bug) -> Result<Option<String>> {
     let has_steps = bug.stage() != Some(Stage::Convert) && !bug.case.route.compiler().quantizes();
-    if !has_steps || is_wrong(harness, bug, &plain(&bug.case))? {
+    if !has_steps {
+        return Ok(None);
+    }
+    // Another bug may show without any pass, and is no pass's doing.
+    let (own, before) = (Sign::of(bug), signs(harness, bug, &plain(&bug.case))?);
+    if before.iter().any(|sign| sign.includes(&own) || own.includes(sign)) {
         return Ok(None);
     }
     for (name, options) in prefixes(&bug.case) {
-        if is_wrong(harness, bug, &options)? {
+        if signs(harness, bug, &options)?.iter().any(|sign| !before.contains(sign)) {
             return Ok(Some(name.into()));
         }
     }

@@ -10,8 +10,10 @@ use super::trace;
 use crate::case::Case;
 use crate::error::Result;
 use crate::generate::inputs;
+use crate::graph::{Node, Open};
 use crate::identity::{Sign, features};
 use crate::judge::{Bug, Depth, Harness};
+use crate::ops::Op;
 use crate::options::{Key, Options};
 use crate::route::Route;
 use crate::worker::Stage;
@@ -56,6 +58,26 @@ fn operators(case: &Case) -> BTreeSet<&'static str> {
 fn acquittal(bug: &Bug, passing: &Case) -> Testimony {
     let has_them = operators(&bug.case).iter().all(|op| passing.graph.nodes.iter().any(|node| node.op.name() == *op));
     if has_them { Testimony::Neighbour } else { Testimony::Stranger }
+}
+
+/// The plainest graphs, with what the bug's has around its operators: a dequantize, and an open size.
+fn strangers(bug: &Bug) -> Vec<Case> {
+    let is_stranger = |case: &Case| acquittal(bug, case) == Testimony::Stranger && case.check().is_ok();
+    let dequantized = |mut case: Case| {
+        let (codes, result) = (case.graph.outputs[0], case.graph.unused_id());
+        case.graph.nodes.push(Node::new(Op::Dequantize(Default::default()), vec![codes], vec![result], None));
+        case.graph.outputs = vec![result];
+        case
+    };
+    let opened = |mut case: Case| {
+        let open = bug.case.graph.open_axes().next().map(|(open, _)| Open { axis: 0, ..open.clone() });
+        case.graph.inputs[0].open.extend(open);
+        case
+    };
+    let widened =
+        |case: Case, widen: &dyn Fn(Case) -> Case| Some(widen(case.clone())).filter(is_stranger).unwrap_or(case);
+    let plainest = plainest(bug.case.route, &bug.case.options).into_iter().flatten().filter(is_stranger);
+    plainest.map(|case| widened(widened(case, &dequantized), &opened)).collect()
 }
 
 /// The same graph through other importers: those of other opsets, and of the routes that the worker serves.
@@ -109,9 +131,7 @@ impl Relatives {
 
     /// The traces of the relatives, and the other routes on which the bug shows.
     pub(super) fn witnesses(&self, harness: &mut Harness, bug: &Bug) -> Result<(Vec<Witness>, Vec<Route>)> {
-        let strangers = plainest(bug.case.route, &bug.case.options).into_iter().flatten();
-        let strangers = strangers.filter(|case| acquittal(bug, case) == Testimony::Stranger);
-        let passing = strangers.chain(self.neighbours(bug).into_iter().cloned());
+        let passing = strangers(bug).into_iter().chain(self.neighbours(bug).into_iter().cloned());
         let mut cases = passing.map(|case| (acquittal(bug, &case), case)).collect_vec();
         cases.extend(self.sighting.clone().map(|case| (Testimony::Accomplice, case)));
         let mut also_on = vec![];

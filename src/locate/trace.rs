@@ -53,11 +53,14 @@ impl Trace {
         self.stack.iter().any(|frame| super::spectrum::prior(&frame.file) > 0.0)
     }
 
-    /// Drops all that did not run in this pass.
+    /// Keeps only this pass's own Python.
     pub fn keep_within(&mut self, pass: Option<&str>) {
         // A pass may be declared under several names, one for each of its arguments.
         let is_within = |own: &String| pass.is_some_and(|pass| pass.starts_with(own.as_str()));
-        self.functions.retain(|function| function.pass.as_ref().is_some_and(is_within));
+        // Other passes call legalizers and kernels too, but those would fail without them as well.
+        let lowers = pass.is_some_and(|pass| pass.contains("Legalize"));
+        let is_own = |file: &str| lowers || !file.contains("/legalize_ops/") && super::spectrum::prior(file) >= 1.0;
+        self.functions.retain(|function| function.pass.as_ref().is_some_and(is_within) && is_own(&function.file));
     }
 }
 

@@ -2,8 +2,16 @@
 
 use itertools::Itertools;
 
+use super::listing::Listing;
+use crate::error::Result;
 use crate::finding::Finding;
 use crate::judge::{Kind, Symptom};
+use crate::locate::{BUILD_FAULT, Suspect};
+use crate::options::Tvm;
+
+const SHOWN_SUSPECTS: usize = 3;
+/// A longer script is left to `repro.py`.
+const LONGEST_SCRIPT: usize = 8000;
 
 /// An indented code block, which no text can close.
 fn code(text: &str) -> String {
@@ -15,6 +23,30 @@ fn escape(text: &str) -> String {
     text.chars().map(escaped).collect()
 }
 
+/// The finding's title with the words that a maintainer would search for: the part of TVM, the
+/// framework's name for the operator, and the function in which a crash is raised.
+fn title(Finding { bug, standing, location, title, .. }: &Finding, listing: &Listing) -> String {
+    let (route, graph) = (bug.case.route, &bug.case.graph);
+    let compiler = match route.tvm() {
+        Tvm::Relax => "Relax",
+        Tvm::Relay => "Relay",
+    };
+    let framework = route.reference().replace(" Runtime", "").replace("LiteRT", "TFLite");
+    let lone = || graph.operators().exactly_one().ok().or(graph.nodes.iter().exactly_one().ok());
+    let blamed = bug.violation().and_then(|violation| violation.blamed(graph)).map(|at| &graph.nodes[at]);
+    let node = blamed.or_else(lone).filter(|_| !standing.is_general);
+    let names = node.and_then(|node| Some((node.op.name(), listing.operator_of(&node.outputs[0].to_string())?)));
+    let mut title = match names {
+        Some((ours, theirs)) if title.starts_with(ours) => title.replacen(ours, theirs, 1),
+        Some((_, theirs)) => format!("{theirs}: {title}"),
+        None => title.clone(),
+    };
+    if let Some(pass) = location.pass.as_ref().filter(|pass| !title.contains(*pass)) {
+        title += &format!(", in {pass}");
+    }
+    format!("[Bug][{compiler}][{framework}] {title}")
+}
+
 fn behaviour(finding: &Finding) -> (String, String) {
     let (case, framework) = (&finding.bug.case, finding.bug.case.route.reference());
     match &finding.bug.symptom {
@@ -22,27 +54,57 @@ fn behaviour(finding: &Finding) -> (String, String) {
             let (failure, error) = (&crash.failure, finding.evidence().error.unwrap_or_default());
             let actual =
                 format!("The {} stage ends with {}:\n\n{}", failure.stage, escape(&failure.kind), code(&error));
-            (
-                format!("TVM compiles and runs this graph, as {framework} does, or says that it does not support it:"),
-                actual,
-            )
+            let expected = format!(
+                "TVM compiles and runs the model below, as {framework} does, or says that it does not support it."
+            );
+            (expected, actual)
         }
         Symptom::Wrong(violation) => {
             let expected = match violation.kind {
                 Kind::Calibration => {
-                    "`relay.quantize` takes its scales for this graph from the calibration data, or refuses the data:"
+                    "`relay.quantize` takes its scales for the model below from the calibration data, or refuses the data."
                         .into()
                 }
                 _ if case.route.compiler().quantizes() => {
-                    "The integer model stays within rounding of TVM's own simulation of this graph:".into()
+                    "The integer model stays within rounding of TVM's own simulation of the model below.".into()
                 }
-                _ => format!(
-                    "TVM computes this graph as {framework} does, up to legal rounding. Quantized values are given as codes:"
-                ),
+                _ => format!("TVM computes the model below as {framework} does, up to legal rounding."),
             };
-            (expected, code(&violation.detail(case)))
+            let is_codes = case.types().is_ok_and(|types| types[violation.value].is_quantized());
+            let has_codes = is_codes && !violation.kind.is_structural();
+            let note = if has_codes { "\n\nThese are the integer codes of the quantized tensor." } else { "" };
+            (expected, code(&violation.detail(case)) + note)
         }
     }
+}
+
+/// The section on where in TVM the bug lies, if anything is known of that.
+fn cause(finding: &Finding) -> String {
+    let suspect = |suspect: &Suspect| {
+        let Suspect { source, reason, share, .. } = suspect;
+        format!(
+            "{} ({:.0}% of the evidence: {reason}):\n\n{}",
+            escape(&suspect.to_string()),
+            100.0 * share,
+            code(source)
+        )
+    };
+    let build = "This comes from how the toolchain was built. It is no bug in TVM's source, so do not file it there.";
+    let assurance = finding.title.starts_with(BUILD_FAULT).then(|| build.into()).or(finding.location.assurance());
+    let suspects = finding.location.suspects.iter().take(SHOWN_SUSPECTS).map(suspect);
+    let text = assurance.as_deref().map(escape).into_iter().chain(suspects).join("\n\n");
+    if text.is_empty() { text } else { format!("### Cause\n\n{text}\n\n") }
+}
+
+fn steps(finding: &Finding, Listing { preamble, script }: &Listing) -> String {
+    let whole = "`repro.py` checks the result too, and prints a line that starts with `BUG:`.";
+    if script.len() > LONGEST_SCRIPT {
+        return format!("{}\n\nRun the attached {whole}", code(&finding.bug.case.to_string()));
+    }
+    format!(
+        "<details><summary>Imports and helpers</summary>\n\n```python\n{preamble}\n```\n\n</details>\n\n\
+         ```python\n{script}\n```\n\n{whole}"
+    )
 }
 
 fn narrowing(finding: &Finding) -> String {
@@ -67,27 +129,28 @@ fn narrowing(finding: &Finding) -> String {
         .join("\n")
 }
 
-pub fn report(finding: &Finding) -> String {
+pub fn report(finding: &Finding) -> Result<String> {
+    let listing = &Listing::of(&finding.bug)?;
     let (expected, actual) = behaviour(finding);
     let versions = &finding.versions;
     let others = [("PyTorch", &versions.torch), ("ONNX Runtime", &versions.onnxruntime)];
     let others =
         others.iter().filter_map(|(name, version)| Some(format!(", {name} {}", escape(version.as_ref()?)))).join("");
-    format!(
-        "# \\[Bug\\] {title}\n\n\
-         ### Expected behavior\n\n{expected}\n\n{graph}\n\n\
-         ### Actual behavior\n\n{actual}\n\n\
+    Ok(format!(
+        "# {title}\n\n\
+         ### Expected behavior\n\n{expected}\n\n\
+         ### Actual behavior\n\n{actual}\n\n{cause}\
          ### Environment\n\nTVM {tvm}{others}, on {os} {arch}. Found by quantfuzz {version} as `{id}`.\n\n\
-         ### Steps to reproduce\n\n\
-         Run `python repro.py`. It needs only the packages above, and prints a line that starts with `BUG:`.\n\n\
+         ### Steps to reproduce\n\n{steps}\n\n\
          ### Triage\n\n{narrowing}\n",
-        title = escape(&finding.title),
-        graph = code(&finding.bug.case.to_string()),
+        title = escape(&title(finding, listing)),
+        cause = cause(finding),
+        steps = steps(finding, listing),
         tvm = escape(&versions.tvm),
         os = std::env::consts::OS,
         arch = std::env::consts::ARCH,
         version = env!("CARGO_PKG_VERSION"),
         id = finding.id,
         narrowing = narrowing(finding),
-    )
+    ))
 }

@@ -3,6 +3,7 @@
 pub mod html;
 pub mod junit;
 pub mod layers;
+mod listing;
 mod markdown;
 pub mod model;
 pub mod terminal;
@@ -19,7 +20,7 @@ pub fn save(store: &Store, finding: &Finding) -> Result<Summary> {
     let record = finding.record(&store.folder(&finding.id));
     let files = [
         (REPRO_FILE, repro(finding)?),
-        (REPORT_FILE, markdown::report(finding)),
+        (REPORT_FILE, markdown::report(finding)?),
         (EVIDENCE_FILE, record.evidence.to_json()),
         (CASE_FILE, record.case.to_json()),
     ];
