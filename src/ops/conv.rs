@@ -1,4 +1,4 @@
-//! Convolutions. One dimension is two with a single row.
+//! Convolutions. One dimension is two with a single row, and two are three with a single layer.
 
 use ndarray::linalg::general_mat_mul;
 use ndarray::{Array2, Array3, s};
@@ -8,7 +8,7 @@ use super::bilinear::{add_bias, check_layer, products, sum_error};
 use super::onnx::{self, Call};
 use super::operator::{Framework, Operand, Operator, Rounding, Site, require, weighted};
 use super::torch::{self, Fused, Spelling};
-use super::window::{AutoPad, Freedom, Sweep, Window, plane};
+use super::window::{AutoPad, Freedom, Sweep, Window, plane, resized, volume};
 use super::{Dice, Evaluation, Usage, holding};
 use crate::tensor::{DType, Interval, Intervals, Shape, Tensor, TensorType, array};
 
@@ -23,6 +23,9 @@ settings!(Conv2d {
     batch_norm: bool = false,
     /// ONNX: leave `kernel_shape` to be inferred from the weight.
     omit_kernel_shape: bool = false,
+    /// For an input of rank 5.
+    depth_stride: usize = 1,
+    depth_pad: usize = 0,
 });
 
 settings!(Conv1d {
@@ -44,28 +47,34 @@ pub fn draw_channels(dice: &mut Dice, channels: usize) -> (usize, usize) {
 impl Conv2d {
     fn window(&self, weight: &[usize]) -> Window {
         let Self { stride, dilation, pads, auto_pad, .. } = *self;
-        Window { kernel: plane(weight), stride, dilation, pads, auto_pad, ceil_mode: false }
+        let depth = [volume(weight)[2], self.depth_stride, self.depth_pad];
+        Window { kernel: plane(weight), stride, dilation, pads, auto_pad, ceil_mode: false, depth }
     }
 
-    /// Draws a convolution for an input of rank 3 or 4, and its weight's shape.
+    /// Draws a convolution for an input of rank 3, 4 or 5, and its weight's shape.
     pub fn draw_geometry(dice: &mut Dice, site: &Site) -> (Self, Shape) {
         let freedom = Freedom { onnx: site.is_onnx(), dilation: true };
-        let Window { kernel, stride, dilation, pads, auto_pad, .. } = Window::draw(dice, plane(site.shape()), freedom);
+        let mut window = Window::draw(dice, site.shape(), freedom);
+        if site.is_aten() && dice.rarely() {
+            // PyTorch's padding by name, of which "same" takes no stride.
+            (window.auto_pad, window.pads) = (dice.mostly(&[AutoPad::SameUpper, AutoPad::Valid]), [0; 4]);
+            (window.stride, window.depth) = ([1; 2], [window.depth[0], 1, 0]);
+        }
+        let Window { stride, dilation, pads, auto_pad, depth: [_, depth_stride, depth_pad], .. } = window;
         let (groups, outputs) = draw_channels(dice, site.shape()[1]);
-        let weight = [&[outputs, site.shape()[1] / groups], &kernel[4 - site.rank()..]].concat();
-        (Self { stride, dilation, pads, auto_pad, groups, ..Self::default() }, weight)
+        let weight = [&[outputs, site.shape()[1] / groups], &window.kernel(site.rank() - 2)[..]].concat();
+        (Self { stride, dilation, pads, auto_pad, groups, depth_stride, depth_pad, ..Self::default() }, weight)
     }
 
     pub fn shape(&self, x: &[usize], weight: &[usize]) -> Result<Shape, String> {
         require!(weight.len() == x.len(), "its weight needs rank {}", x.len());
         require!(self.groups > 0 && weight[0].is_multiple_of(self.groups), "groups must divide the outputs");
         require!(x[1] == weight[1] * self.groups, "{} channels do not suit the weight {weight:?}", x[1]);
-        let outputs = self.window(weight).sweeps(plane(x))?.map(|sweep| sweep.output);
-        Ok([&[x[0], weight[0]], &outputs[4 - x.len()..]].concat())
+        Ok(resized(x, weight[0], self.window(weight).sweeps(x)?.map(|sweep| sweep.output)))
     }
 
     pub fn convolve(&self, x: &Intervals, weight: &Intervals, error: f64, shape: &[usize]) -> Intervals {
-        let sweeps = self.window(weight.shape()).sweeps(plane(x.shape())).expect("shapes were checked");
+        let sweeps = self.window(weight.shape()).sweeps(x.shape()).expect("shapes were checked");
         products(x, weight, error, |x, weight| array(shape, correlate(x, weight, self.groups, sweeps)))
     }
 
@@ -76,21 +85,23 @@ impl Conv2d {
 }
 
 /// The convolution of plain numbers, as one matrix product for each image and group.
-fn correlate(x: &Tensor, weight: &Tensor, groups: usize, [rows, columns]: [Sweep; 2]) -> Array3<f64> {
+fn correlate(x: &Tensor, weight: &Tensor, groups: usize, [layers, rows, columns]: [Sweep; 3]) -> Array3<f64> {
     let (images, outputs, depth) = (x.shape()[0], weight.shape()[0], weight.shape()[1]);
-    let (taps, places) = (rows.kernel * columns.kernel, rows.output * columns.output);
-    let x = x.to_shape((images, groups, depth, rows.input, columns.input)).expect("sizes agree");
+    let area = rows.kernel * columns.kernel;
+    let (taps, places) = (layers.kernel * area, layers.output * rows.output * columns.output);
+    let x = x.to_shape((images, groups, depth, layers.input * rows.input, columns.input)).expect("sizes agree");
     let weight = weight.to_shape((outputs, depth * taps)).expect("sizes agree");
     let mut result = Array3::zeros((images, outputs, places));
     let mut patches = Array2::zeros((depth * taps, places));
     for (image, group) in itertools::iproduct!(0..images, 0..groups) {
         for (line, mut patch) in patches.rows_mut().into_iter().enumerate() {
-            let (channel, ky, kx) = (line / taps, line % taps / columns.kernel, line % columns.kernel);
-            for oy in 0..rows.output {
-                let Some(iy) = rows.tap(oy, ky) else { continue };
+            let (channel, kz, ky, kx) =
+                (line / taps, line % taps / area, line % area / columns.kernel, line % columns.kernel);
+            for (row, (oz, oy)) in itertools::iproduct!(0..layers.output, 0..rows.output).enumerate() {
+                let Some((iz, iy)) = layers.tap(oz, kz).zip(rows.tap(oy, ky)) else { continue };
                 for ox in 0..columns.output {
                     if let Some(ix) = columns.tap(ox, kx) {
-                        patch[oy * columns.output + ox] = x[[image, group, channel, iy, ix]];
+                        patch[row * columns.output + ox] = x[[image, group, channel, iz * rows.input + iy, ix]];
                     }
                 }
             }
@@ -111,7 +122,7 @@ pub fn weight_and_bias(dice: &mut Dice, shape: Shape, axis: Option<usize>, chann
 
 impl Operator for Conv2d {
     fn fits(site: &Site) -> bool {
-        site.takes_weights() && site.rank() == 4
+        (site.takes_weights() && site.rank() == 4) || (site.is_line_or_volume() && site.rank() == 5)
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
@@ -146,11 +157,17 @@ impl Operator for Conv2d {
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::Bias, operands.len() > 2), (Usage::Depthwise, self.groups > 1 && operands[1].shape[1] == 1)])
+        let is_depthwise = self.groups > 1 && operands[1].shape[1] == 1;
+        holding([
+            (Usage::Bias, operands.len() > 2),
+            (Usage::Depthwise, is_depthwise),
+            (Usage::In3d, operands[0].rank() == 5),
+        ])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         require!(!self.relu && !self.batch_norm, "ONNX fuses nothing into a convolution");
+        require!(!self.auto_pad.is_same() || self.dilation == [1; 2], "ONNX Runtime rejects dilated SAME padding");
         let call = if node.is_quantized() {
             require!(node.operands.get(2).is_none_or(|bias| bias.dtype() == DType::Int32), "bias is no int32");
             let inputs = node.quantized_inputs(2)?;
@@ -164,7 +181,14 @@ impl Operator for Conv2d {
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
         let weight = &node.operands[1].shape;
         let rank = weight.len() - 2;
-        let mut keywords = self.window(weight).torch(rank)?;
+        let mut keywords = Window { auto_pad: AutoPad::Explicit, ..self.window(weight) }.torch(rank)?;
+        let is_strided = self.stride != [1; 2] || self.depth_stride > 1;
+        keywords += match self.auto_pad {
+            AutoPad::Explicit => "",
+            AutoPad::Valid if node.site.is_aten() => ", padding=\"valid\"",
+            AutoPad::SameUpper if node.site.is_aten() && !is_strided => ", padding=\"same\"",
+            _ => return Err("PyTorch has no such auto_pad".into()),
+        };
         if self.groups > 1 {
             keywords += &format!(", groups={}", self.groups);
         }

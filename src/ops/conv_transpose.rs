@@ -1,16 +1,16 @@
 //! The transposed convolution: each input element scatters a scaled kernel into the output.
 
 use itertools::iproduct;
-use ndarray::Array4;
+use ndarray::Array5;
 
 use super::attributes::settings;
 use super::bilinear::{add_bias, check_layer, products, sum_error};
 use super::conv::{draw_channels, weight_and_bias};
 use super::operator::{Framework, Operand, Operator, Rounding, Site, require, weighted};
 use super::torch::{self, Fused, Spelling};
-use super::window::{AutoPad, Sweep, Window, plane};
+use super::window::{AutoPad, Sweep, Window, last, plane, rank_usages, resized, volume};
 use super::{Dice, Evaluation, Usage, holding, onnx};
-use crate::tensor::{Intervals, Shape, TensorType};
+use crate::tensor::{Intervals, Shape, TensorType, array};
 
 settings!(ConvTranspose2d {
     stride: [usize; 2] = [1; 2],
@@ -19,59 +19,88 @@ settings!(ConvTranspose2d {
     auto_pad: AutoPad = AutoPad::Explicit,
     output_padding: [usize; 2] = [0; 2],
     groups: usize = 1,
+    /// For an input of rank 5.
+    depth_stride: usize = 1,
+    depth_pad: usize = 0,
+    /// ONNX: give the output's shape, and leave the padding to follow from it.
+    output_shape: bool = false,
+    /// ONNX: leave `kernel_shape` to be inferred from the weight.
+    omit_kernel_shape: bool = false,
 });
+
+/// The sweep of the convolution that is transposed: its input is our output.
+fn sweep(window: &Window, axis: usize, size: usize, output_padding: usize) -> Result<Sweep, String> {
+    let (kernel, stride, dilation) = (window.kernel[axis], window.stride[axis], window.dilation[axis]);
+    require!(output_padding < stride.max(dilation), "output_padding must be less than the stride or the dilation");
+    let full = (size - 1) * stride + window.extent(axis) + output_padding;
+    let (mut before, mut after) = (window.pads[axis], window.pads[axis + 2]);
+    if window.auto_pad.is_same() {
+        require!(full >= size * stride, "SAME padding needs a kernel as long as the stride");
+        before = window.auto_pad.before(full - size * stride);
+        after = full - size * stride - before;
+    }
+    require!(full > before + after, "its padding leaves no output");
+    Ok(Sweep { input: full - before - after, output: size, kernel, stride, dilation, before, after })
+}
 
 impl ConvTranspose2d {
     fn window(&self, weight: &[usize]) -> Window {
         let Self { stride, dilation, pads, auto_pad, .. } = *self;
-        Window { kernel: plane(weight), stride, dilation, pads, auto_pad, ceil_mode: false }
+        let depth = [volume(weight)[2], self.depth_stride, self.depth_pad];
+        Window { kernel: plane(weight), stride, dilation, pads, auto_pad, ceil_mode: false, depth }
     }
 
-    /// The sweep of the convolution that this one transposes: its input is our output.
-    fn sweep(&self, window: &Window, axis: usize, size: usize) -> Result<Sweep, String> {
-        let (stride, dilation) = (self.stride[axis], self.dilation[axis]);
-        require!(self.output_padding[axis] < stride, "output_padding must be less than the stride");
-        let full = (size - 1) * stride + window.extent(axis) + self.output_padding[axis];
-        let (mut before, mut after) = (self.pads[axis], self.pads[axis + 2]);
-        if self.auto_pad.is_same() {
-            require!(full >= size * stride, "SAME padding needs a kernel as long as the stride");
-            before = self.auto_pad.before(full - size * stride);
-            after = full - size * stride - before;
+    fn sweeps(&self, x: &[usize], weight: &[usize]) -> Result<[Sweep; 3], String> {
+        let (window, [_, _, depth, height, width], [below, right]) =
+            (self.window(weight), volume(x), self.output_padding);
+        window.check(x.len())?;
+        Ok([
+            sweep(&window.through_depth(), 0, depth, 0)?,
+            sweep(&window, 0, height, below)?,
+            sweep(&window, 1, width, right)?,
+        ])
+    }
+
+    /// Draws the geometry of height or width, and returns the kernel's size.
+    fn draw_axis(&mut self, dice: &mut Dice, site: &Site, axis: usize) -> usize {
+        let (kernel, is_free) = (dice.pick(&[2, 3, 1]), site.is_onnx() || site.is_aten());
+        let longest = if self.auto_pad.is_same() { kernel } else { 3 };
+        self.stride[axis] = dice.pick(&[1, 2, 1, 2, if is_free { 3 } else { 2 }]).min(longest);
+        self.dilation[axis] = if dice.rarely() { 2 } else { 1 };
+        let has_room = self.stride[axis] > 1 || (site.is_aten() && self.dilation[axis] > 1);
+        self.output_padding[axis] = usize::from(has_room && dice.sometimes());
+        if self.auto_pad == AutoPad::Explicit {
+            // Padding may crop more than the kernel added.
+            let is_deep = is_free && plane(site.shape())[axis] > kernel + 1 && dice.rarely();
+            let before = if is_deep { kernel } else { dice.between(0, (kernel - 1) / 2) };
+            let after = if site.is_onnx() { dice.between(0, kernel / 2) } else { before };
+            let (before, after) =
+                if self.output_shape { ((before + after).div_ceil(2), (before + after) / 2) } else { (before, after) };
+            (self.pads[axis], self.pads[axis + 2]) = (before, after);
         }
-        require!(full > before + after, "its padding leaves no output");
-        let (input, kernel) = (full - before - after, window.kernel[axis]);
-        Ok(Sweep { input, output: size, kernel, stride, dilation, before, after })
-    }
-
-    fn sweeps(&self, x: &[usize], weight: &[usize]) -> Result<[Sweep; 2], String> {
-        let window = self.window(weight);
-        window.check()?;
-        Ok([self.sweep(&window, 0, x[2])?, self.sweep(&window, 1, x[3])?])
+        kernel
     }
 }
 
 impl Operator for ConvTranspose2d {
     fn fits(site: &Site) -> bool {
-        site.takes_weights() && !site.onnx_codes() && site.rank() == 4
+        (site.takes_weights() && !site.onnx_codes() && site.rank() == 4) || site.is_line_or_volume()
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
         let (groups, outputs) = draw_channels(dice, site.shape()[1]);
         let auto_pad = if site.is_onnx() { AutoPad::draw(dice) } else { AutoPad::Explicit };
-        let mut op = Self { groups, auto_pad, ..Self::default() };
+        let output_shape = site.is_onnx() && auto_pad == AutoPad::Explicit && dice.sometimes();
+        let omit_kernel_shape = site.is_onnx() && dice.sometimes();
+        let mut op = Self { groups, auto_pad, output_shape, omit_kernel_shape, ..Self::default() };
         let mut weight = vec![site.shape()[1], outputs / groups];
-        for axis in 0..2 {
+        if site.rank() == 5 {
             let kernel = dice.pick(&[2, 3, 1]);
             weight.push(kernel);
-            op.stride[axis] = dice.between(1, if auto_pad.is_same() { kernel.min(2) } else { 2 });
-            if auto_pad == AutoPad::Explicit {
-                op.dilation[axis] = if dice.rarely() { 2 } else { 1 };
-                op.output_padding[axis] = usize::from(op.stride[axis] > 1 && dice.sometimes());
-                let before = dice.between(0, (kernel - 1) / 2);
-                op.pads[axis] = before;
-                op.pads[axis + 2] = if site.is_onnx() { dice.between(0, kernel / 2) } else { before };
-            }
+            op.depth_stride = dice.between(1, kernel.min(2));
+            op.depth_pad = if auto_pad == AutoPad::Explicit { dice.between(0, (kernel - 1) / 2) } else { 0 };
         }
+        weight.extend((usize::from(site.rank() == 3)..2).map(|axis| op.draw_axis(dice, site, axis)));
         // PyTorch has no per-channel kernel for this layer.
         let mut operands = weight_and_bias(dice, weight, site.is_float().then_some(1), outputs);
         if site.dialect.is_exported && site.torch_codes() && operands.len() == 1 {
@@ -83,12 +112,12 @@ impl Operator for ConvTranspose2d {
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
         let (x, weight, _) = weighted(operands)?;
-        require!(weight.rank() == 4 && weight.shape[0] == x.shape[1], "its weight does not suit {x}");
+        require!(weight.rank() == x.rank() && weight.shape[0] == x.shape[1], "its weight does not suit {x}");
         require!(self.groups > 0 && x.shape[1].is_multiple_of(self.groups), "groups must divide the channels");
-        let [rows, columns] = self.sweeps(&x.shape, &weight.shape)?;
+        let sizes = self.sweeps(&x.shape, &weight.shape)?.map(|sweep| sweep.input);
         let channels = weight.shape[1] * self.groups;
         check_layer(operands, channels, 1)?;
-        Ok(vec![vec![x.shape[0], channels, rows.input, columns.input]])
+        Ok(vec![resized(&x.shape, channels, sizes)])
     }
 
     fn has_own_grid(&self, _: Framework) -> bool {
@@ -97,22 +126,22 @@ impl Operator for ConvTranspose2d {
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let (x, weight) = (operands[0].shape(), operands[1].shape());
-        let [rows, columns] = self.sweeps(x, weight).expect("shapes were checked");
+        let [layers, rows, columns] = self.sweeps(x, weight).expect("shapes were checked");
         let (images, depth, width) = (x[0], x[1] / self.groups, weight[1]);
-        let terms = depth * rows.kernel * columns.kernel;
+        let terms = depth * layers.kernel * rows.kernel * columns.kernel;
         let mut sums = products(operands[0], operands[1], sum_error(eval, terms), |x, weight| {
-            let x = x.to_shape((images, self.groups * depth, rows.output, columns.output)).expect("sizes agree");
-            let mut result = Array4::zeros((images, width * self.groups, rows.input, columns.input));
-            let weight = weight.view().into_dimensionality::<ndarray::Ix4>().expect("rank 4");
-            for ((channel, filter, ky, kx), weight) in weight.indexed_iter() {
+            let [x, weight] = [x, weight].map(|tensor| tensor.to_shape(volume(tensor.shape())).expect("sizes agree"));
+            let mut result = Array5::zeros(volume(eval.shape()));
+            for ((channel, filter, kz, ky, kx), weight) in weight.indexed_iter() {
                 let target = channel / depth * width + filter;
-                for (image, iy, ix) in iproduct!(0..images, 0..rows.output, 0..columns.output) {
-                    if let Some((oy, ox)) = rows.tap(iy, ky).zip(columns.tap(ix, kx)) {
-                        result[[image, target, oy, ox]] += weight * x[[image, channel, iy, ix]];
+                for (image, iz, iy, ix) in iproduct!(0..images, 0..layers.output, 0..rows.output, 0..columns.output) {
+                    if let (Some(oz), Some(oy), Some(ox)) = (layers.tap(iz, kz), rows.tap(iy, ky), columns.tap(ix, kx))
+                    {
+                        result[[image, target, oz, oy, ox]] += weight * x[[image, channel, iz, iy, ix]];
                     }
                 }
             }
-            result.into_dyn()
+            array(eval.shape(), result)
         });
         add_bias(eval, operands, &mut sums, 1, terms);
         vec![sums]
@@ -123,22 +152,36 @@ impl Operator for ConvTranspose2d {
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::Bias, operands.len() > 2)])
+        [holding([(Usage::Bias, operands.len() > 2)]), rank_usages(operands[0])].concat()
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        let weight = &node.operands[1].shape;
-        let call = node.call("ConvTranspose").set("kernel_shape", &weight[2..]);
-        let call = self.window(weight).onnx(call, 2).unless("group", self.groups, 1);
-        node.finish(call.unless("output_padding", self.output_padding, [0; 2]))
+        let (weight, rank) = (&node.operands[1].shape, node.site.rank() - 2);
+        require!(
+            (0..2).all(|axis| self.output_padding[axis] < self.stride[axis]),
+            "output_padding needs a longer stride"
+        );
+        let (mut call, mut window) = (node.call("ConvTranspose"), self.window(weight));
+        if !self.omit_kernel_shape {
+            call = call.set("kernel_shape", &weight[2..]);
+        }
+        if self.output_shape {
+            let is_split = |axis: usize| self.pads[axis] == (self.pads[axis] + self.pads[axis + 2]).div_ceil(2);
+            let follows = self.auto_pad == AutoPad::Explicit && is_split(0) && is_split(1);
+            require!(follows, "output_shape splits the padding evenly, with the odd one in front");
+            call = call.set("output_shape", &node.results[0].shape[2..]);
+            (window.pads, window.depth[2]) = ([0; 4], 0);
+        }
+        let call = window.onnx(call, rank).unless("group", self.groups, 1);
+        node.finish(call.unless("output_padding", last(rank, 0, &self.output_padding), vec![0; rank]))
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        let weight = &node.operands[1].shape;
-        let (window, padding) = (self.window(weight).torch(2)?, self.output_padding);
+        let (weight, rank) = (&node.operands[1].shape, node.site.rank() - 2);
+        let (window, padding) = (self.window(weight).torch(rank)?, last(rank, 0, &self.output_padding));
         let keywords = format!("{window}, output_padding={padding:?}, groups={}", self.groups);
         if !node.is_quantized() {
-            return node.call_all("F.conv_transpose2d", &keywords, false);
+            return node.call_all(&format!("F.conv_transpose{rank}d"), &keywords, false);
         }
         let arguments = format!("{}, {}, {:?}{keywords}", weight[0], node.results[0].shape[1], &weight[2..]);
         node.layer("ConvTranspose2d", &arguments, Fused::default())

@@ -104,7 +104,11 @@ impl Operator for MatmulInteger {
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
         let shape = draw_right(dice, site.shape());
-        let per_column = if shape.len() == 2 { vec![shape[1]] } else { vec![1] };
+        let per_column = match shape[..] {
+            [_] => vec![1],
+            [_, columns] => vec![columns],
+            _ => [&shape[..shape.len() - 2], &[1], &shape[shape.len() - 1..]].concat(),
+        };
         let right = dice.mostly(&[vec![], vec![1], per_column]);
         let (only_right_zero_point, zero_points) = draw_zero_points(dice, right);
         (Self { only_right_zero_point }, [vec![Operand::Bytes(shape)], zero_points].concat())

@@ -83,7 +83,9 @@ pub fn depth(x: &[usize]) -> usize {
 pub fn draw_right(dice: &mut Dice, a: &[usize]) -> Shape {
     let matrix = [depth(a), dice.pick(&[2, 3, 1, 4])];
     let batch = &a[..a.len().saturating_sub(2)];
-    let batches = [&[][..], batch, batch, &[2][..usize::from(batch.is_empty())]];
+    let stretched: Shape = batch.iter().map(|size| if *size == 1 { 2 } else { 1 }).collect();
+    let deeper = [&[2][..usize::from(a.len() < 5)], batch].concat();
+    let batches = [&[][..], &[], batch, batch, &stretched, &batch[batch.len().min(1)..], &deeper];
     if dice.rarely() { vec![depth(a)] } else { [dice.pick(&batches), &matrix].concat() }
 }
 
@@ -110,7 +112,8 @@ pub fn draw_linear(dice: &mut Dice, site: &Site) -> Vec<Operand> {
 
 impl Operator for Linear {
     fn fits(site: &Site) -> bool {
-        site.takes_weights() && if site.needs_onnx() { site.rank() == 2 } else { site.rank() >= 2 }
+        site.takes_weights()
+            && if site.needs_onnx() { site.rank() == 2 } else { site.rank() >= 2 - usize::from(site.is_aten()) }
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
@@ -169,18 +172,29 @@ impl Gemm {
 
 impl Operator for Gemm {
     fn fits(site: &Site) -> bool {
-        site.is_onnx() && site.is_float_or_codes() && site.rank() == 2
+        (site.is_onnx() || site.is_aten()) && site.is_float_or_codes() && site.rank() == 2
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let alpha = dice.mostly(&[1.0, 0.5, 2.0]);
-        let beta = if site.is_float() { dice.mostly(&[1.0, 0.5, 2.0]) } else { 1.0 };
+        let factors = [1.0, 0.5, 2.0, -1.0, 0.0];
+        let alpha = dice.mostly(if site.is_float() { &factors } else { &factors[..3] });
+        let beta = if site.is_float() { dice.mostly(&factors) } else { 1.0 };
         let op = Self { alpha, beta, trans_a: dice.sometimes(), trans_b: dice.sometimes() };
         let outputs = dice.pick(&[2, 3, 1, 4]);
         let mut shape = vec![outputs; 2];
         shape[1 - op.channel_axis()] = site.shape()[usize::from(!op.trans_a)];
         let mut operands = vec![Operand::Weight { shape, axis: Some(op.channel_axis()) }];
-        operands.extend((!site.has_opset(11) || dice.evenly()).then_some(Operand::Bias(outputs)));
+        let rows = site.shape()[usize::from(op.trans_a)];
+        if site.is_float() && dice.sometimes() {
+            let shape = dice.pick(&[vec![], vec![1], vec![rows, 1], vec![1, outputs], vec![rows, outputs]]);
+            operands.push(if dice.evenly() {
+                Operand::Peer(shape)
+            } else {
+                Operand::Constant { shape, low: -1.0, high: 1.0 }
+            });
+        } else if !site.has_opset(11) || site.is_aten() || dice.evenly() {
+            operands.push(Operand::Bias(outputs));
+        }
         (op, operands)
     }
 
@@ -242,6 +256,13 @@ impl Operator for Gemm {
         };
         let call = call.unless("alpha", self.alpha, 1.0).unless("beta", self.beta, 1.0);
         node.finish(call.flag("transA", self.trans_a).flag("transB", self.trans_b))
+    }
+
+    fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
+        let [a, b, c] = &node.inputs[..] else { return Err("addmm needs its addend".into()) };
+        let [turn_a, turn_b] = [self.trans_a, self.trans_b].map(|turn| if turn { ".t()" } else { "" });
+        let Self { alpha, beta, .. } = self;
+        Ok(Spelling::Expression(format!("torch.addmm({c}, {a}{turn_a}, {b}{turn_b}, alpha={alpha:?}, beta={beta:?})")))
     }
 }
 

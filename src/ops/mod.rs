@@ -28,6 +28,7 @@ pub mod python;
 mod reduction;
 mod resize;
 mod rules;
+mod sampling;
 pub mod torch;
 mod usage;
 mod window;

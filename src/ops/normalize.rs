@@ -1,14 +1,16 @@
 //! Softmax, layer norm and batch norm.
 
+use itertools::Itertools;
 use ndarray::Axis;
 
 use super::attributes::settings;
-use super::operator::{Framework, Operand, Operator, Rounding, Site, axis_of, exactly, require, valid_axis, weighted};
+use super::onnx::{self, Call};
+use super::operator::{Framework, Operand, Operator, Rounding, Site, axis_of, exactly, require, valid_axis};
 use super::pool::mean;
 use super::python::float;
 use super::torch::{self, Spelling};
-use super::{Dice, Evaluation, Usage, holding, onnx};
-use crate::tensor::{Element, Interval, Intervals, Shape, TensorType, array};
+use super::{Dice, Evaluation, Usage, holding};
+use crate::tensor::{DType, Interval, Intervals, Shape, TensorType, array, broadcast};
 
 settings!(Softmax {
     axis: i64 = -1,
@@ -16,12 +18,24 @@ settings!(Softmax {
     trailing_axes: bool = false,
 });
 settings!(
-    /// Over the last axis. The operands are the input, a scale and an optional bias.
-    LayerNorm { epsilon: f64 = 1e-5 }
+    /// The operands are the input, then optionally a scale and a bias, which broadcast to it.
+    LayerNorm {
+        epsilon: f64 = 1e-5,
+        /// Normalize over this axis and all after it.
+        first_axis: i64 = -1,
+        /// ONNX: two more results give the mean and the reciprocal of the deviation.
+        statistics: bool = false,
+    }
 );
 settings!(
     /// The operands are the input, then the scale, bias, mean and variance of each channel.
-    BatchNorm { epsilon: f64 = 1e-5 }
+    BatchNorm {
+        epsilon: f64 = 1e-5,
+        /// There is no scale or bias.
+        unscaled: bool = false,
+        /// The mean and variance are those of the input, and no operands.
+        training: bool = false,
+    }
 );
 
 fn softmax(eval: &Evaluation, lane: &[Interval]) -> Vec<Interval> {
@@ -102,14 +116,21 @@ impl Operator for Softmax {
     }
 }
 
-fn constants(size: usize, ranges: &[(f64, f64)]) -> Vec<Operand> {
-    ranges.iter().map(|&(low, high)| Operand::Constant { shape: vec![size], low, high }).collect()
+/// The ranges from which a scale and a bias are drawn, and those of a mean and a variance.
+const AFFINE: [(f64, f64); 2] = [(0.5, 2.0), (-1.0, 1.0)];
+const MOMENTS: [(f64, f64); 2] = [(-1.0, 1.0), (0.5, 2.0)];
+
+fn constants(shape: &[usize], ranges: &[(f64, f64)]) -> Vec<Operand> {
+    ranges.iter().map(|&(low, high)| Operand::Constant { shape: shape.to_vec(), low, high }).collect()
 }
 
-fn check_vectors(vectors: &[&TensorType], size: usize) -> Result<(), String> {
-    let suits = |vector: &&TensorType| vector.shape == [size] && vector.element == Element::FLOAT;
-    require!(vectors.iter().all(suits), "its parameters must be float vectors of {size}");
-    Ok(())
+/// The mean and the variance of some values.
+fn moments(eval: &Evaluation, values: &[Interval]) -> (Interval, Interval) {
+    let centre = mean(eval, values.iter().copied(), values.len());
+    let mean_square = |origin| mean(eval, values.iter().map(|x| (*x - origin).turning(0.0, |d| d * d)), values.len());
+    // The variance may be taken as E[x²] - E[x]², whose error goes with E[x²].
+    let error = 3.0 * (values.len() + 2) as f64 * eval.roundoff() * mean_square(Interval::ZERO).hi;
+    (centre, mean_square(centre).widen(error))
 }
 
 /// `(x - mean) * gain + bias`, which may also be computed as `x * gain + (bias - mean * gain)`.
@@ -127,49 +148,90 @@ fn gain(eval: &Evaluation, scale: Interval, variance: Interval, epsilon: f64) ->
     scale / deviation.blur(5.0 * eval.roundoff())
 }
 
+const ONE: Interval = Interval::point(1.0);
+
 impl Operator for LayerNorm {
     fn fits(site: &Site) -> bool {
         site.is_float() && site.rank() > 0 && site.has_opset(17)
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let ranges = &[(0.5, 2.0), (-1.0, 1.0)][..if dice.sometimes() { 1 } else { 2 }];
-        (Self { epsilon: dice.mostly(&[1e-5, 0.1]) }, constants(site.shape()[site.rank() - 1], ranges))
+        let (last, is_free) = (site.rank() - 1, site.is_onnx() || site.is_aten());
+        let first = if is_free && dice.sometimes() { dice.between(last.saturating_sub(2), last) } else { last };
+        let first_axis = first as i64 - if site.is_onnx() && dice.sometimes() { 0 } else { site.rank() as i64 };
+        let mut shape = site.shape()[first..].to_vec();
+        if site.is_onnx() && dice.sometimes() {
+            shape = dice.pick(&[site.shape()[last..].to_vec(), vec![1], [&[1][..first.min(1)], &shape[..]].concat()]);
+        }
+        let count = if site.is_aten() && dice.rarely() { 0 } else { dice.mostly(&[2, 1]) };
+        let op = Self { epsilon: dice.mostly(&[1e-5, 0.1]), first_axis, statistics: site.is_onnx() && dice.rarely() };
+        (op, constants(&shape, &AFFINE[..count]))
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
-        let (x, ..) = weighted(operands)?;
-        check_vectors(&operands[1..], x.shape[x.rank() - 1])?;
-        Ok(vec![x.shape.clone()])
+        let (x, first) = (operands[0], axis_of(self.first_axis, operands[0].rank())?);
+        let suits = |other: &&TensorType| {
+            other.element == x.element && broadcast(&other.shape, &x.shape).as_ref() == Some(&x.shape)
+        };
+        require!(operands.len() <= 3 && operands.iter().all(suits), "its scale and bias must broadcast to {x}");
+        let groups = [&x.shape[..first], &vec![1; x.rank() - first]].concat();
+        Ok(if self.statistics { vec![x.shape.clone(), groups.clone(), groups] } else { vec![x.shape.clone()] })
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        let mut result = operands[0].clone();
-        for mut row in result.rows_mut() {
-            let centre = mean(eval, row.iter().copied(), row.len());
-            let mean_square = |origin| mean(eval, row.iter().map(|x| (*x - origin).turning(0.0, |d| d * d)), row.len());
-            // The variance may be taken as E[x²] - E[x]², whose error goes with E[x²].
-            let error = 3.0 * (row.len() + 2) as f64 * eval.roundoff() * mean_square(Interval::ZERO).hi;
-            let variance = mean_square(centre).widen(error);
-            for (i, x) in row.iter_mut().enumerate() {
-                let bias = operands.get(2).map_or(Interval::ZERO, |bias| bias[i]);
-                *x = affine(eval, *x, centre, gain(eval, operands[1][i], variance, self.epsilon), bias);
-            }
+        let (x, shape) = (operands[0].iter().copied().collect_vec(), eval.shape());
+        let size = shape[valid_axis(self.first_axis, shape.len())..].iter().product();
+        let groups = x.chunks(size).map(|group| moments(eval, group)).collect_vec();
+        let spread = |position: usize, absent: Interval| match operands.get(position) {
+            Some(operand) => operand.broadcast(shape).expect("shapes were checked").iter().copied().collect_vec(),
+            None => vec![absent; x.len()],
+        };
+        let (scales, biases) = (spread(1, ONE), spread(2, Interval::ZERO));
+        let normalized = (0..x.len()).map(|at| {
+            let (centre, variance) = groups[at / size];
+            affine(eval, x[at], centre, gain(eval, scales[at], variance, self.epsilon), biases[at])
+        });
+        let mut results = vec![array(shape, normalized)];
+        if let Some(TensorType { shape, .. }) = eval.results.get(1) {
+            results.push(array(shape, groups.iter().map(|(centre, _)| *centre)));
+            results.push(array(shape, groups.iter().map(|(_, variance)| gain(eval, ONE, *variance, self.epsilon))));
         }
-        vec![result]
+        results
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::Bias, operands.len() > 2)])
+        let own = &operands[0].shape[valid_axis(self.first_axis, operands[0].rank())..];
+        holding([
+            (Usage::Bias, operands.len() > 2),
+            (Usage::Broadcast, operands[1..].iter().any(|other| other.shape != own)),
+        ])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        node.finish(node.call("LayerNormalization").unless("epsilon", self.epsilon, 1e-5))
+        require!(node.operands.len() > 1, "ONNX needs a scale");
+        require!(!self.statistics || node.site.x.dtype() == DType::Float32, "its statistics are float32");
+        node.finish(node.call("LayerNormalization").unless("epsilon", self.epsilon, 1e-5).unless(
+            "axis",
+            self.first_axis,
+            -1,
+        ))
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        let (shape, parameters) = (&node.operands[1].shape, node.inputs[1..].join(", "));
-        node.call("F.layer_norm", &format!("{shape:?}, {parameters}, eps={}", float(self.epsilon)))
+        let shape = &node.site.shape()[valid_axis(self.first_axis, node.site.rank())..];
+        require!(node.operands[1..].iter().all(|other| other.shape == shape), "PyTorch does not broadcast a scale");
+        require!(!self.statistics, "PyTorch returns no statistics");
+        let parameters: String = node.inputs[1..].iter().map(|name| format!(", {name}")).collect();
+        node.call("F.layer_norm", &format!("{shape:?}{parameters}, eps={}", float(self.epsilon)))
+    }
+}
+
+impl BatchNorm {
+    /// Where among the operands the scale, bias, mean and variance are.
+    fn positions(&self) -> [Option<usize>; 4] {
+        let mut next = 1..;
+        [self.unscaled, self.unscaled, self.training, self.training]
+            .map(|is_absent| if is_absent { None } else { next.next() })
     }
 }
 
@@ -179,22 +241,30 @@ impl Operator for BatchNorm {
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let ranges = [(0.5, 2.0), (-1.0, 1.0), (-1.0, 1.0), (0.5, 2.0)];
-        (Self { epsilon: dice.mostly(&[1e-5, 0.1]) }, constants(site.shape()[1], &ranges))
+        let has_batch = site.x.size() > site.shape()[1];
+        let training = has_batch && (site.is_aten() || (site.is_onnx() && site.has_opset(14))) && dice.rarely();
+        let op = Self { epsilon: dice.mostly(&[1e-5, 0.1]), unscaled: site.is_aten() && dice.rarely(), training };
+        let ranges = holding([(AFFINE, !op.unscaled), (MOMENTS, !op.training)]).concat();
+        (op, constants(&site.shape()[1..2], &ranges))
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
-        let [x, ..] = exactly::<5>(operands)?;
-        check_vectors(&operands[1..], x.shape[1])?;
+        let (x, count) = (operands[0], 1 + self.positions().iter().flatten().count());
+        require!(operands.len() == count, "it takes {count} operand(s), not {}", operands.len());
+        let suits = |vector: &&TensorType| vector.shape == x.shape[1..2] && vector.element == x.element;
+        require!(operands[1..].iter().all(suits), "its parameters must be float vectors of {}", x.shape[1]);
+        require!(!self.training || x.size() > x.shape[1], "one value has no variance");
         Ok(vec![x.shape.clone()])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let mut result = operands[0].clone();
         for (channel, mut x) in result.axis_iter_mut(Axis(1)).enumerate() {
-            let [scale, bias, mean, variance] = [1, 2, 3, 4].map(|i| operands[i][channel]);
-            let gain = gain(eval, scale, variance, self.epsilon);
-            x.mapv_inplace(|x| affine(eval, x, mean, gain, bias));
+            let [scale, bias, mean, variance] = self.positions().map(|at| Some(operands[at?][channel]));
+            let (mean, variance) =
+                mean.zip(variance).unwrap_or_else(|| moments(eval, &x.iter().copied().collect_vec()));
+            let gain = gain(eval, scale.unwrap_or(ONE), variance, self.epsilon);
+            x.mapv_inplace(|x| affine(eval, x, mean, gain, bias.unwrap_or(Interval::ZERO)));
         }
         vec![result]
     }
@@ -204,11 +274,23 @@ impl Operator for BatchNorm {
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        node.finish(node.call("BatchNormalization").unless("epsilon", self.epsilon, 1e-5))
+        require!(!self.unscaled, "ONNX needs a scale and a bias");
+        require!(!self.training || node.opset() >= 14, "training_mode needs opset 14");
+        let (mut inputs, channels) = (node.inputs.clone(), node.site.shape()[1]);
+        if self.training {
+            // The running statistics must be taken and returned, though nothing reads them.
+            for role in ["mean", "variance"] {
+                inputs.push(node.constant(role, &vec![1.0; channels], &[channels]));
+                node.outputs.push(format!("{}_running_{role}", node.outputs[0]));
+            }
+        }
+        let call = Call::new("BatchNormalization", inputs).unless("epsilon", self.epsilon, 1e-5);
+        node.finish(call.flag("training_mode", self.training))
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        let parameters = [3, 4, 1, 2].map(|i| &node.inputs[i][..]).join(", ");
-        node.call("F.batch_norm", &format!("{parameters}, eps={}", float(self.epsilon)))
+        let [scale, bias, mean, variance] = self.positions().map(|at| at.map_or("None", |at| &node.inputs[at]));
+        let mode = if self.training { ", training=True" } else { "" };
+        node.call("F.batch_norm", &format!("{mean}, {variance}, {scale}, {bias}, eps={}{mode}", float(self.epsilon)))
     }
 }

@@ -2,6 +2,8 @@
 
 use std::fmt::Debug;
 
+use serde::Serialize;
+
 use super::{Site, python};
 use crate::tensor::{DType, TensorType};
 
@@ -87,6 +89,12 @@ impl Call {
     /// Sets an attribute unless it has ONNX's default, which importers must then supply.
     pub fn unless<T: Debug + PartialEq>(self, name: &str, value: T, default: T) -> Self {
         if value == default { self } else { self.set(name, value) }
+    }
+
+    /// As `unless`, for a choice whose name in JSON is ONNX's.
+    pub fn choice<T: Serialize>(self, name: &str, value: T, default: T) -> Self {
+        let text = |choice: T| serde_json::json!(choice).as_str().unwrap_or_default().to_string();
+        self.unless(name, text(value), text(default))
     }
 
     pub fn flag(self, name: &str, value: bool) -> Self {

@@ -7,6 +7,11 @@ use serde::Serialize;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Usage {
+    /// An operator on images has an operand with one axis besides the batch and the channels, or with three.
+    #[serde(rename = "in_1d")]
+    In1d,
+    #[serde(rename = "in_3d")]
+    In3d,
     Bias,
     Broadcast,
     Depthwise,
@@ -30,6 +35,7 @@ impl Usage {
     pub fn since(self) -> u32 {
         use Usage::*;
         match self {
+            In1d | In3d => 2,
             Bias | Broadcast | Depthwise | LeftBatched | LeftVector | LeftZeroPoint => 1,
             MixedSigns | RightBatched | RightVector | RightZeroPoint | RuntimeScale | VectorZeroPoint => 1,
             Multiplier | Regrouped => 2,
