@@ -91,6 +91,11 @@ impl<'a> Builder<'a> {
     }
 
     pub fn node(&mut self, op: Op, inputs: Vec<ValueId>, element: Option<Element>) -> Vec<ValueId> {
+        if self.runs_in_halves(&op, &inputs) {
+            let halves = inputs.into_iter().map(|input| self.cast(input, DType::Float16)).collect();
+            let result = self.push(Node::new(op, halves, vec![], None))[0];
+            return vec![self.cast(result, DType::Float32)];
+        }
         self.push(Node::new(op, inputs, vec![], element))
     }
 

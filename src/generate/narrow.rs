@@ -1,6 +1,6 @@
-//! Types of fewer than 8 bits, 8-bit floats, and scales by the block.
+//! Types of fewer than 8 bits, 8-bit floats, scales by the block, and layers in `float16`.
 //!
-//! A model can neither take nor return such a tensor, so each is turned back into floats at once.
+//! Few operators read such a tensor, and no model can return a narrow one, so each becomes `float32` at once.
 
 use super::builder::Builder;
 use super::grids;
@@ -9,8 +9,26 @@ use crate::ops::{Cast, Op};
 use crate::tensor::{DType, Data, Element, Grid, Interval, Quant, Seeded, Shape, TensorType};
 
 const BLOCK_SIZES: &[usize] = &[2, 3, 4];
+/// Beyond this a sum of a few products could overflow `float16`.
+const LARGEST_HALF_OPERAND: f64 = 40.0;
 
 impl Builder<'_> {
+    /// Whether to compute a layer on `float32` operands in `float16`, between casts.
+    pub fn runs_in_halves(&mut self, op: &Op, inputs: &[ValueId]) -> bool {
+        let is_layer = match op {
+            Op::LayerNorm(norm) => !norm.statistics,
+            Op::BatchNorm(norm) => !norm.training,
+            Op::Conv1d(_) | Op::Conv2d(_) | Op::ConvTranspose2d(_) | Op::AvgPool2d(_) => true,
+            _ => matches!(op, Op::Linear(_) | Op::Gemm(_) | Op::Matmul(_) | Op::Softmax(_)),
+        };
+        let is_small = |value| grids::range(&self.examples[value]).magnitude() < LARGEST_HALF_OPERAND;
+        let suits = |value: &ValueId| self.types[*value].element == Element::FLOAT;
+        self.style.half_layers
+            && is_layer
+            && inputs.iter().all(|value| suits(value) && is_small(value))
+            && self.dice.evenly()
+    }
+
     /// The type of a tensor of this shape with a grid for each block along one axis.
     fn blocked(&mut self, shape: &[usize], range: Interval, dtype: DType) -> Option<Element> {
         let axis = self.dice.between(0, shape.len().checked_sub(1)?);

@@ -6,6 +6,8 @@ use crate::options::{Fq2i, Options, Tvm};
 use crate::route::Route;
 use crate::tensor::{DType, Element, Grid, TensorType};
 
+/// The percentage of Relax graphs with layers in `float16`.
+const WITH_HALF_LAYERS: u8 = 8;
 /// The percentage of graphs, among those whose opset allows it, that use what TVM mostly fails to import.
 const WITH_NARROW_TYPES: u8 = 16;
 const WITH_BLOCKS: u8 = 3;
@@ -40,6 +42,8 @@ pub struct Style {
     pub per_axis: bool,
     /// Sources and results may be `float16`, so every scale must be one.
     pub half: bool,
+    /// Some layers compute in `float16`.
+    pub half_layers: bool,
     /// A narrow type that some tensors pass through.
     pub narrow: Option<DType>,
     /// Some tensors have a scale for each block.
@@ -110,6 +114,7 @@ impl Style {
             dtypes,
             per_axis: (!is_onnx || dialect.opset >= 13) && dice.evenly(),
             half,
+            half_layers: (is_modern || dialect.framework == Framework::Aten) && dice.chance(WITH_HALF_LAYERS),
             narrow,
             blocks,
             odd_spellings: is_onnx && dice.sometimes(),

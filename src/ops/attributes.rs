@@ -12,6 +12,7 @@ pub const INCIDENTAL: &[&str] = &[
     "kernel",
     "size",
     "factors",
+    "region",
     "shape",
     "widths",
     "permutation",

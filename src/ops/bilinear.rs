@@ -26,6 +26,13 @@ pub fn sum_error(eval: &Evaluation, terms: usize) -> f64 {
     (if is_integer { 2 } else { terms + 2 }) as f64 * eval.roundoff()
 }
 
+/// In `float16` each of the `terms` products may also be rounded to a subnormal.
+pub fn allow_underflow(eval: &Evaluation, sums: &mut Intervals, terms: usize) {
+    if eval.precision() == DType::Float16 {
+        sums.mapv_inplace(|sum| sum.widen(terms as f64 * DType::Float16.underflow()));
+    }
+}
+
 pub fn check_operands(x: &TensorType, weight: &TensorType) -> Result<(), String> {
     let is_alike = if x.is_quantized() { weight.is_quantized() } else { weight.dtype() == x.dtype() };
     require!(is_alike, "its input is {} but its weight is {}", x.element, weight.element);
@@ -42,7 +49,11 @@ pub fn check_layer(operands: &[&TensorType], channels: usize, channel_axis: usiz
     let Some(bias) = operands.get(2) else { return Ok(()) };
     require!(bias.shape == [channels], "its bias has shape {:?}, not [{channels}]", bias.shape);
     let is_integer = x.is_quantized() && bias.dtype() == DType::Int32 && !bias.is_quantized();
-    require!(is_integer || bias.dtype().is_float(), "its bias cannot be {}", bias.element);
+    require!(
+        is_integer || bias.dtype() == if x.is_quantized() { DType::Float32 } else { x.dtype() },
+        "its bias cannot be {}",
+        bias.element
+    );
     Ok(())
 }
 
@@ -50,6 +61,7 @@ pub fn check_layer(operands: &[&TensorType], channels: usize, channel_axis: usiz
 ///
 /// An integer bias counts in units of the input's scale times the weight's.
 pub fn add_bias(eval: &Evaluation, operands: &[&Intervals], sums: &mut Intervals, axis: usize, terms: usize) {
+    allow_underflow(eval, sums, terms);
     let Some(bias) = operands.get(2) else { return };
     let unit = |channel: usize| {
         let grids = eval.operands[1].quant().map_or(&[][..], |quant| &quant.grids);

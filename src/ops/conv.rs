@@ -122,7 +122,9 @@ pub fn weight_and_bias(dice: &mut Dice, shape: Shape, axis: Option<usize>, chann
 
 impl Operator for Conv2d {
     fn fits(site: &Site) -> bool {
-        (site.takes_weights() && site.rank() == 4) || (site.is_line_or_volume() && site.rank() == 5)
+        site.or_in_halves(|site| {
+            (site.takes_weights() && site.rank() == 4) || (site.is_line_or_volume() && site.rank() == 5)
+        })
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
@@ -210,7 +212,7 @@ impl Conv1d {
 
 impl Operator for Conv1d {
     fn fits(site: &Site) -> bool {
-        site.takes_weights() && site.rank() == 3
+        site.or_in_halves(|site| site.takes_weights() && site.rank() == 3)
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {

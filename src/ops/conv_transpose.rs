@@ -84,7 +84,9 @@ impl ConvTranspose2d {
 
 impl Operator for ConvTranspose2d {
     fn fits(site: &Site) -> bool {
-        (site.takes_weights() && !site.onnx_codes() && site.rank() == 4) || site.is_line_or_volume()
+        site.or_in_halves(|site| {
+            (site.takes_weights() && !site.onnx_codes() && site.rank() == 4) || site.is_line_or_volume()
+        })
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {

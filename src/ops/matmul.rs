@@ -4,7 +4,7 @@ use ndarray::linalg::general_mat_mul;
 use ndarray::{Array3, Axis, Zip};
 
 use super::attributes::settings;
-use super::bilinear::{add_bias, check_layer, check_operands, products, sum_error};
+use super::bilinear::{add_bias, allow_underflow, check_layer, check_operands, products, sum_error};
 use super::conv::weight_and_bias;
 use super::onnx::{self, Call};
 use super::operator::{Framework, Operand, Operator, Rounding, Site, exactly, require, weighted};
@@ -112,8 +112,10 @@ pub fn draw_linear(dice: &mut Dice, site: &Site) -> Vec<Operand> {
 
 impl Operator for Linear {
     fn fits(site: &Site) -> bool {
-        site.takes_weights()
-            && if site.needs_onnx() { site.rank() == 2 } else { site.rank() >= 2 - usize::from(site.is_aten()) }
+        site.or_in_halves(|site| {
+            site.takes_weights()
+                && if site.needs_onnx() { site.rank() == 2 } else { site.rank() >= 2 - usize::from(site.is_aten()) }
+        })
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
@@ -172,7 +174,7 @@ impl Gemm {
 
 impl Operator for Gemm {
     fn fits(site: &Site) -> bool {
-        (site.is_onnx() || site.is_aten()) && site.is_float_or_codes() && site.rank() == 2
+        site.or_in_halves(|site| (site.is_onnx() || site.is_aten()) && site.is_float_or_codes() && site.rank() == 2)
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
@@ -230,6 +232,7 @@ impl Operator for Gemm {
             add_bias(eval, operands, &mut sums, 1, terms);
         }
         sums.mapv_inplace(|sum| sum * self.alpha);
+        allow_underflow(eval, &mut sums, terms);
         if let Some(c) = operands.get(2).filter(|_| !is_quantized) {
             Zip::from(&mut sums).and_broadcast(*c).for_each(|sum, c| *sum = *sum + (*c * self.beta).blur(error));
         }
@@ -268,7 +271,9 @@ impl Operator for Gemm {
 
 impl Operator for Matmul {
     fn fits(site: &Site) -> bool {
-        site.is_float_or_codes() && !site.is_converted() && site.rank() >= if site.torch_codes() { 2 } else { 1 }
+        site.or_in_halves(|site| {
+            site.is_float_or_codes() && !site.is_converted() && site.rank() >= if site.torch_codes() { 2 } else { 1 }
+        })
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
@@ -303,7 +308,10 @@ impl Operator for Matmul {
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        vec![multiply(operands[0], operands[1], sum_error(eval, depth(operands[0].shape())))]
+        let terms = depth(operands[0].shape());
+        let mut sums = multiply(operands[0], operands[1], sum_error(eval, terms));
+        allow_underflow(eval, &mut sums, terms);
+        vec![sums]
     }
 
     fn rounding(&self) -> Rounding {

@@ -54,7 +54,7 @@ fn softmax(eval: &Evaluation, lane: &[Interval]) -> Vec<Interval> {
 
 impl Operator for Softmax {
     fn fits(site: &Site) -> bool {
-        site.rank() > 0 && site.is_float_or_codes() && !site.is_converted()
+        site.or_in_halves(|site| site.rank() > 0 && site.is_float_or_codes() && !site.is_converted())
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
@@ -143,6 +143,7 @@ fn affine(eval: &Evaluation, x: Interval, mean: Interval, gain: Interval, bias: 
 }
 
 fn gain(eval: &Evaluation, scale: Interval, variance: Interval, epsilon: f64) -> Interval {
+    let variance = variance.widen(2.0 * eval.precision().underflow());
     let deviation = variance.rising(|variance| (variance + epsilon).max(0.0).sqrt());
     // The sum, epsilon itself, the root, its reciprocal and the product.
     scale / deviation.blur(5.0 * eval.roundoff())
@@ -152,7 +153,7 @@ const ONE: Interval = Interval::point(1.0);
 
 impl Operator for LayerNorm {
     fn fits(site: &Site) -> bool {
-        site.is_float() && site.rank() > 0 && site.has_opset(17)
+        site.or_in_halves(|site| site.is_float() && site.rank() > 0 && site.has_opset(17))
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
@@ -237,7 +238,7 @@ impl BatchNorm {
 
 impl Operator for BatchNorm {
     fn fits(site: &Site) -> bool {
-        site.is_float() && site.rank() >= 2
+        site.or_in_halves(|site| site.is_float() && site.rank() >= 2)
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
@@ -276,6 +277,7 @@ impl Operator for BatchNorm {
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         require!(!self.unscaled, "ONNX needs a scale and a bias");
         require!(!self.training || node.opset() >= 14, "training_mode needs opset 14");
+        require!(!self.training || node.site.is_float(), "its running statistics are float32");
         let (mut inputs, channels) = (node.inputs.clone(), node.site.shape()[1]);
         if self.training {
             // The running statistics must be taken and returned, though nothing reads them.

@@ -232,7 +232,7 @@ impl AvgPool2d {
 
 impl Operator for AvgPool2d {
     fn fits(site: &Site) -> bool {
-        site.is_line_or_volume() || (site.rank() == 4 && site.is_float_or_codes())
+        site.or_in_halves(|site| site.is_line_or_volume() || (site.rank() == 4 && site.is_float_or_codes()))
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {

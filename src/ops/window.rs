@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::onnx::Call;
 use super::operator::{Framework, Site, require};
 use super::{Dice, Usage, holding};
-use crate::tensor::{Shape, TensorType};
+use crate::tensor::{DType, Element, Shape, TensorType};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -241,6 +241,12 @@ pub fn rank_usages(x: &TensorType) -> Vec<Usage> {
 impl Site<'_> {
     pub fn is_aten(&self) -> bool {
         self.dialect.framework == Framework::Aten
+    }
+
+    /// Whether `fits` holds here, or the operand is `float16` and it would hold for `float32`.
+    pub fn or_in_halves(&self, fits: impl Fn(&Site) -> bool) -> bool {
+        let is_half = self.x.dtype() == DType::Float16 && (self.is_onnx() || self.is_aten());
+        fits(self) || (is_half && fits(&Site { x: &TensorType::new(self.x.shape.clone(), Element::FLOAT), ..*self }))
     }
 
     /// Whether the operand has one or three axes for a window, in a framework that takes those.

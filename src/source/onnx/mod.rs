@@ -1,5 +1,6 @@
 //! ONNX, into Relax or Relay, with ONNX Runtime as the reference.
 
+mod images;
 mod read;
 pub(super) mod write;
 

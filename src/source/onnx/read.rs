@@ -3,15 +3,16 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::images::{self, pad, resize};
 use crate::model::{Lowered, Operand, Reading};
 use crate::ops::onnx::numbered;
 use crate::tensor::{DType, Element, Grid, Quant, Scale};
 
-fn resolve(axis: i64, rank: usize) -> Option<usize> {
+pub(super) fn resolve(axis: i64, rank: usize) -> Option<usize> {
     usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok()
 }
 
-fn merged(mut attributes: Value, more: Value) -> Option<Value> {
+pub(super) fn merged(mut attributes: Value, more: Value) -> Option<Value> {
     attributes.as_object_mut()?.extend(more.as_object()?.clone());
     Some(attributes)
 }
@@ -29,16 +30,16 @@ impl<'a> Reading<'a> {
         }
     }
 
-    fn flag(&self, name: &str, default: bool) -> Option<bool> {
+    pub(super) fn flag(&self, name: &str, default: bool) -> Option<bool> {
         Some(self.node.get_or(name, i64::from(default))? != 0)
     }
 
-    fn text(&self, name: &str, default: &str) -> Option<String> {
+    pub(super) fn text(&self, name: &str, default: &str) -> Option<String> {
         self.node.get_or(name, default.to_string())
     }
 
     /// A list of integers that older opsets give as an attribute and newer ones as an input.
-    fn integers(&self, name: &str, position: usize, default: Vec<i64>) -> Option<Vec<i64>> {
+    pub(super) fn integers(&self, name: &str, position: usize, default: Vec<i64>) -> Option<Vec<i64>> {
         match self.input(position) {
             Some(_) => Some(self.numbers(position)?.into_iter().map(|number| number as i64).collect()),
             None => self.node.get_or(name, default),
@@ -46,7 +47,7 @@ impl<'a> Reading<'a> {
     }
 
     /// As `integers`, for one real number that may be absent.
-    fn real(&self, name: &str, position: usize) -> Option<Option<f64>> {
+    pub(super) fn real(&self, name: &str, position: usize) -> Option<Option<f64>> {
         match self.input(position) {
             Some(_) => self.numbers(position)?.into_iter().exactly_one().ok().filter(|x| x.is_finite()).map(Some),
             None => self.node.get_or(name, None),
@@ -104,37 +105,6 @@ impl<'a> Reading<'a> {
         })
     }
 
-    /// The attributes of a window over two axes.
-    fn window(&self, rank: usize) -> Option<Value> {
-        let auto_pad = match self.text("auto_pad", "NOTSET")?.to_lowercase() {
-            explicit if explicit == "notset" => "explicit".into(),
-            other => other,
-        };
-        let stride = self.node.get_or("strides", vec![1; rank])?;
-        let pads = self.node.get_or("pads", vec![0; 2 * rank])?;
-        Some(json!({"stride": per_axis(stride), "pads": pads, "auto_pad": auto_pad}))
-    }
-
-    fn dilation(&self, rank: usize) -> Option<Value> {
-        Some(per_axis(self.node.get_or("dilations", vec![1; rank])?))
-    }
-
-    fn convolution(&self) -> Option<(&'static str, Value)> {
-        let rank = self.shape()?.len().checked_sub(2)?;
-        let more = json!({"dilation": self.dilation(rank)?, "groups": self.node.get_or("group", 1)?});
-        Some((*["conv1d", "conv2d"].get(rank.checked_sub(1)?)?, merged(self.window(rank)?, more)?))
-    }
-
-    fn pool(&self, more: Value) -> Option<Value> {
-        let kernel: [usize; 2] = self.node.get("kernel_shape")?;
-        merged(merged(self.window(2)?, json!({"kernel": kernel, "ceil_mode": self.flag("ceil_mode", false)?}))?, more)
-    }
-
-    fn average_pool(&self) -> Option<Value> {
-        let is_plain = self.dilation(2)? == json!([1, 1]) && !self.flag("channels_last", false)?;
-        self.pool(json!({"count_include_pad": self.flag("count_include_pad", false)?})).filter(|_| is_plain)
-    }
-
     fn gemm(&self) -> Option<Value> {
         let (alpha, beta) = (self.node.get_or("alpha", 1.0)?, self.node.get_or("beta", 1.0)?);
         let (trans_a, trans_b) = (self.flag("transA", false)?, self.flag("transB", false)?);
@@ -145,11 +115,6 @@ impl<'a> Reading<'a> {
         let (axis, rank) = (self.node.get_or("axis", default_axis)?, self.shape()?.len());
         Some(json!({"axis": axis, "trailing_axes": opset < 13 && resolve(axis, rank)? + 1 != rank}))
     }
-}
-
-/// One-dimensional operators take a number where the others take a list.
-fn per_axis(values: Vec<usize>) -> Value {
-    if let [value] = values[..] { json!(value) } else { json!(values) }
 }
 
 fn boundary<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
@@ -187,7 +152,7 @@ fn quantized<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
     };
     match &*node.op {
         "QLinearConv" if !call.flag("channels_last", false)? => {
-            let (name, attributes) = call.convolution()?;
+            let (name, attributes) = images::convolution(call)?;
             call.kernel(name, attributes, layer(0, 8)?, 6)
         }
         "QLinearMatMul" => call.kernel("matmul", json!({}), pair(call.stored(3)?.shape.len().checked_sub(1))?, 6),
@@ -197,7 +162,7 @@ fn quantized<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
         "QLinearSigmoid" => unary("sigmoid", json!({})),
         "QLinearLeakyRelu" => unary("leaky_relu", json!({"alpha": node.get_or("alpha", 0.01)?})),
         "QLinearSoftmax" => unary("softmax", call.softmax(node.get("opset")?, -1)?),
-        "QLinearAveragePool" => unary("avg_pool2d", call.average_pool()?),
+        "QLinearAveragePool" => unary("avg_pool2d", images::average_pool(call)?),
         "QLinearGlobalAveragePool" => {
             unary("global_avg_pool2d", json!({"channels_last": call.flag("channels_last", false)?}))
         }
@@ -217,33 +182,6 @@ fn slice(call: &Reading) -> Option<Value> {
     Some(json!({"axis": axis, "start": start, "end": (end < size).then_some(end), "step": one("steps", 4, vec![1])?}))
 }
 
-fn resize(call: &Reading) -> Option<Value> {
-    let (x, by_size) = (call.shape()?, call.stored(3).is_some_and(|sizes| sizes.size() > 0));
-    let factors = match by_size {
-        true => call.numbers(3)?.iter().zip(x).map(|(to, from)| to / *from as f64).collect(),
-        false => call.numbers(if call.opset() < 11 { 1 } else { 2 })?,
-    };
-    let [1.0, 1.0, rows, columns] = factors[..] else { return None };
-    let is_plain = !call.flag("antialias", false)? && call.text("keep_aspect_ratio_policy", "stretch")? == "stretch";
-    if rows.fract() != 0.0 || columns.fract() != 0.0 || !is_plain || call.node.attributes.contains_key("axes") {
-        return None;
-    }
-    let (mapping, nearest) =
-        if call.opset() < 11 { ("asymmetric", "floor") } else { ("half_pixel", "round_prefer_floor") };
-    let (mapping, nearest) =
-        (call.text("coordinate_transformation_mode", mapping)?, call.text("nearest_mode", nearest)?);
-    let linear = match (&*call.text("mode", "nearest")?, &*mapping, &*nearest) {
-        // For whole factors these all choose the same pixel.
-        ("nearest", "asymmetric", "floor") | ("nearest", "half_pixel", "round_prefer_floor" | "round_prefer_ceil") => {
-            false
-        }
-        ("linear", "half_pixel" | "align_corners", _) => true,
-        _ => return None,
-    };
-    let (factors, align_corners) = ([rows as usize, columns as usize], mapping == "align_corners");
-    Some(json!({"factors": factors, "linear": linear, "align_corners": align_corners, "by_size": by_size}))
-}
-
 /// Operators that take codes as they take floats.
 fn movement<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
     let (node, x) = (call.node, call.shape()?);
@@ -252,7 +190,7 @@ fn movement<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
             let attributes = json!({"axis": node.get::<i64>("axis")?, "ordinary": call.dtype(0)?.is_byte()});
             return Lowered::new("concat", attributes, call.moved(usize::MAX)?);
         }
-        "MaxPool" => ("max_pool2d", call.pool(json!({"dilation": call.dilation(2)?}))?),
+        "MaxPool" => ("max_pool2d", images::max_pool(call)?),
         "Identity" => ("reshape", json!({"shape": x})),
         "Reshape" if !call.flag("allowzero", false)? => {
             let sizes = call.integers("shape", 1, vec![])?.into_iter().enumerate();
@@ -271,18 +209,6 @@ fn movement<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
         _ => return None,
     };
     Lowered::new(name, attributes, call.moved(1)?)
-}
-
-fn pad(call: &Reading) -> Option<Value> {
-    let pads = call.integers("pads", 1, vec![]).filter(|_| call.input(3).is_none())?;
-    let last_two = |side: &[i64]| {
-        let side = [&[0], side].concat();
-        let (others, last) = side.split_last_chunk::<2>()?;
-        others.iter().all(|width| *width == 0).then_some(*last)
-    };
-    let (before, after) = pads.split_at(pads.len() / 2);
-    let (widths, value) = ([last_two(before)?, last_two(after)?].concat(), call.real("value", 2)?.unwrap_or(0.0));
-    Some(json!({"widths": widths, "fill": call.text("mode", "constant")?, "value": value}))
 }
 
 /// Operators on floats, and those that give their own meaning to bare integers.
@@ -311,21 +237,21 @@ fn arithmetic<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
             ("hardsigmoid", json!({"alpha": node.get_or("alpha", 0.2)?, "beta": node.get_or("beta", 0.5)?}), 1)
         }
         "Gemm" => ("gemm", call.gemm()?, 3),
-        "Conv" => call.convolution().map(|(name, attributes)| (name, attributes, 3))?,
-        "ConvTranspose" if !node.attributes.contains_key("output_shape") => {
-            let more = json!({"output_padding": node.get_or("output_padding", [0; 2])?});
-            ("conv_transpose2d", merged(call.convolution()?.1, more)?, 3)
-        }
+        "Conv" => images::convolution(call).map(|(name, attributes)| (name, attributes, 3))?,
+        "ConvTranspose" => ("conv_transpose2d", images::transposed_convolution(call)?, 3),
         "MatMulInteger" => ("matmul_integer", only_right, 4),
-        "ConvInteger" => ("conv_integer", merged(call.convolution()?.1, only_right)?, 4),
-        "AveragePool" => ("avg_pool2d", call.average_pool()?, 1),
+        "ConvInteger" => ("conv_integer", merged(images::convolution(call)?.1, only_right)?, 4),
+        "AveragePool" => ("avg_pool2d", images::average_pool(call)?, 1),
         "ReduceMean" if !call.flag("noop_with_empty_axes", false)? => {
             let axes = call.integers("axes", 1, vec![])?;
             let axes = if axes.is_empty() { (0..rank as i64).collect() } else { axes };
             ("mean", json!({"axes": axes, "keep_dims": call.flag("keepdims", true)?}), 1)
         }
         "Softmax" => ("softmax", call.softmax(call.opset(), if call.opset() < 13 { 1 } else { -1 })?, 1),
-        "LayerNormalization" if resolve(node.get_or("axis", -1)?, rank)? + 1 == rank => ("layer_norm", epsilon, 3),
+        "LayerNormalization" => {
+            let more = json!({"first_axis": node.get_or("axis", -1)?, "statistics": node.outputs.len() > 1});
+            ("layer_norm", merged(epsilon, more)?, 3)
+        }
         "BatchNormalization" if !call.flag("training_mode", false)? => ("batch_norm", epsilon, 5),
         "Pad" => ("pad", pad(call)?, 1),
         "Cast" => {
