@@ -108,12 +108,19 @@ impl<'a> Builder<'a> {
         for node in &graph.nodes[..kept] {
             self.push(Node { nested: false, late: false, ..node.clone() });
         }
+        if let Some(narrow) = self.graph.results().last().filter(|value| self.types[*value].dtype().is_narrow()) {
+            self.as_float(narrow);
+        }
         // The parent's scales need not be `float16` numbers.
         self.style.half = false;
         let activations = self.graph.activations();
         let is_live =
             |value: &ValueId| activations.contains(value) && self.types[*value].size() <= config::MAX_ELEMENTS;
-        self.live = self.graph.values().filter(is_live).collect();
+        let is_readable = |value: &ValueId| {
+            !self.types[*value].dtype().is_narrow()
+                && self.types[*value].quant().is_none_or(|quant| quant.block.is_none())
+        };
+        self.live = self.graph.values().filter(is_live).filter(is_readable).collect();
     }
 
     pub fn is_onnx(&self) -> bool {

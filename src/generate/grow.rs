@@ -168,7 +168,7 @@ impl Builder<'_> {
             None => self.as_float(value),
         };
         let mut results = self.apply(kind, x);
-        if let Ok(dynamic) = results[..].try_into() {
+        if let ("dynamic_quantize", Ok(dynamic)) = (kind.name, results[..].try_into()) {
             results = vec![self.after_dynamic_quantize(dynamic)];
         }
         for mut result in results {

@@ -13,6 +13,10 @@ const BLOCK_SIZES: &[usize] = &[2, 3, 4];
 const LARGEST_HALF_OPERAND: f64 = 40.0;
 
 impl Builder<'_> {
+    fn may_cast(&self) -> bool {
+        self.style.allowed.iter().any(|kind| kind.name == "cast")
+    }
+
     /// Whether to compute a layer on `float32` operands in `float16`, between casts.
     pub fn runs_in_halves(&mut self, op: &Op, inputs: &[ValueId]) -> bool {
         let is_layer = match op {
@@ -24,6 +28,7 @@ impl Builder<'_> {
         let is_small = |value| grids::range(&self.examples[value]).magnitude() < LARGEST_HALF_OPERAND;
         let suits = |value: &ValueId| self.types[*value].element == Element::FLOAT;
         self.style.half_layers
+            && self.may_cast()
             && is_layer
             && inputs.iter().all(|value| suits(value) && is_small(value))
             && self.dice.evenly()
@@ -58,7 +63,7 @@ impl Builder<'_> {
     /// A float after a round trip through codes of an unusual kind, if the style has one.
     pub fn through_unusual_codes(&mut self, value: ValueId) -> Option<ValueId> {
         let element = self.unusual(&self.types[value].shape.clone(), grids::range(&self.examples[&value]))?;
-        if element.dtype.is_float8() && self.dice.evenly() {
+        if element.dtype.is_float8() && self.may_cast() && self.dice.evenly() {
             let cast = Op::Cast(Cast { unsaturated: self.dice.rarely() });
             let narrowed = self.node(cast, vec![value], Some(Element::plain(element.dtype)))[0];
             return Some(self.cast(narrowed, DType::Float32));
@@ -71,7 +76,7 @@ impl Builder<'_> {
     pub fn unusual_weight(&mut self, shape: &Shape) -> Option<ValueId> {
         let mut element = self.unusual(shape, Interval::new(-1.0, 1.0))?;
         let (mut low, mut high) = element.dtype.range();
-        let is_cast = element.dtype.is_narrow() && self.dice.rarely();
+        let is_cast = element.dtype.is_narrow() && self.may_cast() && self.dice.rarely();
         if is_cast {
             (element.quant, low, high) = (None, low.max(-8.0), high.min(8.0));
         }
