@@ -5,10 +5,10 @@ use itertools::Itertools;
 use super::{Edit, edit};
 use crate::case::Case;
 use crate::generate::other_sizes;
-use crate::graph::{Input, Node, Open, ValueId};
+use crate::graph::{Constant, Input, Node, Open, ValueId};
 use crate::interpret::Interpreter;
 use crate::ops::{self, Framework, Op, Quantize};
-use crate::tensor::{Data, Element, array};
+use crate::tensor::{Data, Element, Intervals, Tensor, TensorType, array};
 
 /// The axes of a result that follow the graph's open sizes, each under a name of its own.
 fn open_axes(case: &Case, value: ValueId) -> Vec<Open> {
@@ -21,6 +21,22 @@ fn open_axes(case: &Case, value: ValueId) -> Vec<Open> {
     axes.zip(names).map(|(axis, name)| Open { axis, name, traced: own[axis].max(2) }).collect()
 }
 
+fn nearest(legal: &Intervals, ty: &TensorType) -> Tensor {
+    legal.mapv(|x| if x.is_bounded() { ty.dtype().nearest(x.mid()) } else { 0.0 })
+}
+
+/// Makes a constant of a result that only constants lead to.
+fn fold(case: &mut Case, value: ValueId) -> Option<()> {
+    let is_foldable = case.graph.producer(value).is_some() && !case.graph.activations().contains(&value);
+    let types = case.types().ok().filter(|_| is_foldable)?;
+    let recorded = Interpreter::new(&case.graph, &types, case.ideal_rules()).run(&case.tensors(0));
+    let (id, TensorType { shape, element }) = (case.graph.unused_id(), types[value].clone());
+    let data = Data::of(&nearest(recorded.get(&value)?, &types[value]));
+    case.graph.constants.push(Constant { id, shape, element, data });
+    case.graph.redirect(value, id);
+    Some(())
+}
+
 /// Makes `values` inputs, with what they held in the first sample.
 fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
     let types = case.types().ok()?;
@@ -28,8 +44,8 @@ fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
     let recorded = Interpreter::new(&case.graph, &types, rules).run(&case.tensors(0));
     case.samples.truncate(1);
     for &value in values {
-        let (at, ty) = (case.graph.producer(value)?, &types[value]);
-        let stored = recorded.get(&value)?.mapv(|x| if x.is_bounded() { ty.dtype().nearest(x.mid()) } else { 0.0 });
+        let (at, ty) = (case.graph.producer(value).unwrap_or_default(), &types[value]);
+        let stored = nearest(recorded.get(&value)?, ty);
         let id = case.graph.unused_id();
         let mut input = Input::new(id, ty.shape.clone(), ty.element.clone());
         input.open = open_axes(case, value);
@@ -60,7 +76,9 @@ fn keep_alone(case: &mut Case, result: ValueId, wrapped: bool) -> Option<()> {
     };
     let activations = graph.activations();
     let is_computed = |value: &ValueId| activations.contains(value) && graph.producer(*value).is_some();
-    let cuts = node.inputs.iter().flat_map(source).filter(is_computed).unique().collect_vec();
+    let mut cuts = node.inputs.iter().flat_map(source).filter(is_computed).unique().collect_vec();
+    // An operator on constants alone needs an input to stand on its own.
+    cuts.extend(source(&node.inputs[0]).first().filter(|_| !activations.contains(&result)));
     let sink = |value: &ValueId| {
         let quantize = graph.consumers(*value).find(|next| wrapped && matches!(next.op, Op::Quantize(_)));
         quantize.map_or(*value, |quantize| quantize.outputs[0])
@@ -120,6 +138,7 @@ pub fn cut_and_bypass(case: &Case) -> Vec<Edit> {
         results.iter().rev().map(move |&result| edit(move |case| change(case, result)))
     };
     each(retreat)
+        .chain(each(fold))
         .chain(each(|case, result| cut(case, &[result])))
         .chain(each(|case, result| bypass(case, result, 0)))
         .chain(each(bypass_pair))
