@@ -199,8 +199,8 @@ impl Steering {
             return;
         }
         let mut traits = traits(case);
-        // Pairs seldom come again, so blame that went to them would teach nothing.
-        traits.retain(|each| has_run || !matches!(each, Trait::Pair(..)));
+        // Combinations seldom come again, so blame that went to them would teach nothing.
+        traits.retain(|each| has_run || !matches!(each, Trait::Combination(..)));
         let total: f64 = traits.iter().map(|each| self.experience(each).suspicion()).sum();
         for each in traits {
             let past = self.experience.entry(each).or_default();

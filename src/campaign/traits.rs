@@ -2,6 +2,7 @@
 //! when a graph does not run.
 
 use std::collections::BTreeSet;
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 
 use itertools::Itertools;
 use serde_json::Value;
@@ -47,7 +48,8 @@ pub enum Trait {
         is_dynamic: bool,
     },
     Use(Form, Detail),
-    Pair(Form, Detail, Detail),
+    /// So many details of one node together, by their hash.
+    Combination(usize, u64),
     /// The operand at this position comes from that operator.
     Follows(Form, usize, &'static str),
     /// How values leave the model or its submodule. The counts stop at two.
@@ -77,7 +79,9 @@ impl Trait {
             Self::Use(_, Detail::Feature(Feature::Mixture(..))) => 8.0,
             Self::Use(_, detail) if detail.is_compilation() => 0.2,
             Self::Use(..) | Self::Follows(..) | Self::Float { .. } => 1.0,
-            Self::Pair(..) => 0.1,
+            Self::Combination(2, _) => 0.1,
+            // There are many more of these, and they count once the pairs have been tried.
+            Self::Combination(..) => 0.02,
         }
     }
 }
@@ -141,8 +145,10 @@ fn add_node(traits: &mut Traits, case: &Case, types: &Types, node: &Node) {
         traits.insert(Trait::Float { form, is_dynamic: graph.nodes.iter().all(|node| !node.op.is_boundary()) });
         return;
     }
-    let own = details.iter().filter(|detail| !detail.is_compilation());
-    traits.extend(own.array_combinations().map(|[a, b]| Trait::Pair(form, a.clone(), b.clone())));
+    let hash = |detail| BuildHasherDefault::<DefaultHasher>::default().hash_one((form, detail));
+    let own = details.iter().filter(|detail| !detail.is_compilation()).map(hash).collect_vec();
+    traits.extend(own.iter().array_combinations().map(|[a, b]| Trait::Combination(2, a ^ b)));
+    traits.extend(own.iter().array_combinations().map(|[a, b, c]| Trait::Combination(3, a ^ b ^ c)));
     traits.extend(details.into_iter().map(|detail| Trait::Use(form, detail)));
     for operand in (0..2).filter(|_| !node.op.is_boundary()) {
         traits.extend(source(graph, node, operand).map(|earlier| Trait::Follows(form, operand, earlier)));
