@@ -7,6 +7,7 @@ is compiled again alone, as a user would compile it.
 from __future__ import annotations
 
 import functools
+import itertools
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
@@ -14,24 +15,30 @@ from dataclasses import dataclass
 from typing import Any
 
 Runner = Callable[..., Sequence[Any]]
+# The candidates of a reduction share most of their kernels.
+REMEMBERED_KERNELS = 400
 
 
 @dataclass
-class Member:
-    kernels: dict[str, Any]
-    # The library that holds its kernels, or why there is none.
+class Kernel:
+    name: str
+    function: Any
+    # The library that holds it, or the error that its compile ended in.
     library: Any = None
 
 
-# The graphs whose kernels are not compiled yet, by their target.
-WAITING: dict[str, list[Member]] = {}
+NUMBERS = itertools.count()
+# The newest kernels, by their target and their hash.
+KNOWN: dict[tuple[str, int], Kernel] = {}
+# Those that are not compiled yet, by their target.
+WAITING: dict[str, list[Kernel]] = {}
 
 
-def library_of(kernels: Any, target: Any) -> Any:
+def library_of(functions: Any, target: Any) -> Any:
     import tvm
 
     with tvm.transform.PassContext(config={"tirx.disable_assert": True}):
-        module = tvm.tirx.build(kernels, target)
+        module = tvm.tirx.build(functions, target)
     with tempfile.TemporaryDirectory() as folder:
         code, library = f"{folder}/kernels.o", f"{folder}/kernels.so"
         module.write_to_file(code)
@@ -39,45 +46,57 @@ def library_of(kernels: Any, target: Any) -> Any:
         return tvm.runtime.load_module(library)
 
 
-def build(members: list[Member], target: Any) -> None:
-    """Gives each member its library. A module that fails is split, to find whose error it is."""
+def build(kernels: list[Kernel], target: Any) -> None:
+    """Gives each kernel its library. A module that fails is split, to find whose error it is."""
     import tvm
 
-    kernels = {name: kernel for member in members for name, kernel in member.kernels.items()}
+    named = {k.name: k.function.with_attr("global_symbol", k.name) for k in kernels}
     try:
-        library = library_of(tvm.IRModule(kernels), target) if kernels else None
+        library = library_of(tvm.IRModule(named), target)
     except Exception as error:
-        if len(members) > 1:
-            build(members[: len(members) // 2], target)
-            return build(members[len(members) // 2 :], target)
+        if len(kernels) > 1:
+            build(kernels[: len(kernels) // 2], target)
+            return build(kernels[len(kernels) // 2 :], target)
         library = error
-    for member in members:
-        member.library = library
+    for kernel in kernels:
+        kernel.library = library
+
+
+def enlist(function: Any, target: str) -> Kernel:
+    from tvm_ffi import structural_equal, structural_hash
+
+    function = function.without_attr("global_symbol")
+    key = target, structural_hash(function)
+    kernel = KNOWN.pop(key, None)
+    if kernel is None or not structural_equal(kernel.function, function):
+        kernel = Kernel(f"kernel{next(NUMBERS)}", function)
+        WAITING.setdefault(target, []).append(kernel)
+    KNOWN[key] = kernel
+    if len(KNOWN) > REMEMBERED_KERNELS:
+        del KNOWN[next(iter(KNOWN))]
+    return kernel
 
 
 def packed(mod: Any, target: Any, make_runner: Callable[[Any], Runner]) -> Runner:
     """Enlists a module that the Relax pipeline has lowered. Its first run compiles the pack."""
     import tvm
     from tvm import relax
-    from tvm_ffi import structural_hash
 
-    mod, member = mod.clone(), Member({})
+    mod, kernels, name = mod.clone(), [], str(target)
     for variable, function in mod.functions_items():
         if not isinstance(function, relax.Function):
-            name = f"kernel_{structural_hash(function) % 2**64:x}"
-            member.kernels[name] = function.with_attr("global_symbol", name)
-            mod[variable] = relax.ExternFunc(name)
+            kernels.append(enlist(function, name))
+            mod[variable] = relax.ExternFunc(kernels[-1].name)
     machine = tvm.compile(mod, target, relax_pipeline=None).mod
-    WAITING.setdefault(str(target), []).append(member)
 
     @functools.cache
     def runner() -> Runner:
-        if member.library is None:
-            build(WAITING.pop(str(target), []), target)
-        if isinstance(member.library, Exception):
-            raise member.library
-        if member.kernels:
-            machine.import_module(member.library)
+        if any(kernel.library is None for kernel in kernels):
+            build(WAITING.pop(name), target)
+        for library in {id(kernel.library): kernel.library for kernel in kernels}.values():
+            if isinstance(library, Exception):
+                raise library
+            machine.import_module(library)
         return make_runner(machine)
 
     return lambda *inputs: runner()(*inputs)

@@ -12,6 +12,7 @@ use crate::identity::{Features, Sign, Standing, features};
 use crate::judge::{Bug, Depth, Harness, Symptom};
 use crate::locate::{Relatives, locate};
 use crate::options::Tvm;
+use crate::program;
 use crate::reduce::{self, Predicate};
 
 /// How many samples each candidate is tried on, since a change of scale or size moves the inputs
@@ -69,6 +70,8 @@ struct SameBug<'a> {
     trial: Trial,
     /// Whether the bug is a crash that shows before any code is generated.
     is_early: bool,
+    /// Whether it is a wrong result that shows in a pack. The reduced case is confirmed without one.
+    is_packed: bool,
     compiles: usize,
     /// The candidates on which TVM was right.
     passing: Vec<Case>,
@@ -84,13 +87,26 @@ impl<'a> SameBug<'a> {
     ) -> Result<Self> {
         let features = features(&hastened(&bug.case), &bug.case.types()?, &bug.case.graph.nodes);
         let (trial, passing) = (Trial::Alone, vec![]);
-        Ok(Self { harness, likeness, features, trial, is_early: false, compiles: 0, passing, is_spent })
+        Ok(Self {
+            harness,
+            likeness,
+            features,
+            trial,
+            is_early: false,
+            is_packed: false,
+            compiles: 0,
+            passing,
+            is_spent,
+        })
     }
 
     fn show(&mut self, case: &Case) -> Result<Option<Bug>> {
         let is_same = &|bug: &Bug| self.likeness.is_same(bug);
         let judgement = match self.trial {
             Trial::Alone if self.is_early => self.harness.screen(case)?,
+            Trial::Alone if self.is_packed => {
+                Some(self.harness.packing(|harness| harness.examine(case, Depth::AsItIs, |_| true))?)
+            }
             Trial::Alone => Some(self.harness.examine(case, Depth::AsItIs, |_| true)?),
             Trial::InOrder => return trial::afresh(self.harness, case, is_same),
             Trial::Repeated => return trial::eventually(self.harness, case, PROCESSES_PER_CANDIDATE, is_same),
@@ -114,6 +130,8 @@ impl<'a> SameBug<'a> {
         if hastened(&start) != start && bug.verdict().is_bug() {
             start = self.test(&hastened(&start), true)?.unwrap_or(start);
         }
+        self.is_packed = bug.verdict() == Verdict::WrongResult && program::can_pack(&start);
+        self.is_packed = self.is_packed && self.show(&start)?.is_some();
         reduce::reduce(&start, self)
     }
 

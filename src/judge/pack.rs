@@ -21,7 +21,8 @@ pub trait Memory {
 pub type Judged = (Judgement, Vec<u32>);
 
 impl Harness {
-    fn packing<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
+    /// Does some work with every case that can be packed compiled so, if need be as a pack of one.
+    pub(crate) fn packing<T>(&mut self, work: impl FnOnce(&mut Self) -> T) -> T {
         self.is_packing = true;
         let result = work(self);
         self.is_packing = false;
