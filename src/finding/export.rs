@@ -41,7 +41,9 @@ impl Export {
         let models = case.route.source().exports(&case.options).iter().map(named);
         // A library is for this machine, and exporting it must run no build script.
         let is_stock = case.options.device.is_none() && case.options.build.is_none();
-        let native = (case.route.tvm() == Tvm::Relax && is_stock).then_some(Self::Native);
+        // quantfuzz-native passes a function the case's inputs and nothing else.
+        let takes_more = case.options.keeps_params() || case.graph.nodes.iter().any(|node| node.late);
+        let native = (case.route.tvm() == Tvm::Relax && is_stock && !takes_more).then_some(Self::Native);
         models.chain([Self::Pytest]).chain(native).collect()
     }
 
