@@ -23,6 +23,8 @@ PACKAGE = os.path.dirname(tvm.__file__) + os.sep
 CONTAINER = re.compile(r"(?i)^_|sequential|pipeline")
 # From these passes on, TVM works on kernels alone and calls no Python.
 LOW_LEVEL = re.compile(r"(s_)?tirx?\.")
+# Where calls and kernels are constructed.
+CONSTRUCTORS = re.compile(r"(relax|relay|relay/qnn)/op/|topi/")
 MOST_MODULES = 20
 
 
@@ -104,6 +106,12 @@ class Tracer:
         self.folders, self.passes = tuple(PACKAGE + folder for folder in folders), passes
         self.steps: dict[tuple[str, str, str | None], set[tuple[int, int]]] = defaultdict(set)
         self.imports = 0
+        self.builders: set[CodeType] = set()
+
+    def _note_builders(self, frame: FrameType | None) -> None:
+        while frame:
+            self.builders.add(frame.f_code)
+            frame = frame.f_back
 
     def _importing(self, _frame: FrameType, event: str, _argument: Any) -> Any:
         self.imports -= event == "return"
@@ -117,6 +125,8 @@ class Tracer:
             return self._importing
         if self.imports or not code.co_filename.startswith(self.folders):
             return None
+        if CONSTRUCTORS.match(code.co_filename, len(PACKAGE)):
+            self._note_builders(frame.f_back)
         steps = self.steps[(*place(code), self.passes.outermost())]
 
         def follow(frame: FrameType, event: str, _argument: Any) -> Any:
@@ -157,11 +167,13 @@ def trace(enter: Enter, source: str, folders: list[str], whole: bool, quoting: b
         frames = list(traceback.walk_tb(error.__traceback__)) if failed else []
     finally:
         sys.settrace(None)
+    builders = set(map(place, tracer.builders))
     functions = [
         {
             "file": file,
             "name": name,
             "pass": within,
+            "builds": (file, name) in builders,
             "steps": sorted(steps),
             "lines": {line: text(file, line) for _, line in steps if quoting},
         }

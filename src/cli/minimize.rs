@@ -1,4 +1,5 @@
-use std::path::PathBuf;
+use std::fmt;
+use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 use clap::Args;
@@ -8,6 +9,7 @@ use super::{DEFAULT_OUT, Output, check, say};
 use crate::finding::{self, Finding, Outcome, Store, Summary};
 use crate::import;
 use crate::judge::{Bug, Harness};
+use crate::locate::Location;
 use crate::report::model::ModelRecord;
 use crate::report::{self, terminal};
 use crate::source::Format;
@@ -26,8 +28,8 @@ fn nothing_to_minimize(outcome: &Outcome) -> Result<Output> {
     Output::new(outcome, format!("{}\nThere is no bug to minimize.", terminal::outcome(outcome)), false)
 }
 
-/// Shrinks a bug's case, and stores the finding.
-fn shrink(harness: &mut Harness, store: &Store, bug: &Bug) -> Result<(Finding, Summary)> {
+/// The finding that a bug reduces to, or that of the earlier bug of which it is the effect.
+fn minimized(harness: &mut Harness, bug: &Bug) -> Result<Finding> {
     say(&format!("Minimizing: {}", bug.title()));
     let mut finding = Finding::new(bug.clone(), false, 0.0, harness.versions(bug.case.route)?);
     let mut next = Some(bug.clone());
@@ -36,6 +38,35 @@ fn shrink(harness: &mut Harness, store: &Store, bug: &Bug) -> Result<(Finding, S
             (finding, next) = (minimized.finding, minimized.cause);
         }
     }
+    Ok(finding)
+}
+
+/// Where in TVM a bug lies, for a result that is stored as no finding.
+#[derive(Serialize)]
+pub struct Located {
+    #[serde(flatten)]
+    location: Location,
+    passes: Vec<&'static str>,
+    cause: String,
+}
+
+impl fmt::Display for Located {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let text = terminal::location(&self.location);
+        f.write_str(if text.is_empty() { "Nothing points at a place in TVM." } else { &text })
+    }
+}
+
+/// Minimizes a bug, since its passing neighbours come from that, and locates it.
+pub fn located(harness: &mut Harness, bug: &Bug) -> Result<Located> {
+    let finding = minimized(harness, bug)?;
+    let Summary { passes, cause, .. } = finding.record(Path::new("")).summary();
+    Ok(Located { location: finding.location, passes, cause })
+}
+
+/// Shrinks a bug's case, and stores the finding.
+fn shrink(harness: &mut Harness, store: &Store, bug: &Bug) -> Result<(Finding, Summary)> {
+    let finding = minimized(harness, bug)?;
     if !finding.standing.is_minimal {
         say("The bug does not show often enough to be minimized, so it is stored as it is.");
     }

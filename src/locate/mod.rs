@@ -96,12 +96,6 @@ impl Location {
     }
 }
 
-/// Whether the bug is an error of TVM's C++ in a compile. A type error is that of whoever wrote the call.
-fn is_native(bug: &Bug) -> bool {
-    let Symptom::Crash(crash) = &bug.symptom else { return false };
-    crash.failure.stage == Stage::Compile && crash.failure.origin == Origin::Native && Sign::of(bug).is_telling()
-}
-
 /// Locates a minimized bug that shows in every run. One that every graph shows has no relatives.
 pub fn locate(harness: &mut Harness, bug: &Bug, relatives: Option<&Relatives>) -> Result<Location> {
     if bug.verdict() == Verdict::Timeout || cause::is_build_fault(bug) {
@@ -118,8 +112,13 @@ pub fn locate(harness: &mut Harness, bug: &Bug, relatives: Option<&Relatives>) -
     let Some(mut failing) = trace::of_bug(harness, bug)? else {
         return Ok(Location { pass: optional, suspects: vec![], also_on });
     };
-    let pass = optional.clone().or(failing.pass.clone().filter(|pass| pass != "InferType"));
-    if optional.is_some() || is_native(bug) && failing.pass.as_deref() != Some("InferType") && !failing.has_culprit() {
+    // A type error is that of whoever wrote the call, not of the pass that came upon it.
+    let is_own_error = bug.stage() == Some(Stage::Compile) && !matches!(Sign::of(bug), Sign::Anonymous(_));
+    let failed = failing.pass.clone().filter(|pass| is_own_error && pass != "InferType");
+    let is_native = matches!(&bug.symptom, Symptom::Crash(crash) if crash.failure.origin == Origin::Native);
+    let is_in_cpp = is_native && is_own_error && failing.pass == failed && !failing.has_culprit();
+    let pass = optional.clone().or(failed);
+    if optional.is_some() || is_in_cpp {
         failing.keep_within(pass.as_deref());
     }
     Ok(Location { suspects: spectrum::suspects(bug, &failing, &witnesses), pass, also_on })

@@ -49,6 +49,13 @@ const RESPELLED: f64 = 0.3;
 const ALIBI: f64 = 0.15;
 /// What it gains if its line speaks of what the bug needs.
 const MENTION: f64 = 4.0;
+/// What a function gains if it builds the graph, and only for the guilty operators: their converter, their
+/// legalizer, or their rule in a pass.
+const BUILDER: f64 = 2.5;
+/// What it keeps if it serves other operators too.
+const SHARED: f64 = 0.4;
+/// Only so many of a function's lines count, or a long table would outweigh all else.
+const COUNTED_LINES: usize = 16;
 /// The score of the frame that raises an error, against that of the best function without the stack.
 const RAISING: f64 = 2.0;
 /// The same for the innermost frame, where C++ or a kernel objects to what it was given.
@@ -148,6 +155,15 @@ fn charge(file: &str, step: Step, witnesses: &[Witness]) -> Charge {
     Charge { weight: factors.iter().filter(|(applies, _)| *applies).map(|(_, factor)| factor).product(), reason }
 }
 
+fn a_stranger_runs(file: &str, line: u32, witnesses: &[Witness]) -> bool {
+    witnesses.iter().any(|other| other.testimony == Testimony::Stranger && other.runs(file, line))
+}
+
+fn is_shared(parts: &[&Function], witnesses: &[Witness]) -> bool {
+    let enters = |part: &Function, (from, to): &Step| *from == 0 && a_stranger_runs(&part.file, *to, witnesses);
+    parts.iter().any(|part| part.steps.iter().any(|step| enters(part, step)))
+}
+
 /// A function as a suspect, with its score as its share. `parts` are its runs in each pass.
 fn accuse(parts: &[&Function], witnesses: &[Witness], keywords: &BTreeSet<String>) -> Option<Suspect> {
     let Function { file, name, .. } = parts.first()?;
@@ -167,13 +183,19 @@ fn accuse(parts: &[&Function], witnesses: &[Witness], keywords: &BTreeSet<String
     }
     let (&line, worst) = lines.iter().max_by(|a, b| a.1.weight.total_cmp(&b.1.weight))?;
     // More lines are more room for a mistake, but they rise and fall together.
-    let score = prior(file) * lines.values().map(|charge| charge.weight.powi(2)).sum::<f64>().sqrt();
+    let weights = lines.values().map(|charge| charge.weight).sorted_by(|a, b| b.total_cmp(a)).take(COUNTED_LINES);
+    let role = match is_shared(parts, witnesses) {
+        true => SHARED,
+        false if parts.iter().any(|part| part.builds) => BUILDER,
+        false => 1.0,
+    };
+    let score = prior(file) * role * weights.map(|weight| weight * weight).sum::<f64>().sqrt();
     let (file, function) = (file.clone(), name.clone());
     Some(Suspect { file, line, function, source: text(line), reason: worst.reason, share: score })
 }
 
 /// Raises the functions on the error's stack, the innermost most, and points at the lines of the calls.
-fn weigh_stack(suspects: &mut Vec<Suspect>, bug: &Bug, failing: &Trace) {
+fn weigh_stack(suspects: &mut Vec<Suspect>, bug: &Bug, failing: &Trace, witnesses: &[Witness]) {
     let Symptom::Crash(crash) = &bug.symptom else { return };
     let best = suspects.iter().map(|suspect| suspect.share).fold(f64::MIN_POSITIVE, f64::max);
     let is_innermost = |file: &str| crash.failure.frames.last().is_some_and(|last| last.starts_with(file));
@@ -181,7 +203,10 @@ fn weigh_stack(suspects: &mut Vec<Suspect>, bug: &Bug, failing: &Trace) {
     let mut weight = CALLING;
     for (depth, frame) in frames.unique_by(|frame| (&frame.file, &frame.function)).enumerate() {
         let raises = depth == 0 && crash.failure.origin != Origin::Native && is_innermost(&frame.file);
-        let gain = best * prior(&frame.file).sqrt() * if raises { RAISING } else { weight };
+        // A call that every graph goes through only happens to notice what was built before it.
+        let calling =
+            if a_stranger_runs(&frame.file, frame.line, witnesses) { SHARED * SHARED * weight } else { weight };
+        let gain = best * prior(&frame.file).sqrt() * if raises { RAISING } else { calling };
         weight *= if prior(&frame.file) < 0.5 { 1.0 } else { OUTWARDS };
         let own = suspects.iter().position(|other| (&other.file, &other.function) == (&frame.file, &frame.function));
         let own = own.map(|at| suspects.remove(at));
@@ -197,7 +222,7 @@ pub fn suspects(bug: &Bug, failing: &Trace, witnesses: &[Witness]) -> Vec<Suspec
     let functions = failing.functions.iter().filter(|function| prior(&function.file) > 0.0);
     let functions = functions.into_group_map_by(|function| (&function.file, &function.name));
     let mut suspects = functions.values().filter_map(|parts| accuse(parts, witnesses, &keywords)).collect_vec();
-    weigh_stack(&mut suspects, bug, failing);
+    weigh_stack(&mut suspects, bug, failing, witnesses);
     suspects.sort_by(|a, b| b.share.total_cmp(&a.share).then_with(|| (&a.file, a.line).cmp(&(&b.file, b.line))));
     let first = suspects.first().map_or(0.0, |first| first.share);
     suspects.retain(|suspect| suspect.share >= LEAST_SHARE * first);

@@ -25,6 +25,8 @@ pub struct Function {
     pub name: String,
     /// The pass that called it. A function is listed once for each.
     pub pass: Option<String>,
+    /// Whether it constructs a call or a kernel, itself or through others.
+    pub builds: bool,
     pub steps: Vec<Step>,
     /// The text of its lines, in a bug's own trace.
     pub lines: BTreeMap<u32, String>,

@@ -17,6 +17,9 @@ static FUNCTION: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^def (\w+)\((\w
 /// A list or a dictionary with an item on each line.
 static LITERAL: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?m)^(\w+ = [\[{])\n((?:    .*\n)*|\n)([\]}])$").expect("a valid pattern"));
+/// Relay's importers give a pair, which the next statement takes apart.
+static UNPACKED: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"converted = (.*)\nmod, params = converted").expect("a valid pattern"));
 /// The first name of an operator in a line that spells one: `node("Clip"`, `F.relu6(` or `nnq.Conv2d(`.
 static OPERATOR: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r#"^\s*\w*\("([A-Z]\w+)"|\b((?:torch|F|nn|nnq\w*|nniq)\.[\w.]+)\("#).expect("a valid pattern")
@@ -81,13 +84,14 @@ impl Listing {
             .collect_vec();
         let stages = STAGES.into_iter().filter_map(function).collect_vec();
         let results = stages.iter().skip(1).map(|(parameter, _)| *parameter).chain(["run"]);
-        parts.extend(stages.iter().zip(results).map(|((_, body), result)| inlined(body, result)));
+        let statements = stages.iter().zip(results).map(|((_, body), result)| inlined(body, result)).join("\n");
+        parts.push(UNPACKED.replace(&statements, "mod, params = $1").into());
         let late = if case.graph.nodes.iter().any(|node| node.late) { ", *LATE.values()" } else { "" };
         let run = |sample| {
             let arguments = program::arguments(case, types, sample);
             format!("print(run({}{late}))", &arguments[1..arguments.len() - 1])
         };
-        let script = with_plain_runner(&compact(&parts.join("\n")));
+        let script = with_plain_runner(&compact(&parts.join("\n\n")));
         let script = [script].into_iter().chain((0..case.samples.len()).map(run)).join("\n");
         let (imports, helpers) = program::with_prelude(&script);
         Ok(Self { preamble: format!("{imports}\n\n\n{helpers}").trim_end().into(), script })

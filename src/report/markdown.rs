@@ -32,6 +32,8 @@ fn title(Finding { bug, standing, location, title, .. }: &Finding, listing: &Lis
         Tvm::Relay => "Relay",
     };
     let framework = route.reference().replace(" Runtime", "").replace("LiteRT", "TFLite");
+    // The framework's own model is not what `relay.quantize` is held against.
+    let framework = if route.compiler().quantizes() { "Quantize".into() } else { framework };
     let lone = || graph.operators().exactly_one().ok().or(graph.nodes.iter().exactly_one().ok());
     let blamed = bug.violation().and_then(|violation| violation.blamed(graph)).map(|at| &graph.nodes[at]);
     let node = blamed.or_else(lone).filter(|_| !standing.is_general);
@@ -44,7 +46,8 @@ fn title(Finding { bug, standing, location, title, .. }: &Finding, listing: &Lis
     if let Some(pass) = location.pass.as_ref().filter(|pass| !title.contains(*pass)) {
         title += &format!(", in {pass}");
     }
-    format!("[Bug][{compiler}][{framework}] {title}")
+    // With no space between them, two tags would be read as a link.
+    format!("[Bug] [{compiler}] [{framework}] {}", escape(&title))
 }
 
 fn behaviour(finding: &Finding) -> (String, String) {
@@ -143,7 +146,7 @@ pub fn report(finding: &Finding) -> Result<String> {
          ### Environment\n\nTVM {tvm}{others}, on {os} {arch}. Found by quantfuzz {version} as `{id}`.\n\n\
          ### Steps to reproduce\n\n{steps}\n\n\
          ### Triage\n\n{narrowing}\n",
-        title = escape(&title(finding, listing)),
+        title = title(finding, listing),
         cause = cause(finding),
         steps = steps(finding, listing),
         tvm = escape(&versions.tvm),
