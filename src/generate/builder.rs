@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use super::numbers::Theme;
 use super::style::Style;
 use super::{config, inputs};
 use crate::case::Case;
@@ -18,6 +19,7 @@ pub struct Builder<'a> {
     pub examples: Values,
     /// The activations that operators may read, oldest first.
     pub live: Vec<ValueId>,
+    pub theme: Theme,
     /// For a float its codes, and for codes their float, where the graph has both.
     twins: BTreeMap<ValueId, ValueId>,
 }
@@ -25,7 +27,16 @@ pub struct Builder<'a> {
 impl<'a> Builder<'a> {
     pub fn new(dice: Dice<'a>, style: Style) -> Self {
         let (graph, types) = (Graph::default(), Types::default());
-        Self { dice, style, graph, types, examples: Values::new(), live: vec![], twins: BTreeMap::new() }
+        Self {
+            dice,
+            style,
+            graph,
+            types,
+            examples: Values::new(),
+            live: vec![],
+            theme: Theme::Layers,
+            twins: BTreeMap::new(),
+        }
     }
 
     fn define(&mut self, id: ValueId, ty: TensorType, example: Intervals) {

@@ -1,5 +1,8 @@
 //! The generator's ranges and ratios. A list is picked from evenly, so repeats are weights.
 
+use super::numbers::Theme;
+use crate::tensor::DType;
+
 /// Operators in a graph. Compile time grows with them, and few bugs need more than two.
 pub const OPERATORS: &[usize] = &[1, 2, 2, 3, 3, 4, 4, 5, 6, 0];
 /// Operators added to a graph that is being mutated.
@@ -71,3 +74,87 @@ pub const WEIGHT_CODES: &[f64] = &[127.0, 127.0, 20.0, 3.0];
 /// Without VNNI, fbgemm and ONNX Runtime add two products of bytes in `int16`. With weights of
 /// this magnitude that cannot saturate.
 pub const UNSATURATING_WEIGHT: f64 = 63.0;
+
+/// What a graph on each TVM is about. The newer operators would crowd out Relay's quantized kernels.
+pub const RELAX_THEMES: &[Theme] = {
+    use Theme::*;
+    &[Layers, Layers, Layers, Layers, Layers, Transformer, Transformer, Transformer, Integers, Integers]
+};
+/// The percentage of other graphs that may hold a transformer's operators.
+pub const OTHER_TRANSFORMERS: u8 = 8;
+/// The percentage of a transformer's steps that are a whole idiom, and of an integer graph's that work on integers.
+pub const IDIOMS: u8 = 25;
+pub const ON_INTEGERS: u8 = 80;
+/// The operators that convolutional networks and plain stacks of layers lack.
+pub const BEYOND_LAYERS: &[&str] = &[
+    "div",
+    "remainder",
+    "pow",
+    "maximum",
+    "minimum",
+    "compare",
+    "where",
+    "prelu",
+    "bitwise",
+    "shift",
+    "not",
+    "sqrt",
+    "rsqrt",
+    "reciprocal",
+    "erf",
+    "exp",
+    "log",
+    "neg",
+    "round",
+    "silu",
+    "rms_norm",
+    "log_softmax",
+    "squared_difference",
+    "sum",
+    "prod",
+    "reduce_max",
+    "reduce_min",
+    "argmax",
+    "gather",
+    "expand",
+    "squeeze",
+    "unsqueeze",
+];
+/// Those of them that read or give plain integers or truth values, which quantized TorchScript models leave out.
+pub const WITH_INTEGERS: &[&str] = &["compare", "where", "bitwise", "shift", "not", "argmax", "gather"];
+/// The operators that a transformer shares with them.
+pub const IN_TRANSFORMERS: &[&str] = &[
+    "add",
+    "sub",
+    "mul",
+    "cast",
+    "clip",
+    "gelu",
+    "linear",
+    "matmul",
+    "softmax",
+    "layer_norm",
+    "mean",
+    "concat",
+    "split",
+    "reshape",
+    "flatten",
+    "transpose",
+    "slice",
+];
+/// Operators that are drawn more often there and on integers, for their many forms.
+pub const MANY_FORMS: &[&str] =
+    &["gather", "gather", "div", "div", "sub", "pow", "where", "slice", "expand", "reshape"];
+/// The types in which integers are worked on. Low-bit weights come packed in bytes.
+pub const INTEGER_TYPES: &[DType] = {
+    use DType::*;
+    &[Uint8, Int8, Int32, Int64, Uint8, Int8, Int32, Int64, Int16, Bool]
+};
+pub const CASTS_OF_FLOATS: &[DType] = {
+    use DType::*;
+    &[Int32, Float16, Int32, Int64, Int16, Int8, Bool]
+};
+pub const CASTS_OF_INTEGERS: &[DType] = {
+    use DType::*;
+    &[Float32, Int32, Float32, Int64, Int8, Uint8, Int16, Float16, Bool]
+};

@@ -103,8 +103,7 @@ impl Builder<'_> {
     fn declared(&mut self, op: &Op, inputs: &[ValueId]) -> Option<Element> {
         let x = self.types[inputs[0]].element.clone();
         if let Op::Cast(_) = op {
-            let floats: &[_] = if self.is_onnx() { &[DType::Int32, DType::Float16] } else { &[DType::Int32] };
-            let dtypes = if x.dtype.is_float() { floats } else { &[DType::Float32, DType::Int32] };
+            let dtypes = if x.dtype.is_float() { config::CASTS_OF_FLOATS } else { config::CASTS_OF_INTEGERS };
             return Some(Element::plain(self.dice.pick(dtypes)));
         }
         if x.quant.is_none() || !op.has_own_grid(self.style.dialect.framework) {
@@ -131,12 +130,28 @@ impl Builder<'_> {
     }
 
     pub fn apply(&mut self, kind: &OpKind, x: ValueId) -> Vec<ValueId> {
+        self.apply_with(kind, x, |operand| operand)
+    }
+
+    /// As `apply`, with a constant for each operand that would be another activation.
+    pub fn apply_to_constants(&mut self, kind: &OpKind, x: ValueId) -> ValueId {
+        let dtype = self.types[x].dtype();
+        self.apply_with(kind, x, |operand| match operand {
+            Operand::Peer(shape) if dtype.is_float() => Operand::Constant { shape, low: 0.5, high: 2.0 },
+            Operand::Peer(shape) => Operand::Integers { shape, dtype, low: 1.0, high: 3.0 },
+            Operand::Mask(shape) => Operand::Integers { shape, dtype: DType::Bool, low: 0.0, high: 1.0 },
+            other => other,
+        })[0]
+    }
+
+    fn apply_with(&mut self, kind: &OpKind, x: ValueId, adapt: impl Fn(Operand) -> Operand) -> Vec<ValueId> {
         let ty = self.types[x].clone();
         let (op, wanted) = (kind.draw)(&mut self.dice, &Site { dialect: self.style.dialect, x: &ty });
         let mut inputs = vec![x];
         for operand in wanted {
-            inputs.push(self.operand(operand, &inputs));
+            inputs.push(self.operand(adapt(operand), &inputs));
         }
+        self.keep_within_domain(&op, &mut inputs);
         let element = self.declared(&op, &inputs);
         self.node(op, inputs, element)
     }
@@ -160,6 +175,9 @@ impl Builder<'_> {
     }
 
     pub fn add_operator(&mut self) {
+        if self.add_to_theme() {
+            return;
+        }
         let is_open = self.dice.rarely();
         let place = self.extend(is_open).or_else(|| self.start(is_open)).or_else(|| self.start(true));
         let Some((kind, value, form)) = place else { return };
@@ -171,6 +189,11 @@ impl Builder<'_> {
         if let ("dynamic_quantize", Ok(dynamic)) = (kind.name, results[..].try_into()) {
             results = vec![self.after_dynamic_quantize(dynamic)];
         }
+        self.offer(results);
+    }
+
+    /// Lets later operators read these results, which are often quantized first.
+    pub fn offer(&mut self, results: Vec<ValueId>) {
         for mut result in results {
             if self.types[result].element == Element::FLOAT && self.dice.chance(self.style.requantizing) {
                 result = self.quantize(result);
@@ -233,6 +256,7 @@ impl Builder<'_> {
     }
 
     pub fn grow(mut self, route: Route, options: Options) -> Case {
+        self.choose_theme(route.tvm());
         let count = self.dice.pick(if self.live.is_empty() { config::OPERATORS } else { config::ADDED_OPERATORS });
         let least = if self.style.openers.is_empty() { 0 } else { 3 };
         self.add_operators(count.max(least), &options);

@@ -5,10 +5,11 @@ use itertools::Itertools;
 
 use super::aim::{Aim, Edge};
 use super::config;
+use super::numbers::{domains, folded};
 use crate::case::{Case, Sample};
 use crate::graph::{Graph, Input, ValueId};
 use crate::ops::Op;
-use crate::tensor::{DType, Data, Grid, Quant, Tensor, TensorType, array};
+use crate::tensor::{DType, Data, Grid, Interval, Quant, Tensor, TensorType, array};
 
 /// How many inputs a generated graph is run on.
 pub const SAMPLES: usize = 128;
@@ -102,18 +103,19 @@ pub(super) fn example(input: &Input) -> Tensor {
 }
 
 /// Draws the tensors of a graph's samples.
-struct Source(Vec<(TensorType, Quant, DType)>);
+struct Source(Vec<(TensorType, Quant, DType, Vec<Interval>)>);
 
 impl Source {
     fn new(graph: &Graph) -> Self {
-        let grids = graph.inputs.iter().map(|input| (input.ty(), natural_grid(graph, input)));
-        Self(grids.map(|(ty, (quant, codes))| (ty, quant, codes)).collect())
+        let grids = graph.inputs.iter().map(|input| (input, natural_grid(graph, input)));
+        Self(grids.map(|(input, (quant, codes))| (input.ty(), quant, codes, domains(graph, input))).collect())
     }
 
     fn draw(&self, rng: &mut Rng, mut spread: impl FnMut(&mut Rng) -> Spread) -> Vec<Tensor> {
-        let draw = |(ty, quant, codes): &(TensorType, Quant, DType)| {
+        let draw = |(ty, quant, codes, domains): &(TensorType, Quant, DType, Vec<Interval>)| {
             let spread = spread(rng);
-            draw_on(rng, spread, ty, quant, *codes)
+            let drawn = draw_on(rng, spread, ty, quant, *codes);
+            domains.iter().fold(drawn, |drawn, domain| drawn.mapv_into(|x| folded(x, *domain, ty.dtype())))
         };
         self.0.iter().map(draw).collect()
     }

@@ -41,12 +41,15 @@ impl Builder<'_> {
         self.quantize_to(input, element)
     }
 
-    fn seeded(&mut self, ty: TensorType, low: f64, high: f64) -> ValueId {
+    pub fn seeded(&mut self, ty: TensorType, low: f64, high: f64) -> ValueId {
         let seed = self.dice.seed();
         self.constant(ty, Data::Seeded(Seeded { seed, low, high }))
     }
 
     fn peer(&mut self, shape: Shape, x: ValueId) -> ValueId {
+        if !self.types[x].is_quantized() && !self.types[x].dtype().is_float() {
+            return self.plain(shape, self.types[x].dtype());
+        }
         let dtype = self.types[x].is_quantized().then(|| self.types[x].dtype());
         let alike: Vec<_> = self.live.iter().rev().copied().filter(|value| self.types[*value].shape == shape).collect();
         let peer =
@@ -149,11 +152,16 @@ impl Builder<'_> {
             Operand::UnsignedBytes(shape) => {
                 self.seeded(TensorType::new(shape, Element::plain(DType::Uint8)), 0.0, 255.0)
             }
+            Operand::Integers { shape, dtype, low, high } => {
+                self.seeded(TensorType::new(shape, Element::plain(dtype)), low, high)
+            }
+            Operand::Plain(shape, dtype) => self.plain(shape, dtype),
+            Operand::Mask(shape) => self.plain(shape, DType::Bool),
             Operand::ZeroPoint { of, shape } => {
                 let dtype = self.types[before[of]].dtype();
                 let (min, max) = dtype.range();
-                let value = dtype.nearest(self.dice.real(min, max));
-                let data = Data::Values(vec![value; shape.iter().product()].into());
+                let values = (0..shape.iter().product()).map(|_: usize| dtype.nearest(self.dice.real(min, max)));
+                let data = Data::Values(values.collect());
                 self.constant(TensorType::new(shape, Element::plain(dtype)), data)
             }
         }

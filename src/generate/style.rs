@@ -62,7 +62,7 @@ impl Style {
         let allowed: Vec<_> = KINDS
             .iter()
             .filter(|kind| !(kind.plain)().is_boundary())
-            .filter(|kind| settings.allows(kind) && is_exportable(kind, dialect))
+            .filter(|kind| settings.allows(kind) && is_offered(kind, dialect))
             .collect();
         // A dynamically quantized model has float operators between its dynamic linears.
         let may_be_dynamic = dialect.framework == Framework::Torch && dialect.flow != Flow::Fx;
@@ -123,8 +123,13 @@ impl Style {
     }
 }
 
-fn is_exportable(kind: &OpKind, dialect: Dialect) -> bool {
-    !dialect.is_exported || config::EXPORTABLE.contains(&kind.name)
+fn is_offered(kind: &OpKind, dialect: Dialect) -> bool {
+    match dialect.framework {
+        _ if dialect.is_exported => config::EXPORTABLE.contains(&kind.name),
+        Framework::Float => !config::BEYOND_LAYERS.contains(&kind.name),
+        Framework::Torch => !config::WITH_INTEGERS.contains(&kind.name),
+        _ => true,
+    }
 }
 
 /// Whether the generator can put this operator on this route.
@@ -134,11 +139,13 @@ pub fn available(kind: &OpKind, route: Route) -> bool {
         options.keep(&route.options());
         route.dialect(&options)
     });
-    let elements = [Element::FLOAT, Element::quantized(DType::Uint8, Grid::new(1.0, 0))];
+    let mut elements = vec![Element::FLOAT, Element::quantized(DType::Uint8, Grid::new(1.0, 0))];
+    // Plain integers are worked on in Relax alone.
+    elements.extend((route.tvm() == Tvm::Relax).then_some(Element::plain(DType::Uint8)));
     itertools::iproduct!(dialects, elements, 1..=4).any(|(dialect, element, rank)| {
         let exists = element.quant.is_none() || dialect.framework != Framework::Float;
         exists
-            && is_exportable(kind, dialect)
+            && is_offered(kind, dialect)
             && (kind.fits)(&Site { dialect, x: &TensorType::new(vec![2; rank], element) })
     })
 }

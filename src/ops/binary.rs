@@ -1,201 +1,199 @@
 //! Arithmetic on two tensors, or on a tensor and a number.
 
-use ndarray::Zip;
-
 use super::attributes::settings;
 use super::onnx::{self, Call};
-use super::operator::{Framework, Operand, Operator, Rounding, Signature, Site, exactly, require};
+use super::operator::{Framework, Operand, Operator, Rounding, Signature, Site, require};
+use super::pair::{Pair, pair_methods, pair_settings};
 use super::python::float;
 use super::torch::{self, Spelling};
-use super::{Dice, Evaluation, Flow, Usage, holding};
-use crate::tensor::{Element, Grid, Interval, Intervals, Shape, TensorType, broadcast};
+use super::{Dice, Evaluation, Flow};
+use crate::tensor::{Element, Grid, Interval, Intervals};
 
-settings!(Add { relu: bool = false, swap: bool = false });
-settings!(Sub {
-    /// Take the operands in the other order.
-    swap: bool = false,
+pair_settings!(Add {
+    relu: bool = false,
+    /// PyTorch's `alpha`, by which the right operand is multiplied.
+    multiplier: i32 = 1,
 });
-settings!(Mul { relu: bool = false, swap: bool = false });
+pair_settings!(Sub { multiplier: i32 = 1 });
+pair_settings!(Mul { relu: bool = false });
 settings!(AddScalar { value: f64 = 1.0 });
 settings!(MulScalar { value: f64 = 2.0 });
-
-/// Draws the second operand: a tensor of the same shape, one that broadcasts, or a float constant.
-fn second_operand(dice: &mut Dice, site: &Site) -> Vec<Operand> {
-    let mut shape = site.shape().to_vec();
-    if dice.sometimes() {
-        shape.iter_mut().for_each(|size| *size = if dice.evenly() { 1 } else { *size });
-        shape.drain(..dice.between(0, shape.len()));
-    }
-    vec![if site.is_float() && dice.sometimes() {
-        Operand::Constant { shape, low: dice.pick(&[0.5, -2.0]), high: 2.0 }
-    } else {
-        Operand::Peer(shape)
-    }]
-}
-
-fn broadcast_shapes(operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
-    let [a, b] = exactly(operands)?;
-    let is_alike = a.dtype() == b.dtype() && a.element.grid().is_some() == b.element.grid().is_some();
-    require!(is_alike, "its operands are {} and {}", a.element, b.element);
-    let shape = broadcast(&a.shape, &b.shape);
-    Ok(vec![shape.ok_or_else(|| format!("{:?} and {:?} do not broadcast", a.shape, b.shape))?])
-}
-
-fn zip(
-    eval: &Evaluation,
-    operands: &[&Intervals],
-    relu: bool,
-    f: impl Fn(Interval, Interval) -> Interval,
-) -> Vec<Intervals> {
-    let [a, b] = [0, 1].map(|i| operands[i].broadcast(eval.shape()).expect("shapes were checked"));
-    vec![Zip::from(a).and(b).map_collect(|a, b| if relu { f(*a, *b).relu() } else { f(*a, *b) })]
-}
 
 /// `a + b`. A compiler may fold the sum into its neighbours, so the error goes with the terms.
 fn sum(eval: &Evaluation, a: Interval, b: Interval) -> Interval {
     Interval::sum([a, b].into_iter(), eval.roundoff())
 }
 
-fn write_onnx(node: &mut onnx::Node, names: [&'static str; 2], relu: bool, swap: bool) -> Result<(), String> {
-    require!(!relu, "ONNX has no fused ReLU");
-    let mut inputs = if node.is_quantized() { node.quantized_inputs(2)? } else { node.inputs.clone() };
-    let each = if node.is_quantized() { 3 } else { 1 };
-    if swap {
-        inputs[..2 * each].rotate_left(each);
-    }
-    node.finish(if node.is_quantized() { Call::microsoft(names[1], inputs) } else { Call::new(names[0], inputs) })
+/// `a + multiplier * b`.
+fn scaled_sum(a: Interval, b: Interval, multiplier: f64, roundoff: f64) -> Interval {
+    let term = (b * multiplier).blur(if multiplier.abs() == 1.0 { 0.0 } else { roundoff });
+    Interval::sum([a, term].into_iter(), roundoff)
 }
 
-fn write_torch(node: &torch::Node, name: &str, relu: bool, swap: bool) -> Result<Spelling, String> {
-    let arguments = format!("{}, {}", node.inputs[usize::from(swap)], node.inputs[usize::from(!swap)]);
+fn rectified(x: Interval, relu: bool) -> Interval {
+    if relu { x.relu() } else { x }
+}
+
+fn write_onnx(
+    node: &mut onnx::Node,
+    pair: &Pair,
+    names: [&'static str; 2],
+    relu: bool,
+    multiplier: i32,
+) -> Result<(), String> {
+    require!(!relu && multiplier == 1, "ONNX has no fused ReLU and no multiplier");
+    if !node.is_quantized() {
+        return pair.onnx(node, names[0]);
+    }
+    let mut inputs = node.quantized_inputs(2)?;
+    if pair.swap {
+        inputs[..6].rotate_left(3);
+    }
+    node.finish(Call::microsoft(names[1], inputs))
+}
+
+fn write_torch(
+    node: &torch::Node,
+    pair: &Pair,
+    [name, symbol]: [&str; 2],
+    relu: bool,
+    multiplier: i32,
+) -> Result<Spelling, String> {
     if node.is_quantized() {
+        require!(multiplier == 1, "the quantized kernel has no multiplier");
+        let arguments = pair.torch_inputs(node).join(", ");
         return node.functional(&format!("{name}{}", if relu { "_relu" } else { "" }), &arguments);
     }
     require!(!relu, "only the quantized kernel fuses a ReLU");
-    Ok(Spelling::Expression(format!("torch.{name}({arguments})")))
+    match multiplier {
+        1 => pair.torch(node, name, Some(symbol), ""),
+        _ => pair.torch(node, name, None, &format!(", alpha={multiplier}")),
+    }
 }
 
-fn broadcasts(operands: &[&TensorType]) -> Vec<Usage> {
-    holding([(Usage::Broadcast, operands[0].shape != operands[1].shape)])
+/// Reals meet a number in `add_scalar` and `mul_scalar`, which have quantized kernels too.
+fn draw_pair(dice: &mut Dice, site: &Site) -> (Pair, Vec<Operand>) {
+    if site.is_real() { Pair::draw_tensors(dice, site) } else { Pair::draw(dice, site) }
 }
 
-/// Whether to swap. PyTorch's quantized kernels size their result by the first operand.
-fn draw_swap(dice: &mut Dice, site: &Site) -> bool {
-    !site.torch_codes() && dice.evenly()
+fn draw_multiplier(dice: &mut Dice, site: &Site) -> i32 {
+    let is_offered = site.is_pytorch() && !site.x.is_quantized() && !site.dialect.is_exported;
+    if is_offered && dice.rarely() { dice.pick(&[2, 3]) } else { 1 }
 }
 
 impl Operator for Add {
+    pair_methods!();
+
     fn fits(site: &Site) -> bool {
-        site.is_float_or_codes()
+        site.is_float_or_codes() || site.is_number(14)
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
         let relu = site.torch_codes() && dice.sometimes();
-        (Self { relu, swap: draw_swap(dice, site) }, second_operand(dice, site))
-    }
-
-    fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
-        broadcast_shapes(operands)
+        let (pair, operands) = draw_pair(dice, site);
+        (Self { relu, multiplier: draw_multiplier(dice, site), ..Self::on(pair) }, operands)
     }
 
     fn has_own_grid(&self, _: Framework) -> bool {
         true
+    }
+
+    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
+        self.pair().element(signature)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         // Rescaling each operand apart rounds twice, and the final rounding accounts for one.
         let slack = if eval.is_torch_kernel() { 0.5 * eval.output_step() } else { 0.0 };
-        zip(eval, operands, self.relu, |a, b| sum(eval, a, b).widen(slack))
+        let (multiplier, roundoff) = (self.multiplier.into(), self.pair().roundoff(eval));
+        self.pair()
+            .zip(eval, operands, |a, b| rectified(scaled_sum(a, b, multiplier, roundoff).widen(slack), self.relu))
     }
 
     fn rounding(&self) -> Rounding {
         Rounding::EachOperand
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        broadcasts(operands)
-    }
-
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        write_onnx(node, ["Add", "QLinearAdd"], self.relu, self.swap)
+        write_onnx(node, &self.pair(), ["Add", "QLinearAdd"], self.relu, self.multiplier)
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        write_torch(node, "add", self.relu, self.swap)
+        write_torch(node, &self.pair(), ["add", "+"], self.relu, self.multiplier)
     }
 }
 
 impl Operator for Sub {
+    pair_methods!();
+
     fn fits(site: &Site) -> bool {
-        site.is_float()
+        site.is_number(14)
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        (Self { swap: dice.evenly() }, second_operand(dice, site))
+        let (pair, operands) = Pair::draw(dice, site);
+        (Self { multiplier: draw_multiplier(dice, site), ..Self::on(pair) }, operands)
     }
 
-    fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
-        broadcast_shapes(operands)
+    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
+        self.pair().number_element(signature)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        zip(eval, operands, false, |a, b| if self.swap { sum(eval, b, -a) } else { sum(eval, a, -b) })
+        let (multiplier, roundoff) = (-f64::from(self.multiplier), self.pair().roundoff(eval));
+        self.pair().zip(eval, operands, |a, b| scaled_sum(a, b, multiplier, roundoff))
     }
 
     fn rounding(&self) -> Rounding {
         Rounding::EachOperand
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        broadcasts(operands)
-    }
-
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        write_onnx(node, ["Sub"; 2], false, self.swap)
+        write_onnx(node, &self.pair(), ["Sub"; 2], false, self.multiplier)
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        write_torch(node, "sub", false, self.swap)
+        write_torch(node, &self.pair(), ["sub", "-"], false, self.multiplier)
     }
 }
 
 impl Operator for Mul {
+    pair_methods!();
+
     fn fits(site: &Site) -> bool {
-        site.is_float_or_codes()
+        Add::fits(site) || site.is_promotable()
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
         // Neither `FloatFunctional` nor the exporter has `mul_relu`.
         let relu = site.torch_codes() && !site.is_converted() && !site.dialect.is_exported && dice.sometimes();
-        (Self { relu, swap: draw_swap(dice, site) }, second_operand(dice, site))
-    }
-
-    fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
-        broadcast_shapes(operands)
+        let (pair, operands) = draw_pair(dice, site);
+        (Self { relu, ..Self::on(pair) }, operands)
     }
 
     fn has_own_grid(&self, _: Framework) -> bool {
         true
     }
 
+    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
+        self.pair().element(signature)
+    }
+
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        zip(eval, operands, self.relu, |a, b| (a * b).blur(2.0 * eval.roundoff()))
+        let roundoff = self.pair().roundoff(eval);
+        self.pair().zip(eval, operands, |a, b| rectified((a * b).blur(2.0 * roundoff), self.relu))
     }
 
     fn rounding(&self) -> Rounding {
         Rounding::ToInputGrid
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        broadcasts(operands)
-    }
-
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        write_onnx(node, ["Mul", "QLinearMul"], self.relu, self.swap)
+        write_onnx(node, &self.pair(), ["Mul", "QLinearMul"], self.relu, 1)
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        write_torch(node, "mul", self.relu, self.swap)
+        write_torch(node, &self.pair(), ["mul", "*"], self.relu, 1)
     }
 }
 

@@ -5,16 +5,23 @@
 //! quantized kernel follows from the type of its first operand.
 
 mod activation;
+mod argmax;
 pub mod attributes;
+mod axes;
 mod bilinear;
 mod binary;
+mod bits;
 mod boundary;
 mod cast;
 mod conv;
 mod conv_transpose;
 mod dice;
+mod division;
 mod dynamic;
+mod elementary;
 mod foreign;
+mod gather;
+mod global_pool;
 mod integer;
 pub mod lite;
 mod matmul;
@@ -23,13 +30,19 @@ mod normalize;
 pub mod onnx;
 mod operator;
 mod pad;
+mod pair;
 mod pool;
+mod promotion;
 pub mod python;
 mod reduction;
 mod resize;
 mod rules;
 mod sampling;
+mod selection;
+mod sizes;
+mod slice;
 pub mod torch;
+mod transformer;
 mod usage;
 mod window;
 
@@ -146,20 +159,52 @@ operators! {
     "max_pool2d" => pool::MaxPool2d,
     "avg_pool2d" => pool::AvgPool2d,
     "adaptive_avg_pool2d" => pool::AdaptiveAvgPool2d,
-    "global_avg_pool2d" => reduction::GlobalAvgPool2d,
-    "global_max_pool2d" => reduction::GlobalMaxPool2d,
+    "global_avg_pool2d" => global_pool::GlobalAvgPool2d,
+    "global_max_pool2d" => global_pool::GlobalMaxPool2d,
     "mean" => reduction::Mean,
     "softmax" => normalize::Softmax,
     "layer_norm" => normalize::LayerNorm,
     "batch_norm" => normalize::BatchNorm,
     "concat" => movement::Concat,
-    "split" => movement::Split,
+    "split" => slice::Split,
     "reshape" => movement::Reshape,
     "flatten" => movement::Flatten,
     "transpose" => movement::Transpose,
-    "slice" => movement::Slice,
+    "slice" => slice::Slice,
     "pad" => pad::Pad,
     "resize" => resize::Resize,
+    "div" => division::Div,
+    "remainder" => division::Remainder,
+    "pow" => division::Pow,
+    "maximum" => selection::Maximum,
+    "minimum" => selection::Minimum,
+    "compare" => selection::Compare,
+    "where" => selection::Where,
+    "prelu" => selection::Prelu,
+    "bitwise" => bits::Bitwise,
+    "shift" => bits::Shift,
+    "not" => bits::Not,
+    "sqrt" => elementary::Sqrt,
+    "rsqrt" => elementary::Rsqrt,
+    "reciprocal" => elementary::Reciprocal,
+    "erf" => elementary::Erf,
+    "exp" => elementary::Exp,
+    "log" => elementary::Log,
+    "neg" => elementary::Neg,
+    "round" => elementary::Round,
+    "silu" => transformer::Silu,
+    "rms_norm" => transformer::RmsNorm,
+    "log_softmax" => transformer::LogSoftmax,
+    "squared_difference" => transformer::SquaredDifference,
+    "sum" => reduction::Sum,
+    "prod" => reduction::Prod,
+    "reduce_max" => reduction::ReduceMax,
+    "reduce_min" => reduction::ReduceMin,
+    "argmax" => argmax::Argmax,
+    "gather" => gather::Gather,
+    "expand" => axes::Expand,
+    "squeeze" => axes::Squeeze,
+    "unsqueeze" => axes::Unsqueeze,
     "foreign" => foreign::Foreign,
 }
 

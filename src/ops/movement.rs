@@ -6,8 +6,9 @@ use ndarray::Axis;
 use super::attributes::settings;
 use super::onnx::{self, Call};
 use super::operator::{Framework, Operand, Operator, Rounding, Site, axis_of, exactly, require, valid_axis};
+use super::sizes::{Size, Sizes};
 use super::torch::{self, Spelling};
-use super::{Dice, Evaluation, Flow};
+use super::{Dice, Evaluation, Flow, Usage, holding};
 use crate::tensor::{DType, Intervals, Shape, TensorType, array};
 
 settings!(Concat {
@@ -17,47 +18,56 @@ settings!(Concat {
     ordinary: bool = false,
 });
 settings!(
-    /// Cuts a tensor in two before index `at`.
-    Split { axis: i64 = 0, at: usize = 1 }
-);
-settings!(
-    /// One size may be -1, for whatever is left.
-    Reshape { shape: Vec<i64> = vec![-1] }
+    /// One size may be -1, for whatever is left. A 0 is the operand's size along that axis.
+    Reshape {
+        shape: Vec<i64> = vec![-1],
+        sizes: Sizes = Sizes::Constant,
+        /// ONNX: set `allowzero`, which changes nothing for a shape without a 0.
+        allow_zero: bool = false,
+    }
 );
 settings!(
     /// Makes a matrix whose rows run over the axes before `axis`.
-    Flatten { axis: usize = 1 }
+    Flatten {
+        axis: i64 = 1,
+        /// PyTorch: join only the axes from `axis` to this one, and keep the others.
+        end: Option<i64> = None,
+    }
 );
 settings!(
     /// No permutation reverses the axes.
-    Transpose { permutation: Vec<usize> = vec![] }
-);
-settings!(
-    /// Python's `start:end:step` along one axis.
-    Slice { axis: i64 = 0, start: i64 = 0, end: Option<i64> = None, step: usize = 1 }
+    Transpose {
+        permutation: Vec<usize> = vec![],
+        /// PyTorch: count the axes from the back, and swap two of them by `transpose`.
+        odd_spelling: bool = false,
+    }
 );
 
 /// Whether elements of this type can be moved as they are.
 pub fn is_movable(site: &Site) -> bool {
-    site.is_float() || site.is_codes() || (site.is_onnx() && site.x.dtype() == DType::Float16)
+    site.is_float()
+        || site.is_codes()
+        || site.is_integer()
+        || site.is_bool()
+        || (site.is_onnx() && site.x.dtype() == DType::Float16)
 }
 
-fn draw_axis(dice: &mut Dice, site: &Site, axis: usize) -> i64 {
+pub fn draw_axis(dice: &mut Dice, site: &Site, axis: usize) -> i64 {
     if site.has_opset(11) { dice.signed(axis, site.rank()) } else { axis as i64 }
 }
 
-fn check_axis(node: &onnx::Node, axis: i64) -> Result<(), String> {
+pub fn check_axis(node: &onnx::Node, axis: i64) -> Result<(), String> {
     require!(axis >= 0 || node.opset() >= 11, "a negative axis needs opset 11");
     Ok(())
 }
 
-fn resized(shape: &[usize], axis: usize, size: usize) -> Shape {
+pub fn resized(shape: &[usize], axis: usize, size: usize) -> Shape {
     let mut shape = shape.to_vec();
     shape[axis] = size;
     shape
 }
 
-fn copied(eval: &Evaluation, x: ndarray::ArrayViewD<crate::tensor::Interval>) -> Vec<Intervals> {
+pub fn copied(eval: &Evaluation, x: ndarray::ArrayViewD<crate::tensor::Interval>) -> Vec<Intervals> {
     vec![array(eval.shape(), x.iter().copied())]
 }
 
@@ -68,7 +78,7 @@ impl Operator for Concat {
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
         let axis = dice.between(0, site.rank() - 1);
-        let others = (0..dice.mostly(&[1, 2])).map(|_| {
+        let others = (0..dice.mostly(if site.x.is_quantized() { &[1, 2] } else { &[1, 2, 2, 0] })).map(|_| {
             let size = dice.mostly(&[site.shape()[axis], 1, 2]);
             Operand::Peer(resized(site.shape(), axis, size))
         });
@@ -119,52 +129,16 @@ impl Operator for Concat {
     }
 }
 
-impl Split {
-    fn sizes(&self, shape: &[usize]) -> [usize; 2] {
-        [self.at, shape[valid_axis(self.axis, shape.len())] - self.at]
-    }
-}
-
-impl Operator for Split {
-    fn fits(site: &Site) -> bool {
-        is_movable(site) && site.shape().iter().any(|size| *size > 1) && site.dialect.flow != Flow::Fx
-    }
-
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let axis = dice.pick(&site.shape().iter().positions(|size| *size > 1).collect_vec());
-        (Self { axis: draw_axis(dice, site, axis), at: dice.between(1, site.shape()[axis] - 1) }, vec![])
-    }
-
-    fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
-        let [x] = exactly(operands)?;
-        let axis = axis_of(self.axis, x.rank())?;
-        require!((1..x.shape[axis]).contains(&self.at), "it cannot cut {} at {}", x.shape[axis], self.at);
-        Ok(self.sizes(&x.shape).map(|size| resized(&x.shape, axis, size)).into())
-    }
-
-    fn evaluate(&self, _: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        let (front, back) = operands[0].view().split_at(Axis(valid_axis(self.axis, operands[0].ndim())), self.at);
-        [front, back].map(|part| part.as_standard_layout().into_owned()).into()
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
-    }
-
-    fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        check_axis(node, self.axis)?;
-        let sizes = self.sizes(node.site.shape());
-        let call = match node.opset() {
-            18.. if sizes[0] == sizes[1] => node.call("Split").set("num_outputs", 2),
-            _ if sizes[0] == sizes[1] => node.call("Split"),
-            13.. => Call::new("Split", [node.input(0), node.integers("sizes", sizes)]),
-            _ => node.call("Split").set("split", sizes),
+impl Reshape {
+    /// The sizes as a model computes them. What is left is a share of the axes that are not copied.
+    fn computed(&self, rank: usize) -> Vec<Size> {
+        let free = (0..rank).filter(|axis| self.shape.get(*axis) != Some(&0)).collect_vec();
+        let size = |(axis, size): (usize, &i64)| match *size {
+            0 => Size::Of(axis),
+            -1 if !free.is_empty() => Size::Share(free.clone(), self.shape.iter().filter(|size| **size > 0).product()),
+            size => Size::Fixed(size),
         };
-        node.finish(call.unless("axis", self.axis, 0))
-    }
-
-    fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        node.call("torch.split", &format!("{:?}, {}", self.sizes(node.site.shape()), self.axis))
+        self.shape.iter().enumerate().map(size).collect()
     }
 }
 
@@ -174,24 +148,34 @@ impl Operator for Reshape {
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let mut left = site.x.size();
+        let copies = (site.is_onnx() || site.is_aten()) && dice.sometimes();
+        let copied = if copies { dice.between(0, site.rank().min(2)) } else { 0 };
+        let mut left: usize = site.shape()[copied..].iter().product();
         let mut shape = vec![];
-        for _ in 0..dice.pick(&[1, 3, 0, 2, 4]) {
+        for _ in 0..dice.pick(&[1, 3, 0, 2, 4]).min(4 - copied) {
             let size = dice.pick(&(1..=left.min(6)).filter(|d| left.is_multiple_of(*d)).collect_vec());
             shape.push(size as i64);
             left /= size;
         }
         shape.insert(dice.between(0, shape.len()), if dice.sometimes() { left as i64 } else { -1 });
-        (Self { shape }, vec![])
+        shape.splice(..0, vec![0; copied]);
+        if site.x.size() == 1 && site.is_float() && (site.is_onnx() || site.is_aten()) && dice.sometimes() {
+            return (Self { shape: vec![], ..Self::default() }, vec![]);
+        }
+        let allow_zero = site.is_onnx() && site.has_opset(14) && copied == 0 && dice.rarely();
+        (Self { shape, sizes: Sizes::draw(dice, site), allow_zero }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
         let [x] = exactly(operands)?;
-        let (known, open): (Vec<i64>, Vec<i64>) = self.shape.iter().partition(|size| **size > 0);
+        let copy =
+            |(axis, size): (usize, &i64)| x.shape.get(axis).filter(|_| *size == 0).map_or(*size, |own| *own as i64);
+        let shape = self.shape.iter().enumerate().map(copy).collect_vec();
+        let (known, open): (Vec<i64>, Vec<i64>) = shape.iter().partition(|size| **size > 0);
         let known = known.iter().fold(1usize, |product, size| product.saturating_mul(*size as usize));
         let fits = if open == [-1] { x.size().is_multiple_of(known) } else { open.is_empty() && known == x.size() };
-        require!(fits, "{:?} cannot become {:?}", x.shape, self.shape);
-        Ok(vec![self.shape.iter().map(|size| usize::try_from(*size).unwrap_or(x.size() / known)).collect()])
+        require!(fits && !(self.allow_zero && self.shape.contains(&0)), "{:?} cannot become {:?}", x.shape, self.shape);
+        Ok(vec![shape.iter().map(|size| usize::try_from(*size).unwrap_or(x.size() / known)).collect()])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -202,13 +186,26 @@ impl Operator for Reshape {
         Rounding::Never
     }
 
+    fn usages(&self, _: &[&TensorType]) -> Vec<Usage> {
+        holding([(Usage::CopiedSize, self.shape.contains(&0))])
+    }
+
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        let shape = node.integers("shape", &self.shape);
-        node.finish(Call::new("Reshape", [node.input(0), shape]))
+        require!(!self.allow_zero || node.opset() >= 14, "allowzero needs opset 14");
+        let shape = match self.sizes {
+            Sizes::Constant => node.integers("shape", &self.shape),
+            sizes => sizes.onnx(node, &self.computed(node.site.rank()))?,
+        };
+        node.finish(Call::new("Reshape", [node.input(0), shape]).flag("allowzero", self.allow_zero))
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        Ok(Spelling::Expression(format!("{}.reshape({:?})", node.x(), self.shape)))
+        let size = |size: &Size| match (size, self.sizes) {
+            (Size::Share(..), Sizes::Constant) => "-1".into(),
+            _ => size.torch(node.x()),
+        };
+        let sizes = self.computed(node.site.rank()).iter().map(size).join(", ");
+        Ok(Spelling::Expression(format!("{}.reshape([{sizes}])", node.x())))
     }
 }
 
@@ -218,13 +215,27 @@ impl Operator for Flatten {
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        (Self { axis: if site.is_onnx() && dice.evenly() { dice.between(0, site.rank()) } else { 1 } }, vec![])
+        let rank = site.rank();
+        let (axis, end) = if site.is_onnx() && dice.evenly() {
+            let axis = dice.between(0, rank);
+            (if axis < rank { draw_axis(dice, site, axis) } else { axis as i64 }, None)
+        } else if site.is_pytorch() && dice.sometimes() {
+            let first = dice.between(0, rank - 1);
+            let last = dice.between(first, rank - 1);
+            (dice.signed(first, rank), Some(dice.signed(last, rank)))
+        } else {
+            (1, None)
+        };
+        (Self { axis, end }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
         let [x] = exactly(operands)?;
-        let (rows, columns) = x.shape.split_at_checked(self.axis).ok_or("its axis is outside the rank")?;
-        Ok(vec![vec![rows.iter().product(), columns.iter().product()]])
+        let axis = if self.axis < 0 { axis_of(self.axis, x.rank())? } else { self.axis as usize };
+        let (rows, columns) = x.shape.split_at_checked(axis).ok_or("its axis is outside the rank")?;
+        let Some(end) = self.end else { return Ok(vec![vec![rows.iter().product(), columns.iter().product()]]) };
+        let joined = axis_of(end, x.rank())?.checked_sub(axis).ok_or("its end is before its axis")?;
+        Ok(vec![[rows, &[columns[..=joined].iter().product()], &columns[joined + 1..]].concat()])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -236,12 +247,14 @@ impl Operator for Flatten {
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
+        check_axis(node, self.axis)?;
+        require!(self.end.is_none(), "ONNX always makes a matrix");
         node.finish(node.call("Flatten").unless("axis", self.axis, 1))
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        require!(self.axis == 1, "PyTorch makes a matrix only from axis 1");
-        node.call("torch.flatten", "1")
+        require!(self.axis == 1 || self.end.is_some(), "PyTorch makes a matrix only from axis 1");
+        node.call("torch.flatten", &[self.axis].into_iter().chain(self.end).join(", "))
     }
 }
 
@@ -261,7 +274,7 @@ impl Operator for Transpose {
         for last in 1..permutation.len() {
             permutation.swap(last, dice.between(0, last));
         }
-        (Self { permutation }, vec![])
+        (Self { permutation, odd_spelling: site.is_pytorch() && dice.sometimes() }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -284,64 +297,13 @@ impl Operator for Transpose {
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        Ok(Spelling::Expression(format!("{}.permute({:?})", node.x(), self.order(node.site.rank()))))
-    }
-}
-
-impl Slice {
-    fn range(&self, size: usize) -> std::ops::Range<usize> {
-        let size = size as i64;
-        let resolve = |index: i64| (if index < 0 { index + size } else { index }).clamp(0, size) as usize;
-        resolve(self.start)..resolve(self.end.unwrap_or(size))
-    }
-}
-
-impl Operator for Slice {
-    fn fits(site: &Site) -> bool {
-        // FX slices floats, and quantizes them again on the grid of their reader's result.
-        is_movable(site) && site.rank() > 0 && !(site.is_codes() && site.dialect.flow == Flow::Fx)
-    }
-
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let axis = site.rank() - 1 - dice.between(0, site.rank() - 1);
-        let size = site.shape()[axis];
-        let start = dice.between(0, size - 1);
-        let end = dice.between(start + 1, size);
-        let end = (end < size).then(|| dice.signed(end, size));
-        let (axis, start) = (draw_axis(dice, site, axis), dice.signed(start, size));
-        (Self { axis, start, end, step: dice.mostly(&[1, 2]) }, vec![])
-    }
-
-    fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
-        let [x] = exactly(operands)?;
-        let axis = axis_of(self.axis, x.rank())?;
-        require!(self.step > 0, "its step starts at 1");
-        Ok(vec![resized(&x.shape, axis, self.range(x.shape[axis]).len().div_ceil(self.step))])
-    }
-
-    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        let (x, axis) = (operands[0], valid_axis(self.axis, operands[0].ndim()));
-        let slice = ndarray::Slice::from(self.range(x.shape()[axis])).step_by(self.step as isize);
-        copied(eval, x.slice_axis(Axis(axis), slice))
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
-    }
-
-    fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
-        check_axis(node, self.axis)?;
-        let mut inputs = vec![node.input(0)];
-        for (role, value) in [("start", self.start), ("end", self.end.unwrap_or(i64::MAX)), ("axis", self.axis)] {
-            inputs.push(node.integers(role, [value]));
-        }
-        inputs.extend((self.step > 1).then(|| node.integers("step", [self.step])));
-        node.finish(Call::new("Slice", inputs))
-    }
-
-    fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        let skipped = ":, ".repeat(valid_axis(self.axis, node.site.rank()));
-        let end = self.end.map(|end| end.to_string()).unwrap_or_default();
-        Ok(Spelling::Expression(format!("{}[{skipped}{}:{end}:{}]", node.x(), self.start, self.step)))
+        let rank = node.site.rank();
+        let order =
+            self.order(rank).into_iter().map(|axis| axis as i64 - if self.odd_spelling { rank as i64 } else { 0 });
+        let moved = order.clone().enumerate().filter(|(at, axis)| valid_axis(*axis, rank) != *at).map(|(_, axis)| axis);
+        Ok(Spelling::Expression(match moved.collect_tuple().filter(|_| self.odd_spelling) {
+            Some((first, second)) => format!("{}.transpose({second}, {first})", node.x()),
+            None => format!("{}.permute({:?})", node.x(), order.collect_vec()),
+        }))
     }
 }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use super::{Dice, Evaluation, Usage, onnx, torch};
-use crate::tensor::{DType, Element, Intervals, Shape, TensorType};
+use crate::tensor::{DType, Element, Interval, Intervals, Shape, TensorType};
 
 /// Returns the formatted reason as an error unless the condition holds.
 macro_rules! require {
@@ -145,6 +145,12 @@ pub enum Operand {
     Bytes(Shape),
     /// As `Bytes`, but never signed.
     UnsignedBytes(Shape),
+    /// Constant integers without a grid.
+    Integers { shape: Shape, dtype: DType, low: f64, high: f64 },
+    /// Another activation, of this type and without a grid.
+    Plain(Shape, DType),
+    /// Truth values.
+    Mask(Shape),
     /// A zero point for the operand at position `of`.
     ZeroPoint { of: usize, shape: Shape },
 }
@@ -223,6 +229,11 @@ pub trait Operator {
     /// Whether `evaluate` wants the stored codes of quantized operands, not the reals they mean.
     fn reads_codes(&self, _operands: usize) -> bool {
         false
+    }
+
+    /// The values within which the generator keeps the operand at `position`, so that the result is defined.
+    fn domain(&self, _position: usize, _dtype: DType) -> Option<Interval> {
+        None
     }
 
     /// The legal real results, float error included, before they are rounded to codes.

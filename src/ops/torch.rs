@@ -1,6 +1,8 @@
 //! What an operator writes its PyTorch spelling with.
 
-use super::{Flow, Site, python, require};
+use serde::{Deserialize, Serialize};
+
+use super::{Dice, Flow, Framework, Site, python, require};
 use crate::tensor::{DType, TensorType};
 
 /// One graph node, being written in PyTorch.
@@ -12,6 +14,35 @@ pub struct Node<'a> {
     pub constants: Vec<Option<String>>,
     pub operands: &'a [&'a TensorType],
     pub results: &'a [&'a TensorType],
+    /// Nothing else reads the first operand's memory, so the node may overwrite it.
+    pub owns_operand: bool,
+}
+
+/// The ways in which Python writes one operator. Where an operator lacks one, the nearest stands in.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Syntax {
+    /// `torch.add(x, y)`
+    #[default]
+    Function,
+    /// `x + y`
+    Operator,
+    /// `x.add(y)`
+    Method,
+    /// `x.add_(y)`
+    InPlace,
+}
+
+impl Syntax {
+    pub fn draw(dice: &mut Dice, site: &Site) -> Self {
+        let dialect = site.dialect;
+        let is_direct = dialect.framework == Framework::Torch && dialect.flow == Flow::Direct && !dialect.is_exported;
+        if site.is_aten() || is_direct {
+            dice.mostly(&[Self::Function, Self::Operator, Self::Operator, Self::Method, Self::InPlace])
+        } else {
+            Self::Function
+        }
+    }
 }
 
 pub enum Spelling {
@@ -33,6 +64,20 @@ pub struct Fused {
 impl Node<'_> {
     pub fn x(&self) -> &str {
         &self.inputs[0]
+    }
+
+    /// The first operand, or a copy of it, to be overwritten.
+    pub fn owned(&self) -> String {
+        format!("{}{}", self.x(), if self.owns_operand { "" } else { ".clone()" })
+    }
+
+    /// As `call`, for what is both a function of `torch` and a method.
+    pub fn apply(&self, name: &str, arguments: &str, syntax: Syntax) -> Result<Spelling, String> {
+        Ok(Spelling::Expression(match syntax {
+            Syntax::InPlace if self.operands[0] == self.results[0] => format!("{}.{name}_({arguments})", self.owned()),
+            Syntax::Method | Syntax::InPlace => format!("{}.{name}({arguments})", self.x()),
+            Syntax::Function | Syntax::Operator => return self.call(&format!("torch.{name}"), arguments),
+        }))
     }
 
     pub fn is_quantized(&self) -> bool {

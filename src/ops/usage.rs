@@ -4,6 +4,9 @@ use std::fmt;
 
 use serde::Serialize;
 
+use super::promotion::is_integer;
+use crate::tensor::TensorType;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Usage {
@@ -12,9 +15,17 @@ pub enum Usage {
     In1d,
     #[serde(rename = "in_3d")]
     In3d,
+    /// A slice has a negative step.
+    Backwards,
     Bias,
     Broadcast,
+    /// A shape has a 0, for the operand's own size.
+    CopiedSize,
+    /// Its lower bound is above its upper one.
+    CrossedBounds,
     Depthwise,
+    /// It computes on integers without a grid.
+    Integers,
     LeftBatched,
     LeftVector,
     LeftZeroPoint,
@@ -23,10 +34,20 @@ pub enum Usage {
     Multiplier,
     /// A fully connected layer reads rows of another length than its input's.
     Regrouped,
+    /// A reduction names no axis.
+    NoAxes,
+    /// A number stands for an operand.
+    Number,
+    /// An operand is converted to another type first.
+    Promotion,
     RightBatched,
     RightVector,
     RightZeroPoint,
     RuntimeScale,
+    /// Its equal parts leave a smaller last one.
+    Uneven,
+    /// It has one operand or over two, where two are usual.
+    Variadic,
     VectorZeroPoint,
 }
 
@@ -39,7 +60,13 @@ impl Usage {
             Bias | Broadcast | Depthwise | LeftBatched | LeftVector | LeftZeroPoint => 1,
             MixedSigns | RightBatched | RightVector | RightZeroPoint | RuntimeScale | VectorZeroPoint => 1,
             Multiplier | Regrouped => 2,
+            Backwards | CopiedSize | CrossedBounds | Integers | NoAxes | Number | Promotion | Uneven | Variadic => 2,
         }
+    }
+
+    /// The usages of an operator that takes integers as well as reals.
+    pub fn of_numbers(x: &TensorType) -> Vec<Self> {
+        holding([(Self::Integers, is_integer(x.dtype()) && !x.is_quantized())])
     }
 }
 

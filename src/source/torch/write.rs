@@ -5,7 +5,7 @@ use itertools::Itertools;
 use crate::graph::{CaseError, Node, ValueId};
 use crate::ops::python::{self, block, function};
 use crate::ops::torch::{self, Spelling};
-use crate::ops::{Engine, Flow, Framework, Op, Site, require};
+use crate::ops::{Engine, Flow, Framework, Op, Rounding, Site, require};
 use crate::options::Container;
 use crate::source::Draft;
 
@@ -82,6 +82,15 @@ impl Draft<'_> {
         Ok(())
     }
 
+    /// Whether the node alone reads its first operand, and that is fresh from a kernel, not a view.
+    fn is_sole_reader(&self, node: &Node) -> bool {
+        let (graph, x) = (self.graph, node.inputs[0]);
+        let is_fresh = |op: &Op| op.is_boundary() || op.rounding() == Rounding::Bias;
+        graph.producer(x).is_some_and(|at| is_fresh(&graph.nodes[at].op))
+            && graph.nodes.iter().flat_map(|node| &node.inputs).chain(&graph.outputs).filter(|read| **read == x).count()
+                == 1
+    }
+
     fn write(&self, class: &mut Class, node: &Node) -> Result<(), String> {
         require!(!node.late, "only ONNX takes its parameters at run time");
         if self.flow() == Flow::Fx {
@@ -92,7 +101,9 @@ impl Draft<'_> {
         let constants = node.inputs.iter().map(|value| self.array(*value)).collect();
         let site = Site { dialect: self.dialect, x: operands[0] };
         let in_fx = self.flow() == Flow::Fx && operands[0].is_quantized();
-        let spelling = node.op.torch(&torch::Node { site, inputs: inputs.clone(), constants, operands, results })?;
+        let owns_operand = self.is_sole_reader(node);
+        let written = torch::Node { site, inputs: inputs.clone(), constants, operands, results, owns_operand };
+        let spelling = node.op.torch(&written)?;
         let is_module = matches!(spelling, Spelling::Module(_));
         self.hold(class, if is_module { &node.inputs[..1] } else { &node.inputs })?;
         let arguments = if is_module { inputs[0].clone() } else { inputs.iter().unique().join(", ") };

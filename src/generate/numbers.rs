@@ -1,0 +1,189 @@
+//! Work on plain numbers: the theme of a graph, integer tensors, and operands that must stay in a domain.
+
+use itertools::Itertools;
+use serde_json::{Value, json};
+
+use super::builder::Builder;
+use super::config;
+use crate::graph::{Graph, Input, ValueId};
+use crate::ops::{Framework, Op, OpKind, Site};
+use crate::options::Tvm;
+use crate::tensor::{DType, Element, Interval, Shape, TensorType};
+
+/// What a graph is about. Without one, the operators that belong together would seldom meet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Theme {
+    /// Quantized convolutions, pools and dense layers.
+    Layers,
+    Transformer,
+    /// Arithmetic on codes, as low-bit weights need.
+    Integers,
+}
+
+/// The domains that the readers of an input set for it.
+pub fn domains(graph: &Graph, input: &Input) -> Vec<Interval> {
+    let reads =
+        graph.nodes.iter().flat_map(|node| node.inputs.iter().positions(|x| *x == input.id).map(move |at| (node, at)));
+    reads.filter_map(|(node, at)| node.op.domain(at, input.element.dtype)).collect()
+}
+
+/// A value of `dtype` within `domain`: `x` itself if it lies there.
+pub fn folded(x: f64, domain: Interval, dtype: DType) -> f64 {
+    if dtype.is_float() {
+        return (if domain.lo < 0.0 { x } else { x.abs() }).clamp(domain.lo, domain.hi);
+    }
+    let (min, max) = dtype.range();
+    Interval::point(x).wrap((domain.lo.ceil().max(min), domain.hi.floor().min(max))).lo
+}
+
+/// Whether ONNX Runtime has a kernel for these integers, without which nothing confirms a finding.
+fn has_kernel(name: &str, dtype: DType) -> bool {
+    match dtype {
+        DType::Int16 => !["maximum", "minimum", "clip", "relu", "where", "argmax"].contains(&name),
+        DType::Int8 => name != "where",
+        _ => true,
+    }
+}
+
+impl Builder<'_> {
+    /// The operator of this name, if the user allows it.
+    pub fn allowed(&self, name: &str) -> Option<&'static OpKind> {
+        self.style.allowed.iter().copied().find(|kind| kind.name == name)
+    }
+
+    /// A node of the named operator, with one result.
+    pub fn named(&mut self, name: &str, attributes: Value, inputs: &[ValueId]) -> ValueId {
+        let op: Op = serde_json::from_value(json!({name: attributes})).expect("the generator names operators rightly");
+        self.node(op, inputs.to_vec(), None)[0]
+    }
+
+    /// Draws the theme, and keeps the style's operators that suit it, if it has any.
+    pub fn choose_theme(&mut self, tvm: Tvm) {
+        let is_beyond = |kind: &&OpKind| config::BEYOND_LAYERS.contains(&kind.name);
+        let has_integers =
+            tvm == Tvm::Relax && matches!(self.style.dialect.framework, Framework::Onnx | Framework::Aten);
+        let mut themes = match has_integers {
+            true => config::RELAX_THEMES.to_vec(),
+            false => {
+                vec![if self.dice.chance(config::OTHER_TRANSFORMERS) { Theme::Transformer } else { Theme::Layers }]
+            }
+        };
+        // The user's choice of operators comes before any theme.
+        if self.style.allowed.iter().all(is_beyond) {
+            themes.retain(|theme| *theme != Theme::Layers);
+            themes.push(Theme::Transformer);
+        }
+        self.theme = self.dice.pick(&themes);
+        let is_narrow = self.style.allowed.len() <= config::BEYOND_LAYERS.len();
+        let suits = |kind: &&OpKind| match self.theme {
+            _ if is_narrow => true,
+            Theme::Layers => !is_beyond(kind),
+            _ => {
+                is_beyond(kind)
+                    || config::IN_TRANSFORMERS.contains(&kind.name)
+                    || self.style.openers.contains(&kind.name)
+            }
+        };
+        let mut kinds = self.style.kinds.iter().copied().filter(suits).collect_vec();
+        if self.theme != Theme::Layers {
+            let again = config::MANY_FORMS.iter().filter_map(|name| kinds.iter().find(|kind| kind.name == *name));
+            kinds.extend(again.copied().collect_vec());
+        }
+        if !kinds.is_empty() {
+            self.style.kinds = kinds;
+        }
+    }
+
+    /// Whether `kind` works on plain numbers of this type and shape.
+    pub fn takes_plain(&self, kind: &OpKind, shape: &[usize], dtype: DType) -> bool {
+        let x = &TensorType::new(shape.to_vec(), Element::plain(dtype));
+        let is_arithmetic = config::BEYOND_LAYERS.contains(&kind.name) || config::IN_TRANSFORMERS.contains(&kind.name);
+        (is_arithmetic || ["relu", "abs"].contains(&kind.name))
+            && (has_kernel(kind.name, dtype) || !self.is_onnx())
+            && (kind.fits)(&Site { dialect: self.style.dialect, x })
+    }
+
+    fn is_plain(&self, value: ValueId, dtype: DType) -> bool {
+        self.types[value].element == Element::plain(dtype)
+    }
+
+    /// An activation without a grid: one that the graph has, a comparison, the codes of a quantize, or an input.
+    pub fn plain(&mut self, shape: Shape, dtype: DType) -> ValueId {
+        let has_shape = |value: &ValueId| self.types[*value].shape == shape;
+        let alike = self.live.iter().rev().copied().filter(has_shape).collect_vec();
+        if let Some(value) = alike.iter().find(|value| self.is_plain(**value, dtype)).filter(|_| self.dice.evenly()) {
+            return *value;
+        }
+        let compare = self.allowed("compare").filter(|_| dtype == DType::Bool && self.dice.usually());
+        if let Some(compare) = compare {
+            let x = alike.first().copied().unwrap_or_else(|| self.source(shape, None));
+            let x = self.as_float(x);
+            return self.apply(compare, x)[0];
+        }
+        let has_codes = matches!(self.style.dialect.framework, Framework::Onnx | Framework::Aten);
+        if has_codes
+            && !dtype.is_float()
+            && dtype != DType::Bool
+            && self.allowed("cast").is_some()
+            && self.dice.sometimes()
+        {
+            let codes = if dtype.is_byte() { dtype } else { self.dice.pick(&[DType::Uint8, DType::Int8]) };
+            let codes =
+                alike.iter().find_map(|x| self.existing_codes(*x)).unwrap_or_else(|| self.source(shape, Some(codes)));
+            return self.cast(codes, dtype);
+        }
+        self.input(shape, Element::plain(dtype))
+    }
+
+    /// Applies an operator to integers or truth values: the newest that the graph has, or new ones.
+    fn add_integer_operator(&mut self) -> Option<()> {
+        let is_whole = |value: &&ValueId| config::INTEGER_TYPES.iter().any(|dtype| self.is_plain(**value, *dtype));
+        let newest = self.live.iter().rev().find(is_whole).copied();
+        let (shape, dtype) = match newest {
+            Some(x) => (self.types[x].shape.clone(), self.types[x].dtype()),
+            None => {
+                let rank = self.dice.pick(config::RANKS);
+                (self.shape(rank), self.dice.pick(config::INTEGER_TYPES))
+            }
+        };
+        let kinds = self.style.kinds.iter().copied().filter(|kind| self.takes_plain(kind, &shape, dtype)).collect_vec();
+        let kind = *kinds.get(self.dice.between(0, kinds.len().checked_sub(1)?))?;
+        let x = newest.unwrap_or_else(|| self.plain(shape, dtype));
+        let results = self.apply(kind, x);
+        self.offer(results);
+        Some(())
+    }
+
+    /// Takes a step that only this theme has, or says that an ordinary one is due.
+    pub fn add_to_theme(&mut self) -> bool {
+        if self.theme != Theme::Layers && self.dice.chance(config::IDIOMS) && self.add_idiom().is_some() {
+            return true;
+        }
+        self.theme == Theme::Integers && self.dice.chance(config::ON_INTEGERS) && self.add_integer_operator().is_some()
+    }
+
+    /// `x` brought into `domain` as models do it, by a clip. An input of its own stands in where that cannot be.
+    fn within(&mut self, x: ValueId, domain: Interval) -> ValueId {
+        let ty = self.types[x].clone();
+        if ty.element == Element::FLOAT && self.allowed("clip").is_some() && self.dice.usually() {
+            let is_folded = domain.lo >= 0.0 && self.allowed("abs").is_some() && self.dice.usually();
+            let x = if is_folded { self.named("abs", json!({}), &[x]) } else { x };
+            let max = (domain.lo < 0.0).then_some(domain.hi);
+            return self.named("clip", json!({"min": domain.lo, "max": max}), &[x]);
+        }
+        let input = self.input(ty.shape.clone(), ty.element.clone());
+        let example = self.examples[&input].mapv(|x| Interval::point(folded(x.lo, domain, ty.dtype())));
+        self.examples.insert(input, example);
+        input
+    }
+
+    /// Replaces each activation that could leave the operator's domain. Constants are drawn within it.
+    pub fn keep_within_domain(&mut self, op: &Op, inputs: &mut [ValueId]) {
+        for (position, x) in inputs.iter_mut().enumerate() {
+            let is_free = self.graph.constant(*x).is_none() && !self.types[*x].is_quantized();
+            if let Some(domain) = op.domain(position, self.types[*x].dtype()).filter(|_| is_free) {
+                *x = self.within(*x, domain);
+            }
+        }
+    }
+}
