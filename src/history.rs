@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
@@ -38,6 +39,8 @@ pub struct Allclose {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Tally {
+    /// The version of the TVM that ran the graphs.
+    pub tvm: Option<String>,
     pub screened: u64,
     pub compiled: u64,
     pub executions: u64,
@@ -97,11 +100,25 @@ pub struct Point {
 pub struct Run {
     pub elapsed_s: f64,
     pub seed: u64,
+    /// 0 for a campaign that is no shard.
+    #[serde(default)]
+    pub shard: u16,
+    pub started: Option<String>,
     pub routes: BTreeMap<Route, Tally>,
     pub timeline: Vec<Point>,
 }
 
+/// The time in UTC, as RFC 3339 writes it.
+pub fn now() -> String {
+    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
+}
+
 impl Run {
+    pub fn new(seed: u64, shard: u16, routes: impl Iterator<Item = Route>) -> Self {
+        let routes = routes.map(|route| (route, Tally::new())).collect();
+        Self { seed, shard, started: Some(now()), routes, ..Self::default() }
+    }
+
     /// Adds the present to the timeline, whose points spread out as it grows.
     pub fn mark(&mut self, findings: usize) {
         let (tallies, seconds) = (self.routes.values(), (self.elapsed_s * 10.0).round() / 10.0);

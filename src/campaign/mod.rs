@@ -238,7 +238,7 @@ pub fn run(
     let state = Mutex::new(State {
         schedule: Schedule::new(plan),
         ledger: Ledger::new(store, &plan.corpus),
-        run: Run { seed: plan.seed, routes: routes().map(|route| (route, Tally::new())).collect(), ..Run::default() },
+        run: Run::new(plan.seed, plan.shard, routes()),
         repeats: BTreeMap::new(),
         history,
         unreduced: plan.unreduced.iter(),

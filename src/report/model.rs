@@ -6,11 +6,11 @@ use std::path::Path;
 use serde::{Deserialize, Serialize};
 
 use crate::case::Verdict;
-use crate::digest;
 use crate::error::{Error, Result};
 use crate::finding::{Skipped, Versioned, case_files, write_atomically};
 use crate::import::{Difference, Layer, Status, Triage};
 use crate::route::Route;
+use crate::{digest, history};
 
 const FOLDER: &str = "models";
 
@@ -38,6 +38,7 @@ pub struct ModelRecord {
     pub route: Route,
     pub verdict: Verdict,
     pub detail: String,
+    pub checked: Option<String>,
     pub culprit: Option<usize>,
     pub layers: Vec<LayerRecord>,
 }
@@ -60,7 +61,15 @@ impl ModelRecord {
         };
         let Triage { route, verdict, culprit, .. } = *triage;
         let layers = triage.layers.iter().map(layer).collect();
-        Self { name: file.display().to_string(), route, verdict, detail: triage.detail.clone(), culprit, layers }
+        Self {
+            name: file.display().to_string(),
+            route,
+            verdict,
+            detail: triage.detail.clone(),
+            checked: Some(history::now()),
+            culprit,
+            layers,
+        }
     }
 
     /// Replaces any earlier verdict on this file and route.

@@ -2,17 +2,17 @@
 //! version 1 wrote it. It is never regenerated, so these tests also show that it still opens.
 
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
 use crate::common::*;
 use serde_json::{Value, json};
 
-const V1: &str = "tests/formats/v1";
-const RELU6: &str = "torch-relay-relu6-value-0a8fe20c";
-const POOL: &str = "onnx-relax-max_pool2d-shape-e31c654d";
+pub const V1: &str = "tests/formats/v1";
+pub const RELU6: &str = "torch-relay-relu6-value-0a8fe20c";
+pub const POOL: &str = "onnx-relax-max_pool2d-shape-e31c654d";
 
-fn copy_of_v1() -> tempfile::TempDir {
+pub fn copy_of_v1() -> tempfile::TempDir {
     let copy = scratch();
     assert!(Command::new("cp").arg("-r").arg(format!("{V1}/.")).arg(copy.path()).status().unwrap().success());
     copy
@@ -56,45 +56,6 @@ fn merging_keeps_each_finding_once_and_prunes_seeds() {
     let read = |folder: &Path| fs::read(folder.join("findings").join(RELU6).join("repro.py")).unwrap();
     assert_eq!((ids(out.path()), read(out.path())), (ids(Path::new(V1)), read(Path::new(V1))));
     assert!(quantfuzz("merge --out", &[&out.path(), &"src"]).stderr.contains("not an output folder"));
-}
-
-/// What `script` returns in headless Chromium, once the page has loaded.
-fn in_browser(page: &Path, script: &str) -> String {
-    let (html, folder) = (fs::read_to_string(page).unwrap(), scratch());
-    let probe = format!("<script>document.documentElement.textContent = (() => {{{script}}})()</script>");
-    let mut chromium = Command::new("chromium");
-    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync", "--dump-dom"]);
-    chromium.args(["--disable-background-networking", "--disable-component-update"]);
-    // SAFETY: `geteuid` has no preconditions.
-    chromium.args((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
-    chromium.arg(format!("--user-data-dir={}", folder.path().display())).arg(write(
-        &folder,
-        "page.html",
-        html + &probe,
-    ));
-    let dom = String::from_utf8(chromium.output().expect("chromium is installed").stdout).unwrap();
-    dom.trim().trim_start_matches("<!DOCTYPE html>\n<html lang=\"en\">").trim_end_matches("</html>").into()
-}
-
-#[test]
-fn the_report_filters_sorts_marks_the_guilty_node_and_keeps_text_as_text() {
-    let out = copy_of_v1();
-    let case = out.path().join("findings").join(RELU6).join("case.json");
-    let hostile = "relu6 </script><img src=x> '\\\"";
-    fs::write(&case, fs::read_to_string(&case).unwrap().replace("relu6 gives", hostile)).unwrap();
-    let page = PathBuf::from(quantfuzz("report", &[&out.path()]).json["path"].as_str().unwrap());
-    let script = r##"
-        const all = (selector) => [...document.querySelectorAll(selector)];
-        const shown = () => all("#findings > :not([hidden])").map((finding) => finding.dataset.ops.split(" ").pop());
-        const choose = (id, value) => {
-            Object.assign(document.getElementById(id), { value }).dispatchEvent(new Event("input", { bubbles: true }));
-            return shown();
-        };
-        all("[data-key=title]")[0].click();
-        const seen = [shown(), choose("verdict", "wrong-result"), choose("words", "IMG relu6")];
-        const guilty = all(".guilty text:first-of-type").map((text) => text.textContent.split(" ")[0]);
-        return [...seen, guilty, all("img").length, all(".model polyline").length].join("|");"##;
-    assert_eq!(in_browser(&page, script), "max_pool2d,relu6,clip|max_pool2d,relu6|relu6|max_pool2d,relu6|0|4");
 }
 
 #[test]

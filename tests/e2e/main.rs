@@ -7,3 +7,4 @@ mod faults;
 mod findings;
 mod input;
 mod models;
+mod page;

@@ -11,7 +11,8 @@ use layout::std_shapes::shapes::{Arrow, Element, ShapeKind};
 use layout::topo::layout::VisualGraph;
 use serde::Serialize;
 
-use crate::case::Case;
+use crate::case::Verdict;
+use crate::finding::Record;
 use crate::graph::ValueId;
 
 /// A larger graph is shown as text only.
@@ -24,7 +25,7 @@ const PADDING: Point = Point { x: 20.0, y: 12.0 };
 #[derive(Serialize)]
 struct Label {
     lines: Vec<String>,
-    /// The style: `leaf`, `boundary`, `operator` or `guilty`.
+    /// The style: `leaf`, `boundary`, `operator`, `guilty` or `needed`.
     class: &'static str,
 }
 
@@ -90,8 +91,21 @@ fn shortened(line: String) -> String {
 /// A box, with the tensors that it defines and those that it reads.
 type Wired = (Label, Vec<ValueId>, Vec<ValueId>);
 
-fn labels(case: &Case, guilty: Option<usize>) -> Option<Vec<Wired>> {
-    let (graph, types) = (&case.graph, case.types().ok()?);
+/// The places of the nodes that a finding points at: the guilty one, or else those that reduction left,
+/// since the bug needs them all. Quantize and dequantize count only where there is nothing else.
+pub fn marked(record: &Record) -> Vec<usize> {
+    let nodes = &record.case.graph.nodes;
+    if let Some(guilty) = record.evidence.blamed_node.filter(|at| *at < nodes.len()) {
+        return vec![guilty];
+    }
+    let is_telling = record.is_minimal() && !record.expected.general && record.expected.verdict != Verdict::Rounding;
+    let has_operator = nodes.iter().any(|node| !node.op.is_boundary());
+    nodes.iter().positions(|node| is_telling && !(has_operator && node.op.is_boundary())).collect()
+}
+
+fn labels(record: &Record) -> Option<Vec<Wired>> {
+    let (graph, types, marked) = (&record.case.graph, record.case.types().ok()?, marked(record));
+    let mark = if record.evidence.blamed_node.is_some() { "guilty" } else { "needed" };
     let label = |class, head: String, values: &[ValueId]| {
         let lines = [head].into_iter().chain(values.iter().map(|value| format!("{value}: {}", types[*value])));
         Label { lines: lines.map(shortened).collect(), class }
@@ -104,7 +118,7 @@ fn labels(case: &Case, guilty: Option<usize>) -> Option<Vec<Wired>> {
         let attributes = node.op.chosen().into_iter().map(|(key, value)| format!(" {key}={value}")).join("");
         let head = format!("{}{attributes}", node.op.name());
         (
-            label(if guilty == Some(at) { "guilty" } else { class }, head, &node.outputs),
+            label(if marked.contains(&at) { mark } else { class }, head, &node.outputs),
             node.outputs.clone(),
             node.inputs.clone(),
         )
@@ -112,9 +126,9 @@ fn labels(case: &Case, guilty: Option<usize>) -> Option<Vec<Wired>> {
     Some(leaves.chain(nodes).collect_vec()).filter(|labels| (1..=MOST_BOXES).contains(&labels.len()))
 }
 
-pub fn draw(case: &Case, guilty: Option<usize>) -> Option<Drawing> {
+pub fn draw(record: &Record) -> Option<Drawing> {
     let (mut graph, mut owners, mut handles) = (VisualGraph::new(Orientation::TopToBottom), BTreeMap::new(), vec![]);
-    for (label, defined, read) in labels(case, guilty)? {
+    for (label, defined, read) in labels(record)? {
         let longest = label.lines.iter().map(|line| line.chars().count()).max().unwrap_or(0);
         let size = Point::new(longest as f64 * CHARACTER.x, label.lines.len() as f64 * CHARACTER.y).add(PADDING);
         let handle = graph.add_node(Element::create(

@@ -1,0 +1,139 @@
+//! The report page, in headless Chromium.
+
+use std::fs;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use base64::prelude::*;
+use serde_json::{Value, json};
+
+use crate::common::*;
+use crate::findings::{POOL, RELU6, V1, copy_of_v1};
+
+const HELPERS: &str = r##"
+    const all = (selector) => [...document.querySelectorAll(selector)];
+    const texts = (selector) => all(selector).map((part) => part.textContent.trim());
+    const shown = () => all("#findings > :not([hidden])").map((finding) => finding.dataset.ops.split(" ").pop());
+    const type = (id, value) => {
+        Object.assign(document.getElementById(id), { value }).dispatchEvent(new Event("input", { bubbles: true }));
+        return shown();
+    };
+    const moved = (move) => new Promise((done) => { addEventListener("hashchange", done, { once: true }); move(); });"##;
+
+/// What the body of an async function returns on the page of `out`.
+fn on_page(out: &Path, script: &str) -> Value {
+    let page = quantfuzz("report", &[&out]).json["path"].clone();
+    let (html, folder) = (fs::read_to_string(page.as_str().unwrap()).unwrap(), scratch());
+    let probe = format!(
+        r#"<script>
+            const answer = (result) => console.log(`ANSWER ${{btoa(unescape(encodeURIComponent(JSON.stringify(result))))}} `);
+            setTimeout(answer, 60000, "the script did not end");
+        </script>
+        <script>onload = () => setTimeout(() => (async () => {{{HELPERS}{script}}})().catch(String).then(answer))</script>"#
+    );
+    let mut chromium = Command::new("chromium");
+    chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
+    chromium.args(["--disable-background-networking", "--disable-component-update", "--window-size=600,900"]);
+    // SAFETY: `geteuid` has no preconditions.
+    chromium.args((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
+    chromium.arg(format!("--user-data-dir={}", folder.path().display())).arg(write(
+        &folder,
+        "page.html",
+        html + &probe,
+    ));
+    // The answer comes through the console, since `--dump-dom` hangs on a page that goes back.
+    let mut browser =
+        chromium.arg("--enable-logging=stderr").stderr(Stdio::piped()).spawn().expect("chromium is installed");
+    let mut log = BufReader::new(browser.stderr.take().unwrap()).lines().map(Result::unwrap);
+    let answer = log.find_map(|line| Some(line.split_once("ANSWER ")?.1.split_once(' ')?.0.to_string()));
+    browser.kill().and_then(|()| browser.wait()).unwrap();
+    serde_json::from_slice(&BASE64_STANDARD.decode(answer.expect("chromium ran")).unwrap()).unwrap()
+}
+
+#[test]
+fn the_page_filters_sorts_marks_nodes_and_keeps_text_as_text() {
+    let out = copy_of_v1();
+    let case = out.path().join("findings").join(RELU6).join("case.json");
+    let markup = "relu6 </script><img src=x> '\\\"";
+    fs::write(&case, fs::read_to_string(&case).unwrap().replace("relu6 gives", markup)).unwrap();
+    let script = r##"
+        all("[data-key=title]")[0].click();
+        const marked = (how) => texts(`.graph .${how} text:first-of-type`).map((text) => text.split(" ")[0]);
+        return {
+            routes: all("#findings .row > :nth-child(3)").filter((route) => route.checkVisibility()).length,
+            rows: [shown(), type("words", "LEGAL is"), type("verdict", "wrong-result"), type("words", "IMG relu6")],
+            marked: [marked("guilty"), marked("needed")],
+            images: all("img").length,
+        };"##;
+    let expected = json!({
+        "routes": 3,
+        "rows": [["max_pool2d", "relu6", "clip"], ["relu6"], ["relu6"], ["relu6"]],
+        "marked": [["max_pool2d", "relu6"], ["clip"]],
+        "images": 0,
+    });
+    assert_eq!(on_page(out.path(), script), expected);
+}
+
+#[test]
+fn a_link_lifts_the_filter_and_back_restores_it() {
+    let script = format!(
+        r##"
+        const state = () => [words.value, shown(), all("#findings > [open]").map((finding) => finding.id)];
+        type("words", "relu6");
+        await moved(() => (location.hash = "{POOL}"));
+        const linked = state();
+        await moved(() => history.back());
+        return [linked[0], linked[1].length, linked[2], state().slice(0, 2)];"##
+    );
+    assert_eq!(on_page(copy_of_v1().path(), &script), json!(["", 3, [POOL], ["relu6", ["relu6"]]]));
+}
+
+#[test]
+fn what_is_copied_or_downloaded_is_the_file() {
+    let out = copy_of_v1();
+    let folder = out.path().join("findings").join(POOL);
+    fs::write(folder.join("report.md"), "\n# <b>é</b> & 100% </pre>\n\n").unwrap();
+    let script = format!(
+        r##"
+        const [copied, saved] = [[], []];
+        navigator.clipboard.writeText = async (text) => copied.push(text);
+        HTMLAnchorElement.prototype.click = function () {{
+            saved.push([this.download, decodeURIComponent(this.href.slice(this.href.indexOf(",") + 1))]);
+        }};
+        all("#{POOL} .file button").forEach((button) => button.click());
+        return [copied, saved];"##
+    );
+    let files =
+        ["report.md", "repro.py", "case.json"].map(|name| (name, fs::read_to_string(folder.join(name)).unwrap()));
+    assert_eq!(on_page(out.path(), &script), json!([files.each_ref().map(|file| &file.1), files]));
+}
+
+#[test]
+fn merged_shards_count_each_finding_once_and_all_their_graphs() {
+    let (shard, out) = (copy_of_v1(), copy_of_v1());
+    let file = shard.path().join("campaign.json");
+    let mut history: Value = serde_json::from_str(&fs::read_to_string(&file).unwrap()).unwrap();
+    let runs = history["runs"].as_array_mut().unwrap();
+    let tallies = runs.iter().flat_map(|run| run["routes"].as_object().unwrap().values());
+    let counts = tallies.flat_map(|tally| tally["verdicts"].as_object().unwrap().values());
+    let graphs: u64 = counts.filter_map(Value::as_u64).sum();
+    for run in runs {
+        (run["shard"], run["seed"], run["started"]) = (json!(2), json!(77), json!("2026-01-02T03:04:05Z"));
+    }
+    fs::write(file, history.to_string()).unwrap();
+    assert_eq!(quantfuzz("merge --out", &[&out.path(), &shard.path(), &V1]).status, 0);
+    let script = r##"
+        const ticks = (chart, axis) => [...chart.querySelectorAll(axis)].map((tick) => tick.textContent).join(" ");
+        const [first, second] = all(".model .chart").map((chart) => ticks(chart, ".x"));
+        return [texts("header p"), texts("#search b")[0], ticks(all("#search .chart")[1], ".y"), first === second];"##;
+    let page = on_page(out.path(), script);
+    assert_eq!(page[0][0], "3 findings 1 crash 2 wrong-result");
+    assert!(page[0][1].as_str().unwrap().starts_with("1 model 1 "), "{page}");
+    let about = page[0][2].as_str().unwrap();
+    assert!(
+        about.contains("TVM 0.19.0 and 0.27") && about.contains("2026-01-02T03:04:05Z, seed 77, shard 2"),
+        "{about}"
+    );
+    assert_eq!(page.as_array().unwrap()[1..], [json!((2 * graphs).to_string()), json!("0 1 2 3"), json!(true)]);
+}
