@@ -108,6 +108,7 @@ impl Campaign<'_> {
             steering.learn(&seed.case, judgement.executions > 0 && judgement.verdict != Verdict::ReferenceFault);
         }
         self.save(&seed)?;
+        state.tally(route).tvm = Some(versions.tvm.clone());
         state.tally(route).coverage = steering.coverage();
         state.tally(route).count(case, &judgement);
         state.ledger.keep_unjudged(case, &judgement)?;

@@ -14,7 +14,7 @@ use crate::findings::{POOL, RELU6, V1, copy_of_v1};
 const HELPERS: &str = r##"
     const all = (selector) => [...document.querySelectorAll(selector)];
     const texts = (selector) => all(selector).map((part) => part.textContent.trim());
-    const shown = () => all("#findings > :not([hidden])").map((finding) => finding.dataset.ops.split(" ").pop());
+    const shown = () => all(".cause > :not([hidden])").map((finding) => finding.dataset.ops.split(" ").pop());
     const type = (id, value) => {
         Object.assign(document.getElementById(id), { value }).dispatchEvent(new Event("input", { bubbles: true }));
         return shown();
@@ -79,7 +79,7 @@ fn the_page_filters_sorts_marks_nodes_and_keeps_text_as_text() {
 fn a_link_lifts_the_filter_and_back_restores_it() {
     let script = format!(
         r##"
-        const state = () => [words.value, shown(), all("#findings > [open]").map((finding) => finding.id)];
+        const state = () => [words.value, shown(), all(".cause > [open]").map((finding) => finding.id)];
         type("words", "relu6");
         await moved(() => (location.hash = "{POOL}"));
         const linked = state();
@@ -128,7 +128,7 @@ fn merged_shards_count_each_finding_once_and_all_their_graphs() {
         const [first, second] = all(".model .chart").map((chart) => ticks(chart, ".x"));
         return [texts("header p"), texts("#search b")[0], ticks(all("#search .chart")[1], ".y"), first === second];"##;
     let page = on_page(out.path(), script);
-    assert_eq!(page[0][0], "3 findings 1 crash 2 wrong-result");
+    assert_eq!(page[0][0], "3 causes of 3 findings 1 crash 2 wrong-result");
     assert!(page[0][1].as_str().unwrap().starts_with("1 model 1 "), "{page}");
     let about = page[0][2].as_str().unwrap();
     assert!(
@@ -136,4 +136,27 @@ fn merged_shards_count_each_finding_once_and_all_their_graphs() {
         "{about}"
     );
     assert_eq!(page.as_array().unwrap()[1..], [json!((2 * graphs).to_string()), json!("0 1 2 3"), json!(true)]);
+}
+
+#[test]
+fn findings_of_one_cause_stand_together_under_their_suspect() {
+    let out = copy_of_v1();
+    let edit = |id: &str, file: &str, change: &dyn Fn(&mut Value)| {
+        let path = out.path().join("findings").join(id).join(file);
+        let mut stored: Value = serde_json::from_str(&fs::read_to_string(&path).unwrap()).unwrap();
+        change(&mut stored);
+        fs::write(path, stored.to_string()).unwrap();
+    };
+    let suspect =
+        json!({"file": "a.py", "line": 7, "function": "f", "source": "x <b> 1", "reason": "raised", "share": 1});
+    for id in [POOL, RELU6] {
+        edit(id, "case.json", &|case| case["expected"]["cause"] = json!("a.py:f: value"));
+        edit(id, "evidence.json", &|evidence| evidence["suspects"] = json!([suspect]));
+    }
+    let script = r##"
+        const leads = all(".lead").filter((lead) => lead.checkVisibility()).map((lead) => lead.innerText);
+        return [texts("header p")[0], all(".cause").map((cause) => cause.children.length), leads, type("words", "a.py")];"##;
+    let headline = "2 causes of 3 findings 1 crash 2 wrong-result";
+    let expected = json!([headline, [2, 1], ["tvm/a.py:7 in f\nx <b> 1"], ["max_pool2d", "relu6"]]);
+    assert_eq!(on_page(out.path(), script), expected);
 }

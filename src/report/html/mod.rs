@@ -19,13 +19,17 @@ use self::runs::Runs;
 use super::model::{Gap, LayerRecord, ModelRecord};
 use crate::case::Verdict;
 use crate::error::{Error, Result};
-use crate::finding::{CASE_FILE, Evidence, REPORT_FILE, REPRO_FILE, Record, Skipped, Summary};
+use crate::finding::{CASE_FILE, Evidence, REPORT_FILE, REPRO_FILE, Record, Skipped, Summary, by_cause};
 use crate::history::{History, Run};
 
 #[derive(Serialize)]
 struct FindingView<'a> {
     #[serde(flatten)]
-    summary: Summary,
+    summary: &'a Summary,
+    /// How far the evidence against the suspects goes.
+    assurance: Option<String>,
+    /// Why each is suspect.
+    reasons: Vec<String>,
     comment: &'a Option<String>,
     evidence: &'a Evidence,
     variations: Vec<String>,
@@ -37,14 +41,16 @@ struct FindingView<'a> {
     files: Vec<(&'static str, String)>,
 }
 
-fn finding<'a>(record: &'a Record, skipped: &mut Skipped) -> FindingView<'a> {
+fn finding<'a>(record: &'a Record, summary: &'a Summary, skipped: &mut Skipped) -> FindingView<'a> {
     let beside = |name| Some((name, record.folder()?.join(name)));
     let paths = [beside(REPORT_FILE), beside(REPRO_FILE), Some((CASE_FILE, record.path.clone()))];
     let files = paths.into_iter().flatten().filter(|(_, path)| path.is_file()).filter_map(|(name, path)| {
         Some((name, skipped.or_note(&path, fs::read_to_string(&path).map_err(Error::io(&path)))?))
     });
     FindingView {
-        summary: record.summary(),
+        summary,
+        assurance: record.evidence.location.assurance(),
+        reasons: summary.suspects.iter().map(|suspect| suspect.reason.to_string()).collect(),
         comment: &record.case.comment,
         evidence: &record.evidence,
         variations: record.evidence.variations.iter().map(ToString::to_string).collect(),
@@ -87,15 +93,30 @@ pub fn page(out: &Path, skipped: &mut Skipped) -> Result<String> {
     if records.is_empty() && models.is_empty() && runs.is_empty() {
         return Err(Error::Input(format!("{} holds no finding, model or campaign", out.display())));
     }
+    let summaries = records.iter().map(Record::summary).collect_vec();
+    let causes = by_cause(&summaries);
+    let by_path: BTreeMap<_, _> = records.iter().map(|record| (&record.path, record)).collect();
+    let mut views = vec![];
+    for group in &causes {
+        let each = group.findings.iter().map(|summary| finding(by_path[&summary.outcome.path], summary, skipped));
+        views.push(each.collect_vec());
+    }
+    let bugs = causes.iter().filter(|group| !group.first().build_fault).collect_vec();
     let context = json!({
         "name": out.file_name().unwrap_or(out.as_os_str()).to_string_lossy(),
         "version": env!("CARGO_PKG_VERSION"),
         "tvms": versions(&records, &runs),
-        "findings": records.iter().map(|record| finding(record, skipped)).collect_vec(),
-        "finding_verdicts": counts(records.iter().map(|record| record.expected.verdict)),
+        "causes": views,
+        "bugs": bugs.len(),
+        "findings": bugs.iter().map(|group| group.findings.len()).sum::<usize>(),
+        "verdicts": counts(bugs.iter().flat_map(|group| &group.findings).map(|finding| finding.outcome.verdict)),
+        "choices": {
+            "route": summaries.iter().map(|finding| finding.outcome.route).sorted().dedup().collect_vec(),
+            "verdict": summaries.iter().map(|finding| finding.outcome.verdict).sorted().dedup().collect_vec(),
+        },
         "models": models.iter().map(|model| json!({"model": model, "charts": layer_charts(model)})).collect_vec(),
         "model_verdicts": counts(models.iter().map(|model| model.verdict)),
-        "runs": Runs::new(&runs, &records),
+        "runs": Runs::new(&runs, &records, &bugs),
         "style": include_str!("page.css"),
         "script": include_str!("page.js"),
     });

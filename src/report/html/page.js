@@ -1,5 +1,6 @@
 const byId = (id) => document.getElementById(id);
-const findings = [...document.querySelectorAll("#findings > details")];
+const findings = [...document.querySelectorAll(".cause > details")];
+const causes = [...document.querySelectorAll(".cause")];
 const FILTERS = ["words", "route", "verdict"];
 
 function searchedText(finding) {
@@ -16,7 +17,8 @@ function show(filters) {
     const isChosen = (key) => ["", finding.dataset[key]].includes(byId(key).value);
     finding.hidden = !(words.every((word) => text.includes(word)) && ["route", "verdict"].every(isChosen));
   }
-  byId("count").value = `${findings.filter((finding) => !finding.hidden).length} of ${findings.length}`;
+  for (const cause of causes) cause.hidden = [...cause.children].every((finding) => finding.hidden);
+  byId("count").value = `${findings.filter((finding) => !finding.hidden).length} of ${findings.length} findings`;
 }
 
 const chosen = () => Object.fromEntries(FILTERS.map((id) => [id, byId(id).value]));
@@ -48,8 +50,8 @@ function sort({ target: button }) {
   for (const other of button.parentElement.children) delete other.dataset.order;
   button.dataset.order = order;
   const compare = (a, b) => (Number.isNaN(a - b) ? a.localeCompare(b) : a - b);
-  findings.sort((a, b) => order * compare(a.dataset[key], b.dataset[key]));
-  byId("findings").append(...findings);
+  causes.sort((a, b) => order * compare(a.firstElementChild.dataset[key], b.firstElementChild.dataset[key]));
+  byId("findings").append(...causes);
 }
 
 const ACTIONS = {

@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use super::chart::{Across, Axis, Chart, Line};
 use crate::case::Verdict;
-use crate::finding::Record;
+use crate::finding::{Group, Record};
 use crate::history::{OperatorTally, Point, Run};
 use crate::ops::KINDS;
 use crate::route::Route;
@@ -55,21 +55,20 @@ fn staircase(times: impl Iterator<Item = f64>, end: f64) -> Vec<(f64, f64)> {
 }
 
 /// Every run starts at zero, as shards do. The findings are the folder's, so each counts once.
-fn charts(runs: &[Run], records: &[Record]) -> [Chart; 2] {
+fn charts(runs: &[Run], causes: &[&Group]) -> [Chart; 2] {
     let coverage = |run: &Run| -> Line {
         let points = searching(run).iter().map(|point| (point.seconds, point.coverage as f64));
         ("", [(0.0, 0.0)].into_iter().chain(points).collect())
     };
     let coverage = runs.iter().map(coverage).collect_vec();
-    let seen = |record: &Record| record.expected.first_seen_s.unwrap_or_default();
+    let seen = |group: &&Group| group.findings.iter().map(|finding| finding.first_seen_s).collect_vec();
+    let earliest = causes.iter().filter_map(|group| seen(group).into_iter().reduce(f64::min));
     let marks = coverage.iter().flat_map(|(_, points)| points).map(|point| point.0);
-    let end = marks.chain(records.iter().map(seen)).fold(0.0, f64::max);
+    let end = marks.chain(causes.iter().flat_map(seen)).fold(0.0, f64::max);
     let unit = if runs.len() > 1 { "seconds into each run" } else { "seconds" };
     let time = Across { unit, axis: Axis::reaching([end], 1.0), mark: None };
-    [
-        time.chart("Lines and branches reached in TVM", 1.0, &coverage),
-        time.chart("First seen", 1.0, &[("findings", staircase(records.iter().map(seen), end))]),
-    ]
+    let found = [("causes", staircase(earliest, end)), ("findings", staircase(causes.iter().flat_map(seen), end))];
+    [time.chart("Lines and branches reached in TVM", 1.0, &coverage), time.chart("First seen", 1.0, &found)]
 }
 
 fn cell<'a>(op: &str, route: Route, runs: &[Run], records: &'a [Record]) -> Option<Cell<'a>> {
@@ -87,7 +86,7 @@ fn cell<'a>(op: &str, route: Route, runs: &[Run], records: &'a [Record]) -> Opti
 }
 
 impl<'a> Runs<'a> {
-    pub fn new(runs: &[Run], records: &'a [Record]) -> Self {
+    pub fn new(runs: &[Run], records: &'a [Record], causes: &[&Group]) -> Self {
         let tallies = || runs.iter().flat_map(|run| run.routes.values());
         let routes = runs.iter().flat_map(|run| run.routes.keys().copied()).sorted().dedup().collect_vec();
         let mut verdicts = BTreeMap::new();
@@ -101,7 +100,7 @@ impl<'a> Runs<'a> {
             graphs: verdicts.values().sum(),
             inputs: tallies().map(|tally| tally.executions).sum(),
             verdicts,
-            charts: charts(runs, records),
+            charts: charts(runs, causes),
             operators: rows.filter(|(_, cells)| cells.iter().any(Option::is_some)).collect(),
             routes,
         }
