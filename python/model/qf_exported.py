@@ -2,13 +2,46 @@
 
 from __future__ import annotations
 
+import importlib.util
+import mmap
 import operator
+from collections.abc import Container
 from typing import Any
 
 import torch
 from qf_inputs import Spec
 from qf_store import Arrays, BadInput, last_line
 from qf_trace import Ref, TorchModel, Trace, Untraceable, members, refs
+from torch.ao.quantization.fx import _decomposed  # It registers the operators of PT2E.
+
+
+def pt2e_definitions() -> dict[Any, Any]:
+    """For each quantize and dequantize of PT2E, the function in core operators that defines it."""
+    table = {}
+    for name in dir(_decomposed):
+        operator_name, _, overload = name.replace("tensor_tensor", "tensor.tensor").partition(".")
+        if operator_name.startswith(("quantize_per_", "dequantize_per_")) and "meta" not in name:
+            overloads = getattr(torch.ops.quantized_decomposed, operator_name, None)
+            if hasattr(overloads, overload or "default"):
+                table[getattr(overloads, overload or "default")] = getattr(_decomposed, name)
+    return table
+
+
+def load(path: str) -> Any:
+    """Importing torchao takes seconds, so only a file that names it pays for that."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
+        needs_torchao = data.find(b"torchao") >= 0
+    if needs_torchao and importlib.util.find_spec("torchao"):
+        importlib.import_module("torchao.quantization")
+    try:
+        return torch.export.load(path)
+    except Exception as error:
+        raise BadInput(f"PyTorch {torch.__version__} cannot load it: {last_line(error)}") from error
+
+
+def symbols(node: Any) -> list[str | None]:
+    sizes = getattr(node.meta.get("val"), "shape", [])
+    return [None if isinstance(size, int) else str(size) for size in sizes]
 
 
 class Model(TorchModel):
@@ -21,25 +54,40 @@ class Model(TorchModel):
                 "it is a state_dict or another pickle from torch.save, which holds no graph; "
                 "save the model with torch.export.save(torch.export.export(model, inputs), file)"
             )
-        try:
-            self.program = torch.export.load(path)
-        except Exception as error:
-            message = f"PyTorch {torch.__version__} cannot load it: {last_line(error)}"
-            raise BadInput(message) from error
+        self._hold(load(path))
+
+    def _hold(self, program: Any) -> None:
+        self.program = program
         self.source = self.program.module(check_guards=False)
         self.nodes = list(self.source.graph.nodes)
         self.module = self._part(torch.utils._pytree.tree_leaves(self.nodes[-1].args))
         # The node of each tensor of the trace.
         self.values: dict[str, Any] = {}
 
-    def _part(self, outputs: list[Any]) -> Any:
-        """A module from a flat list of inputs to the values of these nodes."""
+    def _part(self, outputs: list[Any], overwritten: Container[Any] = ()) -> Any:
+        """A module from a flat list of inputs to the values of these nodes.
+
+        Those that a later operator overwrites are returned as they were before.
+        """
         graph = torch.fx.Graph()
         copies: dict[Any, Any] = {}
+        kept: dict[Any, Any] = {}
         for node in self.nodes[:-1]:
-            copies[node] = graph.node_copy(node, copies.__getitem__)
-        graph.output(tuple(copies[node] for node in outputs if node in copies))
+            copies[node] = kept[node] = graph.node_copy(node, copies.__getitem__)
+            if node in overwritten:
+                kept[node] = graph.call_function(torch.ops.aten.clone.default, (copies[node],))
+        graph.output(tuple(kept[node] for node in outputs if node in kept))
         return torch.fx.GraphModule(self.source, graph)
+
+    def decompose(self) -> None:
+        self._hold(self.program.run_decompositions(pt2e_definitions()))
+
+    def fix_sizes(self, inputs: Arrays) -> None:
+        if any(any(symbols(node)) for node in self.nodes if node.op == "placeholder"):
+            self._hold(torch.export.export(self.module, tuple(map(torch.tensor, inputs.values()))))
+
+    def open_sizes(self) -> dict[str, list[str | None]]:
+        return {name: symbols(node) for name, node in self.values.items() if any(symbols(node))}
 
     def specs(self) -> list[Spec]:
         specs = []
@@ -51,7 +99,7 @@ class Model(TorchModel):
             specs.append(Spec(node.name, str(example.dtype).removeprefix("torch."), shape))
         return specs
 
-    def walk(self, trace: Trace, inputs: list[Ref]) -> Any:
+    def walk(self, trace: Trace, inputs: list[Ref]) -> list[str]:
         known: dict[Any, Any] = {}
         given = iter(inputs)
         for node in self.nodes[:-1]:
@@ -69,13 +117,19 @@ class Model(TorchModel):
             known[node] = result
             if isinstance(result, Ref):
                 self.values.setdefault(result.name, node)
-        trace.hidden = trace.tensors.keys() - self.values.keys()
-        return torch.fx.node.map_arg(self.nodes[-1].args, known.__getitem__)
+        result = torch.fx.node.map_arg(self.nodes[-1].args, known.__getitem__)
+        return trace.returned(result, self.values)
 
     def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
         """The module and its program as they are, or the part that computes `outputs`."""
         if outputs is None:
             return self.module, self.program
-        self.trace(inputs)
-        part = self._part([self.values[name] for name in outputs])
-        return part, torch.export.export(part, tuple(map(torch.tensor, inputs.values())))
+        trace = self.trace(inputs)
+        overwritten = {self.values[name] for name in outputs if name in trace.writers}
+        part = self._part([self.values[name] for name in outputs], overwritten)
+        part.graph.eliminate_dead_code()
+        part.recompile()
+        placeholders = (node for node in self.nodes if node.op == "placeholder")
+        axes = [[name and torch.export.Dim.AUTO for name in symbols(node)] for node in placeholders]
+        examples = tuple(map(torch.tensor, inputs.values()))
+        return part, torch.export.export(part, examples, dynamic_shapes=axes)

@@ -20,6 +20,23 @@ class Spec:
     shape: list[int | str] | None = None
     # Seeded indices stay below this. 0 and 1 are valid as token ids, masks and segments alike.
     indices: int = 2
+    # The shape of a seeded input, where the file leaves sizes open but suggests them.
+    # TVM imports such a file for given sizes.
+    usual: list[int] | None = None
+
+    def is_open(self) -> bool:
+        if self.shape is None:
+            return (
+                self.dtype is not None
+            )  # TorchScript says neither, and is imported for given sizes.
+        return not self.usual and any(isinstance(size, str) for size in self.shape)
+
+    def takes(self, shape: list[int]) -> bool:
+        if self.shape is None:
+            return True
+        sizes = zip(self.shape, shape, strict=False)
+        is_alike = all(isinstance(own, str) or own == size for own, size in sizes)
+        return len(self.shape) == len(shape) and is_alike
 
     def check(self, shape: list[int], dtype: str) -> None:
         if dtype not in DTYPES:
@@ -29,10 +46,10 @@ class Spec:
                 f"the input {self.name} has dtype {dtype}, but the model takes {self.dtype}; "
                 f'convert it with astype("{self.dtype}")'
             )
-        wanted = shape if self.shape is None else self.shape
-        sizes = zip(wanted, shape, strict=False)
-        if len(wanted) != len(shape) or any(isinstance(a, int) and a != b for a, b in sizes):
-            raise BadInput(f"the input {self.name} has shape {shape}, but the model takes {wanted}")
+        if not self.takes(shape):
+            raise BadInput(
+                f"the input {self.name} has shape {shape}, but the model takes {self.shape}"
+            )
         if not 0 < np.prod(shape, dtype=float) <= MOST_ELEMENTS:
             raise BadInput(f"the input {self.name} must have 1 to {MOST_ELEMENTS} elements")
 
@@ -41,7 +58,20 @@ def names(specs: list[Spec]) -> str:
     return ", ".join(spec.name for spec in specs)
 
 
-def read(specs: list[Spec], path: str) -> Arrays:
+def unstacked(specs: list[Spec], arrays: Arrays) -> list[Arrays]:
+    """The samples in arrays that have one more axis than the model takes, or a longer batch."""
+    counts = {array.shape[0] if array.ndim else 0 for array in arrays.values()}
+    if len(counts) > 1 or all(spec.takes(list(arrays[spec.name].shape)) for spec in specs):
+        return [arrays]
+    for pick in (lambda array, i: array[i], lambda array, i: array[i : i + 1]):
+        samples = [{name: pick(x, i) for name, x in arrays.items()} for i in range(max(counts))]
+        if samples and all(spec.takes(list(samples[0][spec.name].shape)) for spec in specs):
+            return samples
+    return [arrays]
+
+
+def read(specs: list[Spec], path: str) -> list[Arrays]:
+    """The one sample in a file, or each of a stack."""
     try:
         loaded = np.load(path, allow_pickle=False)
         arrays = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
@@ -61,12 +91,16 @@ def read(specs: list[Spec], path: str) -> Arrays:
             f"{names(specs)}; save them with numpy.savez(file, {specs[0].name}=...)"
         )
     for spec in specs:
-        array = arrays[spec.name]
-        if not is_plain(array):
+        if not is_plain(arrays[spec.name]):
             raise BadInput(f"the input {spec.name} in {path} is not an array of real numbers")
-        spec.check(list(array.shape), array.dtype.name)
+    samples = unstacked(specs, arrays)
+    for spec in specs:
+        spec.check(list(samples[0][spec.name].shape), arrays[spec.name].dtype.name)
     # The frameworks and TVM take any array's bytes for this machine's order, row by row.
-    return {s.name: np.array(x := arrays[s.name], x.dtype.name, order="C") for s in specs}
+    return [
+        {s.name: np.array(x := sample[s.name], x.dtype.name, order="C") for s in specs}
+        for sample in samples
+    ]
 
 
 def seeded(specs: list[Spec], shapes: list[dict[str, Any]], seed: int) -> Arrays:
@@ -76,7 +110,8 @@ def seeded(specs: list[Spec], shapes: list[dict[str, Any]], seed: int) -> Arrays
         raise BadInput(f"--shape names {name}, but the model's inputs are named {names(specs)}")
     random, arrays = np.random.RandomState(seed), {}
     for spec in specs:
-        flag = given.get(spec.name) or given.get(None) or {"sizes": spec.shape, "dtype": None}
+        own = {"sizes": spec.usual or spec.shape, "dtype": None}
+        flag = given.get(spec.name) or given.get(None) or own
         shape, dtype = flag["sizes"], flag["dtype"] or spec.dtype or "float32"
         if shape is None or not all(isinstance(size, int) for size in shape):
             known = "is not in the file" if shape is None else f"is {shape}, which is not fixed"

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import onnx
@@ -11,26 +11,33 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
 from onnx_models import onnx_session
 from qf_inputs import Spec
-from qf_store import Arrays, BadInput, Stored, attribute, is_plain, last_line, load, save
+from qf_onnx_nodes import carried, reads, subgraphs
+from qf_store import (
+    Arrays,
+    BadInput,
+    Stored,
+    attribute,
+    is_plain,
+    last_line,
+    load,
+    save,
+    save_widened,
+)
 
 # Protobuf's limit on a message, which ONNX Runtime and TVM's importers are each handed whole.
 LARGEST = (1 << 31) - 1
 # FLOAT to INT64, BOOL, FLOAT16, DOUBLE, UINT32 and UINT64: what ONNX Runtime returns as arrays.
 PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
-
-
-def subgraphs(node: Any) -> list[Any]:
-    return [field.g for field in node.attribute if field.HasField("g")]
-
-
-def reads(node: Any) -> list[str]:
-    """A node's inputs, then the outer tensors that its subgraphs use."""
-    names = list(node.input)
-    for graph in subgraphs(node):
-        own = {value.name for value in [*graph.input, *graph.initializer]}
-        own.update(name for inner in graph.node for name in inner.output)
-        names += [name for inner in graph.node for name in reads(inner) if name not in own]
-    return names
+# The other number types that a weight may have, by their names in `ml_dtypes`.
+NARROW_TYPES = {
+    16: "bfloat16",
+    17: "float8_e4m3fn",
+    18: "float8_e4m3fnuz",
+    19: "float8_e5m2",
+    20: "float8_e5m2fnuz",
+    21: "uint4",
+    22: "int4",
+}
 
 
 def read(path: str) -> Any:
@@ -63,6 +70,19 @@ def typed(name: str, array: Any) -> Any:
     return helper.make_tensor_value_info(name, element, array.shape)
 
 
+def save_weight(folder: str, tensor: Any) -> Stored | None:
+    array = numpy_helper.to_array(tensor)
+    if tensor.data_type in NARROW_TYPES:
+        return save_widened(folder, array, NARROW_TYPES[tensor.data_type])
+    return save(folder, array) if is_plain(array) else None
+
+
+def symbols(value: Any) -> list[str | None]:
+    """The name of each open size of a tensor, and None for each fixed one."""
+    sizes = enumerate(value.type.tensor_type.shape.dim)
+    return [None if d.dim_value > 0 else d.dim_param or f"{value.name}:{i}" for i, d in sizes]
+
+
 class Model:
     def __init__(self, path: str) -> None:
         self.model = read(path)
@@ -88,6 +108,10 @@ class Model:
             shape = sizes if tensor.HasField("shape") else None
             specs.append(Spec(value.name, dtype, shape, tables.get(value.name, Spec.indices)))
         return specs
+
+    def fix_sizes(self, inputs: Arrays) -> None:
+        for value in self.inputs:
+            value.type.CopyFrom(typed(value.name, inputs[value.name]).type)
 
     def _part(self, nodes: list[Any], inputs: Iterable[Any], outputs: list[str]) -> Any:
         used = {*outputs, *(name for node in nodes for name in reads(node))}
@@ -118,15 +142,16 @@ class Model:
                     for field in node.attribute
                 },
                 "composite": bool(subgraphs(node)) or (node.domain, node.op_type) in functions,
+                "carried": None if (node.domain, node.op_type) in functions else carried(node),
             }
             for node in self.graph.node
         ]
-        arrays = ((name, numpy_helper.to_array(tensor)) for name, tensor in self.weights.items())
+        weights = {name: save_weight(folder, tensor) for name, tensor in self.weights.items()}
         opsets = [o.version for o in self.model.opset_import if o.domain in ("", "ai.onnx")]
         return {
             "nodes": nodes,
             "outputs": [value.name for value in self.graph.output],
-            "tensors": {name: save(folder, array) for name, array in arrays if is_plain(array)},
+            "tensors": {name: stored for name, stored in weights.items() if stored},
             "opset": max(opsets, default=None),
         }
 
@@ -145,12 +170,16 @@ class Model:
             raise BadInput(message) from error
         stored = {name: save(folder, value) for name, value in values.items() if is_plain(value)}
         description["tensors"].update(stored)
+        if any(any(symbols(value)) for value in self.inputs):
+            description["open"] = {v.name: symbols(v) for v in [*self.inputs, *inferred]}
         return description
+
+    def outputs(self, samples: list[Arrays]) -> Iterator[list[Any]]:
+        runner = onnx_session(self.model)
+        return (runner.run(None, inputs) for inputs in samples)
 
     def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
         """The model as it is, or the part of it that computes `outputs`."""
-        for value in self.inputs:
-            value.type.CopyFrom(typed(value.name, inputs[value.name]).type)
         if outputs is None:
             return self.model
         needed, nodes = set(outputs), []

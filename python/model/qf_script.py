@@ -38,6 +38,18 @@ def evaluate(trace: Trace, node: Any, values: list[Any]) -> list[Any]:
     return [result] if len(outputs) == 1 else list(result or [])
 
 
+def copied(graph: Any, value: Any, dequantizes: bool) -> Any:
+    """A copy of `value`, taken before a later operator can overwrite it."""
+    if dequantizes:
+        copy = graph.create("aten::dequantize", [value])
+    else:
+        with graph.insert_point_guard(next(iter(graph.nodes()))):
+            copy = graph.create("aten::clone", [value, graph.insertConstant(None)])
+    if value.node().kind() == "prim::Param":
+        return graph.appendNode(copy).output()
+    return copy.insertAfter(value.node()).output()
+
+
 class Model(TorchModel):
     def __init__(self, path: str) -> None:
         files = members(path)
@@ -67,7 +79,7 @@ class Model(TorchModel):
                 raise BadInput(f"its input {argument.name} is {argument.type}, not a tensor")
         return [Spec(argument.name) for argument in needed]
 
-    def walk(self, trace: Trace, inputs: list[Ref]) -> Any:
+    def walk(self, trace: Trace, inputs: list[Ref]) -> list[str]:
         defaults = [
             a.default_value for a in self.module.forward.schema.arguments[1 + len(inputs) :]
         ]
@@ -82,8 +94,9 @@ class Model(TorchModel):
         bind(self.graph.inputs(), [self.module, *inputs, *defaults])
         for node in self.graph.nodes():
             bind(node.outputs(), evaluate(trace, node, [known[v.unique()] for v in node.inputs()]))
-        trace.hidden = trace.tensors.keys() - self.values.keys()
-        return [known[value.unique()] for value in self.graph.outputs()]
+        return trace.returned(
+            [known[value.unique()] for value in self.graph.outputs()], self.values
+        )
 
     def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
         """The model as it is, or the part of it that computes `outputs`."""
@@ -96,8 +109,9 @@ class Model(TorchModel):
         for name in outputs:
             value = self.values[name]
             # Relay's codes carry no scale. A dequantize shows what it takes them to mean.
-            if trace.tensors[name].is_quantized and name not in trace.outputs:
-                value = graph.appendNode(graph.create("aten::dequantize", [value])).output()
+            is_codes = trace.tensors[name].is_quantized and name not in trace.outputs
+            if is_codes or name in trace.writers:
+                value = copied(graph, value, is_codes)
             returned.append(value)
         together = graph.appendNode(graph.create("prim::TupleConstruct", returned)).output()
         together.setType(torch._C.TupleType([value.type() for value in returned]))

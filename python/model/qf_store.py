@@ -12,10 +12,16 @@ Stored = dict[str, Any]
 Arrays = dict[str, Any]
 INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 DTYPES = INTEGERS | {"bool", "float16", "float32", "float64"}
+# A longer tensor in an attribute is read as an operand of the nodes that use it.
+LONGEST_LITERAL = 4096
 
 
 class BadInput(Exception):
     """The user's file or arguments cannot be used. The message says why, and what to do."""
+
+
+class Uncarriable(Exception):
+    """A node holds something that a case cannot."""
 
 
 def is_plain(value: Any) -> bool:
@@ -33,6 +39,11 @@ def save(folder: str, array: Any, quant: dict[str, Any] | None = None) -> Stored
     return {"file": path, "dtype": array.dtype.name, "shape": array.shape, "quant": quant}
 
 
+def save_widened(folder: str, values: Any, dtype: str) -> Stored:
+    """Stores values of a type that NumPy lacks, such as int4, as float32."""
+    return {**save(folder, values.astype("float32")), "dtype": dtype}
+
+
 def load(stored: Stored) -> Any:
     dtype = np.dtype(stored["dtype"]).newbyteorder("<")
     return np.fromfile(stored["file"], dtype).reshape(stored["shape"])
@@ -47,6 +58,22 @@ def attribute(value: Any) -> Any:
     if isinstance(value, float):
         return value if np.isfinite(value) else str(value)
     return value if isinstance(value, int | str | None) else type(value).__name__
+
+
+def literal(value: Any) -> Any:
+    """A number, a text or a list of them, as `src/ops/foreign/literal.rs` reads it."""
+    if isinstance(value, list | tuple):
+        return [literal(item) for item in value]
+    if isinstance(value, float) and not np.isfinite(value):
+        return {"float": str(value)}
+    if isinstance(value, np.ndarray) and is_plain(value) and value.size <= LONGEST_LITERAL:
+        values = literal(value.ravel().tolist())
+        return {"array": values, "dtype": value.dtype.name, "shape": value.shape}
+    if isinstance(value, bytes):
+        return value.decode(errors="replace")
+    if isinstance(value, int | float | str | None):
+        return value
+    raise Uncarriable
 
 
 def last_line(error: Exception) -> str:

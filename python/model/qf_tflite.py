@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import struct
 from collections import Counter
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -103,7 +104,7 @@ class Model:
                 raise BadInput(f"its input {name} is not a tensor of a NumPy number type")
             shape, signature = listed(tensor.shape), listed(tensor.shapeSignature)
             sizes: list[int | str] = [size if size >= 0 else "open" for size in signature or shape]
-            specs.append(Spec(name, dtype_of(tensor), sizes))
+            specs.append(Spec(name, dtype_of(tensor), sizes, usual=shape))
         return specs
 
     def _part(self, operators: list[Any], inputs: list[str], outputs: list[str]) -> bytes:
@@ -150,6 +151,10 @@ class Model:
                 arrays.setdefault(name, np.frombuffer(data, dtype).reshape(shape))
         tensors = {name: self._save(folder, name, array) for name, array in arrays.items()}
         return {"nodes": nodes, "outputs": outputs, "tensors": tensors, "opset": None}
+
+    def outputs(self, samples: list[Arrays]) -> Iterator[list[Any]]:
+        runner = in_litert(self.content)
+        return (runner(*inputs.values()) for inputs in samples)
 
     def returning(self, inputs: Arrays, outputs: list[str] | None) -> bytes:
         """The file as it is, or the part of it that computes `outputs`."""

@@ -4,12 +4,23 @@ from __future__ import annotations
 
 import itertools
 import zipfile
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from qf_store import DTYPES, Arrays, BadInput, Stored, attribute, last_line, load, save
+from qf_store import (
+    DTYPES,
+    Arrays,
+    BadInput,
+    Stored,
+    Uncarriable,
+    attribute,
+    last_line,
+    literal,
+    load,
+    save,
+)
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 CODES = {torch.quint8: "uint8", torch.qint8: "int8", torch.qint32: "int32"}
@@ -35,13 +46,22 @@ class Call:
     function: Callable[..., Any]
     # By the names in the operator's schema.
     arguments: dict[str, Any]
-    outputs: list[str]
+    schema: Any = None
+    outputs: list[str] = field(default_factory=list)
+    # The results of earlier calls that wrote into an operand's memory through another tensor.
+    after: list[str] = field(default_factory=list)
 
     def run(self, tensors: dict[str, Any]) -> Any:
-        # An operator may work in place.
-        arguments = tree_map_only(Ref, lambda ref: tensors[ref.name].clone(), self.arguments)
+        arguments = tree_map_only(Ref, lambda ref: tensors[ref.name], self.arguments)
         with torch.no_grad():
             return self.function(arguments)
+
+    def written(self) -> list[str]:
+        """The operands that it changes in place."""
+        if self.schema is None:
+            return refs(self.arguments)
+        writes = (p for p in self.schema.arguments if p.alias_info and p.alias_info.is_write)
+        return refs([self.arguments[parameter.name] for parameter in writes])
 
 
 def members(path: str) -> list[str]:
@@ -101,9 +121,62 @@ def unpacked(op: str, packed: Any) -> tuple[Any, Any, dict[str, Any]]:
     return weight, bias, geometry
 
 
+def memory(tensor: Any) -> int:
+    """The same number for a tensor and for each of its views."""
+    return int(tensor.untyped_storage()._cdata)
+
+
+def is_stored(tensor: Any) -> bool:
+    is_number = tensor.dtype in CODES or str(tensor.dtype).removeprefix("torch.") in DTYPES
+    # A subclass, such as a weight of torchao's, only stands for the tensors inside it.
+    return is_number and type(tensor) in (torch.Tensor, torch.nn.Parameter)
+
+
+def carried_value(value: Any) -> Any:
+    if isinstance(value, Ref):
+        return {"tensor": value.name}
+    if isinstance(value, list | tuple):
+        return [carried_value(item) for item in value]
+    if isinstance(value, torch.dtype | torch.layout | torch.memory_format):
+        return {"torch": str(value).removeprefix("torch.")}
+    return literal(str(value) if isinstance(value, torch.device) else value)
+
+
+def carried(call: Call) -> dict[str, Any] | None:
+    """The call as `src/ops/foreign` holds it: its first argument, and the others by name."""
+    if call.schema is None:
+        return None
+    first, *others = call.schema.arguments
+    given = {p.name: call.arguments[p.name] for p in others}
+    defaults = {p.name: p.default_value for p in others if p.has_default_value()}
+    chosen = {k: v for k, v in given.items() if k not in defaults or defaults[k] != v}
+    try:
+        return {
+            "overload": call.schema.overload_name,
+            "arguments": [carried_value(call.arguments[first.name])],
+            "attributes": {key: carried_value(value) for key, value in chosen.items()},
+        }
+    except Uncarriable:
+        return None
+
+
+def is_same_run(traced: list[Any], real: list[Any]) -> bool:
+    def is_same(a: Any, b: Any) -> bool:
+        a, b = (x.dequantize() if x.is_quantized else x for x in (a, b))
+        is_alike = a.shape == b.shape and a.dtype == b.dtype
+        return is_alike and bool(torch.allclose(a, b, rtol=1e-5, atol=0, equal_nan=True))
+
+    return len(traced) == len(real) and all(map(is_same, traced, real))
+
+
 class Trace:
     def __init__(self, inputs: Arrays) -> None:
-        self.tensors = {name: torch.from_numpy(array) for name, array in inputs.items()}
+        # The tensors that the calls work on, which share memory as those of a real run do.
+        self.live = {name: torch.tensor(array) for name, array in inputs.items()}
+        # Each as it was when it was made.
+        self.tensors = dict(self.live)
+        # For each tensor, the results of the calls that have since written into its memory.
+        self.writers: dict[str, list[str]] = {}
         self.varying = set(inputs)
         self.calls: list[Call] = []
         self.outputs: list[str] = []
@@ -116,15 +189,30 @@ class Trace:
         def hold_tensor(tensor: Any) -> Ref:
             numbered = (f"{name}#{number}" for number in itertools.count(2))
             own = next(own for own in itertools.chain([name], numbered) if own not in self.tensors)
-            self.tensors[own] = tensor
+            self.live[own] = self.tensors[own] = tensor
             return Ref(own)
 
         return tree_map_only(torch.Tensor, hold_tensor, value)
 
+    def sharing(self, names: list[str]) -> list[str]:
+        """These tensors, and all others in the same memory."""
+        places = {memory(self.live[name]) for name in names}
+        plain = (name for name, tensor in self.live.items() if places and is_stored(tensor))
+        return [name for name in plain if memory(self.live[name]) in places]
+
     def record(self, call: Call) -> Any:
-        result = self.hold(call.name, call.run(self.tensors))
+        stale = [name for name in refs(call.arguments) if name in self.writers]
+        call.after = list(dict.fromkeys(w for name in stale for w in self.writers[name]))
+        # The write, the views that lead to it and this call make one step.
+        results = {name for earlier in self.calls if stale for name in earlier.outputs}
+        self.hidden.update(results.intersection(self.sharing(stale)))
+        changed = self.sharing(call.written())
+        self.tensors.update({n: self.live[n].clone() for n in changed if n not in self.writers})
+        result = self.hold(call.name, call.run(self.live))
         call.outputs = refs(result)
-        if self.varying.intersection(refs(call.arguments)):
+        for name in changed:
+            self.writers.setdefault(name, []).extend(call.outputs)
+        if self.varying.intersection(refs(call.arguments) + call.after):
             self.varying.update(call.outputs)
             if not call.outputs and result is not None and not call.op.endswith(METADATA):
                 raise Untraceable
@@ -146,7 +234,22 @@ class Trace:
             named = {p.name: given[p.name] for p in schema.arguments if p.kwarg_only}
             return operator(*positional, **named)
 
-        return self.record(Call(schema.name, name, function, arguments, []))
+        return self.record(Call(schema.name, name, function, arguments, schema))
+
+    def returned(self, result: Any, values: dict[str, Any]) -> list[str]:
+        """The names of the model's outputs. `values` has the graph's value for each tensor that has one.
+
+        An output that was written to after it was made gets a name for what it then holds.
+        """
+        names = refs(result)
+        for at, name in enumerate(names):
+            if name in self.writers:
+                names[at] = self.call(
+                    "returned", torch.ops.aten.alias.default, [Ref(name)], {}
+                ).name
+                values[names[at]] = values[name]
+        self.hidden |= self.tensors.keys() - values.keys()
+        return names
 
     def node(self, call: Call) -> dict[str, Any]:
         inputs, attributes = [], {}
@@ -161,7 +264,8 @@ class Trace:
             else:
                 attributes[key] = attribute(value)
         names = {"op": call.op, "name": call.outputs[0], "inputs": inputs, "outputs": call.outputs}
-        return {**names, "attributes": attributes, "composite": "::" not in call.op}
+        more = {"composite": call.schema is None, "after": call.after, "carried": carried(call)}
+        return {**names, "attributes": attributes, **more}
 
 
 class TorchModel:
@@ -170,44 +274,69 @@ class TorchModel:
     module: Any
     traced: Trace | None = None
 
-    def walk(self, trace: Trace, inputs: list[Ref]) -> Any:
-        """Runs the model's graph call by call, and returns its result."""
+    def walk(self, trace: Trace, inputs: list[Ref]) -> list[str]:
+        """Runs the model's graph call by call, and returns the names of its outputs."""
         raise NotImplementedError
 
+    def open_sizes(self) -> dict[str, list[str | None]]:
+        """For each tensor of the trace, the name of each size that the file leaves open."""
+        return {}
+
+    def fix_sizes(self, inputs: Arrays) -> None:
+        """Gives the open sizes those of these inputs."""
+
+    def run(self, inputs: Arrays) -> list[Any]:
+        try:
+            with torch.no_grad():
+                return tensors_in(self.module(*map(torch.tensor, inputs.values())))
+        except Exception as error:
+            given = ", ".join(f"{name} {x.dtype} {list(x.shape)}" for name, x in inputs.items())
+            raise BadInput(f"PyTorch cannot run it on {given}: {last_line(error)}") from error
+
+    def outputs(self, samples: list[Arrays]) -> Iterator[list[Any]]:
+        for inputs in samples:
+            yield [
+                (x.int_repr() if x.is_quantized else x).detach().numpy() for x in self.run(inputs)
+            ]
+
     def trace(self, inputs: Arrays) -> Trace:
+        """The model's calls, if they give what a real run gives, and else that run as one call."""
         if self.traced is None:
+            real = self.run(inputs)
             trace, arguments = Trace(inputs), {name: Ref(name) for name in inputs}
-            whole = Call("forward", "output", lambda x: self.module(*x.values()), arguments, [])
             try:
-                trace.outputs = refs(self.walk(trace, list(arguments.values())))
+                trace.outputs = self.walk(trace, list(arguments.values()))
+                if not is_same_run([trace.tensors[name] for name in trace.outputs], real):
+                    raise Untraceable
             except Untraceable:
                 trace = Trace(inputs)
-                trace.outputs = refs(trace.record(whole))
+                trace.outputs = refs(
+                    trace.record(Call("forward", "output", lambda _: real, arguments))
+                )
             self.traced = trace
         return self.traced
 
     def describe(self, inputs: Arrays, folder: str) -> dict[str, Any]:
-        try:
-            with torch.no_grad():
-                self.module(*map(torch.tensor, inputs.values()))
-        except Exception as error:
-            given = ", ".join(f"{name} {x.dtype} {list(x.shape)}" for name, x in inputs.items())
-            raise BadInput(f"PyTorch cannot run it on {given}: {last_line(error)}") from error
         trace = self.trace(inputs)
         nodes = [trace.node(call) for call in trace.calls]
+        results = {name for call in trace.calls for name in call.outputs}
+        hidden = (trace.hidden & results).difference(trace.outputs)
         tensors = {
-            name: save_tensor(folder, tensor)
-            for name, tensor in trace.tensors.items()
-            if tensor.dtype in CODES or str(tensor.dtype).removeprefix("torch.") in DTYPES
-            if name not in trace.hidden or name in trace.outputs
+            name: save_tensor(folder, x) for name, x in trace.tensors.items() if is_stored(x)
         }
-        return {"nodes": nodes, "outputs": trace.outputs, "tensors": tensors}
+        described = {"nodes": nodes, "outputs": trace.outputs, "tensors": tensors}
+        return {**described, "hidden": list(hidden), "open": self.open_sizes()}
 
     def replay(self, inputs: Arrays, step: dict[str, Any], folder: str) -> list[Stored]:
         trace = self.trace(inputs)
         tensors = dict(trace.tensors)
         for name in step["from_tvm"]:
             tensors[name] = load_tensor(step["operands"][name], tensors[name])
-        for call in (trace.calls[at] for at in step["nodes"]):
+        calls = [trace.calls[at] for at in step["nodes"]]
+        if any(call.written() for call in calls):
+            tensors.update(
+                {name: tensors[name].clone() for name in step["operands"] & tensors.keys()}
+            )
+        for call in calls:
             tensors.update(zip(call.outputs, tensors_in(call.run(tensors)), strict=True))
         return [save_tensor(folder, tensors[name]) for name in step["results"]]

@@ -1,18 +1,22 @@
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::time::Instant;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use clap::Args;
 use itertools::Itertools;
 use serde::Serialize;
+use serde_json::json;
 
-use super::compilation::Compilation;
-use super::{Output, ToolchainArguments, say};
-use crate::case::{Case, Verdict};
-use crate::finding::{CASE_FILE, Finding, Outcome, Store, load_artifact, load_case};
-use crate::graph::Graph;
-use crate::import::{self, InputShape, Inputs, Layer, Session, Triage};
-use crate::judge::{Bug, Harness, Symptom};
+use super::flags::{Flags, format_of};
+use super::gates::Gates;
+use super::minimize::located;
+use super::{Output, say};
+use crate::case::Verdict;
+use crate::finding::{self, CASE_FILE, Outcome, Store, case_files, write_atomically};
+use crate::import::{self, Baseline, Changes, Drift, Inputs, Layer, Session, Triage, files_in};
+use crate::judge::{Bug, Harness};
 use crate::options::Options;
+use crate::report::junit::{self, Checked};
 use crate::report::model::ModelRecord;
 use crate::report::{layers, terminal};
 use crate::route::Route;
@@ -23,158 +27,38 @@ pub const SKIP: u8 = 125;
 
 #[derive(Args)]
 pub struct Command {
+    /// Models (.onnx, .tflite, TorchScript .pt, exported .pt2), cases, folders of them, the folder of a
+    /// finding, or with --route a libFuzzer artifact. Loading a PyTorch file runs its code
+    #[arg(required = true, value_name = "FILE")]
+    files: Vec<PathBuf>,
     /// Keep a model's verdict and layers in DIR, for `report`
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// The model before it was quantized, to set TVM's drift beside what quantization itself costs
+    #[arg(long, value_name = "FLOAT_MODEL")]
+    baseline: Option<PathBuf>,
+    /// Write the outputs of TVM and of the framework to DIR, as .npz files
+    #[arg(long, value_name = "DIR")]
+    save: Option<PathBuf>,
+    /// Write the results as JUnit XML too
+    #[arg(long, value_name = "FILE")]
+    junit: Option<PathBuf>,
+    /// On a bug, also say where in TVM it lies. This minimizes it first
+    #[arg(long)]
+    locate: bool,
     /// For `git bisect run`: exit with 125 where TVM does not start, cannot be judged or fails in another way
     #[arg(long)]
     pub bisect: bool,
     #[command(flatten)]
-    arguments: Arguments,
-}
-
-#[derive(Args)]
-pub struct Arguments {
-    /// A model (.onnx, TorchScript .pt, exported .pt2), a case, the folder of a finding, or
-    /// with --route a libFuzzer artifact. Loading a PyTorch file runs its code
-    pub file: PathBuf,
-    /// The way into TVM [default: a case's own, or the newest that imports the model]
-    #[arg(long)]
-    pub route: Option<Route>,
-    /// A model's inputs: .npz by name, or .npy for a single one [default: seeded]
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["shapes", "seed"])]
-    pub inputs: Option<PathBuf>,
-    /// The shape of a seeded input, where the model leaves it open: x=1,3,224,224 or ids=1,128:int64
-    #[arg(long = "shape", value_name = "[NAME=]SIZES[:DTYPE]")]
-    pub shapes: Vec<InputShape>,
-    /// The seed of a model's inputs [default: 0]
-    #[arg(long)]
-    pub seed: Option<u32>,
-    /// Count a legal difference from the framework as a bug
-    #[arg(long)]
-    pub strict: bool,
+    flags: Flags,
     #[command(flatten)]
-    pub compilation: Compilation,
-    #[command(flatten)]
-    pub toolchain: ToolchainArguments,
-}
-
-impl Arguments {
-    /// The format of the file, if it is a model.
-    pub fn format(&self) -> Option<&'static Format> {
-        Route::format_of(&self.file).filter(|_| !self.file.is_dir())
-    }
-
-    /// Refuses a route that would run on the pinned TVM, where the user names their own.
-    fn check_tvm(&self, route: Route) -> Result<()> {
-        match self.toolchain.toolchains()?.generation() {
-            Some(own) if own != route.tvm() => {
-                bail!("{} runs on {route}, but the TVM that you named is {own}", self.file.display())
-            }
-            _ => Ok(()),
-        }
-    }
-
-    /// Judges the model on the route asked for, or else on the first that supports it. `then` gets
-    /// the result while the model's tensors still exist.
-    pub fn triage<T>(
-        &self,
-        harness: &mut Harness,
-        format: &'static Format,
-        then: impl FnOnce(&mut (&mut Harness, &Session), Triage) -> Result<T>,
-    ) -> Result<T> {
-        let options = self.compilation.fixed().over(Options::default());
-        let inputs = Inputs { path: self.inputs.clone(), shapes: self.shapes.clone(), seed: self.seed.unwrap_or(0) };
-        let own = self.toolchain.toolchains()?.generation();
-        let candidates = self.route.map_or_else(|| Route::importing(format), |route| vec![route]);
-        let mut routes = self.compilation.served(self.compilation.routes(self.route.as_slice(), candidates)?, own);
-        if routes.iter().any(|route| Some(route.tvm()) == own) {
-            routes.retain(|route| Some(route.tvm()) == own);
-        }
-        routes.first().map(|route| self.check_tvm(*route)).transpose()?;
-        for (tried, route) in routes.iter().enumerate() {
-            let session = Session::open(&self.file, format, *route, options.clone())?;
-            let mut triage = import::triage(harness, &session, &inputs)?;
-            triage.target = harness.target(*route, &options)?;
-            match routes.get(tried + 1).filter(|_| triage.verdict == Verdict::Unsupported) {
-                Some(next) => say(&format!("{route} does not support the model ({}); trying {next}", triage.detail)),
-                None => return then(&mut (harness, &session), triage),
-            }
-        }
-        bail!("{}: no route that imports it has that --pass", self.file.display())
-    }
-
-    /// Whether the verdict on a model counts as a bug.
-    pub fn is_reportable(&self, triage: &Triage) -> bool {
-        triage.verdict.is_bug() || (self.strict && triage.verdict == Verdict::Rounding)
-    }
-
-    pub fn outcome(&self, triage: &Triage) -> Outcome {
-        // A crash is known by its signature, whatever the graph.
-        let id = triage.crash.clone().map(|crash| {
-            let case = Case::new(triage.route, Options::default(), Graph::default(), vec![]);
-            Finding::new(Bug::new(case, Symptom::Crash(crash)), false, 0.0, Default::default()).id
-        });
-        Outcome {
-            path: self.file.clone(),
-            route: triage.route,
-            target: triage.target.clone(),
-            verdict: triage.verdict,
-            id,
-            title: triage.title.clone().or(triage.culprit().filter(|_| self.strict).map(Layer::title)),
-            stage: triage.crash.as_ref().map(|crash| crash.failure.stage),
-            blamed_op: triage.blamed_op().map(String::from),
-            detail: triage.detail.clone(),
-        }
-    }
-
-    fn stored(&self) -> Result<Case> {
-        let file = if self.file.is_dir() { self.file.join(CASE_FILE) } else { self.file.clone() };
-        // libFuzzer and ClusterFuzz give their files no extension.
-        match (load_case(&file), self.route.filter(|_| file.extension().is_none())) {
-            (Err(_), Some(route)) if file.is_file() => {
-                say(&format!("{} is no case, so it is read as a libFuzzer artifact", file.display()));
-                Ok(load_artifact(&file, route)?)
-            }
-            (Err(error), None) if file.is_file() && file.extension().is_none() => {
-                bail!("{error}\nIf it is a libFuzzer artifact, name its target's --route")
-            }
-            (Err(error), _)
-                if file.is_file() && !file.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) =>
-            {
-                let kinds =
-                    Route::formats().map(|format| format!("{} (.{})", format.about, format.extensions[0])).join(", ");
-                bail!("{error}\nquantfuzz takes a case (.json), {kinds}, or the folder of a finding")
-            }
-            (loaded, _) => Ok(loaded?),
-        }
-    }
-
-    /// The case in the file, with the route and options that the flags ask for.
-    pub fn case(&self) -> Result<Case> {
-        let is_for_models = self.inputs.is_some() || self.seed.is_some() || !self.shapes.is_empty();
-        ensure!(!is_for_models, "--inputs, --shape and --seed are for .onnx, .pt and .pt2 files; a case has its own");
-        let stored = self.stored()?;
-        let mut case = stored.clone();
-        if let Some(route) = self.route {
-            case.route = route;
-            case.options.keep(&route.options());
-            let dropped = stored.options.each_chosen().filter(|(key, _)| !route.options().contains(key));
-            dropped.for_each(|(key, _)| say(&format!("{route} has no option {}, so it is left out", key.name())));
-        }
-        self.check_tvm(case.route)?;
-        case.options = self.compilation.fixed().over(case.options);
-        case.expected.take_if(|_| (case.route, &case.options) != (stored.route, &stored.options));
-        case.check()
-            .with_context(|| format!("{} cannot run on {} with these flags", self.file.display(), case.route))?;
-        Ok(case)
-    }
+    gates: Gates,
 }
 
 #[derive(Serialize)]
-struct Checked {
+struct CheckedCase<'a> {
     #[serde(flatten)]
-    outcome: Outcome,
+    outcome: &'a Outcome,
     /// Every guilty step.
     bugs: Vec<String>,
     /// The share of the last output's elements that differ from the framework's.
@@ -185,62 +69,214 @@ struct Checked {
 struct CheckedModel<'a> {
     #[serde(flatten)]
     outcome: &'a Outcome,
+    /// How many samples ran.
+    inputs: usize,
+    drift: Option<Drift>,
+    baseline: Option<Baseline>,
+    notes: &'a [String],
     /// The position in `layers` of the first guilty one, or of the first legal flip.
     culprit: Option<usize>,
     layers: &'a [Layer],
 }
 
+/// The result of one file.
+struct Answer {
+    output: Output,
+    outcome: Outcome,
+    /// The gates that it does not pass.
+    failures: Vec<String>,
+}
+
+/// Whether a path stands for the files in it. A finding's folder is one case.
+fn is_collection(path: &Path) -> bool {
+    path.is_dir() && !path.join(CASE_FILE).exists()
+}
+
+/// The models in a folder, or if it has none the cases under it.
+fn collected(folder: &Path) -> Result<Vec<PathBuf>> {
+    let models = files_in(folder, |file| format_of(file).is_some())?;
+    let files = if models.is_empty() { case_files(folder)? } else { models };
+    ensure!(!files.is_empty(), "{} has no model and no case", folder.display());
+    Ok(files)
+}
+
 impl Command {
-    /// With `--bisect`, skips a TVM that is neither right nor wrong in the `expected` way.
-    fn conclude(&self, output: Output, verdict: Verdict, expected: Option<Verdict>) -> Output {
+    /// Applies the gates. With `--bisect`, skips a TVM that is neither right nor wrong in the `expected` way.
+    fn conclude(
+        &self,
+        output: Output,
+        outcome: Outcome,
+        drift: Option<Drift>,
+        expected: Option<Verdict>,
+    ) -> Result<Answer> {
+        let (verdict, failures) = (outcome.verdict, self.gates.failures(outcome.verdict, drift));
         let is_sought = verdict.is_bug() && expected.is_none_or(|expected| !expected.is_bug() || expected == verdict);
-        let is_clear = is_sought || matches!(verdict, Verdict::Match | Verdict::Rounding);
-        Output { status: if self.bisect && !is_clear { SKIP } else { output.status }, ..output }
+        let is_skipped = self.bisect && !is_sought && !verdict.is_correct();
+        let status = if is_skipped { SKIP } else { output.status.max((!failures.is_empty()).into()) };
+        let text =
+            [output.text.clone()].into_iter().chain(failures.iter().map(|why| format!("FAILED: {why}"))).join("\n");
+        Ok(Answer { output: Output { status, text, ..output }.with("failed_gates", &failures)?, outcome, failures })
+    }
+
+    /// Adds where in TVM a bug lies.
+    fn locating(&self, harness: &mut Harness, mut output: Output, bug: Option<&Bug>) -> Result<Output> {
+        let Some(bug) = bug.filter(|_| self.locate) else { return Ok(output) };
+        let located = located(harness, bug)?;
+        output.text += &format!("\n\n{located}");
+        let keys: serde_json::Map<_, _> = serde_json::from_value(json!(located))?;
+        keys.iter().try_fold(output, |output, (key, value)| output.with(key, value))
+    }
+
+    /// The float model, in the framework of the checked one if that can run it.
+    fn float_model(&self, beside: Route) -> Result<Option<Session>> {
+        let open = |file: &PathBuf| {
+            let format =
+                format_of(file).with_context(|| format!("--baseline takes a model, not {}", file.display()))?;
+            let route = Route::importing(format).into_iter().min_by_key(|route| route.tvm() != beside.tvm());
+            let route = route.expect("each format has a route");
+            Ok(Session::open(file, format, route, Options::default(), Changes::default())?)
+        };
+        self.baseline.as_ref().map(open).transpose()
+    }
+
+    fn check_model(
+        &self,
+        harness: &mut Harness,
+        file: &Path,
+        format: &'static Format,
+        inputs: &Inputs,
+        save: Option<PathBuf>,
+    ) -> Result<Answer> {
+        let store = self.out.as_deref().map(Store::open).transpose()?;
+        // A mistyped baseline should not wait for the compiles.
+        self.float_model(Route::ALL[0])?;
+        let (session, triage) = self.flags.triage(harness, file, format, inputs)?;
+        store.map(|store| ModelRecord::new(file, &triage).save(store.root())).transpose()?;
+        let Triage { survey, notes, culprit, route, .. } = &triage;
+        save.map(|folder| survey.save(harness, &session, &folder)).transpose()?;
+        let baseline = self.float_model(*route)?.map(|float| survey.baseline(harness, &float)).transpose()?.flatten();
+        let (outcome, drift) = (self.flags.outcome(file, &triage), survey.drift()?);
+        let head =
+            [format!("on {route}")].into_iter().chain(layers::drifts(&triage, drift, baseline)).chain(notes.clone());
+        let text = format!(
+            "{}\n{}\n{}",
+            terminal::outcome(&outcome),
+            terminal::indent(&head.collect_vec().join("\n")),
+            layers::layers(&triage)
+        );
+        let (inputs, layers) = (survey.count(), &triage.layers);
+        let checked = CheckedModel { outcome: &outcome, inputs, drift, baseline, notes, culprit: *culprit, layers };
+        let output = Output::new(&checked, text.trim_end().into(), self.flags.is_reportable(&triage))?;
+        let cut =
+            (self.locate && triage.verdict.is_bug()).then(|| import::cut(harness, &session, &triage)).transpose()?;
+        let output = self.locating(harness, output, cut.as_ref().map(|cut| &cut.bug))?;
+        self.conclude(output, outcome, drift, None)
+    }
+
+    fn check_case(&self, harness: &mut Harness, file: &Path) -> Result<Answer> {
+        ensure!(
+            self.out.is_none(),
+            "--out keeps the layers of a model; to store a case's bug, use `quantfuzz minimize`"
+        );
+        let is_for_models = self.baseline.is_some() || self.save.is_some() || self.gates.has_thresholds();
+        ensure!(!is_for_models, "--baseline, --save and the thresholds on drift are for model files");
+        let (case, strict) = (self.flags.case(file)?, self.flags.strict);
+        // A finding's id belongs to its case as it stands.
+        let is_finding = case.expected.as_ref().is_some_and(|expected| expected.id.is_some());
+        let judgement = if is_finding { finding::revisit(harness, &case)? } else { harness.check(&case)? };
+        let mut outcome = Outcome::of(file.into(), &case, &judgement, strict);
+        if let Some(bug) = judgement.bugs.first().filter(|bug| bug.verdict() == Verdict::Crash && !is_finding) {
+            outcome.blamed_op = finding::crashing_op(harness, bug)?.map(String::from);
+        }
+        let describe = |bug: &Bug| format!("{}: {}", bug.title(), bug.detail());
+        let bugs = judgement.bugs.iter().map(describe).collect_vec();
+        let mut lines = vec![terminal::outcome(&outcome)];
+        lines.extend(bugs.iter().skip(1).map(|bug| format!("  later, {bug}")));
+        let share = |share: f64| {
+            format!("  {:.1}% of the last output differs from {}'s", 100.0 * share, case.route.reference())
+        };
+        lines.extend(judgement.differing.filter(|_| judgement.flip.is_some()).map(share));
+        let is_news = judgement.reportable(strict).next().is_some();
+        let output = Output::new(
+            &CheckedCase { outcome: &outcome, bugs, differing: judgement.differing },
+            lines.join("\n"),
+            is_news,
+        )?;
+        let output = self.locating(harness, output, judgement.bugs.first())?;
+        self.conclude(output, outcome, None, case.expected.map(|expected| expected.verdict))
+    }
+
+    /// `place` is the file's among several.
+    fn check(&self, harness: &mut Harness, file: &Path, place: Option<usize>) -> Result<Answer> {
+        let Some(format) = format_of(file) else { return self.check_case(harness, file) };
+        let (mut inputs, mut save) = (self.flags.inputs(), self.save.clone());
+        if let Some(place) = place {
+            // Several models seldom take the same inputs.
+            let beside = [file.with_added_extension("npz"), file.with_extension("npz")];
+            let own = beside.into_iter().find(|path| path.is_file() && !self.flags.has_inputs());
+            inputs.paths.extend(own.inspect(|path| say(&format!("  with the inputs in {}", path.display()))));
+            save = save
+                .map(|folder| folder.join(format!("{}-{}", place + 1, file.file_name().unwrap_or_default().display())));
+        }
+        self.check_model(harness, file, format, &inputs, save)
+    }
+
+    fn write_junit(&self, answers: &[(&PathBuf, Result<Answer>, f64)]) -> Result<()> {
+        let tests = answers.iter().map(|(path, answer, seconds)| {
+            let result = answer.as_ref().map(|answer| &answer.outcome).map_err(|error| format!("{error:#}"));
+            let failed = answer.as_ref().ok().filter(|answer| answer.output.status == 1);
+            Checked { path, result, failures: failed.map(|answer| &answer.failures[..]), seconds: *seconds }
+        });
+        Ok(self.junit.iter().try_for_each(|path| write_atomically(path, &junit::checks(tests.clone())))?)
     }
 }
 
-fn check_model(command: &Command, format: &'static Format) -> Result<Output> {
-    let (arguments, store) = (&command.arguments, command.out.as_deref().map(Store::open).transpose()?);
-    let triage =
-        arguments.triage(&mut arguments.compilation.harness(&arguments.toolchain)?, format, |_, triage| Ok(triage))?;
-    store.map(|store| ModelRecord::new(&arguments.file, &triage).save(store.root())).transpose()?;
-    let outcome = &arguments.outcome(&triage);
-    let text = format!("{}\n  on {}\n{}", terminal::outcome(outcome), triage.route, layers::layers(&triage));
-    let checked = CheckedModel { outcome, culprit: triage.culprit, layers: &triage.layers };
-    let output = Output::new(&checked, text.trim_end().into(), arguments.is_reportable(&triage))?;
-    Ok(command.conclude(output, triage.verdict, None))
+/// One line and one object for each file. A file that cannot be checked does not stop the others.
+fn summed_up(answers: Vec<(&PathBuf, Result<Answer>, f64)>) -> Output {
+    let (mut results, mut lines, mut counts, mut status) = (vec![], vec![], vec![], 0);
+    for (path, answer, _) in answers {
+        let (word, json, text, own) = match answer {
+            Ok(Answer { output, outcome, failures }) => {
+                let text = [terminal::outcome(&outcome)]
+                    .into_iter()
+                    .chain(failures.iter().map(|why| format!("FAILED: {why}")));
+                (outcome.verdict.to_string(), output.json, text.collect_vec().join("\n"), output.status)
+            }
+            Err(error) => (
+                "error".into(),
+                json!({"path": path.display().to_string(), "error": format!("{error:#}")}),
+                format!("error: {error:#}"),
+                2,
+            ),
+        };
+        lines.push(format!("{}\n{}", path.display(), terminal::indent(&text)));
+        results.push(json);
+        counts.push(word);
+        status = status.max(own);
+    }
+    let counts = counts.into_iter().sorted().dedup_with_count().map(|(count, word)| format!("{count} {word}"));
+    Output {
+        json: json!({"results": results}),
+        text: format!("{}\n\n{}", lines.join("\n"), counts.format(", ")),
+        status,
+    }
 }
 
 pub fn run(command: Command) -> Result<Output> {
-    let arguments = &command.arguments;
-    if let Some(format) = arguments.format() {
-        return check_model(&command, format);
+    let is_several = command.files.len() > 1 || is_collection(&command.files[0]);
+    let expand = |path: &PathBuf| if is_collection(path) { collected(path) } else { Ok(vec![path.clone()]) };
+    let files: Vec<_> = command.files.iter().map(expand).flatten_ok().try_collect()?;
+    ensure!(!(is_several && command.bisect), "--bisect takes one file");
+    let (harness, mut answers) = (&mut command.flags.harness()?, vec![]);
+    for (place, file) in files.iter().enumerate() {
+        crate::interrupt::check()?;
+        if is_several {
+            say(&format!("[{}/{}] {}", place + 1, files.len(), file.display()));
+        }
+        let start = Instant::now();
+        let answer = command.check(harness, file, is_several.then_some(place));
+        answers.push((file, answer, start.elapsed().as_secs_f64()));
     }
-    ensure!(
-        command.out.is_none(),
-        "--out keeps the layers of a model; to store a case's bug, use `quantfuzz minimize`"
-    );
-    let case = arguments.case()?;
-    let mut harness = arguments.compilation.harness(&arguments.toolchain)?;
-    // A finding's id belongs to its case as it stands.
-    let is_finding = case.expected.as_ref().is_some_and(|expected| expected.id.is_some());
-    let judgement = if is_finding {
-        harness.examine(&case, crate::judge::Depth::AsItIs, |_| false)?
-    } else {
-        harness.check(&case)?
-    };
-    let outcome = Outcome::of(arguments.file.clone(), &case, &judgement, arguments.strict);
-    let describe = |bug: &Bug| format!("{}: {}", bug.title(), bug.detail());
-    let bugs = judgement.bugs.iter().map(describe).collect_vec();
-    let mut lines = vec![terminal::outcome(&outcome)];
-    lines.extend(bugs.iter().skip(1).map(|bug| format!("  later, {bug}")));
-    let differing = judgement.differing.filter(|_| judgement.flip.is_some());
-    lines.extend(
-        differing.map(|share| {
-            format!("  {:.1}% of the last output differs from {}'s", 100.0 * share, case.route.reference())
-        }),
-    );
-    let is_news = judgement.reportable(arguments.strict).next().is_some();
-    let output = Output::new(&Checked { outcome, bugs, differing: judgement.differing }, lines.join("\n"), is_news)?;
-    Ok(command.conclude(output, judgement.verdict, case.expected.map(|expected| expected.verdict)))
+    command.write_junit(&answers)?;
+    if is_several { Ok(summed_up(answers)) } else { Ok(answers.remove(0).1?.output) }
 }

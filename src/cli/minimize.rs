@@ -5,7 +5,8 @@ use anyhow::Result;
 use clap::Args;
 use serde::Serialize;
 
-use super::{DEFAULT_OUT, Output, check, say};
+use super::flags::{Flags, format_of};
+use super::{DEFAULT_OUT, Output, say};
 use crate::finding::{self, Finding, Outcome, Store, Summary};
 use crate::import;
 use crate::judge::{Bug, Harness};
@@ -17,11 +18,14 @@ use crate::source::Format;
 #[derive(Args)]
 #[group(skip)]
 pub struct Arguments {
+    /// A model (.onnx, .tflite, TorchScript .pt, exported .pt2), a case, the folder of a finding, or
+    /// with --route a libFuzzer artifact. Loading a PyTorch file runs its code
+    file: PathBuf,
     /// Write the finding to DIR/findings
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     out: PathBuf,
     #[command(flatten)]
-    check: check::Arguments,
+    flags: Flags,
 }
 
 fn nothing_to_minimize(outcome: &Outcome) -> Result<Output> {
@@ -74,14 +78,13 @@ fn shrink(harness: &mut Harness, store: &Store, bug: &Bug) -> Result<(Finding, S
     Ok((finding, summary))
 }
 
-fn minimize_case(Arguments { out, check }: &Arguments) -> Result<Output> {
-    let case = check.case()?;
-    check.toolchain.toolchains()?.usage([case.route])?;
-    let (harness, store) = (&mut check.compilation.harness(&check.toolchain)?, Store::open(out)?);
+fn minimize_case(Arguments { file, out, flags }: &Arguments) -> Result<Output> {
+    let case = flags.case(file)?;
+    let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
     let is_flaky = case.expected.as_ref().is_some_and(|expected| expected.flaky);
     let judgement = if is_flaky { finding::revisit(harness, &case)? } else { harness.check(&case)? };
-    let Some(bug) = judgement.reportable(check.strict).next() else {
-        return nothing_to_minimize(&Outcome::of(check.file.clone(), &case, &judgement, check.strict));
+    let Some(bug) = judgement.reportable(flags.strict).next() else {
+        return nothing_to_minimize(&Outcome::of(file.clone(), &case, &judgement, flags.strict));
     };
     let (finding, summary) = shrink(harness, &store, bug)?;
     Output::new(&summary, terminal::finding(&finding, &summary), true)
@@ -97,20 +100,18 @@ struct MinimizedModel {
     original_activations: bool,
 }
 
-fn minimize_model(
-    harness: &mut Harness,
-    Arguments { out, check }: &Arguments,
-    format: &'static Format,
-) -> Result<Output> {
-    let store = Store::open(out)?;
-    let (outcome, cut) = check.triage(harness, format, |session, triage| {
-        ModelRecord::new(&check.file, &triage).save(out)?;
-        let cut = check.is_reportable(&triage).then(|| import::cut(session, &triage)).transpose()?;
-        Ok((check.outcome(&triage), cut))
-    })?;
-    let Some(cut) = cut else { return nothing_to_minimize(&outcome) };
+fn minimize_model(Arguments { file, out, flags }: &Arguments, format: &'static Format) -> Result<Output> {
+    let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
+    let (session, triage) = flags.triage(harness, file, format, &flags.inputs())?;
+    ModelRecord::new(file, &triage).save(out)?;
+    let outcome = flags.outcome(file, &triage);
+    triage.notes.iter().for_each(|note| say(note));
+    if !flags.is_reportable(&triage) {
+        return nothing_to_minimize(&outcome);
+    }
+    let cut = import::cut(harness, &session, &triage)?;
     let (finding, mut summary) = shrink(harness, &store, &cut.bug)?;
-    if finding.standing.blamed_op(&finding.bug) == cut.bug.blamed_op() && cut.bug.case.graph.operators().count() <= 1 {
+    if finding.standing.blamed_op(&finding.bug) == cut.bug.last_op() && cut.bug.case.graph.operators().count() <= 1 {
         summary.outcome.blamed_op = outcome.blamed_op.or(summary.outcome.blamed_op);
     }
     let case = &finding.bug.case;
@@ -125,10 +126,8 @@ fn minimize_model(
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    match arguments.check.format() {
-        Some(format) => {
-            minimize_model(&mut arguments.check.compilation.harness(&arguments.check.toolchain)?, &arguments, format)
-        }
+    match format_of(&arguments.file) {
+        Some(format) => minimize_model(&arguments, format),
         None => minimize_case(&arguments),
     }
 }

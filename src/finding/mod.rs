@@ -2,6 +2,7 @@
 
 mod blame;
 mod causes;
+mod culprit;
 mod evidence;
 mod export;
 mod general;
@@ -24,6 +25,7 @@ use serde::Serialize;
 
 pub use blame::Variation;
 pub use causes::{Group, by_cause};
+pub use culprit::crashing_op;
 pub use evidence::Evidence;
 pub use export::{Export, export};
 pub use known::{Known, evasions};

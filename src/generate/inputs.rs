@@ -142,6 +142,10 @@ fn rng_for(graph: &Graph) -> Rng {
 /// Adds samples until the case has `count`, and gives the edges that they are known to reach.
 /// The same graph always gets the same ones.
 pub fn fill(case: &mut Case, count: usize) -> Vec<(ValueId, Edge)> {
+    // Nothing says which values a foreign node takes.
+    if case.graph.has_foreign() {
+        return vec![];
+    }
     let (graph, wanted) = (&case.graph, count.saturating_sub(case.samples.len()));
     let (source, rng) = (Source::new(graph), &mut rng_for(graph));
     let mut drawn = (0..wanted).map(|number| source.patterned(rng, number)).collect_vec();

@@ -157,6 +157,11 @@ impl Graph {
         self.nodes.iter().filter(|node| !node.op.is_boundary())
     }
 
+    /// Whether it has a node of a user's file, for which there is no operator of ours.
+    pub fn has_foreign(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::Foreign(_)))
+    }
+
     /// Removes all that no output depends on.
     pub fn prune(&mut self) {
         let mut needed: BTreeSet<_> = self.outputs.iter().copied().collect();

@@ -21,7 +21,7 @@ impl Pattern {
         let Self { route, sign, ops, .. } = self;
         let known = self.features.iter().filter(|feature| feature.since() <= version);
         let needs = format!("{ops:?}{:?}", known.map(Feature::to_string).collect::<BTreeSet<_>>());
-        let op = blamed.unwrap_or("graph");
+        let op = blamed.unwrap_or("graph").replace("::", "_");
         let passes = self.features.iter().filter_map(Feature::pass).filter(|_| is_minimal);
         let route = [route.to_string()].into_iter().chain(passes.map(String::from)).join("-");
         match sign {

@@ -29,7 +29,10 @@ impl Standing {
     }
 
     pub fn blamed_op(self, bug: &Bug) -> Option<&'static str> {
-        bug.blamed_op().filter(|_| !self.is_general)
+        // Reduction leaves nothing after the operator at which TVM crashes.
+        let is_alone = self.is_minimal || bug.case.graph.operators().count() <= 1;
+        let crashing = bug.last_op().filter(|_| bug.stage().is_some() && is_alone);
+        bug.blamed_op().or(crashing).filter(|_| !self.is_general)
     }
 
     pub fn id(self, bug: &Bug, version: u32) -> String {

@@ -4,15 +4,17 @@ use std::collections::BTreeSet;
 
 use itertools::{Itertools, MinMaxResult};
 
+use super::crop;
 use super::lower::{Lowering, Piece};
 use super::session::Session;
 use super::steps::{Plan, Step};
+use super::stopped::{ends, first_stopping};
 use super::subject::overlay;
 use super::triage::Triage;
 use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::graph::{self, ValueId};
-use crate::judge::{Bug, Crash, Harness, Stop, Symptom};
+use crate::judge::{Bug, Harness, Stop, Symptom};
 use crate::model::{Model, Node};
 use crate::ops::{Framework, Op, Quantize};
 use crate::tensor::{Data, Element, Seeded};
@@ -27,6 +29,8 @@ pub struct Cut {
     weights: BTreeSet<u64>,
     /// Likewise for the values that the model's input gave the case's inputs.
     activations: BTreeSet<u64>,
+    /// Whether a foreign node holds weights in itself.
+    holds_weights: bool,
 }
 
 /// The constants and the inputs of a case.
@@ -47,7 +51,7 @@ fn values(case: &Case, is_chosen: impl Fn(ValueId) -> bool) -> BTreeSet<u64> {
 impl Cut {
     /// Whether `case`, which was reduced from this cut, holds a value of the model's weights.
     pub fn keeps_weights(&self, case: &Case) -> bool {
-        !values(case, |_| true).is_disjoint(&self.weights)
+        self.holds_weights || !values(case, |_| true).is_disjoint(&self.weights)
     }
 
     /// Whether its inputs hold a value that the model computed from the user's.
@@ -92,94 +96,149 @@ fn with_float_inputs(mut case: Case) -> Case {
     case
 }
 
-/// The first step with which the model crashes as `crash` does.
-fn crashing_step(
-    harness: &mut Harness,
-    session: &Session,
-    model: &Model,
-    steps: Vec<Step>,
-    crash: &Crash,
-) -> Result<Option<Step>> {
-    let (mut passing, mut failing) = (0, steps.len());
-    while passing + 1 < failing {
-        let front = &steps[..passing.midpoint(failing)];
-        let read: BTreeSet<_> = front.iter().flat_map(|step| step.operands(model)).collect();
-        let ends =
-            front.iter().flat_map(|step| &step.results).filter(|name| !read.contains(name)).cloned().collect_vec();
-        match session.run(harness, model, Some(&ends))? {
-            Err(Stop::Bug(other)) if other.signature() == crash.signature() => failing = front.len(),
-            _ => passing = front.len(),
-        }
+/// The model's bug, if the case shows it.
+fn shown(harness: &mut Harness, triage: &Triage, case: &Case) -> Result<Option<Bug>> {
+    if case.check().is_err() {
+        return Ok(None);
     }
-    Ok(steps.into_iter().nth(passing))
+    let is_structural = triage.culprit().and_then(|layer| layer.kind).map(|kind| kind.is_structural());
+    let is_same = |bug: &&Bug| match (&bug.symptom, &triage.crash) {
+        (Symptom::Crash(own), Some(crash)) => own.signature() == crash.signature(),
+        // A wrong shape of no elements shows as a wrong value of its `Shape`.
+        (Symptom::Wrong(violation), None) => {
+            let is_alike = is_structural.is_none_or(|own| own == violation.kind.is_structural());
+            bug.verdict() == triage.verdict && (is_alike || case.graph.has_foreign())
+        }
+        _ => false,
+    };
+    Ok(harness.check(case)?.reportable(true).find(is_same).cloned())
+}
+
+/// How a step is written as a case.
+#[derive(Clone, Copy)]
+struct Form {
+    /// As foreign nodes, not in our operators.
+    is_carried: bool,
+    is_open: bool,
 }
 
 struct Cutter<'a> {
     harness: &'a mut Harness,
     triage: &'a Triage,
+    lowering: Lowering<'a>,
 }
 
 impl Cutter<'_> {
-    /// The model's bug, if the case shows it.
-    fn bug(&mut self, case: &Case) -> Result<Option<Bug>> {
-        if case.check().is_err() {
+    /// The step as a piece in this form, if that shows the bug.
+    fn piece(&mut self, step: &Step, form: Form) -> Result<Option<Piece>> {
+        let piece = if form.is_carried { self.lowering.carried(step) } else { self.lowering.piece(step).ok() };
+        let piece = piece.and_then(|piece| if form.is_open { piece.opened(self.lowering.model) } else { Some(piece) });
+        let Some(piece) = piece.map(|piece| Piece { case: with_float_inputs(piece.case.clone()), ..piece }) else {
             return Ok(None);
-        }
-        let kind = self.triage.culprit().and_then(|layer| layer.kind);
-        let is_same = |bug: &&Bug| match (&bug.symptom, &self.triage.crash) {
-            (Symptom::Crash(own), Some(crash)) => own.signature() == crash.signature(),
-            (Symptom::Wrong(violation), None) => {
-                let is_structural = kind.is_some_and(|kind| kind.is_structural());
-                bug.verdict() == self.triage.verdict && violation.kind.is_structural() == is_structural
-            }
-            _ => false,
         };
-        Ok(self.harness.check(case)?.reportable(true).find(is_same).cloned())
+        Ok(shown(self.harness, self.triage, &piece.case)?.map(|_| piece))
     }
 
-    /// The bug on this piece, with as little of the user's data as it needs.
-    fn cut(&mut self, Piece { case, weights, .. }: Piece) -> Result<Option<Cut>> {
-        let (case, is_weight) = (with_float_inputs(case), |id| weights.contains(&id));
-        let Some(recorded) = self.bug(&case)? else { return Ok(None) };
-        let (none, activations) = (BTreeSet::new, values(&case, |id| !is_weight(id)));
-        if let Some(bug) = self.bug(&reseeded(&case, |_| true))? {
-            return Ok(Some(Cut { bug, weights: none(), activations: none() }));
+    /// The step without some of its nodes, whose results become operands. A crash may show in any result.
+    fn without(&self, step: &Step, dropped: &[usize]) -> Step {
+        let model = self.lowering.model;
+        let mut kept =
+            Step { nodes: step.nodes.iter().copied().filter(|at| !dropped.contains(at)).collect(), results: vec![] };
+        let read: BTreeSet<_> = kept.nodes(model).flat_map(Node::operands).collect();
+        let is_result = |name: &&String| match self.triage.crash {
+            Some(_) => !read.contains(name) && model.tensors.contains_key(*name),
+            None => step.results.contains(name),
+        };
+        kept.results = kept.nodes(model).flat_map(Node::results).filter(is_result).cloned().collect();
+        kept
+    }
+
+    /// Drops runs of nodes, ever shorter, while the bug shows. The reducer cannot do this for foreign nodes,
+    /// since it does not know the values that they gave.
+    fn thinned(&mut self, mut step: Step, form: Form, mut piece: Piece) -> Result<Piece> {
+        let mut length = step.nodes.len() / 2;
+        while length > 0 {
+            for dropped in step.nodes.clone().chunks(length) {
+                let fewer = self.without(&step, dropped);
+                if let Some(smaller) = self.piece(&fewer, form)? {
+                    (step, piece) = (fewer, smaller);
+                }
+            }
+            length = if length == 1 { 0 } else { length.div_ceil(2) };
         }
-        Ok(Some(match if weights.is_empty() { None } else { self.bug(&reseeded(&case, is_weight))? } {
-            Some(bug) => Cut { bug, weights: none(), activations },
-            None => Cut { bug: recorded, weights: values(&case, is_weight), activations },
-        }))
+        // Without the unknown nodes that stood around it, the bug may be one of our operators'.
+        Ok(if form.is_carried { self.piece(&step, Form { is_carried: false, ..form })? } else { None }.unwrap_or(piece))
+    }
+
+    /// The step as a piece that shows the bug, in the plainest form in which it does.
+    fn showing(&mut self, step: &Step) -> Result<Option<Piece>> {
+        for (is_open, is_carried) in [false, true].into_iter().cartesian_product([false, true]) {
+            let form = Form { is_carried, is_open };
+            match self.piece(step, form)? {
+                Some(piece) if is_carried => return self.thinned(step.clone(), form, piece).map(Some),
+                Some(piece) => return Ok(Some(piece)),
+                None => {}
+            }
+        }
+        Ok(None)
+    }
+
+    /// The bug on a piece that shows it, with as little of the user's data as it needs.
+    fn cut(&mut self, Piece { mut case, weights, holds_weights, .. }: Piece) -> Result<Option<Cut>> {
+        let (triage, is_weight) = (self.triage, |id| weights.contains(&id));
+        if case.graph.has_foreign() {
+            case = crop::smallest(self.harness, case, |harness, case| Ok(shown(harness, triage, case)?.is_some()))?;
+        }
+        let (none, activations) = (BTreeSet::new, values(&case, |id| !is_weight(id)));
+        let mut bug = |case: &Case| shown(self.harness, triage, case);
+        if let Some(bug) = bug(&reseeded(&case, |_| true))? {
+            return Ok(Some(Cut { bug, weights: none(), activations: none(), holds_weights }));
+        }
+        if let Some(bug) = if weights.is_empty() { None } else { bug(&reseeded(&case, is_weight))? } {
+            return Ok(Some(Cut { bug, weights: none(), activations, holds_weights }));
+        }
+        Ok(bug(&case)?.map(|bug| Cut { bug, weights: values(&case, is_weight), activations, holds_weights }))
     }
 }
 
+/// Ever larger parts of the model that may show its bug: the step that is blamed, that with the steps
+/// before it, and all up to there.
+fn candidates(harness: &mut Harness, session: &Session, triage: &Triage, model: &Model) -> Result<Vec<Step>> {
+    let plan = Plan::of_nodes(model, session.has_integer_regions());
+    let (blamed, front) = match &triage.crash {
+        Some(crash) => {
+            let steps = plan.steps();
+            let at = match crash.is_timeout() {
+                true => first_stopping(harness, session, model, &steps, &Stop::Bug(crash.clone()))?,
+                false => triage.stopped_at,
+            };
+            let front = &steps[..at.map_or(steps.len(), |at| at + 1)];
+            let nodes = front.iter().flat_map(|step| step.nodes.clone()).sorted().dedup().collect();
+            (at.map(|at| steps[at].clone()), Step { nodes, results: ends(model, front) })
+        }
+        None => (triage.culprit().map(|layer| layer.step.clone()), plan.whole()),
+    };
+    let widened = std::iter::successors(blamed, |step| Some(plan.widened(step))).take(1 + WIDENINGS);
+    Ok(widened.chain([front, plan.whole()]).unique_by(|step| (step.nodes.clone(), step.results.clone())).collect())
+}
+
 /// The crash or the culprit of `triage`, on as few operators as show it.
-pub fn cut((harness, session): &mut (&mut Harness, &Session), triage: &Triage) -> Result<Cut> {
+pub fn cut(harness: &mut Harness, session: &Session, triage: &Triage) -> Result<Cut> {
     let refuse = |why: &str| Error::Input(format!("the model cannot be minimized ({}): {why}", triage.detail));
     let model = triage.model.as_ref().ok_or_else(|| refuse("it does not run"))?;
-    let plan = Plan::new(model, session.has_integer_regions());
-    let step = match (&triage.crash, triage.culprit()) {
-        (Some(crash), _) => crashing_step(harness, session, model, plan.steps(), crash)?,
-        (None, Some(layer)) => Some(layer.step.clone()),
-        (None, None) => Some(plan.whole()),
-    };
-    let mut step = step.ok_or_else(|| refuse("it has no operator"))?;
-    let ops = step.nodes(model).map(|node: &Node| &node.op).unique().join(", ");
-    let tensors = overlay(model, &triage.tensors);
-    let lowering = Lowering::new(model, &tensors, session.route, &session.options);
-    if lowering.piece(&step).is_none() {
-        return Err(refuse(&format!("quantfuzz has no operator for {ops} with these types and attributes")));
+    let (steps, tensors) = (candidates(harness, session, triage, model)?, &overlay(model, &triage.tensors));
+    let mut cutter =
+        Cutter { harness, triage, lowering: Lowering::new(model, tensors, session.route, &session.options) };
+    if let Some(cut) = triage.narrowed.clone().map(|piece| cutter.cut(piece)).transpose()?.flatten() {
+        return Ok(cut);
     }
-    let mut cutter = Cutter { harness, triage };
-    for _ in 0..=WIDENINGS {
-        let Some(piece) = lowering.piece(&step) else { break };
-        if let Some(cut) = cutter.cut(piece)? {
+    for step in &steps {
+        if let Some(cut) = cutter.showing(step)?.map(|piece| cutter.cut(piece)).transpose()?.flatten() {
             return Ok(cut);
         }
-        let wider = plan.widened(&step);
-        if wider.nodes == step.nodes {
-            break;
-        }
-        step = wider;
     }
-    Err(refuse(&format!("the bug does not show on {ops} as quantfuzz writes it, alone or with the layers before it")))
+    Err(refuse(&match steps.iter().flat_map(|step| step.nodes(model)).find(|node| node.carried.is_none()) {
+        Some(node) => format!("a case holds only data, and the node {} ({}) is more than that", node.name, node.op),
+        None => "the bug shows in the file, but in no copy of its nodes".into(),
+    }))
 }

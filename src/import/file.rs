@@ -49,12 +49,43 @@ impl FromStr for InputShape {
     }
 }
 
-/// Where a model's inputs come from: a NumPy file, or else a seed.
+/// The files in a folder for which `is_wanted` holds, in order of their names.
+pub fn files_in(folder: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
+    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
+    let mut files: Vec<PathBuf> = entries.map_err(Error::io(folder))?;
+    // macOS leaves a hidden twin beside each file that it copies.
+    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
+    files.retain(|path| !path.is_dir() && !is_hidden(path) && is_wanted(path));
+    files.sort();
+    Ok(files)
+}
+
+/// Where a model's inputs come from: NumPy files and folders of them, or else a seed.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
-    pub path: Option<PathBuf>,
+    pub paths: Vec<PathBuf>,
     pub shapes: Vec<InputShape>,
     pub seed: u32,
+    /// On how many of them the layers are judged, if the user says.
+    pub layerwise: Option<usize>,
+}
+
+impl Inputs {
+    pub(super) fn files(&self) -> Result<Vec<PathBuf>> {
+        let is_array = |path: &Path| {
+            path.extension().is_some_and(|end| ["npz", "npy"].iter().any(|own| end.eq_ignore_ascii_case(own)))
+        };
+        let mut files = vec![];
+        for path in &self.paths {
+            let found = if path.is_dir() { files_in(path, is_array)? } else { vec![path.clone()] };
+            if found.is_empty() {
+                return Err(Error::Input(format!("{} has no .npz or .npy file", path.display())));
+            }
+            found.iter().try_for_each(|file| check_file(file))?;
+            files.extend(found);
+        }
+        Ok(files)
+    }
 }
 
 #[cfg(test)]

@@ -3,17 +3,19 @@
 use itertools::{Itertools, izip};
 use serde::Serialize;
 
-use super::difference::{Difference, Tolerance, magnitude};
+use super::difference::{Difference, Place};
 use super::lower::{Lowering, Piece};
 use super::steps::{Plan, Step};
 use crate::error::{Error, Result};
-use crate::judge::{Audit, Auditor, Kind, Party, Ruling, Trial};
-use crate::model::{Node, Stored};
-use crate::tensor::Tensor;
+use crate::judge::{Audit, Auditor, Kind, Leeway, Pair, Party, Ruling, Seen, Trial, is_sum};
+use crate::model::Stored;
+use crate::tensor::{DType, Tensor, unravel};
 use crate::worker::{Batch, room};
 
 /// How many float operators before a step a compiler is taken to fold into it.
 const MOST_FOLDED: usize = 3;
+/// A sum that is rounded once to `float16` keeps some 70 dB. Below this it was rounded at each term.
+const ROUNDED_ONCE_DB: f64 = 62.0;
 
 /// What a step's results were held against.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -32,6 +34,10 @@ pub struct Layer {
     pub name: String,
     pub op: String,
     pub basis: Basis,
+    /// Why it has no legal values, if it is only held against the framework.
+    pub unknown: Option<String>,
+    /// It is a sum in `float16` that is legal, but less exact than the framework's.
+    pub sums_in_float16: bool,
     pub status: Ruling,
     /// The kind of error, in a guilty step.
     pub kind: Option<Kind>,
@@ -80,33 +86,6 @@ fn malformed(name: &str, actual: &Stored, expected: &Stored) -> Option<Fault> {
     (actual.dtype() != expected.dtype()).then_some(Fault { kind: Kind::Dtype, detail })
 }
 
-/// How many steps apart TVM and the framework may round a result of this step.
-fn allowed_steps(lowering: &Lowering, step: &Step, result: &Stored) -> Result<f64> {
-    let nodes = step.nodes(lowering.model).collect_vec();
-    let Some(last) = nodes.last() else { return Ok(0.0) };
-    let rounds =
-        result.is_quantized() || last.op.contains("Quantize") || last.op.starts_with("QLinear") || last.op == "QGemm";
-    if !rounds || nodes.len() == 1 || !last.is_quantize() {
-        return Ok(f64::from(rounds));
-    }
-    let scale = |node: &Node| -> Result<f64> {
-        let scales = node.inputs.get(1).and_then(|name| lowering.tensors.get(name)).map(Stored::read).transpose()?;
-        Ok(scales.into_iter().flatten().fold(0.0, f64::max))
-    };
-    // In an integer region, each operator may round once more to the input's grid.
-    let inputs: Vec<f64> = nodes.iter().filter(|node| node.is_dequantize()).map(|node| scale(node)).try_collect()?;
-    let operators = nodes.iter().filter(|node| !node.is_boundary()).count() as f64;
-    Ok(1.0 + 0.5 * operators * inputs.into_iter().fold(0.0, f64::max) / scale(last)?.max(f64::MIN_POSITIVE))
-}
-
-/// A result with fewer elements than an operand may be a sum that cancels, whose error goes with its
-/// terms. This is the largest of them.
-fn largest_term(lowering: &Lowering, step: &Step, result: &Stored) -> Result<f64> {
-    let operands = step.operands(lowering.model).into_iter().filter_map(|name| lowering.tensors.get(name));
-    let mut summed = operands.filter(|operand| operand.is_float() && operand.size() > result.size());
-    summed.try_fold(0.0, |largest, operand| Ok(magnitude(&operand.read()?).max(largest)))
-}
-
 /// Rules on the steps of one run of TVM.
 pub struct Bench<'a> {
     /// Its tensors are TVM's, and the framework's where TVM returned none.
@@ -118,15 +97,31 @@ pub struct Bench<'a> {
 }
 
 impl Bench<'_> {
+    fn leeway(&self, step: &Step) -> Result<Leeway<'_>> {
+        let Lowering { model, tensors, .. } = self.lowering;
+        let read = |stored: &Stored| Ok((stored.reals()?, stored.is_float()));
+        let seen = step.nodes(model).map(|node| {
+            let operands =
+                node.inputs.iter().map(|name| tensors.get(name).map(read).transpose()).collect::<Result<_>>()?;
+            Ok(Seen { op: &node.op, attributes: &node.attributes, operands })
+        });
+        Ok(Leeway { nodes: seen.collect::<Result<_>>()? })
+    }
+
     /// The first result that is further from the framework's than rounding explains.
     fn departure(&self, step: &Step, actual: &[Stored], expected: &[Stored]) -> Result<Option<Fault>> {
-        for (name, actual, expected) in izip!(&step.results, actual, expected) {
-            if let Some(fault) = malformed(name, actual, expected) {
+        for (name, tvm, theirs) in izip!(&step.results, actual, expected) {
+            if let Some(fault) = malformed(name, tvm, theirs) {
                 return Ok(Some(fault));
             }
-            let terms = largest_term(&self.lowering, step, expected)?;
-            let tolerance = Tolerance::Unknown { steps: allowed_steps(&self.lowering, step, expected)?, terms };
-            if let Some(place) = Difference::between(actual, expected, tolerance)?.and_then(|gap| gap.first) {
+            if tvm.equals(theirs)? {
+                continue;
+            }
+            let (actual, expected) = (&tvm.read()?, &theirs.read()?);
+            let pair = Pair { actual, expected, float: theirs.float_type(), is_quantized: theirs.is_quantized() };
+            if let Some(offset) = self.leeway(step)?.departure(&pair) {
+                let index = unravel(offset, &theirs.shape);
+                let place = Place { tvm: actual[&index[..]], framework: expected[&index[..]], index };
                 return Ok(Some(Fault { kind: Kind::Value, detail: place.describe(name, self.framework) }));
             }
         }
@@ -137,21 +132,24 @@ impl Bench<'_> {
     /// step may then read any legal value of their results, not only the one that was returned.
     fn is_legal_if_folded(&self, step: &Step, results: &[Batch]) -> bool {
         let wider = std::iter::successors(self.plan.through_floats(step), |step| self.plan.through_floats(step));
-        let mut pieces = wider.take(MOST_FOLDED).map_while(|step| self.lowering.piece(&step));
+        let mut pieces = wider.take(MOST_FOLDED).map_while(|step| self.lowering.piece(&step).ok());
         pieces.any(|piece| {
             let audit = piece.audit(Party::Tvm, results);
             audit.violations.is_empty() && audit.is_bounded()
         })
     }
 
-    /// The ruling by the legal values; none if the step has none.
+    /// The ruling by the legal values, or why the step has none.
     fn by_intervals(
         &self,
         step: &Step,
         actual: &[Stored],
         expected: &[Stored],
-    ) -> Result<Option<(Ruling, Option<Fault>)>> {
-        let Some(piece) = self.lowering.piece(step) else { return Ok(None) };
+    ) -> Result<Result<(Ruling, Option<Fault>), String>> {
+        let piece = match self.lowering.piece(step) {
+            Ok(piece) => piece,
+            Err(reason) => return Ok(Err(reason)),
+        };
         room::check(Trial::bytes(&piece.case, &piece.types))
             .map_err(|lack| Error::Input(format!("a layer is too large to judge here: {lack}")))?;
         let (results, theirs) = (batches(actual)?, batches(expected)?);
@@ -160,7 +158,7 @@ impl Bench<'_> {
         let theirs = if is_same { None } else { first_fault(step, &piece.audit(Party::Framework, &theirs)) };
         let own = first_fault(step, &audit);
         let own = own.filter(|fault| fault.kind.is_structural() || !self.is_legal_if_folded(step, &results));
-        Ok(Some(match Ruling::of(own.is_none(), theirs.is_none()) {
+        Ok(Ok(match Ruling::of(own.is_none(), theirs.is_none()) {
             Ruling::Legal if !audit.is_bounded() => match self.departure(step, actual, expected)? {
                 Some(Fault { kind, detail }) => (
                     Ruling::Undecided,
@@ -184,8 +182,10 @@ impl Bench<'_> {
 
     fn by_framework(&self, step: &Step, actual: &[Stored], expected: &[Stored]) -> Result<(Ruling, Option<Fault>)> {
         // A legal flip inside such a step may move its results by any amount.
-        let rounds_inside = |node: &Node| node.composite || node.op.to_lowercase().contains("dynamic");
-        let is_opaque = self.is_end_to_end || step.nodes(self.lowering.model).any(rounds_inside);
+        let is_opaque = || {
+            let is_composite = step.nodes(self.lowering.model).any(|node| node.composite);
+            Ok::<_, Error>(self.is_end_to_end || is_composite || self.leeway(step)?.rounds_inside())
+        };
         Ok(match self.departure(step, actual, expected)? {
             None => (Ruling::Legal, None),
             Some(fault) if fault.kind.is_structural() => (Ruling::Guilty, Some(fault)),
@@ -193,7 +193,7 @@ impl Bench<'_> {
                 let detail = format!("{detail}, but it reads NaN or an infinity, for which no answer is agreed");
                 (Ruling::Undecided, Some(Fault { kind, detail }))
             }
-            Some(fault) => (if is_opaque { Ruling::Undecided } else { Ruling::Guilty }, Some(fault)),
+            Some(fault) => (if is_opaque()? { Ruling::Undecided } else { Ruling::Guilty }, Some(fault)),
         })
     }
 
@@ -203,10 +203,14 @@ impl Bench<'_> {
         let actual = step.results.iter().map(|name| tensors[name].clone()).collect_vec();
         let mut operands = step.operands(model).into_iter().filter_map(|name| tensors.get(name));
         let are_on_grids = operands.try_fold(true, |all, operand| operand.is_on_grid().map(|is_on| all && is_on))?;
+        let mut unknown = None;
         let (basis, (status, fault)) = match expected.filter(|_| are_on_grids) {
             Some(expected) => match self.by_intervals(step, &actual, expected)? {
-                Some(ruled) => (Basis::Intervals, ruled),
-                None => (Basis::Framework, self.by_framework(step, &actual, expected)?),
+                Ok(ruled) => (Basis::Intervals, ruled),
+                Err(reason) => {
+                    unknown = Some(reason);
+                    (Basis::Framework, self.by_framework(step, &actual, expected)?)
+                }
             },
             None => {
                 let detail = format!("its operands in TVM are not valid in {}", self.framework);
@@ -214,15 +218,20 @@ impl Bench<'_> {
             }
         };
         let (node, tensor) = (step.main_node(model), &step.results[0]);
-        let against = |other: &Stored| Difference::between(&actual[0], other, Tolerance::Agreement);
+        let against = |other: &Stored| Difference::between(&actual[0], other);
+        let own = expected.map(|expected| against(&expected[0])).transpose()?.flatten();
+        let is_half_sum = actual[0].float_type() == Some(DType::Float16) && node.is_some_and(|node| is_sum(&node.op));
+        let is_coarse = status == Ruling::Legal && own.as_ref().is_some_and(|own| own.sqnr_db < ROUNDED_ONCE_DB);
         Ok(Layer {
             name: node.map_or(tensor, |node| &node.name).clone(),
             op: node.map_or("a returned input", |node| &node.op).into(),
             basis,
+            unknown,
+            sums_in_float16: is_half_sum && is_coarse,
             status,
             kind: fault.as_ref().map(|fault| fault.kind).filter(|_| status == Ruling::Guilty),
             detail: fault.map(|fault| fault.detail),
-            own: expected.map(|expected| against(&expected[0])).transpose()?.flatten(),
+            own,
             total: against(&model.tensors[tensor])?,
             tensor: tensor.clone(),
             step: step.clone(),

@@ -1,22 +1,48 @@
 //! Writes a step of a model as a case, in the reference interpreter's operators.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
 
 use super::steps::Step;
 use crate::case::{Case, Sample};
-use crate::graph::{self, Constant, Graph, Input, Types, ValueId, result_types};
+use crate::graph::{self, Constant, Graph, Input, Open, Types, ValueId, result_types};
 use crate::model::{Lowered, Model, Node, Operand, Reading, Tensors};
-use crate::ops::Engine;
+use crate::ops::{Dialect, Engine, require};
 use crate::options::Options;
 use crate::route::Route;
-use crate::tensor::{Data, Element, TensorType};
+use crate::tensor::{DType, Data, Element, TensorType};
 
 /// A step as a case of one sample.
+#[derive(Clone)]
 pub struct Piece {
     pub case: Case,
     pub types: Types,
     /// The inputs and constants that hold the model's weights.
     pub weights: Vec<ValueId>,
+    /// The model's names for the tensors.
+    pub names: BTreeMap<ValueId, String>,
+    /// Whether a foreign node holds weights in itself.
+    pub holds_weights: bool,
+}
+
+impl Piece {
+    /// The piece with those sizes of its inputs open that are open in the model; none if there are no such.
+    pub fn opened(&self, model: &Model) -> Option<Self> {
+        let (mut piece, mut symbols) = (self.clone(), vec![]);
+        for input in &mut piece.case.graph.inputs {
+            let sizes = self.names.get(&input.id).and_then(|name| model.open.get(name)).into_iter().flatten();
+            for (axis, (symbol, size)) in
+                sizes.zip(&input.shape).enumerate().filter(|(_, (symbol, _))| symbol.is_some())
+            {
+                symbols.push((symbol, *size));
+                let place = symbols.iter().unique().position(|known| *known == (symbol, *size))?;
+                let name = ('n'..='z').chain('a'..'n').nth(place)?.into();
+                input.open.push(Open { axis, name, traced: (*size).clamp(2, 4096) });
+            }
+        }
+        piece.case.graph.is_open().then_some(piece)
+    }
 }
 
 /// Writes the steps of one model.
@@ -25,8 +51,8 @@ pub struct Lowering<'a> {
     /// The values of the steps' operands.
     pub tensors: &'a Tensors,
     activations: BTreeSet<&'a String>,
-    route: Route,
-    options: Options,
+    pub route: Route,
+    pub options: Options,
 }
 
 #[derive(Default)]
@@ -81,6 +107,23 @@ fn is_close(a: &Element, b: &Element) -> bool {
     a == b || (a.dtype == b.dtype && is_near)
 }
 
+/// The types of a node's results. An operator that is not generated in `float16` has its legal values there
+/// all the same, since they follow from the precision of its operands.
+fn types_of(node: &graph::Node, operands: &[&TensorType], dialect: Dialect) -> Result<Vec<TensorType>, String> {
+    let recast = |ty: &TensorType, from, to| match ty.dtype() == from {
+        true => TensorType::new(ty.shape.clone(), Element::plain(to)),
+        false => ty.clone(),
+    };
+    result_types(node, operands, dialect).or_else(|reason| {
+        if operands.iter().any(|ty| ty.dtype() == DType::Float32) || node.element.is_some() {
+            return Err(reason);
+        }
+        let singles = operands.iter().map(|ty| recast(ty, DType::Float16, DType::Float32)).collect_vec();
+        let results = result_types(node, &singles.iter().collect_vec(), dialect).map_err(|_| reason)?;
+        Ok(results.iter().map(|ty| recast(ty, DType::Float32, DType::Float16)).collect())
+    })
+}
+
 impl<'a> Lowering<'a> {
     pub fn new(model: &'a Model, tensors: &'a Tensors, route: Route, options: &Options) -> Self {
         let mut options = options.clone();
@@ -88,8 +131,22 @@ impl<'a> Lowering<'a> {
         Self { model, tensors, activations: model.activations(), route, options }
     }
 
-    /// The step as a case; none if it has an operator, a type or an attribute that is not known.
-    pub fn piece(&self, step: &Step) -> Option<Piece> {
+    pub fn is_activation(&self, name: &String) -> bool {
+        self.activations.contains(name)
+    }
+
+    /// Why a node cannot be read as one of our operators.
+    fn unreadable(&self, node: &Node) -> String {
+        let stored = node.operands().chain(node.results()).map(|name| self.tensors.get(name));
+        match stored.clone().flatten().find(|stored| stored.element().is_none()) {
+            Some(stored) => format!("quantfuzz has no rules for {}", stored.dtype()),
+            None if stored.clone().any(|stored| stored.is_none()) => "it works on more than plain tensors".into(),
+            None => "quantfuzz has no rules for the operator, or none for these attributes".into(),
+        }
+    }
+
+    /// The step as a case, or why it has an operator, a type or an attribute that is not known.
+    pub fn piece(&self, step: &Step) -> Result<Piece, String> {
         let mut options = self.options.clone();
         if step.nodes(self.model).any(|node| node.get("reduce_range") == Some(false)) {
             // That engine's dynamic layers use the whole range of codes.
@@ -98,26 +155,28 @@ impl<'a> Lowering<'a> {
         let (dialect, mut builder) = (self.route.dialect(&options), Builder::default());
         let inner = &step.nodes(self.model).flat_map(Node::results).collect();
         for node in step.nodes.iter().map(|at| &self.model.nodes[*at]) {
+            require!(node.after.is_empty(), "it writes into another tensor's memory");
             let reading = Reading { node, model: self.model, tensors: self.tensors, inner };
-            let Lowered { op, operands, declared } = self.route.source().read(&reading)?;
-            let inputs = operands.into_iter().map(|operand| builder.operand(operand, self)).collect::<Option<_>>()?;
+            let Lowered { op, operands, declared } =
+                self.route.source().read(&reading).ok_or_else(|| self.unreadable(node))?;
+            let inputs = operands.into_iter().map(|operand| builder.operand(operand, self)).collect::<Option<_>>();
+            let inputs = inputs.ok_or("an operand is empty, not finite, too large, or read on two grids")?;
             let mut lowered = graph::Node::new(op, inputs, vec![], declared);
-            let results = result_types(&lowered, &builder.types.of(&lowered.inputs), dialect).ok()?;
-            if results.len() != node.outputs.len() {
-                return None;
-            }
+            let results = types_of(&lowered, &builder.types.of(&lowered.inputs), dialect)?;
+            require!(results.len() == node.outputs.len(), "quantfuzz has no rules for that number of results");
             for (name, ty) in node.outputs.iter().zip(results) {
                 // Codes are compared with codes, so the grid must be the one that PyTorch chose.
                 let chosen = self.tensors.get(name).filter(|stored| stored.is_quantized());
                 if chosen.is_some_and(|stored| stored.element().is_none_or(|own| !is_close(&own, &ty.element))) {
-                    return None;
+                    return Err("its result is on another grid than our rules give".into());
                 }
-                lowered.outputs.push(builder.define(name, ty, true)?);
+                lowered.outputs.push(builder.define(name, ty, true).ok_or("its result is empty or too large")?);
             }
             builder.graph.nodes.push(lowered);
         }
-        builder.graph.outputs = step.results.iter().map(|name| builder.result(name)).collect::<Option<_>>()?;
-        let Builder { mut graph, mut sample, .. } = builder;
+        let outputs = step.results.iter().map(|name| builder.result(name)).collect::<Option<_>>();
+        builder.graph.outputs = outputs.ok_or("no node computes it")?;
+        let Builder { mut graph, mut sample, types, values } = builder;
         let weights = graph.constants.iter().map(|constant| constant.id).collect();
         if graph.inputs.is_empty() {
             // A graph needs an input, and a step on weights alone has none.
@@ -125,7 +184,13 @@ impl<'a> Lowering<'a> {
             graph.inputs.push(Input::new(id, shape, element));
             sample.insert(id, data);
         }
-        let types = graph.types(dialect).ok()?;
-        Some(Piece { case: Case::new(self.route, options, graph, vec![sample]), types, weights })
+        let names = values.into_iter().map(|(name, id, _)| (id, name.clone())).collect();
+        Ok(Piece {
+            case: Case::new(self.route, options, graph, vec![sample]),
+            types,
+            weights,
+            names,
+            holds_weights: false,
+        })
     }
 }

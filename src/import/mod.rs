@@ -4,22 +4,30 @@
 //! step is judged on the operands that TVM itself gave it: by the reference interpreter if its
 //! operators are known, and otherwise against the framework.
 
+mod carry;
+mod crop;
 mod cut;
 mod difference;
+mod drift;
 mod file;
 mod layer;
 mod lower;
+mod narrow;
 #[cfg(test)]
 mod node_tests;
 mod session;
 mod steps;
+mod stopped;
 mod subject;
+mod survey;
 mod triage;
 
 pub use crate::judge::Ruling as Status;
 pub use cut::cut;
 pub use difference::Difference;
-pub use file::{InputShape, Inputs};
+pub use drift::{Drift, EXACT_DB};
+pub use file::{InputShape, Inputs, files_in};
 pub use layer::{Basis, Layer};
-pub use session::Session;
-pub use triage::{Triage, triage};
+pub use session::{Changes, Session};
+pub use survey::{Baseline, triage};
+pub use triage::Triage;

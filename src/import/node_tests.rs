@@ -43,7 +43,7 @@ fn the_interpreter_accepts_onnx_node_tests_and_rejects_them_moved_by_two_steps()
     for (name, model) in &tests {
         let step = Step { nodes: vec![0], results: model.outputs.clone() };
         let lowering = Lowering::new(model, &model.tensors, Route::ONNX_RELAX, &Options::default());
-        let Some(piece) = lowering.piece(&step) else { continue };
+        let Ok(piece) = lowering.piece(&step) else { continue };
         covered += 1;
         operators.insert(&*model.nodes[0].op);
         let expected = model.outputs.iter().map(|name| model.tensors[name].clone()).collect_vec();

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::rc::Rc;
 
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
@@ -10,16 +11,16 @@ use tempfile::TempDir;
 
 use super::file::{Inputs, check_file};
 use super::steps::Step;
+use crate::case::Verdict;
 use crate::error::{Error, Result};
 use crate::graph::Graph;
-use crate::judge::{Harness, Stop};
-use crate::model::Model;
-use crate::model::{Stored, Tensors};
+use crate::judge::{Crash, Harness, Stop};
+use crate::model::{Feeds, Model, Stored, Tensors};
 use crate::options::Options;
 use crate::program;
 use crate::route::Route;
 use crate::source::{Format, modules};
-use crate::worker::Call;
+use crate::worker::{Call, Stage};
 
 /// The Python modules that read a format, in order of import.
 pub fn readers(format: &Format) -> Vec<(&'static str, &'static str)> {
@@ -29,12 +30,26 @@ pub fn readers(format: &Format) -> Vec<(&'static str, &'static str)> {
 /// The class of the exception by which a task refuses the user's files.
 const BAD_INPUT: &str = "BadInput";
 
+/// The tensors that one run returned, in order.
+pub type Outputs = Vec<Stored>;
+
+/// What the user asks to have changed in a model before TVM sees it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Changes {
+    /// Open sizes become those of the inputs.
+    pub fixes_sizes: bool,
+    /// The quantizes and dequantizes of PT2E become core operators.
+    pub decomposes: bool,
+}
+
+#[derive(Clone)]
 pub struct Session {
     pub(super) route: Route,
     pub(super) options: Options,
+    pub(super) changes: Changes,
     path: PathBuf,
     format: &'static Format,
-    scratch: TempDir,
+    scratch: Rc<TempDir>,
 }
 
 fn text(path: &Path) -> Result<&str> {
@@ -42,7 +57,13 @@ fn text(path: &Path) -> Result<&str> {
 }
 
 impl Session {
-    pub fn open(path: &Path, format: &'static Format, route: Route, options: Options) -> Result<Self> {
+    pub fn open(
+        path: &Path,
+        format: &'static Format,
+        route: Route,
+        options: Options,
+        changes: Changes,
+    ) -> Result<Self> {
         check_file(path)?;
         if !Route::importing(format).contains(&route) {
             let routes = Route::importing(format).iter().join(" or ");
@@ -50,8 +71,12 @@ impl Session {
         }
         route.check(&options).map_err(Error::Input)?;
         let scratch = tempfile::Builder::new().prefix("quantfuzz-").tempdir();
-        let scratch = scratch.map_err(Error::io(&std::env::temp_dir()))?;
-        Ok(Self { route, options, path: path.into(), format, scratch })
+        let scratch = Rc::new(scratch.map_err(Error::io(&std::env::temp_dir()))?);
+        Ok(Self { route, options, changes, path: path.into(), format, scratch })
+    }
+
+    pub fn options(&self) -> &Options {
+        &self.options
     }
 
     /// Whether TVM may run all from a dequantize to a quantize in integers.
@@ -59,43 +84,79 @@ impl Session {
         self.route.source().alternatives(&Graph::default(), &self.options)[0].integer_regions
     }
 
+    /// Calls a task, which has the time limit for each of its `runs`.
     fn task<T: DeserializeOwned>(
         &self,
         harness: &mut Harness,
         function: &str,
+        runs: usize,
         mut arguments: Value,
     ) -> Result<Result<T, Stop>> {
-        let readers = readers(self.format);
+        let (readers, Changes { fixes_sizes, decomposes }) = (readers(self.format), self.changes);
         let (reader, _) = readers[readers.len() - 1];
-        arguments["file"] = json!({"reader": reader, "path": text(&self.path)?, "scratch": text(self.scratch.path())?});
+        let (path, scratch) = (text(&self.path)?, text(self.scratch.path())?);
+        arguments["file"] = json!({
+            "reader": reader, "path": path, "scratch": scratch, "fixes_sizes": fixes_sizes, "decomposes": decomposes,
+        });
         let modules = &[&readers[..], modules!("model" / "qf_tasks")].concat();
-        let call = Call { modules, function, arguments, timeout: harness.timeout };
-        match harness.attend(self.route, &self.options, |worker| worker.call(&call))? {
+        let call = Call { modules, function, arguments, timeout: harness.timeout * runs as u32 };
+        Ok(match harness.attend(self.route, &self.options, |worker| worker.call(&call))? {
+            Ok(answer) => Ok(answer),
             Err(failure) if failure.kind == BAD_INPUT => {
-                Err(Error::Input(format!("{}: {}", self.path.display(), failure.message)))
+                return Err(Error::Input(format!("{}: {}", self.path.display(), failure.message)));
             }
-            answer => Ok(answer.map_err(|failure| Stop::of(failure, self.route, &self.options))),
-        }
+            // Neither TVM nor the framework runs in that stage of a task.
+            Err(failure) if failure.stage == Stage::Build => {
+                let reason = format!("quantfuzz cannot take the model apart: {}", Crash::new(failure).title());
+                Err(Stop::Unjudged(Verdict::Undecided, reason))
+            }
+            Err(failure) => Err(Stop::of(failure, self.route, &self.options)),
+        })
+    }
+
+    /// For a task whose failure says nothing about TVM.
+    fn needed<T>(&self, answer: Result<T, Stop>) -> Result<T> {
+        answer.map_err(|stop| Error::Input(format!("{}: {}", self.path.display(), stop.reason())))
+    }
+
+    /// The model's inputs, one sample or many.
+    pub(super) fn samples(&self, harness: &mut Harness, inputs: &Inputs) -> Result<Result<Vec<Feeds>, Stop>> {
+        let files = inputs.files()?;
+        let paths: Vec<_> = files.iter().map(|path| text(path)).try_collect()?;
+        self.task(harness, "samples", 1, json!({"paths": paths, "shapes": inputs.shapes, "seed": inputs.seed}))
     }
 
     /// Loads the model, and runs it in its framework.
-    pub(super) fn describe(&self, harness: &mut Harness, inputs: &Inputs) -> Result<Result<Model, Stop>> {
-        inputs.path.as_deref().map(check_file).transpose()?;
-        let path = inputs.path.as_deref().map(text).transpose()?;
-        let arguments = json!({"path": path, "shapes": inputs.shapes, "seed": inputs.seed});
-        Ok(self.task(harness, "describe", arguments)?.map(Model::linked))
+    pub(super) fn describe(&self, harness: &mut Harness, sample: &Feeds) -> Result<Result<Model, Stop>> {
+        Ok(self.task(harness, "describe", 1, json!({"inputs": sample}))?.map(Model::linked))
     }
 
-    /// Compiles and runs the model as it is, or the part of it that computes `outputs`.
+    /// The framework's outputs for each sample.
+    pub(super) fn reference(&self, harness: &mut Harness, samples: &[Feeds]) -> Result<Vec<Outputs>> {
+        self.needed(self.task(harness, "reference", samples.len(), json!({"samples": samples}))?)
+    }
+
+    fn program(&self) -> String {
+        program::standalone(&program::through_tvm(self.route, &Graph::default(), &self.options).join("\n\n\n"))
+    }
+
+    /// Compiles the model as it is, or the part of it that computes `outputs`, and runs it on each sample.
+    /// It gives nothing if the `last` stage is the conversion.
     pub(super) fn run(
         &self,
         harness: &mut Harness,
-        model: &Model,
+        samples: &[Feeds],
         outputs: Option<&[String]>,
-    ) -> Result<Result<Vec<Stored>, Stop>> {
-        let program =
-            program::standalone(&program::through_tvm(self.route, &Graph::default(), &self.options).join("\n\n\n"));
-        self.task(harness, "run", json!({"inputs": model.feeds(), "outputs": outputs, "program": program}))
+        last: Stage,
+    ) -> Result<Result<Vec<Outputs>, Stop>> {
+        let arguments = json!({"samples": samples, "outputs": outputs, "program": self.program(), "until": last});
+        self.task(harness, "run", samples.len(), arguments)
+    }
+
+    /// Whether Relay imports the model as a program that only its VM can run.
+    pub(super) fn is_dynamic(&self, harness: &mut Harness, sample: &Feeds) -> Result<bool> {
+        let answer = self.task(harness, "is_dynamic", 1, json!({"inputs": sample, "program": self.program()}))?;
+        Ok(matches!(answer, Ok(true)))
     }
 
     /// The framework's results of each step on the operands in `tvm`; none where it rejects them.
@@ -105,7 +166,7 @@ impl Session {
         model: &Model,
         steps: &[Step],
         tvm: &Tensors,
-    ) -> Result<Vec<Option<Vec<Stored>>>> {
+    ) -> Result<Result<Vec<Option<Outputs>>, Stop>> {
         let request = |step: &Step| {
             let names = step.operands(model);
             let operands = names.iter().filter_map(|name| Some((name, tvm.get(*name).or(model.tensors.get(*name))?)));
@@ -114,7 +175,12 @@ impl Session {
             json!({"nodes": step.nodes, "results": step.results, "operands": operands, "from_tvm": from_tvm})
         };
         let arguments = json!({"inputs": model.feeds(), "steps": steps.iter().map(request).collect_vec()});
-        let unfit = |stop: Stop| Error::Worker(format!("the layers cannot be run in the framework: {}", stop.reason()));
-        self.task(harness, "replay", arguments)?.map_err(unfit)
+        self.task(harness, "replay", 1, arguments)
+    }
+
+    /// Writes arrays as one `.npz` file.
+    pub(super) fn archive(&self, harness: &mut Harness, path: &Path, named: &Feeds) -> Result<()> {
+        let path = std::path::absolute(path).map_err(Error::io(path))?;
+        self.needed(self.task::<bool>(harness, "archive", 1, json!({"path": text(&path)?, "named": named}))?).map(drop)
     }
 }

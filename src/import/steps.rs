@@ -24,9 +24,12 @@ impl Step {
         self.nodes(model).flat_map(Node::operands).filter(|name| !own.contains(name)).unique().collect()
     }
 
-    /// The last operator, or the last node if the step only quantizes and dequantizes.
+    /// A write through a view, the last operator, or the last node if the step only quantizes and dequantizes.
     pub fn main_node<'a>(&self, model: &'a Model) -> Option<&'a Node> {
-        self.nodes(model).rfind(|node| !node.is_boundary()).or_else(|| self.nodes(model).next_back())
+        let writes =
+            |node: &&Node| self.nodes(model).flat_map(|reader| &reader.after).any(|name| node.outputs.contains(name));
+        let operator = self.nodes(model).rfind(writes).or_else(|| self.nodes(model).rfind(|node| !node.is_boundary()));
+        operator.or_else(|| self.nodes(model).next_back())
     }
 }
 
@@ -75,8 +78,21 @@ impl<'a> Plan<'a> {
                 producers.extend(node.results().filter(|name| computed.contains(name)).map(|name| (name, at)));
             }
         }
+        Self::with(model, producers, by_regions)
+    }
+
+    /// As `new`, with constants, arithmetic on shapes and unused nodes too, since TVM may crash on any.
+    pub fn of_nodes(model: &'a Model, by_regions: bool) -> Self {
+        let is_data =
+            |node: &Node| node.op == "Constant" && node.results().all(|name| model.tensors.contains_key(name));
+        let nodes = model.nodes.iter().enumerate().filter(|(_, node)| !is_data(node));
+        Self::with(model, nodes.flat_map(|(at, node)| node.results().map(move |name| (name, at))).collect(), by_regions)
+    }
+
+    fn with(model: &'a Model, producers: BTreeMap<&'a String, usize>, by_regions: bool) -> Self {
         let mut hidden = if by_regions { region_floats(model) } else { BTreeSet::new() };
         hidden.extend(producers.keys().filter(|name| !model.tensors.contains_key(**name)));
+        hidden.extend(&model.hidden);
         Self { model, producers, hidden }
     }
 

@@ -1,24 +1,61 @@
 //! A model file as a subject of the judge.
 
+use std::collections::BTreeMap;
+
 use itertools::Itertools;
 
 use super::difference::agree;
 use super::layer::{Bench, Layer};
 use super::lower::Lowering;
-use super::session::Session;
+use super::session::{Outputs, Session};
 use super::steps::{Plan, Step};
 use crate::case::Verdict;
 use crate::error::Result;
 use crate::judge::{Account, Exposure, Harness, Kind, Ruling, Stop, Subject};
-use crate::model::{Model, Stored, Tensors};
+use crate::model::{Feeds, Model, Stored, Tensors};
 use crate::route::Route;
+use crate::worker::Stage;
 
+/// The runs with tensors exposed. Each compile serves all the samples whose layers are judged.
+pub struct Exposed {
+    samples: Vec<Feeds>,
+    runs: BTreeMap<Vec<String>, Result<Vec<Outputs>, Stop>>,
+}
+
+impl Exposed {
+    pub fn new(samples: Vec<Feeds>) -> Self {
+        Self { samples, runs: BTreeMap::new() }
+    }
+
+    fn run(
+        &mut self,
+        harness: &mut Harness,
+        session: &Session,
+        names: &[String],
+        place: usize,
+    ) -> Result<Result<Outputs, Stop>> {
+        if !self.runs.contains_key(names) {
+            self.runs.insert(names.to_vec(), session.run(harness, &self.samples, Some(names), Stage::Run)?);
+        }
+        Ok(self.runs[names].as_ref().map(|runs| runs[place].clone()).map_err(Stop::clone))
+    }
+}
+
+/// A model on one sample.
 pub struct Examinee<'a> {
-    session: &'a Session,
-    model: &'a Model,
+    pub session: &'a Session,
+    pub model: &'a Model,
+    /// What TVM returned for the model as it is.
+    plain: Outputs,
+    runs: &'a mut Exposed,
+    /// The place of the sample among those of `runs`.
+    place: usize,
     /// How many tensors the last compile returned.
     exposed: usize,
 }
+
+/// A step, with the framework's results if it took the operands.
+type Replayed = (Step, Option<Outputs>);
 
 pub struct Run {
     /// What TVM returned; nothing, if it was another number of tensors than was asked for.
@@ -39,10 +76,15 @@ pub struct Layers {
     pub is_end_to_end: bool,
     /// How many outputs TVM returned, if the model has another number.
     pub miscount: Option<usize>,
+    /// Why the steps could not be run in the framework.
+    pub failure: Option<String>,
 }
 
 impl Account for Layers {
     fn verdict(&self) -> Verdict {
+        if self.failure.is_some() {
+            return Verdict::Undecided;
+        }
         let rulings = self.layers.iter().map(|layer| layer.status).chain(self.miscount.map(|_| Ruling::Guilty));
         Ruling::verdict(&rulings.collect_vec(), self.differs)
     }
@@ -70,8 +112,8 @@ fn excuse_layouts(model: &Model, tvm: &Tensors, layers: &mut [Layer]) {
 }
 
 impl<'a> Examinee<'a> {
-    pub fn new(session: &'a Session, model: &'a Model) -> Self {
-        Self { session, model, exposed: model.outputs.iter().unique().count() }
+    pub fn new(session: &'a Session, model: &'a Model, plain: Outputs, runs: &'a mut Exposed, place: usize) -> Self {
+        Self { session, model, plain, runs, place, exposed: model.outputs.iter().unique().count() }
     }
 
     fn plan(&self, exposure: Option<Exposure>) -> Plan<'a> {
@@ -95,7 +137,7 @@ impl<'a> Examinee<'a> {
     }
 
     /// Each step with the framework's results on TVM's operands, then each output that no step computes.
-    fn steps(&self, harness: &mut Harness, plan: &Plan, tvm: &Tensors) -> Result<Vec<(Step, Option<Vec<Stored>>)>> {
+    fn steps(&self, harness: &mut Harness, plan: &Plan, tvm: &Tensors) -> Result<Result<Vec<Replayed>, Stop>> {
         let steps = plan.steps();
         let is_computed = |name: &&String| steps.iter().any(|step| step.results.contains(name));
         let returned = self.model.outputs.iter().filter(|name| !is_computed(name)).unique().collect_vec();
@@ -103,7 +145,7 @@ impl<'a> Examinee<'a> {
             (Step { nodes: vec![], results: vec![name.clone()] }, Some(vec![self.model.tensors[name].clone()]))
         });
         let expected = self.session.replay(harness, self.model, &steps, tvm)?;
-        Ok(steps.into_iter().zip(expected).chain(returned).collect())
+        Ok(expected.map(|expected| steps.iter().cloned().zip(expected).chain(returned).collect()))
     }
 }
 
@@ -115,10 +157,9 @@ impl Subject for Examinee<'_> {
         self.session.route
     }
 
-    fn run(&mut self, harness: &mut Harness) -> Result<Result<Run, Stop>> {
+    fn run(&mut self, _: &mut Harness) -> Result<Result<Run, Stop>> {
         let exposure = (self.wanted(Exposure::Everything).len() == self.exposed).then_some(Exposure::Everything);
-        let values = self.session.run(harness, self.model, None)?;
-        Ok(values.map(|values| self.observed(&self.model.outputs, values, exposure)))
+        Ok(Ok(self.observed(&self.model.outputs, self.plain.clone(), exposure)))
     }
 
     fn expose(&mut self, harness: &mut Harness, exposure: Exposure) -> Result<Option<Result<Run, Stop>>> {
@@ -127,7 +168,7 @@ impl Subject for Examinee<'_> {
         if is_repeat || names.iter().all(|name| self.model.outputs.contains(name)) {
             return Ok(None);
         }
-        Ok(Some(self.session.run(harness, self.model, Some(&names))?.and_then(|values| {
+        Ok(Some(self.runs.run(harness, self.session, &names, self.place)?.and_then(|values| {
             if values.len() != names.len() {
                 return Err(Stop::Unjudged(Verdict::Undecided, "it returns another number of them".into()));
             }
@@ -142,7 +183,10 @@ impl Subject for Examinee<'_> {
         }
         let (differs, is_end_to_end) = (!self.all_agree(tvm, &model.tensors)?, run.exposure.is_none());
         let steps = match (is_end_to_end, differs) {
-            (false, _) => self.steps(harness, plan, tvm)?,
+            (false, _) => match self.steps(harness, plan, tvm)? {
+                Ok(steps) => steps,
+                Err(stop) => return Ok(Layers { failure: Some(stop.reason()), differs, ..Layers::default() }),
+            },
             (true, false) => vec![],
             (true, true) => {
                 let whole = plan.whole();
@@ -153,13 +197,13 @@ impl Subject for Examinee<'_> {
         let (tensors, Session { route, options, .. }) = (&overlay(model, tvm), self.session);
         let lowering = Lowering::new(model, tensors, *route, options);
         let bench = Bench { lowering, plan, framework: route.reference(), is_end_to_end };
-        let rule = |(step, expected): &(Step, Option<Vec<Stored>>)| {
+        let rule = |(step, expected): &Replayed| {
             crate::interrupt::check()?;
             bench.layer(step, expected.as_deref())
         };
         let mut layers: Vec<_> = steps.iter().map(rule).try_collect()?;
         excuse_layouts(model, tvm, &mut layers);
-        Ok(Layers { layers, tensors: tvm.clone(), differs, is_end_to_end, miscount: None })
+        Ok(Layers { layers, tensors: tvm.clone(), differs, is_end_to_end, ..Layers::default() })
     }
 
     fn splice(&self, plain: &Run, exposed: &Run) -> Result<Option<Run>> {

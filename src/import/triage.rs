@@ -1,12 +1,16 @@
 //! The verdict on a model file, in words.
 
-use super::file::Inputs;
+use itertools::Itertools;
+
 use super::layer::Layer;
+use super::lower::{Lowering, Piece};
+use super::narrow::first_wrong;
 use super::session::Session;
-use super::subject::{Examinee, Layers};
+use super::subject::{Layers, overlay};
+use super::survey::Survey;
 use crate::case::Verdict;
 use crate::error::Result;
-use crate::judge::{Account, Conclusion, Crash, Depth, Harness, Kind, Ruling, Stop, inquire};
+use crate::judge::{Account, Conclusion, Crash, Harness, Inquiry, Kind, Ruling, Stop};
 use crate::model::{Model, Tensors};
 use crate::route::Route;
 
@@ -24,6 +28,15 @@ pub struct Triage {
     pub layers: Vec<Layer>,
     /// The first guilty layer, or the first that differs legally.
     pub culprit: Option<usize>,
+    /// The operator of the guilty layer, or of the node at which TVM stops.
+    pub blamed: Option<String>,
+    /// What else the user should know, in whole sentences.
+    pub notes: Vec<String>,
+    pub survey: Survey,
+    /// The position among the steps of `Plan::of_nodes` of the one at which TVM stops.
+    pub(super) stopped_at: Option<usize>,
+    /// A part of the guilty region that is wrong without the rest.
+    pub(super) narrowed: Option<Piece>,
     pub(super) model: Option<Model>,
     /// What TVM returned.
     pub(super) tensors: Tensors,
@@ -31,11 +44,29 @@ pub struct Triage {
 
 impl Triage {
     fn new(route: Route, verdict: Verdict, detail: String) -> Self {
-        let (target, layers, tensors) = (String::new(), vec![], Tensors::new());
-        Self { route, target, verdict, title: None, detail, crash: None, layers, culprit: None, model: None, tensors }
+        let (title, crash, layers, culprit, blamed, notes, survey, stopped_at, narrowed, model, tensors) =
+            Default::default();
+        let target = String::new();
+        Self {
+            route,
+            target,
+            verdict,
+            title,
+            detail,
+            crash,
+            layers,
+            culprit,
+            blamed,
+            notes,
+            survey,
+            stopped_at,
+            narrowed,
+            model,
+            tensors,
+        }
     }
 
-    fn stopped(route: Route, stop: Stop) -> Self {
+    pub(super) fn stopped(route: Route, stop: Stop) -> Self {
         let triage = Self::new(route, stop.verdict(), stop.reason());
         let Stop::Bug(crash) = stop else { return triage };
         let detail = if crash.gist.is_empty() { crash.title() } else { crash.gist.clone() };
@@ -44,11 +75,6 @@ impl Triage {
 
     pub fn culprit(&self) -> Option<&Layer> {
         self.culprit.map(|at| &self.layers[at])
-    }
-
-    /// The operator of the first guilty layer.
-    pub fn blamed_op(&self) -> Option<&str> {
-        self.culprit().filter(|_| self.verdict == Verdict::WrongResult).map(|layer| &*layer.op)
     }
 
     /// The first layer with this ruling, and why it is not simply legal.
@@ -68,6 +94,14 @@ impl Triage {
 
     fn of_layers(route: Route, model: &Model, account: Layers) -> Self {
         let (verdict, framework, differs) = (account.verdict(), route.reference(), account.differs);
+        if let Some(failure) = account.failure {
+            let outputs = if differs { "differ from" } else { "agree with" };
+            return Self::new(
+                route,
+                verdict,
+                format!("the outputs {outputs} {framework}'s, but the layers cannot be run there: {failure}"),
+            );
+        }
         if let Some(count) = account.miscount {
             let detail = format!("there are {count}, not {}", model.outputs.len());
             return Self { title: Some(Kind::OutputCount.title("", "")), ..Self::new(route, verdict, detail) };
@@ -93,6 +127,14 @@ impl Triage {
             _ => (None, format!("TVM agrees with {framework}")),
         };
         triage.title = triage.culprit().filter(|_| verdict.is_bug()).map(Layer::title);
+        triage.blamed = triage.culprit().filter(|_| verdict.is_bug()).map(|layer| layer.op.clone());
+        let coarse =
+            triage.layers.iter().filter(|layer| layer.sums_in_float16).map(|layer| &layer.op).unique().join(", ");
+        triage.notes.extend(
+            (!coarse.is_empty()).then(|| {
+                format!("TVM accumulates in float16 in {coarse}. That is legal, but {framework} is more exact.")
+            }),
+        );
         triage
     }
 
@@ -110,25 +152,46 @@ impl Triage {
             _ => Self { detail: format!("{}; its layers were not judged, because {reason}", triage.detail), ..triage },
         }
     }
-}
 
-/// Says whether TVM is right on a model, and if not, where.
-pub fn triage(harness: &mut Harness, session: &Session, inputs: &Inputs) -> Result<Triage> {
-    let route = session.route;
-    let model = match session.describe(harness, inputs)? {
-        Ok(model) => model,
-        Err(stop) => return Ok(Triage::stopped(route, stop)),
-    };
-    let inquiry = inquire(&mut Examinee::new(session, &model), harness, Depth::EveryStep, |_| false)?;
-    let aside = inquiry.aside();
-    let mut triage = match inquiry.conclusion {
-        Conclusion::Stopped(stop) => Triage::stopped(route, stop),
-        Conclusion::Stepwise(layers, _) | Conclusion::EndToEnd(layers, None) => {
-            Triage::of_layers(route, &model, layers)
+    pub(super) fn concluded(route: Route, model: &Model, inquiry: Inquiry<Layers>) -> Self {
+        let triage = match inquiry.conclusion {
+            Conclusion::Stopped(stop) => Self::stopped(route, stop),
+            Conclusion::Stepwise(layers, _) | Conclusion::EndToEnd(layers, None) => {
+                Self::of_layers(route, model, layers)
+            }
+            Conclusion::EndToEnd(whole, Some(reason)) => Self::of_outputs(route, model, whole, &reason),
+            Conclusion::Undecided(_, reason) => Self::new(route, Verdict::Undecided, reason),
+        };
+        Self { model: Some(model.clone()), ..triage }
+    }
+
+    /// Adds what the routes that were tried before this one said, in refusing the model.
+    pub fn after(&mut self, refusals: Vec<Self>) {
+        for Self { route, detail, notes, .. } in refusals {
+            if self.verdict == Verdict::Unsupported {
+                self.detail += &format!("; {route} does not support it either: {detail}");
+            } else {
+                self.notes.push(format!("{route} does not support the model: {detail}"));
+            }
+            self.notes.extend(notes);
         }
-        Conclusion::EndToEnd(whole, Some(reason)) => Triage::of_outputs(route, &model, whole, &reason),
-        Conclusion::Undecided(_, reason) => Triage::new(route, Verdict::Undecided, reason),
-    };
-    triage.detail.extend(aside.map(|aside| format!("; {aside}")));
-    Ok(Triage { model: Some(model), ..triage })
+    }
+
+    /// Moves the blame for a guilty region from its last operator to the first that is wrong.
+    pub(super) fn narrow(&mut self, harness: &mut Harness, session: &Session) -> Result<()> {
+        let (Some(model), Some(at), Verdict::WrongResult) = (&self.model, self.culprit, self.verdict) else {
+            return Ok(());
+        };
+        let (tensors, layer) = (&overlay(model, &self.tensors), &mut self.layers[at]);
+        let Ok(region) = Lowering::new(model, tensors, self.route, &session.options).piece(&layer.step) else {
+            return Ok(());
+        };
+        let Some((position, piece)) = first_wrong(harness, &region)? else { return Ok(()) };
+        let (node, old) = (&model.nodes[layer.step.nodes[position]], format!("({} {})", layer.op, layer.name));
+        self.detail =
+            self.detail.replacen(&old, &format!("({} {}, in the region up to {})", node.op, node.name, layer.name), 1);
+        (layer.op, layer.name) = (node.op.clone(), node.name.clone());
+        (self.title, self.blamed, self.narrowed) = (Some(layer.title()), Some(node.op.clone()), Some(piece));
+        Ok(())
+    }
 }

@@ -71,6 +71,12 @@ impl Bug {
         }
     }
 
+    /// The graph's last operator, or its last node if it only quantizes and dequantizes.
+    pub fn last_op(&self) -> Option<&'static str> {
+        let graph = &self.case.graph;
+        Some(graph.operators().last().or(graph.nodes.last())?.op.name())
+    }
+
     /// The guilty operator of a wrong result.
     pub fn blamed_op(&self) -> Option<&'static str> {
         Some(self.case.graph.nodes[self.violation()?.blamed(&self.case.graph)?].op.name())

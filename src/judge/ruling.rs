@@ -42,11 +42,15 @@ impl Ruling {
     }
 }
 
-/// The median magnitude of the finite values that are not zero. Unlike the largest, a mask cannot set it.
+/// The median of the different finite magnitudes. A mask is one of them, however much it covers.
 pub fn typical(values: impl IntoIterator<Item = f64>) -> f64 {
-    let mut sizes: Vec<f64> = values.into_iter().map(f64::abs).filter(|size| size.is_normal()).collect();
-    let middle = sizes.len().saturating_sub(1) / 2;
-    if sizes.is_empty() { 0.0 } else { *sizes.select_nth_unstable_by(middle, f64::total_cmp).1 }
+    const MOST_SORTED: usize = 4096;
+    let all: Vec<f64> = values.into_iter().map(f64::abs).filter(|size| size.is_normal()).collect();
+    // An odd stride does not fall in with the rows of a tensor, whose lengths are mostly even.
+    let mut sizes: Vec<f64> = all.iter().copied().step_by((all.len() / MOST_SORTED) | 1).collect();
+    sizes.sort_unstable_by(f64::total_cmp);
+    sizes.dedup();
+    sizes.get(sizes.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
 }
 
 /// How far a float may be from the framework's `value` and still agree with it, among floats of a

@@ -98,6 +98,9 @@ impl Subject for Trial<'_> {
     }
 
     fn expose(&mut self, harness: &mut Harness, exposure: Exposure) -> Result<Option<Result<Run, Stop>>> {
+        if self.case.graph.has_foreign() {
+            return Ok(None);
+        }
         let case = match exposure {
             Exposure::Everything => self.case.exposed(self.types),
             Exposure::Codes => self.case.exposing(self.types, true),
@@ -111,6 +114,7 @@ impl Subject for Trial<'_> {
         let auditor = Auditor::new(&run.case, self.types, &self.samples);
         Ok(match run.case.route.compiler().quantizes() {
             true => auditor.compare_autoquant(&run.tvm, &run.reference),
+            false if run.case.graph.has_foreign() => auditor.compare_carried(&run.tvm, &run.reference),
             false => auditor.compare(&run.tvm, &run.reference, run.exported.as_deref()),
         })
     }

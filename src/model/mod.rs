@@ -3,7 +3,7 @@
 mod reading;
 mod stored;
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
@@ -15,6 +15,18 @@ use crate::ops::attributes::Attributes;
 
 /// Operators that read a tensor's shape or type, and not its values.
 const METADATA: [&str; 2] = ["Shape", "Size"];
+
+/// A model's inputs with their values, in order.
+pub type Feeds = Vec<(String, Stored)>;
+
+/// A node's arguments and attributes as a foreign node holds them, with `{"tensor": name}` for each operand.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Carried {
+    #[serde(default)]
+    pub overload: String,
+    pub arguments: Vec<serde_json::Value>,
+    pub attributes: Attributes,
+}
 
 /// One ONNX node, or one call of a PyTorch operator.
 #[derive(Clone, Debug, Deserialize)]
@@ -30,21 +42,27 @@ pub struct Node {
     pub attributes: Attributes,
     /// It runs a graph of its own, whose tensors cannot be exposed.
     pub composite: bool,
+    /// The results of earlier nodes that wrote into the memory of an operand, through a view of it.
+    #[serde(default)]
+    pub after: Vec<String>,
+    /// None if it holds something that a case cannot.
+    #[serde(default)]
+    pub carried: Option<Carried>,
     /// Its first operand is a quantized tensor.
     #[serde(skip)]
     reads_codes: bool,
 }
 
-fn named(names: &[String]) -> impl Iterator<Item = &String> {
+fn named(names: &[String]) -> impl Iterator<Item = &String> + Clone {
     names.iter().filter(|name| !name.is_empty())
 }
 
 impl Node {
-    pub fn operands(&self) -> impl Iterator<Item = &String> {
-        named(&self.inputs)
+    pub fn operands(&self) -> impl Iterator<Item = &String> + Clone {
+        named(&self.inputs).chain(&self.after)
     }
 
-    pub fn results(&self) -> impl Iterator<Item = &String> {
+    pub fn results(&self) -> impl Iterator<Item = &String> + Clone {
         named(&self.outputs)
     }
 
@@ -83,7 +101,15 @@ pub struct Model {
     /// The inputs, the constants, and the results of the framework's own run. A result that is no
     /// array of plain numbers is missing.
     pub tensors: Tensors,
+    /// The results that are among `tensors`, but that TVM cannot be made to return.
+    #[serde(default)]
+    pub hidden: BTreeSet<String>,
     pub opset: Option<u8>,
+    #[serde(default)]
+    pub has_open_sizes: bool,
+    /// For each axis of a tensor, the name of its size if that is open.
+    #[serde(default)]
+    pub open: BTreeMap<String, Vec<Option<String>>>,
 }
 
 impl Model {
@@ -95,9 +121,17 @@ impl Model {
         self
     }
 
-    /// The inputs with their values, in order.
-    pub fn feeds(&self) -> Vec<(&String, &Stored)> {
-        self.inputs.iter().map(|name| (name, &self.tensors[name])).collect()
+    pub fn feeds(&self) -> Feeds {
+        self.inputs.iter().map(|name| (name.clone(), self.tensors[name].clone())).collect()
+    }
+
+    /// The outputs of another run, on the grids that the framework gives them.
+    pub fn on_grids(&self, outputs: Vec<Stored>) -> Vec<Stored> {
+        let on_grid = |(at, output): (usize, Stored)| match self.outputs.get(at) {
+            Some(name) => output.on_grid_of(&self.tensors[name]),
+            None => output,
+        };
+        outputs.into_iter().enumerate().map(on_grid).collect()
     }
 
     /// The inputs, and the results of the nodes that read their values or for which `starts` holds.

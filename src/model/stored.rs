@@ -5,6 +5,7 @@ use std::fs;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::error::{Error, Result};
 use crate::tensor::{DType, Element, Shape, Tensor, array};
@@ -19,7 +20,7 @@ pub struct Stored {
     dtype: String,
     pub shape: Shape,
     /// The element type of one of PyTorch's quantized tensors. The file has its codes or its reals.
-    quant: Option<serde_json::Value>,
+    quant: Option<Value>,
 }
 
 fn decode<const N: usize>(bytes: &[u8], read: impl Fn([u8; N]) -> f64) -> Vec<f64> {
@@ -47,6 +48,11 @@ impl Stored {
 
     pub fn is_float(&self) -> bool {
         self.dtype().starts_with("float")
+    }
+
+    /// The float type whose errors its elements have; none if they are integers.
+    pub fn float_type(&self) -> Option<DType> {
+        self.is_float().then(|| if self.dtype() == "float16" { DType::Float16 } else { DType::Float32 })
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
@@ -85,9 +91,9 @@ impl Stored {
             "uint64" => decode(bytes, |b| u64::from_le_bytes(b) as f64),
             "int64" => decode(bytes, |b| i64::from_le_bytes(b) as f64),
             "float16" => decode(bytes, |b| half::f16::from_le_bytes(b).into()),
-            "float32" => decode(bytes, |b| f32::from_le_bytes(b).into()),
             "float64" => decode(bytes, f64::from_le_bytes),
-            _ => vec![],
+            // A type that NumPy lacks is stored as this one too.
+            _ => decode(bytes, |b| f32::from_le_bytes(b).into()),
         };
         if values.len() != self.size() {
             return Err(Error::Worker(format!("it stored an unreadable {} {:?}", self.dtype, self.shape)));
@@ -98,6 +104,34 @@ impl Stored {
             }
         }
         Ok(array(&self.shape, values))
+    }
+
+    /// The numbers that the elements stand for.
+    pub fn reals(&self) -> Result<Tensor> {
+        let mut values = self.read()?;
+        if let Some(quant) = self.element().and_then(|element| element.quant) {
+            values.iter_mut().zip(quant.each(&self.shape)).for_each(|(value, grid)| *value = grid.real(*value));
+        }
+        Ok(values)
+    }
+
+    /// The array as a foreign node holds it, with each bit of its longest integers.
+    pub fn literal(&self) -> Result<Value> {
+        let number = |x: &f64| match *x {
+            x if !x.is_finite() => json!({"float": x.to_string().to_lowercase()}),
+            x if self.dtype == "float64" => json!(x),
+            // Going through text keeps the shortest form of an `f32`.
+            x if self.dtype.contains("float") => json!((x as f32).to_string().parse().unwrap_or(x)),
+            x => json!(x as i64),
+        };
+        let bytes = fs::read(&self.file).map_err(Error::io(&self.file))?;
+        let words = bytes.as_chunks().0.iter().copied();
+        let values: Vec<Value> = match self.dtype.as_str() {
+            "int64" => words.map(|word| i64::from_le_bytes(word).into()).collect(),
+            "uint64" => words.map(|word| u64::from_le_bytes(word).into()).collect(),
+            _ => self.read()?.iter().map(number).collect(),
+        };
+        Ok(json!({"array": values, "dtype": self.dtype, "shape": self.shape}))
     }
 
     /// Whether each element is a value of the tensor's type, as a dequantized one need not be.

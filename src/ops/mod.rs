@@ -51,7 +51,7 @@ use serde::{Deserialize, Serialize, Serializer};
 pub use boundary::{Dequantize, Quantize};
 pub use cast::Cast;
 pub use dice::Dice;
-pub use foreign::Foreign;
+pub use foreign::{Argument, Foreign, Name, Slot};
 pub(crate) use operator::require;
 pub use operator::{Dialect, Engine, Flow, Framework, Operand, Operator, Rounding, Signature, Site};
 pub use rules::{Evaluation, Rules};
@@ -76,9 +76,13 @@ macro_rules! operators {
             /// One of the others, as TFLite has it.
             #[serde(rename = "tflite")]
             Lite(Box<lite::Kernel>),
+            /// It is only ever cut out of a user's file.
+            #[serde(rename = "foreign")]
+            Foreign(Box<Foreign>),
         }
 
-        const ALL: &[OpKind] = &[$(OpKind {
+        /// The operators that are generated.
+        pub const KINDS: &[OpKind] = &[$(OpKind {
             name: $name,
             fits: $module::$op::fits,
             draw: |dice, site| {
@@ -90,21 +94,38 @@ macro_rules! operators {
 
         impl Op {
             pub fn name(&self) -> &'static str {
-                match self { $(Self::$op(_) => $name,)* Self::Lite(kernel) => kernel.op.name() }
+                match self {
+                    $(Self::$op(_) => $name,)*
+                    Self::Lite(kernel) => kernel.op.name(),
+                    Self::Foreign(foreign) => foreign.name.get(),
+                }
             }
 
             pub fn fits(&self, site: &Site) -> bool {
-                match self { $(Self::$op(_) => $module::$op::fits(site),)* Self::Lite(kernel) => kernel.fits(site) }
+                match self {
+                    $(Self::$op(_) => $module::$op::fits(site),)*
+                    Self::Lite(kernel) => kernel.fits(site),
+                    Self::Foreign(_) => Foreign::fits(site),
+                }
             }
 
             /// Every attribute, defaults included.
             pub fn attributes(&self) -> Attributes {
-                match self { $(Self::$op(op) => attributes::all(op),)* Self::Lite(kernel) => kernel.attributes() }
+                match self {
+                    $(Self::$op(op) => attributes::all(op),)*
+                    Self::Lite(kernel) => kernel.attributes(),
+                    // They are the framework's, so our limits and meanings do not apply.
+                    Self::Foreign(_) => Attributes::new(),
+                }
             }
 
             /// The attributes that differ from their defaults.
             pub fn chosen(&self) -> Attributes {
-                match self { $(Self::$op(op) => attributes::chosen(op),)* Self::Lite(kernel) => kernel.chosen() }
+                match self {
+                    $(Self::$op(op) => attributes::chosen(op),)*
+                    Self::Lite(kernel) => kernel.chosen(),
+                    Self::Foreign(foreign) => foreign.shown(),
+                }
             }
 
             /// This operator with other attributes, the missing ones at their defaults.
@@ -112,6 +133,7 @@ macro_rules! operators {
                 match self {
                     $(Self::$op(_) => attributes::parse(attributes).map(Self::$op),)*
                     Self::Lite(_) => lite::Kernel::named(self.name(), attributes).ok().map(Self::from),
+                    Self::Foreign(foreign) => foreign.keeping(&attributes).map(Box::new).map(Self::Foreign),
                 }
             }
         }
@@ -120,7 +142,7 @@ macro_rules! operators {
             type Target = dyn Operator;
 
             fn deref(&self) -> &Self::Target {
-                match self { $(Self::$op(op) => op,)* Self::Lite(kernel) => &**kernel }
+                match self { $(Self::$op(op) => op,)* Self::Lite(kernel) => &**kernel, Self::Foreign(foreign) => &**foreign }
             }
         }
     };
@@ -205,16 +227,13 @@ operators! {
     "expand" => axes::Expand,
     "squeeze" => axes::Squeeze,
     "unsqueeze" => axes::Unsqueeze,
-    "foreign" => foreign::Foreign,
 }
-
-/// The operators that are generated: all but the last, which is only ever cut out of a user's file.
-pub const KINDS: &[OpKind] = ALL.split_at(ALL.len() - 1).0;
 
 impl Op {
     /// Whether this is a quantize or dequantize, which surround the operators of interest.
     pub fn is_boundary(&self) -> bool {
         matches!(self, Self::Quantize(_) | Self::Dequantize(_))
+            || matches!(self, Self::Foreign(foreign) if foreign.is_boundary())
     }
 }
 
@@ -224,6 +243,9 @@ pub fn kind(name: &str) -> Option<&'static OpKind> {
 
 impl Serialize for Op {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        if let Self::Foreign(foreign) = self {
+            return serializer.collect_map([("foreign", attributes::chosen(&**foreign))]);
+        }
         let named = std::collections::BTreeMap::from([(self.name(), self.chosen())]);
         if let Self::Lite(_) = self { serializer.collect_map([("tflite", named)]) } else { named.serialize(serializer) }
     }

@@ -1,11 +1,12 @@
-//! A replay as JUnit XML.
+//! A replay or a check as JUnit XML.
 
+use std::path::Path;
 use std::time::Duration;
 
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::terminal;
-use crate::finding::{Replayed, Skipped, Status, Unreadable};
+use crate::finding::{Outcome, Replayed, Skipped, Status, Unreadable};
 
 pub fn report(results: &[Replayed], skipped: &Skipped) -> String {
     let test = |result: &Replayed| {
@@ -31,5 +32,36 @@ pub fn report(results: &[Replayed], skipped: &Skipped) -> String {
         status.set_message(reason);
         suite.add_test_case(TestCase::new(path, status));
     }
+    report.add_test_suite(suite).to_string().expect("the report is written to memory")
+}
+
+/// One file of a `check`.
+pub struct Checked<'a> {
+    pub path: &'a Path,
+    /// Its outcome, or why it could not be checked.
+    pub result: Result<&'a Outcome, String>,
+    /// If it fails the run, the gates that it does not pass.
+    pub failures: Option<&'a [String]>,
+    pub seconds: f64,
+}
+
+/// A file on which TVM was not judged is skipped, unless a gate fails it.
+pub fn checks<'a>(files: impl Iterator<Item = Checked<'a>>) -> String {
+    let test = |Checked { path, result, failures, seconds }: Checked| {
+        let mut status = match (&result, failures) {
+            (Err(_), _) => TestCaseStatus::non_success(NonSuccessKind::Error),
+            (Ok(_), Some(_)) => TestCaseStatus::non_success(NonSuccessKind::Failure),
+            (Ok(outcome), None) if outcome.verdict.is_correct() => TestCaseStatus::success(),
+            (Ok(_), None) => TestCaseStatus::skipped(),
+        };
+        let said = result.clone().map_or_else(|error| error, terminal::outcome);
+        status.set_message([&[said], failures.unwrap_or_default()].concat().join("; "));
+        let mut test = TestCase::new(path.display().to_string(), status);
+        test.set_classname(result.map_or("check".into(), |outcome| outcome.route.to_string()));
+        test.set_time(Duration::from_secs_f64(seconds));
+        test
+    };
+    let (mut suite, mut report) = (TestSuite::new("check"), Report::new("quantfuzz"));
+    suite.add_test_cases(files.map(test));
     report.add_test_suite(suite).to_string().expect("the report is written to memory")
 }

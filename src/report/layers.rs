@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::terminal;
-use crate::import::{Basis, Difference, Layer, Triage};
+use crate::import::{Baseline, Basis, Difference, Drift, EXACT_DB, Layer, Triage};
 use crate::judge::Ruling;
 
 /// A longer model's table leaves out the layers that add no difference of their own.
@@ -18,7 +18,7 @@ fn shortened(name: &str) -> String {
 
 /// The largest distance, the share of elements, and the bias.
 fn columns(difference: Option<&Difference>) -> [String; 3] {
-    let Some(Difference { in_steps, largest, share, bias, first }) = difference else {
+    let Some(Difference { in_steps, largest, share, bias, first, .. }) = difference else {
         return ["-"; 3].map(String::from);
     };
     let percent = if *share < 0.0001 { "<0.01%".into() } else { format!("{:.2}%", 100.0 * share) };
@@ -27,6 +27,29 @@ fn columns(difference: Option<&Difference>) -> [String; 3] {
         Some(_) if *in_steps => [format!("{}", (largest * 100.0).round() / 100.0), percent, format!("{bias:+.4}")],
         Some(_) => [format!("{largest:.1e}"), percent, format!("{bias:+.1e}")],
     }
+}
+
+fn decibels(sqnr_db: f64) -> String {
+    if sqnr_db == EXACT_DB { "exact".into() } else { format!("{sqnr_db:.1} dB") }
+}
+
+fn measures(Drift { cosine, sqnr_db, top1 }: Drift) -> String {
+    let top1 = top1.map(|share| format!(", same top class {:.1}%", 100.0 * share)).unwrap_or_default();
+    format!("cosine {cosine:.6}, SQNR {}{top1}", decibels(sqnr_db))
+}
+
+/// A line for TVM's drift from the framework, and one for the drift of each from the float model.
+pub fn drifts(triage: &Triage, drift: Option<Drift>, baseline: Option<Baseline>) -> Vec<String> {
+    let (framework, count) = (triage.route.reference(), triage.survey.count());
+    let lines = [
+        (format!("TVM against {framework}, on {count} input(s)"), drift),
+        (
+            format!("{framework} against the float model, which is what quantization costs"),
+            baseline.map(|both| both.framework),
+        ),
+        ("TVM against the float model".into(), baseline.and_then(|both| both.tvm)),
+    ];
+    lines.into_iter().filter_map(|(label, drift)| Some(format!("{label}: {}", measures(drift?)))).collect()
 }
 
 fn row(at: usize, layer: &Layer) -> Vec<String> {
@@ -38,7 +61,8 @@ fn row(at: usize, layer: &Layer) -> Vec<String> {
     };
     let mark = if layer.basis == Basis::Framework { " *" } else { "" };
     let head = [(at + 1).to_string(), shortened(&layer.name), shortened(&layer.op) + mark, status.into()];
-    head.into_iter().chain(columns(layer.own.as_ref())).chain(columns(layer.total.as_ref())).collect()
+    let sqnr = layer.total.as_ref().map_or("-".into(), |total| decibels(total.sqnr_db));
+    head.into_iter().chain(columns(layer.own.as_ref())).chain(columns(layer.total.as_ref())).chain([sqnr]).collect()
 }
 
 /// The later guilty layers, the table, and what it was judged by.
@@ -57,8 +81,19 @@ pub fn layers(triage: &Triage) -> String {
     };
     let rows = layers.iter().enumerate().filter(is_shown).map(|(at, layer)| row(at, layer)).collect_vec();
     let left_out = layers.len() - rows.len();
-    let header =
-        ["#", "layer", "operator", "result", "steps off", "share", "bias", "total off", "total share", "total bias"];
+    let header = [
+        "#",
+        "layer",
+        "operator",
+        "result",
+        "steps off",
+        "share",
+        "bias",
+        "total off",
+        "total share",
+        "total bias",
+        "total SQNR",
+    ];
     lines.extend([String::new(), terminal::table(header, rows), String::new()]);
     lines
         .push(format!("Each layer is held against {framework} on TVM's own operands; the totals against its own run."));
@@ -66,12 +101,15 @@ pub fn layers(triage: &Triage) -> String {
     if left_out > 0 {
         lines.push(format!("{left_out} legal layers that add no difference are left out; --json lists them."));
     }
-    let unknown =
-        layers.iter().filter(|layer| layer.basis == Basis::Framework).map(|layer| &layer.op).unique().join(", ");
+    let unknown = layers.iter().filter_map(|layer| Some((layer.unknown.as_ref()?, &layer.op))).into_group_map();
     if !unknown.is_empty() {
-        lines.push(format!(
-            "* Only compared with {framework}, where a bug of one step can pass as rounding: {unknown}."
-        ));
+        lines.push(format!("* Only compared with {framework}, where a bug of one step can pass as rounding:"));
+        lines.extend(
+            unknown
+                .iter()
+                .sorted()
+                .map(|(why, ops)| format!("  {} of {}: {why}", ops.len(), ops.iter().unique().join(", "))),
+        );
     }
     lines.join("\n")
 }

@@ -16,7 +16,7 @@ pub struct Onnx;
 static FORMAT: Format = Format {
     extensions: &["onnx"],
     about: "an ONNX model",
-    readers: modules!("prelude" / "onnx_models", "model" / "qf_onnx"),
+    readers: modules!("prelude" / "onnx_models", "model" / "qf_onnx_nodes", "model" / "qf_onnx"),
 };
 
 impl Source for Onnx {

@@ -1,0 +1,202 @@
+//! The flags that `check` and `minimize` share, and what they make of a file.
+
+use std::num::NonZeroUsize;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, bail, ensure};
+use clap::Args;
+use itertools::Itertools;
+
+use super::compilation::Compilation;
+use super::{ToolchainArguments, say};
+use crate::case::{Case, Verdict};
+use crate::finding::{CASE_FILE, Finding, Outcome, load_artifact, load_case};
+use crate::graph::Graph;
+use crate::import::{self, Changes, InputShape, Inputs, Layer, Session, Triage};
+use crate::judge::{Bug, Harness, Symptom};
+use crate::options::{Key, Options};
+use crate::route::Route;
+use crate::source::Format;
+
+#[derive(Args)]
+#[command(next_help_heading = "Models")]
+pub struct ModelFlags {
+    /// A model's inputs: .npz by name, .npy for a single one, or a folder of them. A file may hold a stack of
+    /// samples, and the flag may be repeated [default: seeded]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["shapes", "seed"])]
+    inputs: Vec<PathBuf>,
+    /// The shape of a seeded input, where the model leaves it open: x=1,3,224,224 or ids=1,128:int64
+    #[arg(long = "shape", value_name = "[NAME=]SIZES[:DTYPE]")]
+    shapes: Vec<InputShape>,
+    /// The seed of a model's inputs [default: 0]
+    #[arg(long)]
+    seed: Option<u32>,
+    /// Judge the layers on the N inputs that drift most [default: all, or fewer for a large model]
+    #[arg(long, value_name = "N")]
+    layerwise: Option<NonZeroUsize>,
+    /// Give a model's open sizes those of its inputs before TVM sees it
+    #[arg(long)]
+    fix_sizes: bool,
+    /// Spell the quantize and dequantize operators of PT2E in core ones before TVM sees them
+    #[arg(long)]
+    decompose: bool,
+}
+
+#[derive(Args)]
+pub struct Flags {
+    /// The way into TVM [default: a case's own, or the newest that imports the model]
+    #[arg(long)]
+    pub route: Option<Route>,
+    /// Count a legal difference from the framework as a bug
+    #[arg(long)]
+    pub strict: bool,
+    #[command(flatten)]
+    model: ModelFlags,
+    #[command(flatten)]
+    pub compilation: Compilation,
+    #[command(flatten)]
+    pub toolchain: ToolchainArguments,
+}
+
+/// The format of a file, if it is a model.
+pub fn format_of(file: &Path) -> Option<&'static Format> {
+    Route::format_of(file).filter(|_| !file.is_dir())
+}
+
+impl Flags {
+    pub fn harness(&self) -> Result<Harness> {
+        self.compilation.harness(&self.toolchain)
+    }
+
+    /// Refuses a route that would run on the pinned TVM, where the user names their own.
+    fn check_tvm(&self, file: &Path, route: Route) -> Result<()> {
+        match self.toolchain.toolchains()?.generation() {
+            Some(own) if own != route.tvm() => {
+                bail!("{} runs on {route}, but the TVM that you named is {own}", file.display())
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Whether the user says where a model's inputs come from.
+    pub fn has_inputs(&self) -> bool {
+        !self.model.inputs.is_empty() || self.model.seed.is_some() || !self.model.shapes.is_empty()
+    }
+
+    pub fn inputs(&self) -> Inputs {
+        let ModelFlags { inputs, shapes, seed, layerwise, .. } = &self.model;
+        Inputs {
+            paths: inputs.clone(),
+            shapes: shapes.clone(),
+            seed: seed.unwrap_or(0),
+            layerwise: layerwise.map(usize::from),
+        }
+    }
+
+    /// The routes to try a model on, in order.
+    fn routes(&self, file: &Path, format: &'static Format) -> Result<Vec<Route>> {
+        let own = self.toolchain.toolchains()?.generation();
+        let candidates = self.route.map_or_else(|| Route::importing(format), |route| vec![route]);
+        let mut routes = self.compilation.served(self.compilation.routes(self.route.as_slice(), candidates)?, own);
+        if routes.iter().any(|route| Some(route.tvm()) == own) {
+            routes.retain(|route| Some(route.tvm()) == own);
+        }
+        routes.first().map(|route| self.check_tvm(file, *route)).transpose()?;
+        Ok(routes)
+    }
+
+    /// Judges a model on the route asked for, or else on the first that supports it. Its tensors last as
+    /// long as the session.
+    pub fn triage(
+        &self,
+        harness: &mut Harness,
+        file: &Path,
+        format: &'static Format,
+        inputs: &Inputs,
+    ) -> Result<(Session, Triage)> {
+        let (fixed, routes) = (self.compilation.fixed(), self.routes(file, format)?);
+        let changes = Changes { fixes_sizes: self.model.fix_sizes, decomposes: self.model.decompose };
+        let mut refusals = vec![];
+        for (tried, route) in routes.iter().enumerate() {
+            let mut session = Session::open(file, format, *route, fixed.over(Options::default()), changes)?;
+            let mut triage = import::triage(harness, &mut session, inputs, !fixed.has(Key::Executor))?;
+            triage.target = harness.target(*route, session.options())?;
+            let Some(next) = routes.get(tried + 1).filter(|_| triage.verdict == Verdict::Unsupported) else {
+                triage.after(refusals);
+                return Ok((session, triage));
+            };
+            say(&format!("{route} does not support the model ({}); trying {next}", triage.detail));
+            refusals.push(triage);
+        }
+        bail!("{}: no route imports it with these flags", file.display())
+    }
+
+    /// Whether the verdict on a model counts as a bug.
+    pub fn is_reportable(&self, triage: &Triage) -> bool {
+        triage.verdict.is_bug() || (self.strict && triage.verdict == Verdict::Rounding)
+    }
+
+    pub fn outcome(&self, file: &Path, triage: &Triage) -> Outcome {
+        // A crash is known by its signature, whatever the graph.
+        let id = triage.crash.clone().map(|crash| {
+            let case = Case::new(triage.route, Options::default(), Graph::default(), vec![]);
+            Finding::new(Bug::new(case, Symptom::Crash(crash)), false, 0.0, Default::default()).id
+        });
+        Outcome {
+            path: file.into(),
+            route: triage.route,
+            target: triage.target.clone(),
+            verdict: triage.verdict,
+            id,
+            title: triage.title.clone().or(triage.culprit().filter(|_| self.strict).map(Layer::title)),
+            stage: triage.crash.as_ref().map(|crash| crash.failure.stage),
+            blamed_op: triage.blamed.clone(),
+            detail: triage.detail.clone(),
+        }
+    }
+
+    fn stored(&self, file: &Path) -> Result<Case> {
+        let file = if file.is_dir() { file.join(CASE_FILE) } else { file.into() };
+        // libFuzzer and ClusterFuzz give their files no extension.
+        match (load_case(&file), self.route.filter(|_| file.extension().is_none())) {
+            (Err(_), Some(route)) if file.is_file() => {
+                say(&format!("{} is no case, so it is read as a libFuzzer artifact", file.display()));
+                Ok(load_artifact(&file, route)?)
+            }
+            (Err(error), None) if file.is_file() && file.extension().is_none() => {
+                bail!("{error}\nIf it is a libFuzzer artifact, name its target's --route")
+            }
+            (Err(error), _)
+                if file.is_file() && !file.extension().is_some_and(|end| end.eq_ignore_ascii_case("json")) =>
+            {
+                let kinds =
+                    Route::formats().map(|format| format!("{} (.{})", format.about, format.extensions[0])).join(", ");
+                bail!("{error}\nquantfuzz takes a case (.json), {kinds}, or the folder of a finding")
+            }
+            (loaded, _) => Ok(loaded?),
+        }
+    }
+
+    /// The case in a file, with the route and options that the flags ask for.
+    pub fn case(&self, file: &Path) -> Result<Case> {
+        ensure!(!self.has_inputs(), "--inputs, --shape and --seed are for model files; a case has its own");
+        let ModelFlags { layerwise, fix_sizes, decompose, .. } = self.model;
+        ensure!(
+            layerwise.is_none() && !fix_sizes && !decompose,
+            "--layerwise, --fix-sizes and --decompose are for model files"
+        );
+        let stored = self.stored(file)?;
+        let mut case = stored.clone();
+        if let Some(route) = self.route {
+            case.route = route;
+            case.options.keep(&route.options());
+            let dropped = stored.options.each_chosen().filter(|(key, _)| !route.options().contains(key));
+            dropped.for_each(|(key, _)| say(&format!("{route} has no option {}, so it is left out", key.name())));
+        }
+        self.check_tvm(file, case.route)?;
+        case.options = self.compilation.fixed().over(case.options);
+        case.expected.take_if(|_| (case.route, &case.options) != (stored.route, &stored.options));
+        case.check().with_context(|| format!("{} cannot run on {} with these flags", file.display(), case.route))?;
+        Ok(case)
+    }
+}

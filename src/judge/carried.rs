@@ -1,0 +1,100 @@
+//! Judges a case that has foreign nodes: as one step, against its framework.
+
+use itertools::Itertools;
+
+use super::audit::Auditor;
+use super::compare::Comparison;
+use super::leeway::{Leeway, Pair, Seen};
+use super::violation::{Kind, Violation, upstream};
+use super::{Judgement, agreement, typical};
+use crate::case::Verdict;
+use crate::graph::{Node, ValueId};
+use crate::ops::attributes::Attributes;
+use crate::ops::{Argument, Op};
+use crate::tensor::{Tensor, array};
+use crate::worker::Batch;
+
+impl Auditor<'_> {
+    /// The value of an input or a constant, and whether it holds floats.
+    fn leaf(&self, value: ValueId, sample: usize) -> Option<(Tensor, bool)> {
+        let (graph, ty) = (&self.case.graph, &self.types[value]);
+        let input = graph.inputs.iter().position(|input| input.id == value).map(|at| self.samples[sample][at].clone());
+        let tensor = input.or_else(|| Some(graph.constant(value)?.data.tensor(ty)))?;
+        Some((tensor, ty.dtype().is_float()))
+    }
+
+    /// The first element of an output that is too far from the framework's.
+    fn departure(&self, output: usize, sample: usize, tvm: &Batch, reference: &Batch) -> Option<Violation> {
+        let (graph, none) = (&self.case.graph, &Attributes::new());
+        let value = graph.outputs[output];
+        let seen = |at: usize| {
+            let Node { op, inputs, .. } = &graph.nodes[at];
+            let leaf = |operand: usize| self.leaf(*inputs.get(operand)?, sample);
+            let Op::Foreign(foreign) = op else {
+                return Seen { op: op.name(), attributes: none, operands: (0..inputs.len()).map(leaf).collect() };
+            };
+            let known = foreign.in_order().into_iter().map(|argument| match argument? {
+                Argument::Operand(operand) => leaf(operand),
+                Argument::Numbers(numbers) => Some((array(&[numbers.len()], numbers), false)),
+            });
+            Seen { op: op.name(), attributes: &foreign.attributes, operands: known.collect() }
+        };
+        let leeway = Leeway { nodes: upstream(graph, value, |_| false).into_iter().map(seen).collect() };
+        let ty = &self.types[value];
+        let [actual, expected] = [tvm, reference].map(|batch| self.stored(output, batch, sample));
+        let float = Some(ty.dtype()).filter(|dtype| dtype.is_float());
+        let pair = &Pair { actual: &actual, expected: &expected, float, is_quantized: ty.is_quantized() };
+        // Where the framework's value is not finite, a repro has no bounds to hold TVM's against.
+        let legal = leeway.legal(pair);
+        let offset = legal.iter().zip(&actual).position(|(legal, actual)| legal.excess(*actual) > 0.0)?;
+        let violation = self.violation(Kind::Value, output, tvm, legal);
+        (!leeway.rounds_inside()).then_some(Violation {
+            sample,
+            offset,
+            actual,
+            reference: Some(expected),
+            ..violation
+        })
+    }
+
+    fn agrees(&self, output: usize, sample: usize, tvm: &Batch, reference: &Batch) -> bool {
+        let (dtype, expected) = (self.types[self.case.graph.outputs[output]].dtype(), reference.values(sample));
+        let size = typical(expected.iter().copied());
+        let agrees =
+            |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= agreement(dtype, *b, size) || a.is_nan() && b.is_nan();
+        tvm.values(sample).iter().zip(expected).all(agrees)
+    }
+
+    pub fn compare_carried(&self, tvm: &[Batch], reference: &[Batch]) -> Comparison {
+        let done = |judgement| Comparison {
+            judgement: Judgement { executions: self.samples.len(), ..judgement },
+            is_blind: false,
+        };
+        if !self.malformed(reference).is_empty() {
+            let note = format!("{} does not give the results that the case records", self.case.route.reference());
+            return done(Judgement::noting(Verdict::ReferenceFault, note));
+        }
+        let mut violations = self.malformed(tvm);
+        let samples = || 0..self.samples.len();
+        if violations.is_empty() {
+            let first = |at: usize| samples().find_map(|sample| self.departure(at, sample, &tvm[at], &reference[at]));
+            violations.extend((0..tvm.len()).filter_map(first));
+        }
+        let all_agree = || {
+            (0..tvm.len())
+                .cartesian_product(samples())
+                .all(|(at, sample)| self.agrees(at, sample, &tvm[at], &reference[at]))
+        };
+        done(match violations.is_empty() {
+            true if all_agree() => Judgement::new(Verdict::Match),
+            true => Judgement::noting(
+                Verdict::Rounding,
+                format!("TVM is within rounding of {}", self.case.route.reference()),
+            ),
+            false => {
+                let bugs = violations.into_iter().map(|violation| self.bug(violation)).collect();
+                Judgement { bugs, ..Judgement::new(Verdict::WrongResult) }
+            }
+        })
+    }
+}
