@@ -13,7 +13,7 @@ trap 'rm -r "$scratch"' EXIT
 for target in case_parser generate_reduce; do
     target/debug/$target -seed=1 -max_total_time=2 -verbosity=0 -artifact_prefix="$scratch/" "$scratch" fuzz/corpus/$target
 done
-for target in onnx_relax torch_relax torch_relay onnx_relay autoquant_relay; do
+for target in onnx_relax torch_relax torch_relay onnx_relay autoquant_relay tflite_relax; do
     target/debug/$target fuzz/corpus/$target/seed-00
 done
 

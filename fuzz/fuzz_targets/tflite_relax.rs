@@ -1,0 +1,3 @@
+#![no_main]
+
+quantfuzz_fuzz::tvm_target!(TFLITE_RELAX);
