@@ -33,8 +33,8 @@ def lite_operator(name: str, inputs: Any, outputs: Any, table: str = "", **optio
     if table:
         operator.builtinOptionsType = getattr(lite_schema.BuiltinOptions, f"{table}Options")
         operator.builtinOptions = getattr(lite_schema, f"{table}OptionsT")()
-    enums = lite_schema.Padding, lite_schema.ActivationFunctionType, lite_schema.MirrorPadMode
-    numbers = {word: number for enum in enums for word, number in vars(enum).items()}
+    enums = "Padding", "ActivationFunctionType", "MirrorPadMode", "TensorType"
+    numbers = {word: n for enum in enums for word, n in vars(getattr(lite_schema, enum)).items()}
     for option, value in options.items():
         setattr(operator.builtinOptions, option, numbers[value] if type(value) is str else value)
     return operator
@@ -65,13 +65,17 @@ def tflite_model(operators: list[Any], tensors: dict[str, Any], inputs: Any, out
         model.operatorCodes.append(code)
         operator.inputs = [index(operand) for operand in operator.inputs]
         operator.outputs = [index(result) for result in operator.outputs]
+    listed = list(tensors.values())
     for name, tensor in tensors.items():
         tensor.name, tensor.buffer = name, len(model.buffers)
         model.buffers.append(lite_schema.BufferT())
         model.buffers[-1].data = tensor.data
     for name, _, shape in inputs:
         tensors[name].shapeSignature = [-1 if isinstance(size, str) else size for size in shape]
-    graph.operators, graph.tensors = operators, list(tensors.values())
+    if any(-1 in tensors[name].shapeSignature for name, _, _ in inputs):
+        for result in (listed[at] for operator in operators for at in operator.outputs):
+            result.shapeSignature = [-1] * len(result.shape)
+    graph.operators, graph.tensors = operators, listed
     graph.inputs = [index(name) for name, _, _ in inputs]
     graph.outputs = [index(name) for name in outputs]
     return lite_bytes(model)

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::config;
 use crate::generate::config::CHANNELS;
-use crate::ops::lite::{Builtin, Fused, Kernel};
+use crate::ops::lite::{Builtin, Fused, Kernel, SAMPLINGS, VARIANTS};
 use crate::ops::{self, Dice, Operand, Site};
 use crate::tensor::{DType, Element, TensorType};
 
@@ -70,6 +70,43 @@ fn batch_matmul(dice: &mut Dice, x: &[usize]) -> Drawn {
     (json!({"adj_x": adj_x, "adj_y": adj_y}), vec![Operand::Peer(shape)])
 }
 
+fn resize(dice: &mut Dice, x: &TensorType) -> Drawn {
+    // TVM refuses to resize codes by their nearest neighbours.
+    let is_linear = x.is_quantized() && !dice.chance(config::CODES_ANYWAY);
+    let mut attributes = json!(dice.pick(&SAMPLINGS[..if is_linear { 3 } else { 6 }]));
+    let ratios = [1, 2].map(|axis| if x.shape[axis] > 1 { dice.pick(config::RATIOS) } else { config::RATIOS[0] });
+    attributes["factors"] = json!(ratios.map(|(factor, _)| factor));
+    attributes["divisors"] = json!(ratios.map(|(_, divisor)| divisor));
+    (attributes, vec![])
+}
+
+/// The shape of a second operand: that of the first, or one that broadcasts with it.
+fn partner(dice: &mut Dice, x: &[usize], may_grow: bool) -> Vec<Operand> {
+    let mut shape = x.to_vec();
+    if dice.evenly() {
+        for size in &mut shape {
+            *size = dice.mostly(&[*size, if *size == 1 && may_grow { 2 } else { 1 }]);
+        }
+        shape.drain(..dice.between(0, x.len()));
+    }
+    vec![Operand::Peer(shape)]
+}
+
+fn reduction(dice: &mut Dice, rank: usize) -> Drawn {
+    let mut axes = vec![dice.between(0, rank - 1)];
+    axes.extend((0..rank).filter(|_| dice.sometimes()));
+    let axes = axes.into_iter().unique().map(|axis| dice.signed(axis, rank)).collect_vec();
+    (json!({"axes": axes, "keep_dims": dice.evenly()}), vec![])
+}
+
+fn gather(dice: &mut Dice, x: &[usize]) -> Drawn {
+    let axis = dice.between(0, x.len() - 1);
+    let shape = (0..dice.pick(&[1, 0, 2])).map(|_| dice.between(1, 3)).collect();
+    let dtype = dice.pick(&[DType::Int32, DType::Int64]);
+    let indices = Operand::Integers { shape, dtype, low: 0.0, high: (x[axis] - 1) as f64 };
+    (json!({"axis": dice.signed(axis, x.len()), "size": x[axis]}), vec![indices])
+}
+
 /// What the operator itself draws for floats, less what TFLite cannot spell.
 fn as_elsewhere(dice: &mut Dice, builtin: &Builtin, site: &Site) -> Drawn {
     let mut x = TensorType::new(site.x.shape.clone(), Element::FLOAT);
@@ -80,7 +117,8 @@ fn as_elsewhere(dice: &mut Dice, builtin: &Builtin, site: &Site) -> Drawn {
     let (op, operands) = (kind.draw)(dice, &Site { x: &x, ..*site });
     let mut attributes = op.chosen();
     if builtin.op == "pad" {
-        attributes.retain(|name, value| value != "edge" && !(name == "value" && site.x.is_quantized()));
+        let is_kept = |name: &str| name == "widths" || name == "value" && !site.x.is_quantized();
+        attributes.retain(|name, value| is_kept(name) || value == "reflect");
     }
     (attributes.into(), operands)
 }
@@ -90,7 +128,7 @@ fn has_odd_spelling(op: &str, attributes: &Value, x: &TensorType) -> bool {
     match op {
         "slice" => attributes["step"].is_null() && attributes["start"].as_i64().is_none_or(|start| start >= 0),
         "reshape" | "split" => true,
-        "add" | "sub" | "mul" | "div" => attributes["fused"].is_null() && x.dtype() != DType::Int16,
+        "add" | "sub" | "mul" | "div" => x.dtype() != DType::Int16,
         _ => attributes["axes"].as_array().is_none_or(|axes| axes.len() == 1),
     }
 }
@@ -98,10 +136,11 @@ fn has_odd_spelling(op: &str, attributes: &Value, x: &TensorType) -> bool {
 /// Draws how a layer's bias is stored, or leaves it out.
 fn bias(dice: &mut Dice, builtin: &Builtin, x: &TensorType, (attributes, operands): &mut Drawn) {
     let is_depthwise = attributes["depthwise"] == true;
-    // LiteRT's convolutions insist on a bias.
-    if builtin.op != "conv2d" && dice.sometimes() {
+    if (builtin.op != "conv2d" || is_depthwise) && dice.sometimes() {
         operands.pop();
-        attributes["absent_bias"] = json!(dice.evenly());
+        if !is_depthwise {
+            attributes["absent_bias"] = json!(dice.evenly());
+        }
     } else if x.is_quantized() {
         attributes["wide_bias"] = json!(x.dtype() == DType::Int16 && (is_depthwise || dice.evenly()));
         attributes["bare_bias"] = json!(builtin.op == "conv2d" && x.dtype() != DType::Uint8 && dice.rarely());
@@ -122,17 +161,33 @@ pub fn kernel(dice: &mut Dice, builtin: &Builtin, site: &Site) -> (Kernel, Vec<O
         }
         "clip" => (json!({"min": if !x.is_quantized() && dice.evenly() { 0 } else { -1 }, "max": 1}), vec![]),
         "softmax" => (json!({"beta": dice.mostly(config::BETAS)}), vec![]),
-        "log_softmax" => (json!({}), vec![]),
+        "log_softmax" | "round" => (json!({}), vec![]),
+        "add" | "sub" | "mul" | "div" | "remainder" | "pow" | "squared_difference" | "maximum" | "minimum"
+        | "compare" => (json!({"swap": dice.sometimes()}), partner(dice, &x.shape, true)),
+        "prelu" => (json!({}), partner(dice, &x.shape, false)),
+        "mean" | "sum" | "prod" | "reduce_max" | "reduce_min" => reduction(dice, x.rank()),
+        "argmax" => {
+            let axis = dice.between(0, x.rank() - 1);
+            (
+                json!({"axis": dice.signed(axis, x.rank()), "least": dice.evenly(), "narrow_indices": dice.sometimes()}),
+                vec![],
+            )
+        }
+        "resize" => resize(dice, x),
+        "gather" => gather(dice, &x.shape),
         _ => as_elsewhere(dice, builtin, site),
     };
     if builtin.has_weights() {
         bias(dice, builtin, x, &mut drawn);
     }
     let (mut attributes, operands) = drawn;
-    if builtin.takes("fused") && dice.chance(config::FUSED) {
+    let variants = VARIANTS.iter().filter(|(op, ..)| *op == builtin.op && (*op != "div" || !x.is_quantized()));
+    let variant = variants.clone().nth(dice.between(0, variants.count()));
+    if let Some((_, attribute, value, _)) = variant {
+        attributes[attribute] = json!(value);
+    } else if builtin.takes("fused") && dice.chance(config::FUSED) {
         attributes["fused"] = json!(dice.pick(&Fused::ALL[1..]));
-    }
-    if builtin.takes("odd_spelling") && has_odd_spelling(builtin.op, &attributes, x) && dice.sometimes() {
+    } else if builtin.takes("odd_spelling") && has_odd_spelling(builtin.op, &attributes, x) && dice.sometimes() {
         attributes["odd_spelling"] = json!(true);
     }
     let Value::Object(attributes) = attributes else { unreachable!("attributes are a map") };

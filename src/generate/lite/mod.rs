@@ -14,7 +14,7 @@ use super::{Settings, config as common, inputs};
 use crate::case::Case;
 use crate::graph::ValueId;
 use crate::ops::lite::{BUILTINS, Builtin};
-use crate::ops::{Op, Site};
+use crate::ops::{Dice, Op, Site};
 use crate::options::{Key, Motif, Options, Pass, Phase};
 use crate::tensor::{DType, Element, Grid, TensorType};
 
@@ -37,9 +37,15 @@ fn recipe(motif: Motif) -> (&'static [&'static str], bool) {
         Motif::ProductOfTranspose => (&["transpose", "matmul", "linear"], true),
         Motif::ConcatOfTransposes => (&["transpose", "concat"], true),
         Motif::DyingOperand => (&["mul", "reshape", "add", "sub"], true),
+        Motif::ProductOfGather => (&["gather", "matmul"], true),
         Motif::Reshapes => (&["reshape", "reshape"], true),
         _ => (&[], true),
     }
+}
+
+/// Whether any operator could read this: it is no index, truth value or weight with a scale for each channel.
+fn is_data(ty: &TensorType) -> bool {
+    ty.element.grid().is_some() || ty.dtype().is_float()
 }
 
 impl Grower<'_> {
@@ -56,8 +62,9 @@ impl Grower<'_> {
     fn prepare(&mut self, builtin: &Builtin, value: ValueId, floats: u8) -> ValueId {
         let TensorType { shape, element } = self.builder.types[value].clone();
         let dtype = if element.quant.is_some() { element.dtype } else { self.codes };
-        let is_refused = config::REFUSED.contains(&builtin.op) && !self.builder.dice.chance(config::REFUSED_ANYWAY);
-        let prefers_floats = is_refused || self.builder.dice.chance(floats) || !self.fits(builtin, &shape, Some(dtype));
+        let is_shunned = (config::REFUSED.contains(&builtin.op) || builtin.unsound.contains(&dtype))
+            && !self.builder.dice.chance(config::CODES_ANYWAY);
+        let prefers_floats = is_shunned || self.builder.dice.chance(floats) || !self.fits(builtin, &shape, Some(dtype));
         if prefers_floats && self.fits(builtin, &shape, None) {
             self.as_float(value)
         } else {
@@ -72,9 +79,14 @@ impl Grower<'_> {
         for operand in wanted {
             inputs.push(self.operand(&kernel, operand, &inputs));
         }
+        for (position, input) in inputs.iter_mut().enumerate().filter(|_| builtin.op != "gather") {
+            let domain = kernel.op.domain(position, DType::Float32);
+            *input = domain.map_or(*input, |domain| self.confined(*input, domain));
+        }
         let element = self.declared(&kernel, &inputs);
         let mut results = self.builder.node(kernel.into(), inputs, element);
-        results.retain(|result| self.builder.types[*result].size() <= common::MAX_ELEMENTS);
+        results
+            .retain(|id| is_data(&self.builder.types[*id]) && self.builder.types[*id].size() <= common::MAX_ELEMENTS);
         self.builder.live.extend(&results);
         results
     }
@@ -129,7 +141,7 @@ impl Grower<'_> {
         let mut value = self.start(&builtins)?;
         for builtin in builtins {
             self.fits_somehow(builtin, &self.builder.types[value].shape).then_some(())?;
-            let x = self.prepare(builtin, value, crate::ops::Dice::USUALLY);
+            let x = self.prepare(builtin, value, Dice::USUALLY);
             let result = *self.apply(builtin, x).first()?;
             value = if is_chain { result } else { x };
         }
@@ -138,9 +150,9 @@ impl Grower<'_> {
 
     /// Takes a result that nothing reads to the form in which the graph returns it.
     fn finish(&mut self, value: ValueId) -> ValueId {
-        match self.builder.types[value].is_quantized() {
-            false if self.builder.dice.usually() => self.as_codes(value, self.codes),
-            true if self.builder.dice.rarely() => self.as_float(value),
+        match self.builder.types[value].element {
+            Element { dtype: DType::Float32, .. } if self.builder.dice.usually() => self.as_codes(value, self.codes),
+            Element { quant: Some(_), .. } if self.builder.dice.rarely() => self.as_float(value),
             _ => value,
         }
     }
@@ -174,6 +186,7 @@ impl Grower<'_> {
 }
 
 pub fn grow(mut builder: Builder, settings: &Settings, mut options: Options) -> Case {
+    builder.live.retain(|id| is_data(&builder.types[*id]));
     let is_new = builder.live.is_empty();
     let count = builder.dice.pick(if is_new { common::OPERATORS } else { common::ADDED_OPERATORS });
     let is_drawn = |builtin: &&Builtin| builder.style.kinds.iter().any(|kind| kind.name == builtin.op);

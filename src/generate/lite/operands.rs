@@ -77,7 +77,7 @@ impl Grower<'_> {
 
     /// A constant with reals from `low` to `high`.
     fn constant(&mut self, kernel: &Kernel, shape: Shape, x: &Element, (low, high): (f64, f64)) -> ValueId {
-        let is_kept = matches!(kernel.builtin().output(x), Output::Kept);
+        let is_kept = x.quant.is_none() || matches!(kernel.builtin().output(x), Output::Kept);
         let element = if is_kept { x.clone() } else { self.element(Interval::new(low.min(0.0), high), x.dtype) };
         let stored = |real| element.grid().map_or(real, |grid| x.dtype.nearest(grid.position(real)));
         let (low, high) = (stored(low), stored(high));
@@ -140,6 +140,24 @@ impl Grower<'_> {
         self.seeded(TensorType::new(vec![size], Element::plain(DType::Int32)), -magnitude, magnitude)
     }
 
+    /// `value`, after a maximum and a minimum if it could otherwise leave `domain`.
+    pub fn confined(&mut self, mut value: ValueId, domain: Interval) -> ValueId {
+        let element = self.builder.types[value].element.clone();
+        let (min, max) = element.dtype.range();
+        let stored = |real: f64| element.grid().map_or(real, |grid| grid.position(real));
+        let whole = |round: fn(f64) -> f64, stored: f64| if element.quant.is_some() { round(stored) } else { stored };
+        let (low, high) = (whole(f64::ceil, stored(domain.lo)), whole(f64::floor, stored(domain.hi)));
+        for (name, bound, is_needed) in [("maximum", low, low > min), ("minimum", high, high < max.min(config::FAR))] {
+            if is_needed {
+                let bound = Data::Values([element.dtype.nearest(bound)].into());
+                let bound = self.builder.constant(TensorType::new(vec![], element.clone()), bound);
+                let kernel = Kernel::named(name, Default::default()).expect("TFLite has both");
+                value = self.builder.node(kernel.into(), vec![value, bound], None)[0];
+            }
+        }
+        value
+    }
+
     /// Makes the operand that follows `before`.
     pub fn operand(&mut self, kernel: &Kernel, wanted: Operand, before: &[ValueId]) -> ValueId {
         let x = &self.builder.types[before[0]].element.clone();
@@ -156,7 +174,7 @@ impl Grower<'_> {
     pub fn declared(&mut self, kernel: &Kernel, inputs: &[ValueId]) -> Option<Element> {
         let x = self.builder.types[inputs[0]].element.clone();
         let dtype = match kernel.builtin().output(&x) {
-            Output::Kept | Output::Fixed(_) => return None,
+            Output::Kept | Output::Fixed(_) | Output::Plain => return None,
             Output::Own => x.dtype,
             Output::AnyCodes => self.builder.dice.pick(match x.dtype {
                 DType::Int8 => &[DType::Int8, DType::Uint8, DType::Int16],

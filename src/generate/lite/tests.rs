@@ -13,7 +13,7 @@ fn graphs_and_their_mutants_are_valid_and_reach_every_operator_and_form() {
     let (settings, mut rng) = (Settings::new(Route::TFLITE_RELAX), fastrand::Rng::with_seed(5));
     let mut bytes = || (0..BYTES).map(|_| rng.u8(..)).collect_vec();
     let mut seen = BTreeSet::new();
-    for _ in 0..500 {
+    for _ in 0..1000 {
         let parent = generate(&bytes(), &settings);
         for case in [mutate(&parent, &bytes(), &settings), parent] {
             let types = case.check().unwrap_or_else(|error| panic!("{error}{case:?}"));

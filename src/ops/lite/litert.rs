@@ -7,7 +7,7 @@ use ndarray::Zip;
 
 use super::Kernel;
 use crate::ops::{Evaluation, Op};
-use crate::tensor::{DType, Intervals};
+use crate::tensor::{DType, Interval, Intervals};
 
 /// A product with `multiplier` is rounded to the leading bit of that, and only then to a code.
 fn double_rounding(multiplier: f64) -> f64 {
@@ -23,7 +23,8 @@ fn table(op: &str, dtype: DType) -> f64 {
         ("tanh", DType::Int16) => 2.4,
         ("softmax", DType::Int16) => 20.0,
         ("softmax", _) => 0.001,
-        ("hardswish", _) => 0.008,
+        ("squared_difference", _) => 0.14,
+        ("log_softmax", _) => 0.29,
         _ => 0.0,
     }
 }
@@ -52,6 +53,28 @@ pub fn widen(kernel: &Kernel, eval: &Evaluation, operands: &[&Intervals], result
         }
         (_, Op::LeakyRelu(leaky)) => double_rounding(rescale).max(double_rounding(rescale * leaky.alpha.abs())),
         ("requantize" | "relu" | "relu6" | "clip" | "abs", _) => double_rounding(rescale),
+        ("log_softmax", _) => {
+            // An element this far below the greatest may get the least code.
+            result.mapv_inplace(|y| if y.lo < -15.5 { y.hull(Interval::point(-16.0)) } else { y });
+            table("log_softmax", x.dtype())
+        }
+        // It computes in 16 bits, with the input shifted left by 7.
+        ("hardswish", _) => (1.0 + rescale) / 64.0,
+        ("sum", _) => (2.0 * rescale).min(0.25),
+        ("resize", _) if x.dtype() != DType::Uint8 => {
+            // The ratio of the sizes has 10 bits, and its error grows with each row and column.
+            let span = operands[0].iter().copied().reduce(Interval::hull).unwrap_or_default().width();
+            result.indexed_iter_mut().for_each(|(at, y)| *y = y.widen(span * (at[1] + at[2] + 4) as f64 / 2048.0));
+            0.0
+        }
+        ("compare", _) => {
+            // The operands are compared as multiples of 2^-8.
+            let sides = Zip::from(&mut *result).and_broadcast(operands[0]).and_broadcast(operands[1]);
+            sides.for_each(|y, a, b| {
+                *y = if (*a - *b).excess(0.0) <= 1.0 / 128.0 { Interval::new(0.0, 1.0) } else { *y }
+            });
+            return;
+        }
         ("mean", _) => (2.0 * rescale * result.len() as f64 / x.size() as f64).min(0.25),
         (op, _) => table(op, x.dtype()),
     };

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use table::{BUILTINS, Builtin, Output};
+pub use table::{BUILTINS, Builtin, Output, SAMPLINGS, Sampling, VARIANTS};
 
 use self::view::View;
 use super::attributes::{self, Attributes, settings};
@@ -60,6 +60,8 @@ settings!(Form {
     adj_y: bool = false,
     /// `softmax`: multiply the input by this first.
     beta: f64 = 1.0,
+    /// `argmax`: give `int32`, not `int64`.
+    narrow_indices: bool = false,
     /// Store the bias as `int64`.
     wide_bias: bool = false,
     /// Store the bias without its scale.
@@ -122,6 +124,7 @@ impl Kernel {
     fn check_layer(&self, operands: &[&TensorType]) -> Result<(), String> {
         let (x, weight, bias) = (operands[0], operands[1], operands.get(2));
         let Form { wide_bias, bare_bias, absent_bias, depthwise, .. } = self.form;
+        require!(bias.is_some() || depthwise || self.op.name() != "conv2d", "CONV_2D needs a bias");
         require!(bias.is_none() || !absent_bias, "its bias is not absent");
         require!(bias.is_some() && x.is_quantized() || !(wide_bias || bare_bias), "it has no quantized bias");
         require!(!wide_bias || x.dtype() == DType::Int16, "only int16 goes with an int64 bias");
@@ -131,7 +134,10 @@ impl Kernel {
         };
         require!(bias.is_none_or(|bias| bias.element == Element::plain(DType::Int32)), "its bias is no plain int32");
         let axis = if depthwise { 3 } else { 0 };
-        require!(quant.axis.is_none_or(|own| own == axis), "weight scales go along axis {axis}");
+        require!(
+            quant.axis.is_none_or(|own| own == axis) && quant.block.is_none(),
+            "weight scales go along axis {axis}"
+        );
         if x.dtype() == DType::Uint8 {
             require!(
                 weight.dtype() == DType::Uint8 && quant.axis.is_none(),
@@ -174,7 +180,8 @@ impl Operator for Kernel {
         let x = &signature.operands[0].element;
         let element = match self.builtin().output(x) {
             Output::Own => signature.inherited(true)?,
-            Output::AnyCodes => self.op.element(signature, 0)?,
+            Output::Plain if self.form.narrow_indices => Element::plain(DType::Int32),
+            Output::AnyCodes | Output::Plain => self.op.element(signature, 0)?,
             Output::Kept => {
                 let is_even = self.peers(signature.operands).iter().all(|peer| peer.element == *x);
                 require!(is_even, "its operands must have one scale and zero point");
@@ -197,6 +204,11 @@ impl Operator for Kernel {
         }
         results[0].mapv_inplace(|x| self.form.fused.apply(x));
         results
+    }
+
+    fn domain(&self, position: usize, dtype: DType) -> Option<Interval> {
+        // A domain is one of reals or indices, and says nothing of codes.
+        self.op.domain(position, dtype).filter(|_| !dtype.is_byte() && dtype != DType::Int16)
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {

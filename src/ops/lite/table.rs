@@ -2,6 +2,8 @@
 
 use std::ops::RangeInclusive;
 
+use serde::Serialize;
+
 use crate::ops::{self, Site};
 use crate::tensor::DType::{Int8, Int16, Uint8};
 use crate::tensor::{DType, Element, Grid, TensorType};
@@ -15,6 +17,8 @@ pub enum Output {
     AnyCodes,
     /// It is that of the operands. With any other, implementations disagree.
     Kept,
+    /// It holds truth values or indices.
+    Plain,
     /// The specification fixes it for each type.
     Fixed(fn(DType) -> Grid),
 }
@@ -24,8 +28,10 @@ pub struct Builtin {
     pub op: &'static str,
     /// TFLite's name for its plainest form.
     pub name: &'static str,
-    /// The codes for which LiteRT has a sound kernel. It has one for floats too.
+    /// The codes for which LiteRT has a kernel. It has one for floats too.
     pub codes: &'static [DType],
+    /// Those of them on which it is wrong by more than any formula bounds.
+    pub unsound: &'static [DType],
     output: Output,
     pub ranks: RangeInclusive<usize>,
     /// It works on height and width, which come before the channels.
@@ -37,17 +43,22 @@ pub struct Builtin {
 const ALL: &[DType] = &[Int8, Uint8, Int16];
 const BYTES: &[DType] = &[Int8, Uint8];
 const SIGNED: &[DType] = &[Int8, Int16];
+const NONE: &[DType] = &[];
 const FUSED: &[&str] = &["fused", "odd_spelling"];
 const ODD: &[&str] = &["odd_spelling"];
-const LAYER: &[&str] = &["fused", "wide_bias", "bare_bias", "absent_bias"];
+const LAYER: &[&str] = &["fused", "wide_bias", "bare_bias"];
 
 const fn row(op: &'static str, name: &'static str, codes: &'static [DType], output: Output) -> Builtin {
-    Builtin { op, name, codes, output, ranks: 0..=5, is_image: false, forms: &[] }
+    Builtin { op, name, codes, unsound: NONE, output, ranks: 0..=5, is_image: false, forms: &[] }
 }
 
 impl Builtin {
     const fn ranks(self, ranks: RangeInclusive<usize>) -> Self {
         Self { ranks, ..self }
+    }
+
+    const fn unsound(self, unsound: &'static [DType]) -> Self {
+        Self { unsound, ..self }
     }
 
     const fn image(self) -> Self {
@@ -70,18 +81,31 @@ fn signed_unit(dtype: DType) -> Grid {
     Grid::new(2.0 / (max - min + 1.0), ((min + max + 1.0) / 2.0) as i32)
 }
 
+/// From -16 to 0.
+fn logarithms(dtype: DType) -> Grid {
+    Grid::new(1.0 / 16.0, dtype.range().1 as i32)
+}
+
 pub static BUILTINS: &[Builtin] = {
     use Output::*;
     &[
         row("conv2d", "CONV_2D", ALL, Own).image().forms(&["depthwise"]),
-        row("conv_transpose2d", "TRANSPOSE_CONV", ALL, Own).image().forms(&["trim"]),
-        row("linear", "FULLY_CONNECTED", ALL, Own).ranks(1..=5).forms(&["keep_num_dims"]),
+        row("conv_transpose2d", "TRANSPOSE_CONV", ALL, Own).image().forms(&["trim", "absent_bias"]),
+        row("linear", "FULLY_CONNECTED", ALL, Own).ranks(1..=5).forms(&["keep_num_dims", "absent_bias"]),
         row("matmul", "BATCH_MATMUL", SIGNED, Own).ranks(2..=5).forms(&["adj_x", "adj_y"]),
         row("avg_pool2d", "AVERAGE_POOL_2D", ALL, Kept).image().forms(&["fused"]),
         row("max_pool2d", "MAX_POOL_2D", ALL, Kept).image().forms(&["fused"]),
         row("add", "ADD", ALL, Own).forms(FUSED),
         row("sub", "SUB", ALL, Own).forms(FUSED),
         row("mul", "MUL", ALL, Own).forms(FUSED),
+        row("div", "DIV", ALL, Own).unsound(ALL).forms(FUSED),
+        row("remainder", "FLOOR_MOD", NONE, Own).ranks(0..=4),
+        row("pow", "POW", NONE, Own).ranks(0..=4),
+        row("squared_difference", "SQUARED_DIFFERENCE", &[Int8], Own).ranks(0..=4),
+        row("maximum", "MAXIMUM", ALL, Kept),
+        row("minimum", "MINIMUM", ALL, Kept),
+        row("compare", "LESS", BYTES, Plain).ranks(0..=4),
+        row("prelu", "PRELU", BYTES, Own).ranks(0..=4),
         row("requantize", "QUANTIZE", ALL, AnyCodes),
         row("relu", "RELU", ALL, Own),
         row("relu6", "RELU6", ALL, Own),
@@ -91,9 +115,25 @@ pub static BUILTINS: &[Builtin] = {
         row("tanh", "TANH", ALL, Fixed(signed_unit)),
         row("hardswish", "HARD_SWISH", BYTES, Own),
         row("abs", "ABS", SIGNED, Own),
+        row("neg", "NEG", SIGNED, Own).unsound(SIGNED),
+        row("sqrt", "SQRT", SIGNED, Own).unsound(SIGNED),
+        row("rsqrt", "RSQRT", SIGNED, Own).unsound(&[Int16]),
+        row("exp", "EXP", SIGNED, Own).unsound(&[Int16]),
+        row("log", "LOG", SIGNED, Own).unsound(&[Int16]),
+        row("round", "ROUND", NONE, Own),
         row("gelu", "GELU", BYTES, Own),
         row("softmax", "SOFTMAX", ALL, Fixed(unit)).ranks(1..=5).forms(&["beta"]),
+        row("log_softmax", "LOG_SOFTMAX", BYTES, Fixed(logarithms)).ranks(1..=5),
         row("mean", "MEAN", ALL, Own).ranks(1..=5).forms(ODD),
+        row("sum", "SUM", ALL, Own).ranks(1..=5).forms(ODD),
+        row("prod", "REDUCE_PROD", SIGNED, Own).unsound(SIGNED).ranks(1..=5).forms(ODD),
+        row("reduce_max", "REDUCE_MAX", ALL, Kept).ranks(1..=5).forms(ODD),
+        row("reduce_min", "REDUCE_MIN", ALL, Kept).ranks(1..=5).forms(ODD),
+        row("argmax", "ARG_MAX", BYTES, Plain).ranks(1..=5).forms(&["narrow_indices"]),
+        row("resize", "RESIZE_BILINEAR", ALL, Kept).image(),
+        row("gather", "GATHER", ALL, Kept).ranks(1..=4),
+        row("squeeze", "SQUEEZE", ALL, Kept).ranks(1..=5),
+        row("unsqueeze", "EXPAND_DIMS", ALL, Kept).ranks(0..=4),
         row("concat", "CONCATENATION", ALL, Kept).ranks(1..=5),
         row("reshape", "RESHAPE", ALL, Kept).forms(ODD),
         row("transpose", "TRANSPOSE", ALL, Kept).ranks(2..=5),
@@ -119,7 +159,7 @@ impl Builtin {
 
     pub fn output(&self, x: &Element) -> Output {
         match (self.op, x.dtype) {
-            _ if x.quant.is_none() => Output::Kept,
+            _ if x.quant.is_none() && !matches!(self.output, Output::Plain) => Output::Kept,
             // Only the unsigned kernel rescales its operands.
             ("concat", Uint8) => Output::Own,
             _ => self.output,
@@ -136,3 +176,41 @@ impl Builtin {
             && if self.op == "requantize" { has_kernel } else { (has_kernel || site.is_float()) && fits_floats() }
     }
 }
+
+/// Operators of ours that are several of TFLite's: ours, its attribute, a value of that, and TFLite's name for it.
+pub const VARIANTS: &[(&str, &str, &str, &str)] = &[
+    ("div", "rounding_mode", "floor", "FLOOR_DIV"),
+    ("round", "towards", "floor", "FLOOR"),
+    ("round", "towards", "ceil", "CEIL"),
+    ("compare", "relation", "less_equal", "LESS_EQUAL"),
+    ("compare", "relation", "greater", "GREATER"),
+    ("compare", "relation", "greater_equal", "GREATER_EQUAL"),
+    ("compare", "relation", "equal", "EQUAL"),
+    ("compare", "relation", "not_equal", "NOT_EQUAL"),
+];
+
+/// One way in which TFLite resizes, in the attributes of `resize`.
+#[derive(Clone, Copy, Serialize)]
+pub struct Sampling {
+    pub linear: bool,
+    pub align_corners: bool,
+    pub mapping: &'static str,
+    pub nearest: &'static str,
+    /// TFLite's own option, beside `align_corners`.
+    #[serde(skip)]
+    pub half_pixel_centers: bool,
+}
+
+pub const SAMPLINGS: [Sampling; 6] = {
+    let nearest =
+        Sampling { linear: false, align_corners: false, mapping: "usual", nearest: "floor", half_pixel_centers: false };
+    let linear = Sampling { linear: true, ..nearest };
+    [
+        Sampling { half_pixel_centers: true, ..linear },
+        Sampling { mapping: "asymmetric", ..linear },
+        Sampling { align_corners: true, ..linear },
+        nearest,
+        Sampling { half_pixel_centers: true, mapping: "tf_half_pixel_for_nn", ..nearest },
+        Sampling { align_corners: true, nearest: "round_prefer_ceil", ..nearest },
+    ]
+};

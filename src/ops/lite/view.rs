@@ -104,6 +104,7 @@ impl View {
                 require!(x.size().is_multiple_of(depth), "{:?} has no rows of {depth}", x.shape);
                 changes[0] = Change::Reshape(vec![x.size() / depth, depth]);
             }
+            Op::Resize(resize) => resize.by_size = true,
             Op::Matmul(_) => changes = [adjoint(form.adj_x, x)?, adjoint(form.adj_y, second(None)?)?],
             _ => {}
         }

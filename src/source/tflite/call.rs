@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 
 use crate::graph::Node;
 use crate::ops::attributes::Attributes;
-use crate::ops::lite::{Form, Fused, Kernel};
+use crate::ops::lite::{Form, Fused, Kernel, SAMPLINGS, Sampling, VARIANTS};
 use crate::ops::python::{boolean, float, literal};
 use crate::ops::{Op, require};
 use crate::tensor::{DType, TensorType};
@@ -101,6 +101,7 @@ impl Call<'_> {
     fn reduction(&mut self) -> Result<(), String> {
         let (axes, keep_dims): (Vec<i64>, _) = (self.take("axes"), self.take("keep_dims"));
         match (self.form.odd_spelling, &axes[..]) {
+            (_, []) => return Err("it needs an axis".into()),
             (false, _) => self.push(axes),
             (true, [axis]) => self.push(axis),
             (true, _) => return Err("only one axis can be a scalar".into()),
@@ -125,6 +126,7 @@ impl Call<'_> {
     fn slice(&mut self) -> Result<(), String> {
         let (axis, rank) = (self.axis(), self.rank());
         let (start, end, step): (i64, Option<i64>, i64) = (self.take("start"), self.take("end"), self.take("step"));
+        require!(start.abs() <= self.operands[0].shape[axis] as i64, "it starts outside its operand");
         let along = |own: i64, others: i64| (0..rank).map(|at| if at == axis { own } else { others }).collect_vec();
         self.push(along(start, 0));
         if self.form.odd_spelling {
@@ -176,10 +178,47 @@ impl Call<'_> {
         Ok(())
     }
 
+    fn resize(&mut self) -> Result<(), String> {
+        self.take::<[usize; 2]>("factors");
+        self.take::<[usize; 2]>("divisors");
+        self.push(&self.results[0].shape[1..3]);
+        let (linear, aligns) = (self.take("linear"), self.take("align_corners"));
+        let (mapping, nearest): (String, String) = (self.take("mapping"), self.take("nearest"));
+        let is_named = |sampling: &&Sampling| {
+            (sampling.linear, sampling.align_corners, sampling.mapping, sampling.nearest)
+                == (linear, aligns, &mapping, &nearest)
+        };
+        let sampling = SAMPLINGS.iter().find(is_named).ok_or("TFLite has no such sampling")?;
+        (self.name, self.table) = match linear {
+            true => ("RESIZE_BILINEAR", Some("ResizeBilinear")),
+            false => ("RESIZE_NEAREST_NEIGHBOR", Some("ResizeNearestNeighbor")),
+        };
+        self.flag("alignCorners", aligns);
+        self.flag("halfPixelCenters", sampling.half_pixel_centers);
+        Ok(())
+    }
+
+    fn argmax(&mut self) {
+        let (axis, is_least): (i64, bool) = (self.take("axis"), self.take("least"));
+        (self.name, self.table) = if is_least { ("ARG_MIN", Some("ArgMin")) } else { ("ARG_MAX", Some("ArgMax")) };
+        self.push(axis);
+        self.set("outputType", self.results[0].dtype().name().to_uppercase());
+    }
+
+    /// Names an operator of ours that is several of TFLite's, by one attribute.
+    fn choose(&mut self, op: &str) -> Result<(), String> {
+        let Some(&(_, attribute, ..)) = VARIANTS.iter().find(|(own, ..)| *own == op) else { return Ok(()) };
+        let Some(choice) = self.unspelled.remove(attribute) else { return Ok(()) };
+        let variant = VARIANTS.iter().find(|(own, _, value, _)| *own == op && choice == *value);
+        (.., self.name) = *variant.ok_or_else(|| format!("TFLite has no {attribute} {choice}"))?;
+        Ok(())
+    }
+
     fn spell(&mut self, op: &str) -> Result<(), String> {
         if self.attributes.contains_key("swap") && self.take("swap") {
             self.inputs.swap(0, 1);
         }
+        self.choose(op)?;
         match op {
             "conv2d" => self.convolution()?,
             "conv_transpose2d" => {
@@ -201,6 +240,11 @@ impl Call<'_> {
             "add" => self.arithmetic("Add")?,
             "sub" => self.arithmetic("Sub")?,
             "mul" => self.arithmetic("Mul")?,
+            "div" if self.name == "DIV" => self.arithmetic("Div")?,
+            "div" => {
+                let is_plain = !self.operands[0].is_quantized() && *self.form == Form::default();
+                require!(is_plain, "FLOOR_DIV takes floats, and has no options");
+            }
             "clip" => {
                 self.name = match (self.take("min"), self.take("max")) {
                     (Some(-1.0), Some(1.0)) => "RELU_N1_TO_1",
@@ -217,7 +261,27 @@ impl Call<'_> {
                 self.table = Some("Softmax");
                 self.options.push(format!("beta={}", float(self.form.beta)));
             }
-            "mean" => self.reduction()?,
+            "mean" | "sum" | "prod" | "reduce_max" | "reduce_min" => self.reduction()?,
+            "argmax" => self.argmax(),
+            "resize" => self.resize()?,
+            "gather" => {
+                self.table = Some("Gather");
+                let (axis, _): (i64, usize) = (self.take("axis"), self.take("size"));
+                self.set("axis", axis);
+            }
+            "squeeze" => {
+                self.table = Some("Squeeze");
+                let axes: Vec<i64> = self.take("axes");
+                require!(
+                    axes.is_empty() || self.results[0].rank() + axes.len() == self.rank(),
+                    "an axis is not of size 1"
+                );
+                self.set("squeezeDims", axes);
+            }
+            "unsqueeze" => {
+                let [axis] = self.take::<Vec<i64>>("axes")[..] else { return Err("it adds one axis".into()) };
+                self.push(axis);
+            }
             "concat" => {
                 self.table = Some("Concatenation");
                 let axis: i64 = self.take("axis");

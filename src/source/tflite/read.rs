@@ -4,7 +4,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::model::{Lowered, Operand, Reading};
-use crate::ops::lite::{BUILTINS, Builtin, Fused, Kernel, Output};
+use crate::ops::lite::{BUILTINS, Builtin, Fused, Kernel, Output, SAMPLINGS, VARIANTS};
 use crate::tensor::{DType, Element};
 
 /// How far a bias's scale may be from the input's times the weight's: the roundings of all three.
@@ -59,7 +59,7 @@ fn pool(node: &Reading, name: &'static str) -> Option<Meaning> {
 }
 
 fn reduction(node: &Reading, name: &'static str) -> Option<Meaning> {
-    let (axes, keep_dims) = (integers(node, 1)?, node.node.get_or("keepDims", false)?);
+    let (axes, keep_dims) = (integers(node, 1).filter(|axes| !axes.is_empty())?, node.node.get_or("keepDims", false)?);
     Some((
         name,
         json!({"axes": axes, "keep_dims": keep_dims, "odd_spelling": node.stored(1)?.shape.is_empty()}),
@@ -79,6 +79,31 @@ fn pad(node: &Reading, mut attributes: Value) -> Option<Meaning> {
     others.iter().all(|width| *width == 0).then_some(("pad", attributes, vec![0]))
 }
 
+fn resize(node: &Reading, linear: bool) -> Option<Meaning> {
+    let asked = (linear, node.node.get_or("alignCorners", false)?, node.node.get_or("halfPixelCenters", false)?);
+    let sampling = SAMPLINGS.iter().find(|own| (own.linear, own.align_corners, own.half_pixel_centers) == asked)?;
+    let (mut attributes, from, to) = (json!(sampling), node.shape()?.get(1..3)?, node.result()?.shape.get(1..3)?);
+    // In lowest terms, so that the ratio stays one of small numbers when the image is cropped.
+    let common = |axis: usize| (1..=from[axis]).rfind(|d| from[axis].is_multiple_of(*d) && to[axis].is_multiple_of(*d));
+    let common = [common(0)?, common(1)?];
+    attributes["factors"] = json!([0, 1].map(|axis| to[axis] / common[axis]));
+    attributes["divisors"] = json!([0, 1].map(|axis| from[axis] / common[axis]));
+    Some(("resize", attributes, vec![0]))
+}
+
+fn gather(node: &Reading) -> Option<Meaning> {
+    let (axis, shape): (i64, _) = (node.node.get("axis")?, node.shape()?);
+    let size = shape.get(axis.checked_rem_euclid(shape.len() as i64)? as usize)?;
+    (node.node.get_or("batchDims", 0)? == 0).then(|| ("gather", json!({"axis": axis, "size": size}), vec![0, 1]))
+}
+
+/// An operator that has no parameters but its name.
+fn by_name(name: &str) -> Option<Meaning> {
+    let variant = VARIANTS.iter().find(|(.., own)| *own == name).map(|(op, key, value, _)| (*op, json!({*key: value})));
+    let plain = || BUILTINS.iter().find(|builtin| builtin.name == name).map(|builtin| (builtin.op, json!({})));
+    variant.or_else(plain).map(|(op, attributes)| (op, attributes, vec![0, 1]))
+}
+
 fn meaning(node: &Reading) -> Option<Meaning> {
     let flag = |name| node.node.get_or(name, false);
     Some(match &*node.node.op {
@@ -95,7 +120,16 @@ fn meaning(node: &Reading) -> Option<Meaning> {
         "RELU_0_TO_1" => ("clip", json!({"min": 0, "max": 1}), vec![0]),
         "LEAKY_RELU" => ("leaky_relu", json!({"alpha": node.node.get::<f64>("alpha")?}), vec![0]),
         "SOFTMAX" => ("softmax", json!({"beta": node.node.get::<f64>("beta")?}), vec![0]),
-        "MEAN" => reduction(node, "mean")?,
+        name @ ("MEAN" | "SUM" | "REDUCE_PROD" | "REDUCE_MAX" | "REDUCE_MIN") => reduction(node, by_name(name)?.0)?,
+        name @ ("ARG_MAX" | "ARG_MIN") => {
+            let (axis, is_narrow) = (*integers(node, 1)?.first()?, node.result()?.dtype() == "int32");
+            ("argmax", json!({"axis": axis, "least": name == "ARG_MIN", "narrow_indices": is_narrow}), vec![0])
+        }
+        "RESIZE_BILINEAR" => resize(node, true)?,
+        "RESIZE_NEAREST_NEIGHBOR" => resize(node, false)?,
+        "GATHER" => gather(node)?,
+        "SQUEEZE" => ("squeeze", json!({"axes": node.node.get_or("squeezeDims", Vec::<i64>::new())?}), vec![0]),
+        "EXPAND_DIMS" => ("unsqueeze", json!({"axes": integers(node, 1)?}), vec![0]),
         "CONCATENATION" => {
             ("concat", json!({"axis": node.node.get::<i64>("axis")?}), (0..node.node.inputs.len()).collect())
         }
@@ -109,7 +143,7 @@ fn meaning(node: &Reading) -> Option<Meaning> {
         "MIRROR_PAD" if node.node.get::<String>("mode")? == "REFLECT" => pad(node, json!({"fill": "reflect"}))?,
         "GELU" if flag("approximate")? => return None,
         "FULLY_CONNECTED" | "STRIDED_SLICE" | "SPLIT" => return None,
-        name => (BUILTINS.iter().find(|builtin| builtin.name == name)?.op, json!({}), vec![0, 1]),
+        name => by_name(name)?,
     })
 }
 
