@@ -21,7 +21,8 @@ def open_model(file: File, inputs: Arrays | None = None) -> Any:
     model = sys.modules[file["reader"]].Model(file["path"])
     if file["decomposes"] and hasattr(model, "decompose"):
         model.decompose()
-    if file["fixes_sizes"] and inputs and has_open_sizes(model):
+    fixes_sizes = file["fixes_sizes"] or getattr(model, "is_imported_with_sizes", False)
+    if fixes_sizes and inputs and has_open_sizes(model):
         model.fix_sizes(inputs)
     return model
 

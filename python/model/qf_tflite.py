@@ -44,9 +44,9 @@ def quantization(tensor: Any) -> dict[str, Any] | None:
         return None
     scales, zeros = attribute(np.asarray(grid.scale).tolist()), listed(grid.zeroPoint)
     element = {"dtype": dtype_of(tensor), "scale": scales, "zero_point": zeros}
-    # Converters give the bias of a depthwise convolution the axis of its weight.
-    axis = grid.quantizedDimension if len(listed(tensor.shape)) > 1 else 0
-    return {**element, "axis": axis} if len(scales) > 1 or axis else element
+    axis = grid.quantizedDimension
+    has_one_channel = axis > 0 and listed(tensor.shape)[axis : axis + 1] == [1]
+    return {**element, "axis": axis} if len(scales) > 1 or has_one_channel else element
 
 
 def read(content: bytes) -> Any:
@@ -70,13 +70,35 @@ def read(content: bytes) -> Any:
     return model
 
 
+def carried(operator: Any, inputs: list[str], attributes: dict[str, Any]) -> dict[str, Any]:
+    """The operator as `src/ops/foreign` holds it."""
+    table = type(operator.builtinOptions).__name__ if operator.builtinOptions else ""
+    return {
+        "overload": table.removesuffix("OptionsT"),
+        "arguments": [{"tensor": name} if name else None for name in inputs],
+        "attributes": attributes,
+    }
+
+
+def sizes(tensor: Any) -> list[int | str]:
+    """An input's shape. A batch of one stays, so that a longer one is taken as so many samples."""
+    shape, signature = listed(tensor.shape), listed(tensor.shapeSignature)
+    if not signature or (shape[0] == 1 and shape[1:] == signature[1:]):
+        return [*shape]
+    return [size if size >= 0 else "open" for size in signature]
+
+
 class Model:
+    # TVM's importer does not read which sizes a file leaves open.
+    is_imported_with_sizes = True
+
     def __init__(self, path: str) -> None:
         with open(path, "rb") as file:
             self.content = file.read()
         self.model = read(self.content)
         self.graph = self.model.subgraphs[0]
         self.operators = self.graph.operators or []
+        self.fixed: dict[str, list[int | str]] = {}
         # A file may leave names out, or repeat them.
         given = [(tensor.name or b"").decode(errors="replace") for tensor in self.graph.tensors]
         counts = Counter(given)
@@ -102,10 +124,12 @@ class Model:
             tensor = self._tensor(name)
             if dtype_of(tensor) not in DTYPES:
                 raise BadInput(f"its input {name} is not a tensor of a NumPy number type")
-            shape, signature = listed(tensor.shape), listed(tensor.shapeSignature)
-            sizes: list[int | str] = [size if size >= 0 else "open" for size in signature or shape]
-            specs.append(Spec(name, dtype_of(tensor), sizes, usual=shape))
+            shape = self.fixed.get(name) or sizes(tensor)
+            specs.append(Spec(name, dtype_of(tensor), shape, usual=listed(tensor.shape)))
         return specs
+
+    def fix_sizes(self, inputs: Arrays) -> None:
+        self.fixed = {name: list(array.shape) for name, array in inputs.items()}
 
     def _part(self, operators: list[Any], inputs: list[str], outputs: list[str]) -> bytes:
         model, graph = copy.copy(self.model), copy.copy(self.graph)
@@ -124,14 +148,16 @@ class Model:
         for option, value in vars(options).items() if options else []:
             value = value.tolist() if isinstance(value, np.ndarray) else value
             attributes[option] = ENUMS[option].get(value) if option in ENUMS else attribute(value)
-        outputs = self._named(operator.outputs)
+        inputs, outputs = self._named(operator.inputs), self._named(operator.outputs)
+        is_data = not (op in COMPOSITE or code.customCode or operator.builtinOptions2)
         return {
             "op": op,
             "name": outputs[0] if outputs else op,
-            "inputs": self._named(operator.inputs),
+            "inputs": inputs,
             "outputs": outputs,
             "attributes": attributes,
             "composite": op in COMPOSITE,
+            "carried": carried(operator, inputs, attributes) if is_data else None,
         }
 
     def describe(self, inputs: Arrays, folder: str) -> dict[str, Any]:

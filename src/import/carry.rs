@@ -18,7 +18,7 @@ const LONGEST_PARAMETER: usize = 16;
 
 struct Carrier<'a> {
     from: &'a Lowering<'a>,
-    is_onnx: bool,
+    framework: Framework,
     graph: Graph,
     types: Types,
     sample: Sample,
@@ -51,7 +51,7 @@ impl Carrier<'_> {
         data.check(&ty).ok()?;
         let (id, TensorType { shape, element }) = (self.define(name, ty.clone())?, ty);
         // PyTorch's quantized tensors can only be made from an input.
-        if self.from.is_activation(name) || stored.is_quantized() {
+        if self.from.is_activation(name) || stored.is_quantized() && self.framework != Framework::Lite {
             self.graph.inputs.push(Input::new(id, shape, element));
             self.sample.insert(id, data);
         } else {
@@ -60,10 +60,11 @@ impl Carrier<'_> {
         Some(id)
     }
 
-    /// Whether an input of an ONNX node is one that reduction would only make invalid.
+    /// Whether an input of an ONNX or TFLite node is one that reduction would only make invalid.
     fn is_parameter(&self, node: &Node, name: &String) -> bool {
-        let is_fixed = self.is_onnx && !self.values.contains_key(name) && !self.from.is_activation(name);
-        self.from.tensors.get(name).filter(|_| is_fixed).is_some_and(|stored| {
+        let has_parameters = matches!(self.framework, Framework::Onnx | Framework::Lite);
+        let is_fixed = has_parameters && !self.values.contains_key(name) && !self.from.is_activation(name);
+        self.from.tensors.get(name).filter(|stored| is_fixed && !stored.is_quantized()).is_some_and(|stored| {
             let is_short = stored.size() <= if stored.is_float() { 1 } else { LONGEST_PARAMETER };
             (is_short && stored.shape.len() <= 1) || (node.is_boundary() && node.inputs[0] != *name)
         })
@@ -129,7 +130,7 @@ impl Carrier<'_> {
         if inputs.is_empty() || (is_last && self.graph.inputs.is_empty()) {
             inputs.push(self.any_input()?);
         }
-        let variant = if self.is_onnx { &node.domain } else { &carried.overload }.clone();
+        let variant = if self.framework == Framework::Onnx { &node.domain } else { &carried.overload }.clone();
         let omitted = node.outputs.iter().positions(String::is_empty).collect();
         let foreign =
             Foreign { name: Name::new(&node.op).ok()?, variant, arguments, attributes, omitted, ..Foreign::default() };
@@ -144,7 +145,7 @@ impl Carrier<'_> {
             return Some(id);
         }
         let float = TensorType::new(stored.shape.clone(), Element::FLOAT);
-        let (op, attributes, ty) = match (self.is_onnx, stored.size()) {
+        let (op, attributes, ty) = match (self.framework == Framework::Onnx, stored.size()) {
             (true, 0) => (
                 "Shape",
                 json!({}),
@@ -169,8 +170,8 @@ impl Lowering<'_> {
     pub fn carried(&self, step: &Step) -> Option<Piece> {
         let dialect = self.route.dialect(&self.options);
         let (graph, types, sample, values) = Default::default();
-        let is_onnx = dialect.framework == Framework::Onnx;
-        let mut carrier = Carrier { from: self, is_onnx, graph, types, sample, values, holds_weights: false };
+        let mut carrier =
+            Carrier { from: self, framework: dialect.framework, graph, types, sample, values, holds_weights: false };
         for (at, node) in step.nodes(self.model).enumerate() {
             carrier.carry(node, at + 1 == step.nodes.len())?;
         }

@@ -185,7 +185,7 @@ pub fn kernel(dice: &mut Dice, builtin: &Builtin, site: &Site) -> (Kernel, Vec<O
     let variant = variants.clone().nth(dice.between(0, variants.count()));
     if let Some((_, attribute, value, _)) = variant {
         attributes[attribute] = json!(value);
-    } else if builtin.takes("fused") && dice.chance(config::FUSED) {
+    } else if builtin.takes("fused") && builtin.op != "concat" && dice.chance(config::FUSED) {
         attributes["fused"] = json!(dice.pick(&Fused::ALL[1..]));
     } else if builtin.takes("odd_spelling") && has_odd_spelling(builtin.op, &attributes, x) && dice.sometimes() {
         attributes["odd_spelling"] = json!(true);

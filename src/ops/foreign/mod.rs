@@ -35,7 +35,7 @@ impl From<&TensorType> for Slot {
 settings!(Foreign {
     /// The framework's name for the operator: `Reshape`, `aten::div`.
     name: Name = Name::default(),
-    /// ONNX's domain, or PyTorch's overload.
+    /// ONNX's domain, PyTorch's overload, or TFLite's table of options.
     variant: String = String::new(),
     /// What it is called on, as `literal.rs` has it. An operand that none names only has to come first.
     arguments: Vec<Value> = vec![],
@@ -72,6 +72,22 @@ impl Foreign {
         let mut kept = self.clone();
         kept.attributes.retain(|key, value| shown.contains_key(key) || literal::shown(value).is_none());
         (kept.shown() == *shown).then_some(kept)
+    }
+
+    /// The Python expression of the node as a TFLite operator.
+    pub fn tflite(&self, operands: &[String], results: &[String]) -> Result<String, String> {
+        let (scope, op) = (Scope { operands, is_torch: false }, name::identifier(self.name.get())?);
+        require!(op == op.to_uppercase() && !["CUSTOM", "DELEGATE"].contains(&op), "{op} is not built into TFLite");
+        require!(self.attributes.keys().all(|key| !key.starts_with('_')), "TFLite has no such option");
+        let input = |argument: &Value| match scope.operand(argument)? {
+            Some(name) => Ok(format!("{name:?}")),
+            None if argument.is_null() => Ok("None".into()),
+            None => literal::array(argument),
+        };
+        let inputs: Vec<_> = self.arguments.iter().map(input).try_collect()?;
+        let table =
+            if self.variant.is_empty() { String::new() } else { format!(", {:?}", name::identifier(&self.variant)?) };
+        Ok(format!("lite_operator({op:?}, [{}], {results:?}{table}{})", inputs.join(", "), self.keywords(&scope)?))
     }
 
     fn keywords(&self, scope: &Scope) -> Result<String, String> {

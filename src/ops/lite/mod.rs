@@ -71,6 +71,8 @@ settings!(Form {
     /// Use the less usual of two spellings: `SLICE`, `SPLIT_V`, a shape among the options, a scalar
     /// for a list of one axis, or no table for options that are all at their defaults.
     odd_spelling: bool = false,
+    /// A file gives its tensors grids for which TFLite defines no result, so that any is legal.
+    unspecified: bool = false,
 });
 
 #[derive(Clone, Debug, PartialEq, Deserialize)]
@@ -163,6 +165,10 @@ impl Operator for Kernel {
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
         let view = View::of(self, operands)?;
         let shapes = view.shapes(operands)?;
+        if self.form.unspecified {
+            return Ok(shapes);
+        }
+        require!(self.op.name() != "concat" || self.form.fused == Fused::None, "LiteRT ignores its fused activation");
         if self.builtin().has_weights() {
             self.check_layer(operands)?;
         }
@@ -179,6 +185,7 @@ impl Operator for Kernel {
     fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
         let x = &signature.operands[0].element;
         let element = match self.builtin().output(x) {
+            _ if self.form.unspecified => return signature.declared.cloned().ok_or("it needs a `type`".into()),
             Output::Own => signature.inherited(true)?,
             Output::Plain if self.form.narrow_indices => Element::plain(DType::Int32),
             Output::AnyCodes | Output::Plain => self.op.element(signature, 0)?,
@@ -198,6 +205,9 @@ impl Operator for Kernel {
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        if self.form.unspecified {
+            return eval.results.iter().map(|ty| Intervals::from_elem(&ty.shape[..], Interval::ANY)).collect();
+        }
         let mut results = View::of(self, eval.operands).expect("shapes were checked").evaluate(eval, operands);
         if eval.rules.litert_kernels && eval.operands[0].is_quantized() {
             litert::widen(self, eval, operands, &mut results[0]);

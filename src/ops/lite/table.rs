@@ -134,7 +134,7 @@ pub static BUILTINS: &[Builtin] = {
         row("gather", "GATHER", ALL, Kept).ranks(1..=4),
         row("squeeze", "SQUEEZE", ALL, Kept).ranks(1..=5),
         row("unsqueeze", "EXPAND_DIMS", ALL, Kept).ranks(0..=4),
-        row("concat", "CONCATENATION", ALL, Kept).ranks(1..=5),
+        row("concat", "CONCATENATION", ALL, Kept).ranks(1..=5).forms(&["fused"]),
         row("reshape", "RESHAPE", ALL, Kept).forms(ODD),
         row("transpose", "TRANSPOSE", ALL, Kept).ranks(2..=5),
         row("slice", "STRIDED_SLICE", ALL, Kept).ranks(1..=5).forms(ODD),
@@ -154,7 +154,7 @@ impl Builtin {
 
     /// Whether it has this field of `Form`.
     pub fn takes(&self, field: &str) -> bool {
-        self.forms.contains(&field) || self.has_weights() && LAYER.contains(&field)
+        field == "unspecified" || self.forms.contains(&field) || self.has_weights() && LAYER.contains(&field)
     }
 
     pub fn output(&self, x: &Element) -> Output {

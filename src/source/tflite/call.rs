@@ -5,7 +5,7 @@ use std::fmt::Debug;
 use itertools::Itertools;
 use serde::de::DeserializeOwned;
 
-use crate::graph::Node;
+use crate::graph::{Node, ValueId};
 use crate::ops::attributes::Attributes;
 use crate::ops::lite::{Form, Fused, Kernel, SAMPLINGS, Sampling, VARIANTS};
 use crate::ops::python::{boolean, float, literal};
@@ -307,11 +307,13 @@ impl Call<'_> {
 
 /// The Python expression of the node's operator.
 pub fn line(node: &Node, operands: &[&TensorType], results: &[&TensorType]) -> Result<String, String> {
+    let names = |values: &[ValueId]| values.iter().map(ValueId::to_string).collect_vec();
     let (name, op, form) = match &node.op {
         Op::Lite(kernel) => {
             let Kernel { op, form } = &**kernel;
             (kernel.builtin().name, op, form)
         }
+        Op::Foreign(foreign) => return foreign.tflite(&names(&node.inputs), &names(&node.outputs)),
         op if op.is_boundary() => {
             let is_quantize = matches!(op, Op::Quantize(_));
             let [float, codes] = if is_quantize { [operands[0], results[0]] } else { [results[0], operands[0]] };
@@ -322,11 +324,10 @@ pub fn line(node: &Node, operands: &[&TensorType], results: &[&TensorType]) -> R
         }
         op => return Err(format!("on this route it is written {{\"tflite\": {{\"{}\": ...}}}}", op.name())),
     };
-    let inputs = node.inputs.iter().map(|id| format!("\"{id}\"")).collect();
+    let inputs = names(&node.inputs).iter().map(|name| format!("{name:?}")).collect();
     let (attributes, unspelled) = (op.attributes(), op.chosen());
     let mut call = Call { name, inputs, table: None, options: vec![], form, attributes, unspelled, operands, results };
     call.spell(op.name())?;
-    let outputs = node.outputs.iter().map(|id| format!("\"{id}\"")).join(", ");
-    let head = format!("lite_operator(\"{}\", [{}], [{outputs}]", call.name, call.inputs.join(", "));
+    let head = format!("lite_operator(\"{}\", [{}], {:?}", call.name, call.inputs.join(", "), names(&node.outputs));
     Ok([head].into_iter().chain(call.table.map(|table| format!("{table:?}"))).chain(call.options).join(", ") + ")")
 }

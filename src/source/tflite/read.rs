@@ -5,7 +5,8 @@ use serde_json::{Value, json};
 
 use crate::model::{Lowered, Operand, Reading};
 use crate::ops::lite::{BUILTINS, Builtin, Fused, Kernel, Output, SAMPLINGS, VARIANTS};
-use crate::tensor::{DType, Element};
+use crate::ops::{Framework, Operator, Signature};
+use crate::tensor::{DType, Element, TensorType};
 
 /// How far a bias's scale may be from the input's times the weight's: the roundings of all three.
 const BIAS_SCALE_ERROR: f64 = 3.0 * DType::Float32.roundoff();
@@ -162,6 +163,37 @@ fn bias<'a>(node: &Reading<'a>, position: usize, layer: &[Operand], attributes: 
     (!stored.is_float()).then_some(Operand { name: node.input(position)?, element, is_exact: false })
 }
 
+/// The operands as the file has them, but for a bias that is left out.
+fn operands<'a>(node: &Reading<'a>, positions: &[usize]) -> Option<Vec<Operand<'a>>> {
+    positions.iter().filter(|at| node.input(**at).is_some()).map(|at| node.operand(*at)).collect()
+}
+
+fn kernel(name: &str, attributes: Value) -> Option<Kernel> {
+    Kernel::named(name, serde_json::from_value(attributes).ok()?).ok()
+}
+
+/// The node as a kernel whose result TFLite defines.
+fn specified<'a>(
+    node: &Reading<'a>,
+    (name, mut attributes, positions): Meaning,
+    result: &Element,
+) -> Option<Lowered<'a>> {
+    let (builtin, mut operands) = (Builtin::of(name)?, operands(node, &positions)?);
+    if builtin.has_weights() && operands.len() == 3 && result.quant.is_some() {
+        operands[2] = bias(node, positions[2], &operands, &mut attributes)?;
+    }
+    let is_declared = matches!(builtin.output(&operands.first()?.element), Output::Own | Output::AnyCodes);
+    let (kernel, declared) = (kernel(name, attributes)?, is_declared.then(|| result.clone()));
+    let ty = |operand: &Operand| {
+        Some(TensorType::new(node.tensors.get(operand.name)?.shape.clone(), operand.element.clone()))
+    };
+    let types: Vec<_> = operands.iter().map(ty).collect::<Option<_>>()?;
+    let signature =
+        Signature { framework: Framework::Lite, operands: &types.iter().collect_vec(), declared: declared.as_ref() };
+    kernel.shapes(signature.operands).ok()?;
+    (kernel.element(&signature, 0).ok()? == *result).then(|| Lowered { op: kernel.into(), operands, declared })
+}
+
 pub fn lower<'a>(node: &Reading<'a>) -> Option<Lowered<'a>> {
     let result = node.result()?.element()?;
     if node.node.is_boundary() {
@@ -169,20 +201,23 @@ pub fn lower<'a>(node: &Reading<'a>) -> Option<Lowered<'a>> {
         return Some(Lowered { declared: result.quant.is_some().then_some(result), ..lowered });
     }
     let (name, mut attributes, positions) = meaning(node)?;
-    let (builtin, mut operands) = (Builtin::of(name)?, Vec::<Operand>::new());
-    for (place, position) in positions.into_iter().enumerate().take_while(|(_, at)| *at < node.node.inputs.len()) {
-        let is_bias = builtin.has_weights() && place == 2;
-        match node.input(position) {
-            None if is_bias => attributes["absent_bias"] = json!(true),
-            _ if is_bias && result.quant.is_some() => operands.push(bias(node, position, &operands, &mut attributes)?),
-            _ => operands.push(node.operand(position)?),
-        }
+    if positions.iter().any(|at| node.node.inputs.get(*at).is_some_and(String::is_empty)) {
+        attributes["absent_bias"] = json!(true);
     }
     let fused = node.node.get_or("fusedActivationFunction", "NONE".to_string())?;
     if fused != "NONE" {
-        attributes["fused"] = json!(Fused::ALL.into_iter().filter(|own| own.name() == fused).exactly_one().ok()?);
+        attributes["fused"] = json!(Fused::ALL.into_iter().find(|own| own.name() == fused)?);
     }
-    let op = Kernel::named(name, serde_json::from_value(attributes).ok()?).ok()?.into();
-    let is_declared = matches!(builtin.output(&operands.first()?.element), Output::Own | Output::AnyCodes);
-    Some(Lowered { op, operands, declared: is_declared.then_some(result) })
+    let is_quantized = node.stored(positions[0])?.is_quantized() && result.quant.is_some();
+    let lowered = specified(node, (name, attributes.clone(), positions.clone()), &result);
+    if lowered.is_some() || !is_quantized {
+        return lowered;
+    }
+    // Held against LiteRT as a foreign node, TVM would be blamed for its own reading of such grids.
+    attributes["unspecified"] = json!(true);
+    Some(Lowered {
+        op: kernel(name, attributes)?.into(),
+        operands: operands(node, &positions)?,
+        declared: Some(result),
+    })
 }

@@ -30,7 +30,10 @@ fn tensor(graph: &Graph, id: ValueId, ty: &TensorType) -> String {
 /// where that is the input's times the weight's.
 fn bias(graph: &Graph, types: &Types, node: &Node) -> Result<Option<(ValueId, String)>, String> {
     let (Op::Lite(kernel), &[x, weight, bias]) = (&node.op, &node.inputs[..]) else { return Ok(None) };
-    let Some(quant) = types[weight].quant().filter(|_| kernel.builtin().has_weights()) else { return Ok(None) };
+    let Some(quant) = types[weight].quant().filter(|_| kernel.builtin().has_weights() && !kernel.form.unspecified)
+    else {
+        return Ok(None);
+    };
     let constant = graph.constant(bias).ok_or("its bias must be a constant")?;
     require!(!graph.outputs.contains(&bias), "its bias cannot be returned");
     let grids = quant.grids.iter().map(|grid| Grid::new(types[x].element.step() * grid.scale.get(), 0)).collect();
