@@ -11,7 +11,7 @@ use serde_json::Value;
 use crate::case::Case;
 use crate::graph::{Graph, Node, Types, ValueId};
 use crate::ops::attributes::{self, Attributes, INCIDENTAL};
-use crate::ops::{Usage, holding};
+use crate::ops::{Framework, Usage, holding};
 use crate::options::{Key, Ladder, Options};
 use crate::tensor::{DType, TensorType};
 
@@ -231,9 +231,11 @@ fn add_wiring(features: &mut Features, case: &Case) {
     features.extend((!graph.outputs.iter().all_unique()).then_some(Feature::RepeatedOutput));
 }
 
-fn add_tensor(features: &mut Features, ty: &TensorType, is_weight: bool) {
+fn add_tensor(features: &mut Features, ty: &TensorType, is_weight: bool, framework: Framework) {
     // Bytes without a grid feed an integer product, whose plainest form is unsigned throughout.
-    let usual_codes = if is_weight && ty.is_quantized() { DType::Int8 } else { DType::Uint8 };
+    // TFLite leaves no choice: a weight is unsigned just where its activations are.
+    let is_signed = is_weight && ty.is_quantized() && !(framework == Framework::Lite && ty.dtype() == DType::Uint8);
+    let usual_codes = if is_signed { DType::Int8 } else { DType::Uint8 };
     let is_usual =
         [DType::Float32, usual_codes].contains(&ty.dtype()) || (ty.dtype() == DType::Int32 && !ty.is_quantized());
     let properties = [
@@ -282,7 +284,7 @@ pub fn features<'a>(case: &Case, types: &Types, nodes: impl IntoIterator<Item = 
         add_attributes(&mut features, chosen);
         for value in node.inputs.iter().chain(&node.outputs) {
             let is_weight = !activations.contains(value);
-            add_tensor(&mut features, &types[*value], is_weight);
+            add_tensor(&mut features, &types[*value], is_weight, case.dialect().framework);
             grids.extend(types[*value].quant().filter(|_| !is_weight));
         }
         let is_kernel = !node.op.is_boundary() && operands[0].is_quantized() && !node.op.reads_codes(operands.len());

@@ -44,8 +44,9 @@ fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
     let recorded = Interpreter::new(&case.graph, &types, rules).run(&case.tensors(0));
     case.samples.truncate(1);
     for &value in values {
-        let (at, ty) = (case.graph.producer(value).unwrap_or_default(), &types[value]);
-        let stored = nearest(recorded.get(&value)?, ty);
+        // An earlier edit of the pass may have removed the tensor.
+        let (legal, ty) = (recorded.get(&value)?, &types[value]);
+        let (at, stored) = (case.graph.producer(value).unwrap_or_default(), nearest(legal, ty));
         let id = case.graph.unused_id();
         let mut input = Input::new(id, ty.shape.clone(), ty.element.clone());
         input.open = open_axes(case, value);
