@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Sequence
@@ -110,17 +111,18 @@ class Device:
             said = str(error).strip().splitlines()[-1]
             raise DeviceError(f"the device does not load the code: {said}") from error
 
-    def mourn(self, error: Exception) -> None:
-        """A server may be lost for any reason. An emulator's death says why, so we share it."""
-        if self.emulator:
-            code = os.waitstatus_to_exitcode(os.waitpid(kept("emulators")[self.emulator][1], 0)[1])
-            if code < 0:
-                os.kill(os.getpid(), -code)
-            os._exit(code or 1)
-        raise ConnectionLost("the connection broke") from error
+    def part(self, error: Exception) -> None:
+        """Ends a broken session. A server may be lost for any reason, but an emulator says why."""
+        if not self.emulator:
+            raise ConnectionLost("the connection broke") from error
+        _, process = kept("emulators").pop(self.emulator)
+        os.kill(process, signal.SIGUSR1)
+        code = os.waitstatus_to_exitcode(os.waitpid(process, 0)[1])
+        if code != -signal.SIGUSR1:  # It had died, as this process would have with such code.
+            os.kill(os.getpid(), -code if code < 0 else signal.SIGABRT)
 
     def runner(
-        self, compiled: Any, start: Callable[..., Runner], *more: Any, **named: Any
+        self, compiled: Any, start: Callable[..., Runner], *more: Any
     ) -> Runner:
         """Links now. At the first run in a session, it loads the code and calls `start`."""
         folder = tempfile.TemporaryDirectory()
@@ -131,50 +133,56 @@ class Device:
             session, started = self.session(), kept("sessions")
             try:
                 if folder not in started:
-                    started[folder] = start(*self.load(session, name), *more, **named)
+                    started[folder] = start(*self.load(session, name), *more)
                 outputs: Sequence[Any] = started[folder](*inputs)
                 return outputs
             except Exception as error:
                 if (self.address or self.emulator) and not is_alive(session):
-                    self.mourn(error)
+                    self.part(error)
                 raise
 
         return run
 
 
-def start_relax(
-    module: Any,
-    device: Any,
-    weights: Sequence[Any] = (),
-    lifted: bool = False,
-    bundled: bool = False,
-) -> Runner:
-    """Tuples and shapes stay on the device, so its own functions make and read them."""
+def flat_runner(call_flat: Any, vm: Any, weights: list[Any]) -> Runner:
+    """For the emulator, whose server takes a call's arrays and gives its results in one exchange."""
+
+    def run(*inputs: Any) -> list[Any]:
+        flat = [(x.dtype.name, np.array(x.shape, "<i8").tobytes(), x.tobytes()) for x in (*inputs, *weights)]
+        lines, _, data = bytes(call_flat(vm, *(part for x in flat for part in x))).partition(b";")
+        outputs, offset = [], 0
+        for dtype, *sizes in map(str.split, lines.decode().splitlines()):
+            outputs.append(np.ndarray([int(size) for size in sizes], dtype, data, offset))
+            offset += outputs[-1].nbytes
+        return outputs
+
+    return run
+
+
+def start_relax(module: Any, device: Any, weights: Sequence[Any] = ()) -> Runner:
     vm, remote = relax.VirtualMachine(module, device), device._rpc_sess.get_function
-    size, item = remote("ffi.ArraySize"), remote("vm.builtin.tuple_getitem")
+    if any(device._rpc_sess is session for session, _ in kept("emulators").values()):
+        return flat_runner(remote("call_flat"), vm.module, [x.numpy() for x in weights])
+    given = [tvm.runtime.tensor(weight.numpy(), device) for weight in weights]
 
     def fetch(result: Any) -> list[Any]:
+        if isinstance(result, tuple):
+            return [array for part in result for array in fetch(part)]
         if hasattr(result, "numpy"):
             return [result.numpy()]
         if isinstance(result, int | float):
             return [np.array(result)]
-        try:
-            count = size(result)
-        except Exception:  # It is a shape.
-            sizes = range(remote("rpc.testing.GetShapeSize")(result))
-            return [
-                np.array([remote("rpc.testing.GetShapeElem")(result, i) for i in sizes], "int64")
-            ]
-        return [array for index in range(count) for array in fetch(item(result, index))]
+        # A shape stays on the server, whose own functions read it.
+        axes = range(remote("rpc.testing.GetShapeSize")(result))
+        return [np.array([remote("rpc.testing.GetShapeElem")(result, at) for at in axes], "int64")]
 
-    given = [tvm.runtime.tensor(weight.numpy(), device) for weight in weights]
-    if lifted:
-        arguments = [remote("vm.builtin.make_tuple")(*given)] if bundled else given
-        made = vm["main_transform_params"](remote("vm.builtin.make_tuple")(*arguments))
-        given = [item(made, index) for index in range(size(made))]
-    given = [remote("vm.builtin.make_tuple")(*given)] if bundled else given
-    main = vm["main"]
-    return lambda *inputs: fetch(main(*(tvm.runtime.tensor(x, device) for x in inputs), *given))
+    def run(*inputs: Any) -> list[Any]:
+        tensors = [tvm.runtime.tensor(x, device) for x in inputs]  # The VM may not copy them.
+        vm.set_input("main", *tensors, *given)
+        vm.invoke_stateful("main")
+        return fetch(vm.get_outputs("main"))
+
+    return run
 
 
 def start_relay_vm(module: Any, device: Any, mod: Any, names: list[str]) -> Runner:

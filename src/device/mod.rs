@@ -66,8 +66,8 @@ fn runner_on(device: &Device, tvm: Tvm, compiled: &str, start: &str) -> String {
 /// arguments of `weights_runner`, if the model takes its weights as arguments.
 pub fn relax_runner(options: &Options, compiled: &str, weights: Option<&str>) -> String {
     if let Some(device) = &options.device {
-        let start = weights.map_or("start_relax".into(), |weights| format!("start_relax, {weights}"));
-        return runner_on(device, Tvm::Relax, compiled, &start);
+        let start = if weights.is_some() { "start_relax, params.get(\"main\", [])" } else { "start_relax" };
+        return runner_on(device, Tvm::Relax, compiled, start);
     }
     let loaded = if options.fast_codegen { format!("linked({compiled})") } else { compiled.into() };
     weights.map_or(format!("relax_runner({loaded})"), |weights| format!("weights_runner({loaded}, {weights})"))

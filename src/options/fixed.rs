@@ -77,6 +77,9 @@ impl Fixed {
                 let target = options.device.take().map_or_else(|| Target::of(&cpu), |device| device.target);
                 options.device = Some(Device { target, rpc: true });
             }
+            None if key == Key::Passes && options.device.is_some() => {
+                options.passes.retain(|pass| !super::takes_a_tuple(*pass));
+            }
             None if self.displaces(key) => key.reset(options),
             None => {}
         }

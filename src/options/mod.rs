@@ -73,6 +73,11 @@ impl Key {
     }
 }
 
+/// Whether the pass makes a function that takes all the weights as one argument.
+fn takes_a_tuple(pass: Pass) -> bool {
+    matches!(pass.phase(), Phase::Lifting | Phase::Bundling)
+}
+
 impl Options {
     /// The options that differ from their defaults.
     pub fn chosen(&self) -> Attributes {
@@ -94,7 +99,7 @@ impl Options {
 
     /// Whether Relax imports the weights as arguments.
     pub fn keeps_params(&self) -> bool {
-        self.keep_params || self.passes.iter().any(|pass| matches!(pass.phase(), Phase::Lifting | Phase::Bundling))
+        self.keep_params || self.passes.iter().copied().any(takes_a_tuple)
     }
 
     /// Resets all but these.
@@ -111,6 +116,9 @@ impl Options {
         require!(self.opt_level > 0 || self.canonicalize || !has_qnn, "opt_level 0 needs canonicalize");
         require!(!self.stray_key || self.calibration != Calibration::GlobalScale, "stray_key needs a calibration");
         require!(self.device.is_none() || self.cpu == Cpu::generic(), "a device's target names its own cpu");
+        if let Some(pass) = self.passes.iter().find(|pass| self.device.is_some() && takes_a_tuple(**pass)) {
+            return Err(format!("after {pass} the weights are one tuple, which TVM's RPC cannot send to a device"));
+        }
         let mut replaced = Script::REPLACES.iter().filter(|_| self.build.is_some());
         if let Some(key) = replaced.find(|key| self.chosen().contains_key(key.name())) {
             return Err(format!("a build script chooses its own {}", key.name()));

@@ -2,9 +2,12 @@
 
 use super::Ladder::{AnyOther, Each, Flat, Implies, Thresholds};
 use super::Role::{Compilation, Model, TimeSaver};
-use super::{Calibration, Container, Cpu, Device, Executor, Fq2i, Ladder, Offer, Pass, Pipeline, Role, Script};
+use super::{Calibration, Container, Cpu, Device, Executor, Fq2i, Ladder, Offer, Pass, Pipeline, Role, Script, Tvm};
 use crate::ops::attributes::settings;
 use crate::ops::{Dice, Engine, Flow};
+
+/// The percentage of Relax graphs that LLVM optimizes. Each costs as much as several that it does not.
+const OPTIMIZED_ON_RELAX: u8 = 7;
 
 macro_rules! options {
     ($($(#[$doc:meta])* $key:ident($field:ident: $ty:ty = $default:expr), $role:expr, $ladder:expr, $draw:expr;)*) => {
@@ -61,7 +64,7 @@ options! {
 
     /// Turn LLVM's own optimizations off, which halves the time of a compile.
     FastCodegen(fast_codegen: bool = false), TimeSaver, Flat,
-        |dice, _, _| !dice.rarely();
+        |dice, offer, _| !if offer.tvm == Tvm::Relax { dice.chance(OPTIMIZED_ON_RELAX) } else { dice.rarely() };
 
     /// The thresholds are the opsets at which quantization or many operators changed.
     Opset(opset: u8 = 13), Model, Thresholds { below: &[11, 13], from: &[14, 18, 19, 21, 23] },
