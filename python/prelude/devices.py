@@ -121,9 +121,7 @@ class Device:
         if code != -signal.SIGUSR1:  # It had died, as this process would have with such code.
             os.kill(os.getpid(), -code if code < 0 else signal.SIGABRT)
 
-    def runner(
-        self, compiled: Any, start: Callable[..., Runner], *more: Any
-    ) -> Runner:
+    def runner(self, compiled: Any, start: Callable[..., Runner], *more: Any) -> Runner:
         """Links now. At the first run in a session, it loads the code and calls `start`."""
         folder = tempfile.TemporaryDirectory()
         name = f"{folder.name}/model.so"
@@ -148,7 +146,10 @@ def flat_runner(call_flat: Any, vm: Any, weights: list[Any]) -> Runner:
     """For the emulator, whose server takes a call's arrays and gives its results in one exchange."""
 
     def run(*inputs: Any) -> list[Any]:
-        flat = [(x.dtype.name, np.array(x.shape, "<i8").tobytes(), x.tobytes()) for x in (*inputs, *weights)]
+        flat = [
+            (x.dtype.name, np.array(x.shape, "<i8").tobytes(), x.tobytes())
+            for x in (*inputs, *weights)
+        ]
         lines, _, data = bytes(call_flat(vm, *(part for x in flat for part in x))).partition(b";")
         outputs, offset = [], 0
         for dtype, *sizes in map(str.split, lines.decode().splitlines()):
