@@ -1,7 +1,7 @@
 """Builds the real models of docs/benchmarks.md, each with its inputs: `real_models.py FOLDER`.
 
-It runs in the relax toolchain, with transformers and onnxscript on PYTHONPATH. Models that come from
-one float model have it in FOLDER/float, for `--baseline`.
+It runs in the relax toolchain, with transformers and onnxscript on PYTHONPATH. The float models go
+to FOLDER/float, for `--baseline`.
 """
 
 import shutil

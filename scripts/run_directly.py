@@ -1,6 +1,6 @@
 """Confirms a verdict without quantfuzz: `run_directly.py MODEL INPUTS.npz [--fix-sizes]`.
 
-In the relax toolchain, it prints how far TVM's first output is from the framework's, or TVM's error.
+It runs in the relax toolchain, and prints TVM's error or the drift of its first output.
 """
 
 import sys

@@ -118,7 +118,9 @@ class Model:
         weights = [tensor for name, tensor in self.weights.items() if name in used]
         declared = {value.name: value for value in self.graph.input}
         # Before version 4 of the format, each initializer is an input too.
-        listed = [declared[w.name] for w in weights if self.model.ir_version < 4]
+        listed = [
+            declared[w.name] for w in weights if self.model.ir_version < 4 and w.name in declared
+        ]
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         return helper.make_model(
             helper.make_graph(nodes, "part", [*inputs, *listed], results, weights),

@@ -237,7 +237,7 @@ class Trace:
         return self.record(Call(schema.name, name, function, arguments, schema))
 
     def returned(self, result: Any, values: dict[str, Any]) -> list[str]:
-        """The names of the model's outputs. `values` has the graph's value for each tensor that has one.
+        """The names of the model's outputs. `values` has the graph's value for each tensor.
 
         An output that was written to after it was made gets a name for what it then holds.
         """

@@ -21,7 +21,7 @@ def examples(inputs: list[Any]) -> tuple[Any, ...]:
 
 def in_pytorch(model: Any) -> Runner:
     def run(*inputs: Any) -> list[Any]:
-        outputs = model(*map(torch.from_numpy, inputs))
+        outputs = model(*map(torch.tensor, inputs))  # Copies, since a model may write to them.
         outputs = [outputs] if isinstance(outputs, torch.Tensor) else outputs
         return [output.detach().numpy() for output in outputs]
 

@@ -3,6 +3,7 @@
 use std::fmt;
 
 use itertools::Itertools;
+use ndarray::Dimension;
 
 use super::Case;
 use crate::graph::{Types, ValueId};
@@ -17,8 +18,19 @@ fn settings(attributes: &Attributes) -> impl Iterator<Item = String> {
 
 fn values(data: &Data, types: &Types, id: ValueId) -> String {
     let tensor = data.tensor(&types[id]);
-    let more = if tensor.len() > SHOWN_VALUES { ", ..." } else { "" };
-    format!("[{}{more}]", tensor.iter().take(SHOWN_VALUES).map(|value| number(*value)).join(", "))
+    if tensor.len() <= SHOWN_VALUES {
+        return format!("[{}]", tensor.iter().map(|value| number(*value)).join(", "));
+    }
+    // Reduction makes plain what does not matter, so the few values that stand out are those to show.
+    let counts = tensor.iter().counts_by(|value| value.to_bits());
+    let usual =
+        counts.into_iter().max_by_key(|(bits, count)| (*count, *bits)).map_or(0.0, |(bits, _)| f64::from_bits(bits));
+    let odd = tensor.indexed_iter().filter(|(_, value)| **value != usual).take(SHOWN_VALUES).collect_vec();
+    let places = odd.iter().map(|(index, value)| format!(", but {} at {:?}", number(**value), index.slice()));
+    match odd.len() <= SHOWN_VALUES / 2 {
+        true => format!("[all {}{}]", number(usual), places.format("")),
+        false => format!("[{}, ...]", tensor.iter().take(SHOWN_VALUES).map(|value| number(*value)).join(", ")),
+    }
 }
 
 impl fmt::Display for Case {
@@ -30,7 +42,13 @@ impl fmt::Display for Case {
         let mut options = self.options.chosen();
         options.extend(self.options.build.iter().map(|_| ("build".into(), "script".into())));
         options.extend(self.options.device.iter().map(|device| ("device".into(), format!("({device})").into())));
-        writeln!(f, "{}", [self.route.to_string()].into_iter().chain(settings(&options)).join(" "))?;
+        let named = settings(&options).map(|setting| match &*setting {
+            "fq2i=on" => "FakeQuantizationToInteger".into(),
+            "fq2i=strict" => "FakeQuantizationToInteger(hard_fail=True)".into(),
+            "canonicalize=true" => "CanonicalizeOps".into(),
+            _ => setting,
+        });
+        writeln!(f, "{}", [self.route.to_string()].into_iter().chain(named).join(" "))?;
         for input in &self.graph.inputs {
             let id = input.id;
             let open =

@@ -100,6 +100,17 @@ fn collected(folder: &Path) -> Result<Vec<PathBuf>> {
     Ok(files)
 }
 
+/// The outcome without the words of a crash, where its title has them already.
+fn briefly(outcome: &Outcome, triage: &Triage) -> Outcome {
+    let gist = triage
+        .crash
+        .as_ref()
+        .map(|crash| &crash.gist)
+        .filter(|gist| outcome.title.iter().any(|title| title.contains(*gist)));
+    let rest = gist.and_then(|gist| outcome.detail.strip_prefix(gist)?.strip_prefix("; "));
+    Outcome { detail: rest.unwrap_or(&outcome.detail).into(), ..outcome.clone() }
+}
+
 impl Command {
     /// Applies the gates. With `--bisect`, skips a TVM that is neither right nor wrong in the `expected` way.
     fn conclude(
@@ -160,7 +171,7 @@ impl Command {
             [format!("on {route}")].into_iter().chain(layers::drifts(&triage, drift, baseline)).chain(notes.clone());
         let text = format!(
             "{}\n{}\n{}",
-            terminal::outcome(&outcome),
+            terminal::outcome(&briefly(&outcome, &triage)),
             terminal::indent(&head.collect_vec().join("\n")),
             layers::layers(&triage)
         );

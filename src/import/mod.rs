@@ -22,7 +22,6 @@ mod subject;
 mod survey;
 mod triage;
 
-pub use crate::judge::Ruling as Status;
 pub use cut::cut;
 pub use difference::Difference;
 pub use drift::{Drift, EXACT_DB};

@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::case::Case;
 use crate::graph::{Graph, ValueId};
+use crate::ops::Op;
 use crate::tensor::{DType, Interval, Intervals, Tensor, number, unravel};
 
 /// The kind of error. Two bugs in one operator are told apart by it.
@@ -96,10 +97,11 @@ pub fn upstream(graph: &Graph, value: ValueId, stops: impl Fn(ValueId) -> bool) 
 }
 
 impl Violation {
-    /// The last operator of the region, or its last node if it only quantizes and dequantizes.
+    /// A write in place, the last operator of the region, or its last node if it only quantizes and dequantizes.
     pub fn blamed(&self, graph: &Graph) -> Option<usize> {
         let operator = self.region.iter().rev().find(|at| !graph.nodes[**at].op.is_boundary());
-        operator.or(self.region.last()).copied()
+        let writer = self.region.iter().rfind(|at| matches!(&graph.nodes[**at].op, Op::Foreign(node) if node.writes()));
+        writer.or(operator).or(self.region.last()).copied()
     }
 
     fn worst(&self) -> Option<(Interval, f64)> {

@@ -4,6 +4,7 @@
 //! that fails, so a few compiles dispose of many edits. Passes run to a fixed point, at which no
 //! single edit keeps the predicate.
 
+mod bias;
 mod order;
 mod quantization;
 mod samples;
@@ -69,7 +70,7 @@ const fn pass(edits: fn(&Case) -> Vec<Edit>, mode: Mode) -> Pass {
     Pass { edits, mode }
 }
 
-const GRAPH_PASSES: [Pass; 14] = [
+const GRAPH_PASSES: [Pass; 15] = [
     pass(structure::isolate, Mode::FirstThatWorks),
     pass(structure::drop_outputs, Mode::Together),
     pass(structure::cut_and_bypass, Mode::OneByOne),
@@ -79,6 +80,7 @@ const GRAPH_PASSES: [Pass; 14] = [
     pass(quantization::plainer_types, Mode::Together),
     pass(sizes::shrink_to_one, Mode::Together),
     pass(sizes::shrink_partly, Mode::Together),
+    pass(sizes::drop_fronts, Mode::Together),
     pass(sizes::drop_axes, Mode::Together),
     pass(sizes::lift_scalars, Mode::Together),
     pass(quantization::zero_points, Mode::Together),
@@ -109,6 +111,7 @@ impl<'a, P: Predicate> Reducer<'a, P> {
     fn apply(&self, edit: &Edit, case: &Case) -> Option<Case> {
         let mut candidate = edit(case)?;
         candidate.prune();
+        bias::keep_faithful(case, &mut candidate);
         let types = candidate.check().ok()?;
         let is_simpler = complexity(&candidate, &types) < complexity(case, &case.types().ok()?);
         (is_simpler && self.predicate.admits(&candidate)).then_some(candidate)

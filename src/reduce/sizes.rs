@@ -3,16 +3,19 @@
 //! Only inputs and constants have shapes of their own. Which of their axes must shrink together is
 //! found by trying, since validation is cheap, so operators need no rules for it.
 
+use std::ops::Range;
+
 use itertools::Itertools;
 use ndarray::Axis;
 
 use super::{Edit, edit};
 use crate::case::Case;
 use crate::graph::ValueId;
-use crate::tensor::{Data, Element, Shape, Tensor, TensorType};
+use crate::tensor::{Data, Element, Grid, Shape, Tensor, TensorType};
 
 /// With more axes of one size than this, only pairs and the whole set are tried together.
 const MANY_AXES: usize = 10;
+const LONGEST_SEARCHED: usize = 4;
 
 #[derive(Clone, Copy, PartialEq)]
 enum Slot {
@@ -59,7 +62,8 @@ pub fn rewrite_leaf(case: &mut Case, id: ValueId, retype: impl Fn(&mut Element),
     }
 }
 
-fn crop(case: &Case, slots: &[Slot], size: usize) -> Option<Case> {
+fn crop(case: &Case, slots: &[Slot], kept: Range<usize>) -> Option<Case> {
+    let keep = |grids: &mut Vec<Grid>| *grids = grids.iter().copied().take(kept.end).skip(kept.start).collect();
     let mut case = case.clone();
     for slot in slots {
         match *slot {
@@ -71,13 +75,13 @@ fn crop(case: &Case, slots: &[Slot], size: usize) -> Option<Case> {
                         .quant
                         .iter_mut()
                         .filter(|quant| quant.axis == Some(axis))
-                        .for_each(|quant| quant.grids.truncate(size))
+                        .for_each(|quant| keep(&mut quant.grids))
                 },
-                |tensor| tensor.slice_axis(Axis(axis), (..size).into()).to_owned(),
+                |tensor| tensor.slice_axis(Axis(axis), kept.clone().into()).to_owned(),
             ),
             Slot::Scales(result) => {
                 let at = case.graph.producer(result)?;
-                case.graph.nodes[at].element.as_mut()?.quant.as_mut()?.grids.truncate(size);
+                keep(&mut case.graph.nodes[at].element.as_mut()?.quant.as_mut()?.grids);
             }
         }
     }
@@ -85,11 +89,11 @@ fn crop(case: &Case, slots: &[Slot], size: usize) -> Option<Case> {
 }
 
 /// Shrinks `slot`, with as few others of the same size as keep the case valid.
-fn shrink(slot: Slot, to: fn(usize) -> usize) -> Edit {
+fn shrink(slot: Slot, part: impl Fn(usize) -> Range<usize> + 'static) -> Edit {
     Box::new(move |case| {
         let all = slots(case);
         let (_, size) = *all.iter().find(|(other, _)| *other == slot)?;
-        let wanted = Some(to(size)).filter(|wanted| (1..size).contains(wanted))?;
+        let wanted = Some(part(size)).filter(|wanted| (1..size).contains(&wanted.len()))?;
         let others =
             all.iter().filter(|(other, same)| *other != slot && *same == size).map(|(other, _)| *other).collect_vec();
         let most = if others.len() > MANY_AXES { 1 } else { 3 };
@@ -101,19 +105,31 @@ fn shrink(slot: Slot, to: fn(usize) -> usize) -> Edit {
                 crate::identity::features(candidate, &types, &candidate.graph.nodes).is_subset(&plain)
             })
         };
-        sets.filter_map(|set| crop(case, &[&set[..], &[slot]].concat(), wanted)).find(is_alike)
+        sets.filter_map(|set| crop(case, &[&set[..], &[slot]].concat(), wanted.clone())).find(is_alike)
     })
 }
 
 pub fn shrink_to_one(case: &Case) -> Vec<Edit> {
-    slots(case).into_iter().filter(|(_, size)| *size > 1).map(|(slot, _)| shrink(slot, |_| 1)).collect()
+    slots(case).into_iter().filter(|(_, size)| *size > 1).map(|(slot, _)| shrink(slot, |_| 0..1)).collect()
 }
 
 pub fn shrink_partly(case: &Case) -> Vec<Edit> {
     let sizes: [fn(usize) -> usize; 4] =
         [|_| 2, |_| 3, |size| size / 2, |size| if size <= 8 { size - 1 } else { size - size / 4 }];
     let slots = slots(case).into_iter().filter(|(_, size)| *size > 2);
-    itertools::iproduct!(sizes, slots.collect_vec()).map(|(to, (slot, _))| shrink(slot, to)).collect()
+    itertools::iproduct!(sizes, slots.collect_vec())
+        .map(|(to, (slot, _))| shrink(slot, move |size| 0..to(size)))
+        .collect()
+}
+
+/// Keeps the back half, since the one channel or value that matters may lie there. A short input needs
+/// no such edit: the search for other samples moves its values.
+pub fn drop_fronts(case: &Case) -> Vec<Edit> {
+    let is_worthwhile = |(slot, size): &(Slot, usize)| match slot {
+        Slot::Axis(id, _) if case.graph.constant(*id).is_none() => *size > LONGEST_SEARCHED,
+        _ => *size > 1,
+    };
+    slots(case).into_iter().filter(is_worthwhile).map(|(slot, _)| shrink(slot, |size| size / 2..size)).collect()
 }
 
 /// If a changed attribute has made the case invalid, crops one axis so that it is valid again.
@@ -122,7 +138,7 @@ pub fn repair(case: &mut Case) -> Option<()> {
         let slots = slots(case);
         let sizes = slots.iter().map(|(_, size)| *size).unique().collect_vec();
         let crops = itertools::iproduct!(&slots, sizes).filter(|((_, size), smaller)| smaller < size);
-        *case = crops.take(MANY_AXES * MANY_AXES).find_map(|((slot, _), size)| crop(case, &[*slot], size))?;
+        *case = crops.take(MANY_AXES * MANY_AXES).find_map(|((slot, _), size)| crop(case, &[*slot], 0..size))?;
     }
     Some(())
 }

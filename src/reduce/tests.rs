@@ -1,10 +1,13 @@
 use proptest::prelude::*;
+use serde_json::json;
 
 use super::*;
 use crate::generate::tests::{any_case, seeded};
 use crate::generate::{BYTES, Settings, generate};
+use crate::graph::Constant;
 use crate::identity::features;
 use crate::route::Route;
+use crate::tensor::Data;
 
 struct Holds<F>(F, usize);
 
@@ -56,6 +59,45 @@ fn a_convolution_keeps_only_the_feature_that_the_predicate_needs() {
         assert!(text.contains(") : [1, 1, 1, 1] float32\nreturn"), "{text}");
         assert!(text.starts_with("onnx-relax\n"), "{text}");
     }
+}
+
+/// A convolution of 48 channels as a quantizer writes it, whose bias is huge in one.
+fn with_one_huge_bias() -> Case {
+    let scales = |factor: f64| (1..=48).map(|channel| factor * f64::from(channel) / 64.0).collect::<Vec<_>>();
+    let grids = |dtype, factor| json!({"dtype": dtype, "scale": scales(factor), "zero_point": vec![0; 48], "axis": 0});
+    let bias: Vec<_> = (0..48).map(|channel| if channel == 37 { -2_000_000_000 } else { channel }).collect();
+    let dequantize = |from, to| json!({"op": {"dequantize": {}}, "inputs": [from], "outputs": [to]});
+    let graph = json!({
+        "inputs": [{"id": "v0", "shape": [1, 1, 1, 1], "type": {"dtype": "uint8", "scale": 0.125, "zero_point": 0}}],
+        "constants": [
+            {"id": "v1", "shape": [48, 1, 1, 1], "type": grids("int8", 1.0), "data": vec![3; 48]},
+            {"id": "v2", "shape": [48], "type": grids("int32", 0.125), "data": bias},
+        ],
+        "nodes": [
+            dequantize("v0", "v3"), dequantize("v1", "v4"), dequantize("v2", "v5"),
+            {"op": {"conv2d": {}}, "inputs": ["v3", "v4", "v5"], "outputs": ["v6"]},
+        ],
+        "outputs": ["v6"],
+    });
+    let case = json!({"version": 2, "route": "onnx-relay", "graph": graph, "samples": [{"v0": [1]}]});
+    Case::from_json(&case.to_string()).unwrap()
+}
+
+#[test]
+fn one_channel_is_found_among_many_and_its_bias_keeps_the_scale_of_its_products() {
+    let is_huge = |constant: &Constant| constant.data.tensor(&constant.ty()).iter().any(|value| *value < -1e9);
+    let holds = |case: &Case| case.graph.nodes.len() == 4 && case.graph.constants.iter().any(is_huge);
+    let case = reduce(&with_one_huge_bias(), &mut Holds(holds, 0)).unwrap().case;
+    let ([weight, bias], x) = ([0, 1].map(|at| &case.graph.constants[at]), &case.graph.inputs[0]);
+    assert_eq!(bias.shape, [1], "{case}");
+    assert_eq!(bias.element.step(), x.element.step() * weight.element.step(), "{case}");
+}
+
+#[test]
+fn a_long_tensor_shows_the_value_that_stands_out() {
+    let mut case = with_one_huge_bias();
+    case.graph.constants[0].data = Data::Values((0..48).map(|at| if at == 40 { -7.0 } else { 3.0 }).collect());
+    assert!(case.to_string().contains("constant [all 3, but -7 at [40, 0, 0, 0]]"), "{case}");
 }
 
 #[test]

@@ -5,7 +5,7 @@ use super::sizes::rewrite_leaf;
 use super::{Edit, edit};
 use crate::case::Case;
 use crate::graph::ValueId;
-use crate::tensor::array;
+use crate::tensor::{DType, array};
 
 /// A longer input is simplified in this many runs of elements.
 const MOST_PARTS: usize = 48;
@@ -14,6 +14,10 @@ const MOST_PARTS: usize = 48;
 fn rewrite(id: ValueId, range: std::ops::Range<usize>, f: fn(usize, f64) -> f64) -> Edit {
     edit(move |case| {
         let ty = case.graph.values().any(|value| value == id).then(|| case.types().ok())??[id].clone();
+        // These are shapes and indices, which a foreign node's recorded results depend on.
+        if ty.dtype() == DType::Int64 && case.graph.has_foreign() {
+            return None;
+        }
         let change = |(i, x): (usize, &f64)| {
             if range.contains(&i) { ty.dtype().nearest(zero(&ty) + f(i, x - zero(&ty))) } else { *x }
         };

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 use crate::case::Verdict;
 use crate::error::{Error, Result};
 use crate::finding::{Skipped, Versioned, case_files, write_atomically};
-use crate::import::{Difference, Layer, Status, Triage};
+use crate::import::{Difference, Layer, Triage};
+use crate::judge::Ruling;
 use crate::route::Route;
 use crate::{digest, history};
 
@@ -55,7 +56,7 @@ impl ModelRecord {
         let layer = |Layer { name, op, status, own, total, .. }: &Layer| LayerRecord {
             name: name.clone(),
             op: op.clone(),
-            is_guilty: *status == Status::Guilty,
+            is_guilty: *status == Ruling::Guilty,
             own: gap(own),
             total: gap(total),
         };

@@ -53,6 +53,11 @@ impl Foreign {
             .contains(&self.name.get())
     }
 
+    /// Whether it is one of PyTorch's operators that work in place.
+    pub fn writes(&self) -> bool {
+        self.name.get().ends_with('_') && !self.name.get().ends_with("__")
+    }
+
     /// Its arguments by position, then the operands that it takes by name.
     pub fn in_order(&self) -> Vec<Option<Argument>> {
         let named =
@@ -154,11 +159,11 @@ mod tests {
 
     /// Why a case of this one node cannot be spelled, if it cannot.
     fn refusal(route: &str, mut node: Value) -> Option<String> {
-        let slot = json!({"shape": [2], "type": "float32"});
+        let slot = json!({"shape": [2], "type": {"dtype": "float32"}});
         (node["operands"], node["results"], node["arguments"]) =
             (json!([slot]), json!([slot]), json!([{"operand": 0}]));
         let graph = json!({
-            "inputs": [{"id": "v0", "shape": [2], "type": "float32"}],
+            "inputs": [{"id": "v0", "shape": [2], "type": {"dtype": "float32"}}],
             "nodes": [{"op": {"foreign": node}, "inputs": ["v0"], "outputs": ["v1"]}],
             "outputs": ["v1"],
         });
