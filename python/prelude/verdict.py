@@ -27,7 +27,7 @@ def check_values(actual: Any, dtype: str, low: Any, high: Any) -> str | None:
     return None
 
 
-def attempt(test: Test, seconds: int) -> str:
+def attempt(test: Test, seconds: int, words: str) -> str:
     """Runs `test` in a child process, so that a signal or a hang has an answer too."""
     shared = mmap.mmap(-1, 1000)
 
@@ -48,8 +48,8 @@ def attempt(test: Test, seconds: int) -> str:
             problem = test(note)
             note(f"BUG: {problem}" if problem else "OK: the bug is absent")
         except Exception as error:
-            kind = "a lack of room" if re.search(SICK_MACHINE, str(error)) else type(error).__name__
-            note(f"{kind} in {noted()}")
+            kind = ("" if words in str(error) else "another ") + type(error).__name__
+            note(f"{'a lack of room' if re.search(SICK_MACHINE, str(error)) else kind} in {noted()}")
             traceback.print_exc()
         finally:
             sys.stdout.flush()
@@ -61,11 +61,11 @@ def attempt(test: Test, seconds: int) -> str:
     return noted() if code == 77 else f"{death} in {noted()}"
 
 
-def report(test: Test, seconds: int, crash: str = "", tries: int = 1) -> None:
+def report(test: Test, seconds: int, crash: str = "", words: str = "", tries: int = 1) -> None:
     """Exits with 1 for this bug, with 0 without it, and with 2 if anything else goes wrong."""
     for _ in range(tries):
         try:
-            ending = attempt(test, seconds)
+            ending = attempt(test, seconds, words)
         except OSError as error:
             ending = f"{error!r} in set-up"
         if not ending.startswith("OK:"):

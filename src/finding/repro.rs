@@ -6,7 +6,7 @@ use super::Finding;
 use super::trial::{MOST_PROCESSES, RUNS_PER_PROCESS};
 use crate::case::Case;
 use crate::error::Result;
-use crate::judge::{Bug, Kind, Symptom, Violation};
+use crate::judge::{Bug, Crash, Kind, Symptom, Violation};
 use crate::ops::python;
 use crate::program;
 use crate::tensor::{DType, Grid, Interval};
@@ -127,12 +127,19 @@ fn guarded(imports: &[String]) -> String {
     format!("try:\n{}\nexcept Exception as error:\n{}", indented(imports).join("\n"), indented(&failure).join("\n"))
 }
 
+/// The longest run of plain words in an error, by which a repro tells it from others of its class.
+fn words(crash: &Crash) -> Option<&str> {
+    let runs = crash.gist.split(|c: char| !c.is_ascii_alphabetic() && c != ' ').map(str::trim);
+    runs.filter(|run| !run.is_empty() && crash.failure.message.contains(run)).max_by_key(|run| run.len())
+}
+
 pub fn repro(finding: &Finding) -> Result<String> {
     let mut arguments = format!("find_problem, seconds={}", finding.timeout.as_secs_f64().ceil());
     if let Symptom::Crash(crash) = &finding.bug.symptom {
         let kind = if crash.is_timeout() { "a timeout" } else { &crash.failure.kind };
         // The class is named by TVM, and a JSON string is a Python one too.
         arguments += &format!(", crash={}", serde_json::Value::from(format!("{kind} in {}", crash.failure.stage)));
+        arguments += &words(crash).map(|words| format!(", words=\"{words}\"")).unwrap_or_default();
     }
     if finding.standing.is_flaky {
         arguments += &format!(", tries={MOST_PROCESSES}");

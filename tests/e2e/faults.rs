@@ -87,8 +87,8 @@ fn a_segmentation_fault_is_a_finding_and_the_campaign_goes_on() {
     let line = "fuzz --route onnx-relax --ops relu --cases 6 --jobs 1 --seed 1 --no-corpus --out";
     let ran = with_fault("segfault", line, &out, out.path());
     assert_eq!(ran.json["routes"]["onnx-relax"]["verdicts"]["crash"], 6);
-    let finding = &findings(&ran)[0];
-    assert_eq!((&finding["stage"], &finding["title"]), (&json!("convert"), &json!("SIGSEGV in convert (with relu)")));
+    let [finding] = findings(&ran) else { panic!("no operator is to blame: {}", ran.json) };
+    assert_eq!(finding["title"], "this TVM fails on every graph: SIGSEGV in convert");
 }
 
 #[test]

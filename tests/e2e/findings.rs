@@ -51,7 +51,7 @@ fn merging_keeps_each_finding_once_and_prunes_seeds() {
     let first = quantfuzz("merge --out", &[&out.path(), &partial.path()]);
     assert_eq!((first.status, &first.json["findings"]), (1, &json!(2)));
     let second = quantfuzz("merge --out", &[&out.path(), &V1, &partial.path()]);
-    assert_eq!(second.json, json!({"added": [RELU6], "findings": 3, "seeds": 2, "pruned_seeds": 4}));
+    assert_eq!(second.json, json!({"added": [RELU6], "findings": 3, "seeds": 2, "pruned_seeds": 4, "skipped": []}));
     assert_eq!(quantfuzz("merge --out", &[&out.path(), &V1]).status, 0);
     let read = |folder: &Path| fs::read(folder.join("findings").join(RELU6).join("repro.py")).unwrap();
     assert_eq!((ids(out.path()), read(out.path())), (ids(Path::new(V1)), read(Path::new(V1))));

@@ -1,6 +1,7 @@
 //! The real binary against the real toolchains. One test binary keeps every core busy to the end.
 
 mod campaign;
+mod causes;
 mod common;
 mod corpus;
 mod faults;
@@ -8,3 +9,4 @@ mod findings;
 mod input;
 mod models;
 mod page;
+mod sightings;
