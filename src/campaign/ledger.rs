@@ -284,7 +284,8 @@ impl<'a> Ledger<'a> {
         let file = self.store.folder(&finding.id).join(CASE_FILE);
         let is_known = self.known.has_id(&finding.id) || self.known.explains(&finding.bug);
         // A crash is known by its unreduced finding too, which a resumed campaign has yet to replace.
-        let was_unreduced = self.store.record(&finding.id).is_some_and(|record| !record.is_minimal());
+        let is_resumed = sighting.file.ends_with(CASE_FILE) && !self.findings.contains_key(&sighting.file);
+        let was_unreduced = self.store.record(&finding.id).map_or(is_resumed, |record| !record.is_minimal());
         let is_new = cause.is_none() && (!is_known || was_unreduced);
         let mut obsolete = self.absorb(&finding, is_new);
         obsolete.push((sighting.file, sighting.seen_s));

@@ -2,7 +2,7 @@
 
 use itertools::Itertools;
 
-use super::{Pattern, id, title};
+use super::{Feature, Pattern, features, id, title};
 use crate::case::Expected;
 use crate::judge::Bug;
 
@@ -56,7 +56,8 @@ impl Standing {
     }
 
     fn general_title(self, bug: &Bug) -> String {
-        let options = self.pattern(bug).features.iter().join(", ");
+        let needs = bug.case.types().map(|types| features(&bug.case, &types, [])).unwrap_or_default();
+        let options = needs.iter().map(Feature::title).join(", ");
         let condition = if options.is_empty() { options } else { format!(" with {options}") };
         let symptom = bug.blamed_op().map_or(bug.title(), |op| bug.title().replacen(op, "it", 1));
         format!("this TVM fails on every graph{condition}: {symptom}")

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use itertools::Itertools;
-use serde_json::json;
+use serde_json::{Value, json};
 
 use super::spectrum::{Testimony, Witness};
 use super::trace;
@@ -33,18 +33,21 @@ pub struct Relatives {
 
 /// Two graphs of one node each that have nothing in common, if the route can run them with these options.
 pub fn plainest(route: Route, options: &Options) -> Option<[Case; 2]> {
-    let case = |(op, ty): (&str, _)| {
+    let case = |(op, ty): (Value, Option<Value>)| {
         let graph = json!({
             "inputs": [{"id": "v0", "shape": [1, 2], "type": {"dtype": "float32"}}],
-            "nodes": [{"op": {op: {}}, "inputs": ["v0"], "outputs": ["v1"], "type": ty}],
+            "nodes": [{"op": op, "inputs": ["v0"], "outputs": ["v1"], "type": ty}],
             "outputs": ["v1"],
         });
-        let mut case = Case::new(route, options.clone(), serde_json::from_value(graph).expect("a graph"), vec![]);
+        let mut case = Case::new(route, options.clone(), serde_json::from_value(graph).ok()?, vec![]);
         inputs::fill(&mut case, SAMPLES);
         case.check().is_ok().then_some(case)
     };
     let codes = (!route.compiler().quantizes()).then(|| ("quantize", Some(json!({"dtype": "uint8", "scale": 0.5}))));
-    let mut cases = [("relu", None)].into_iter().chain(codes).chain([("sigmoid", None)]).filter_map(case);
+    let spelled = |(op, ty): (&str, Option<Value>)| {
+        [json!({op: {}}), json!({"tflite": {op: {}}})].into_iter().find_map(|op| case((op, ty.clone())))
+    };
+    let mut cases = [("relu", None)].into_iter().chain(codes).chain([("sigmoid", None)]).filter_map(spelled);
     Some([cases.next()?, cases.next()?])
 }
 

@@ -176,8 +176,10 @@ fn accuse(parts: &[&Function], witnesses: &[Witness], keywords: &BTreeSet<String
             && charge.reason == Reason::OnlyWhenFailing
             && witnesses.iter().any(|other| other.testimony != Testimony::Accomplice && other.runs(file, to));
         let line = if is_shortcut { from } else { to };
-        let source = text(line).to_lowercase();
-        charge.weight *= if keywords.iter().any(|word| source.contains(word)) { MENTION } else { 1.0 };
+        // One name is spelled `trans_a` here and `transA` there.
+        let source = text(line).to_lowercase().replace('_', "");
+        charge.weight *=
+            if keywords.iter().any(|word| source.contains(&word.replace('_', ""))) { MENTION } else { 1.0 };
         let worst = lines.entry(line).or_insert(charge);
         *worst = if charge.weight > worst.weight { charge } else { *worst };
     }

@@ -17,29 +17,37 @@ fn minimize(case: &Value, out: &TempDir, tvm: Option<&TempDir>) -> Value {
     ran.json
 }
 
-fn hardsigmoid(attributes: Value) -> Value {
-    let mut case: Value = serde_json::from_str(RELU).unwrap();
-    case["graph"]["nodes"][0]["op"] = json!({"hardsigmoid": attributes});
-    case
+fn gemm(attributes: Value) -> Value {
+    let float = json!({"dtype": "float32"});
+    let graph = json!({
+        "inputs": [{"id": "v0", "shape": [2, 2], "type": float}],
+        "constants": [
+            {"id": "v1", "shape": [2, 2], "type": float, "data": [1, 2, 3, 4]},
+            {"id": "v2", "shape": [2], "type": float, "data": [5, 6]},
+        ],
+        "nodes": [{"op": {"gemm": attributes}, "inputs": ["v0", "v1", "v2"], "outputs": ["v3"]}],
+        "outputs": ["v3"],
+    });
+    json!({"version": 2, "route": "onnx-relax", "graph": graph, "samples": [{"v0": [1, 2, 3, 4]}]})
 }
 
 #[test]
 fn two_bugs_in_one_converter_are_located_there_stay_two_and_have_reports_that_run() {
     let file = "relax/frontend/onnx/onnx_frontend.py";
     let tvm = edited_tvm("relax", file, |source| {
-        source.replace("attr.get(\"alpha\", 0.2)", "0.2").replace("attr.get(\"beta\", 0.5)", "0.5")
+        source.replace("if transA:", "if transA and transB:").replace("and beta != 1.0:", "and beta < 1.0:")
     });
     let out = scratch();
-    let found = [json!({"alpha": 1.0}), json!({"beta": 1.0})].map(|set| minimize(&hardsigmoid(set), &out, Some(&tvm)));
-    for (finding, word) in found.iter().zip(["alpha", "beta"]) {
+    let found = [json!({"trans_a": true}), json!({"beta": 2.0})].map(|set| minimize(&gemm(set), &out, Some(&tvm)));
+    for (finding, word) in found.iter().zip(["transA", "beta"]) {
         let first = &finding["suspects"][0];
-        assert_eq!((&first["file"], &first["function"]), (&json!(file), &json!("HardSigmoid._impl_v1")), "{finding}");
-        assert!(first["source"].as_str().unwrap().contains(word) && finding["pass"].is_null(), "{finding}");
+        assert_eq!((&first["file"], &first["function"]), (&json!(file), &json!("Gemm._impl_v13")), "{finding}");
+        assert!(first["source"].as_str().unwrap().contains(word) && finding["pass"].is_null(), "{first}");
     }
     assert_eq!(quantfuzz("list", &[&out.path()]).json["causes"].as_array().unwrap().len(), 2);
 
     let report = fs::read_to_string(Path::new(found[0]["dir"].as_str().unwrap()).join("report.md")).unwrap();
-    assert!(report.starts_with("# [Bug] [Relax] [ONNX] HardSigmoid gives a wrong value"), "{report}");
+    assert!(report.starts_with("# [Bug] [Relax] [ONNX] Gemm gives a wrong value"), "{report}");
     let blocks: Vec<_> = report.split("```python\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
     assert!(blocks[1].lines().count() <= 25 && blocks[1].contains("tvm.compile("), "{report}");
     let output = Command::new(python("relax")).args(["-c", &blocks.concat()]).output().unwrap();

@@ -13,7 +13,7 @@ use tempfile::TempDir;
 /// Makes the importer misbehave as the environment says. `once` does so in one process only.
 const INJECTION: &str = r#"
 
-def from_onnx(model, convert=from_onnx):
+def from_onnx(model, convert=from_onnx, **keywords):
     import ctypes, os, pathlib, signal, tempfile, time, tvm
     fault, marker = os.environ["FAULT"], pathlib.Path(os.environ["MARKER"])
     if "," in fault:  # One for each case, by its length.
@@ -35,7 +35,7 @@ def from_onnx(model, convert=from_onnx):
             case "killed": os.kill(os.getpid(), signal.SIGKILL)
             case "all killed": os.killpg(0, signal.SIGKILL)
             case "garbage": os.write(4, b"garbage" * 9)  # The channel for replies.
-    return convert(model)
+    return convert(model, **keywords)
 "#;
 
 /// A command on a TVM with a fault, and a `TMPDIR` of its own.

@@ -1,5 +1,6 @@
 //! No sighting is lost or laid to the wrong party, and no damaged file blocks the rest.
 
+use std::ffi::OsStr;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
@@ -43,7 +44,8 @@ fn relu(folder: &TempDir) -> std::path::PathBuf {
 }
 
 fn with_fault(fault: &str, tvm: &TempDir, line: &str, paths: &[&Path]) -> Ran {
-    command(line, &[]).args(paths).arg("--tvm-path").arg(tvm.path()).env("FAULT", fault).output().unwrap().into()
+    let paths: Vec<_> = paths.iter().map(|path| path as &dyn AsRef<OsStr>).collect();
+    command(line, &paths).arg("--tvm-path").arg(tvm.path()).env("FAULT", fault).output().unwrap().into()
 }
 
 fn repro(finding: &Value, tvm: &TempDir, environment: &[(&str, &str)]) -> (Option<i32>, bool) {
