@@ -11,19 +11,24 @@ use crate::options::{Fq2i, Key, Options, Tvm};
 use crate::program;
 use crate::worker::Stage;
 
-/// The options that choose how a module is built, once the case's own passes have run.
-const BUILDING: [&str; 2] = ["pipeline", "build"];
-
 /// The options with none of the passes that a user may do without.
 fn plain(case: &Case) -> Options {
     let mut plain = Options { passes: vec![], fq2i: Fq2i::Off, canonicalize: false, ..case.options.clone() };
     plain.keep_params = case.options.keeps_params();
-    BUILDING.into_iter().filter_map(Key::named).for_each(|key| key.reset(&mut plain));
+    [Key::Pipeline, Key::Build, Key::SkipLegalize].into_iter().for_each(|key| key.reset(&mut plain));
     if case.route.tvm() == Tvm::Relay {
         // The lowest level that lowers QNN's operators.
         plain.opt_level = 1;
     }
     plain
+}
+
+/// The options with the fastest code generation, unless the user has chosen the target or the build.
+pub(super) fn hastened(options: &Options) -> Options {
+    Options {
+        fast_codegen: options.fast_codegen || options.device.is_none() && options.build.is_none(),
+        ..options.clone()
+    }
 }
 
 /// Each pass that the case asks for, by TVM's name, with the options that run those up to it.
@@ -38,7 +43,7 @@ pub(super) fn prefixes(case: &Case) -> Vec<(&'static str, Options)> {
         prefixes.push(("FakeQuantizationToInteger", options.clone()));
     }
     if own.canonicalize {
-        options.canonicalize = true;
+        (options.canonicalize, options.skip_legalize) = (true, own.skip_legalize);
         prefixes.push(("CanonicalizeOps", options));
     }
     prefixes
@@ -49,20 +54,26 @@ pub fn needed_passes(case: &Case) -> Vec<&'static str> {
     prefixes(case).into_iter().map(|(name, _)| name).collect()
 }
 
-/// The signs of the bugs that TVM has on the bug's graph under these options.
-fn signs(harness: &mut Harness, bug: &Bug, options: &Options) -> Result<Vec<Sign>> {
+/// How TVM does on the bug's graph under some options.
+struct Showing {
+    runs: bool,
+    signs: Vec<Sign>,
+}
+
+fn showing(harness: &mut Harness, bug: &Bug, options: &Options) -> Result<Showing> {
     if *options == bug.case.options {
-        return Ok(vec![Sign::of(bug)]);
+        return Ok(Showing { runs: bug.stage().is_none(), signs: vec![Sign::of(bug)] });
     }
-    let case = Case { options: Options { fast_codegen: true, ..options.clone() }, ..bug.sequence() };
+    let case = Case { options: hastened(options), ..bug.sequence() };
     let judgement = harness.examine(&case, Depth::AsItIs, |_| true)?;
-    Ok(judgement.reportable(bug.verdict() == Verdict::Rounding).map(Sign::of).collect())
+    let signs = judgement.reportable(bug.verdict() == Verdict::Rounding).map(Sign::of).collect();
+    Ok(Showing { runs: judgement.executions > 0, signs })
 }
 
 /// Looks among the passes of a pipeline, of an optimization level or of the user's own build.
 fn first_wrong_in_build(harness: &mut Harness, bug: &Bug) -> Result<Option<String>> {
     let (case, types) = (&bug.case, &bug.case.types()?);
-    let plainly = Case { options: Options { fast_codegen: true, ..plain(case) }, ..case.clone() };
+    let plainly = Case { options: hastened(&plain(case)), ..case.clone() };
     let arguments = json!({
         "source": program::with_sample(case, types)?,
         "plain": program::with_sample(&plainly, types)?,
@@ -77,15 +88,18 @@ pub fn first_wrong(harness: &mut Harness, bug: &Bug) -> Result<Option<String>> {
     if !has_steps {
         return Ok(None);
     }
-    // Another bug may show without any pass, and is no pass's doing.
-    let (own, before) = (Sign::of(bug), signs(harness, bug, &plain(&bug.case))?);
-    if before.iter().any(|sign| sign.includes(&own) || own.includes(sign)) {
-        return Ok(None);
-    }
+    let (own, mut before) = (Sign::of(bug), showing(harness, bug, &plain(&bug.case))?);
+    let has_it = |showing: &Showing| showing.signs.iter().any(|sign| sign.includes(&own));
     for (name, options) in prefixes(&bug.case) {
-        if signs(harness, bug, &options)?.iter().any(|sign| !before.contains(sign)) {
+        if has_it(&before) {
+            return Ok(None);
+        }
+        let after = showing(harness, bug, &options)?;
+        // A pass that gets a graph past a crash only uncovers what lay behind that.
+        if before.runs && after.signs.iter().any(|sign| !before.signs.contains(sign)) {
             return Ok(Some(name.into()));
         }
+        before = after;
     }
-    first_wrong_in_build(harness, bug)
+    if before.runs && !has_it(&before) { first_wrong_in_build(harness, bug) } else { Ok(None) }
 }

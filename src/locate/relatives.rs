@@ -6,7 +6,7 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::spectrum::{Testimony, Witness};
-use super::trace;
+use super::{passes, trace};
 use crate::case::Case;
 use crate::error::Result;
 use crate::generate::inputs;
@@ -102,8 +102,7 @@ fn respelled(harness: &Harness, case: &Case) -> Vec<Case> {
 /// Whether a respelled case fails alike or passes, if it does either.
 fn verdict(harness: &mut Harness, bug: &Bug, case: &Case) -> Result<Option<Testimony>> {
     let is_alike = |other: &Bug| Sign::of(other) == Sign::of(bug);
-    let mut case = case.clone();
-    case.options.fast_codegen = true;
+    let case = Case { options: passes::hastened(&case.options), ..case.clone() };
     let judgement = match bug.stage() {
         Some(Stage::Convert) => harness.screen(&case)?,
         _ => Some(harness.examine(&case, Depth::AsItIs, |_| true)?),

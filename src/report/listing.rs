@@ -22,7 +22,8 @@ static UNPACKED: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"converted = (.*)\nmod, params = converted").expect("a valid pattern"));
 /// The first name of an operator in a line that spells one: `node("Clip"`, `F.relu6(` or `nnq.Conv2d(`.
 static OPERATOR: LazyLock<Regex> = LazyLock::new(|| {
-    Regex::new(r#"^\s*\w*\("([A-Z]\w+)"|\b((?:torch|F|nn|nnq\w*|nniq)\.[\w.]+)\("#).expect("a valid pattern")
+    Regex::new(r#"\b(?:node|lite_operator)\("(\w+)"|\b((?:torch|F|nn|nnq\w*|nniq)\.[\w.]+)\("#)
+        .expect("a valid pattern")
 });
 
 pub struct Listing {
