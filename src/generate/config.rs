@@ -93,6 +93,7 @@ pub const BEYOND_LAYERS: &[&str] = &[
     "maximum",
     "minimum",
     "compare",
+    "is_nan",
     "where",
     "prelu",
     "bitwise",
@@ -121,7 +122,7 @@ pub const BEYOND_LAYERS: &[&str] = &[
     "unsqueeze",
 ];
 /// Those of them that read or give plain integers or truth values, which quantized TorchScript models leave out.
-pub const WITH_INTEGERS: &[&str] = &["compare", "where", "bitwise", "shift", "not", "argmax", "gather"];
+pub const WITH_INTEGERS: &[&str] = &["compare", "is_nan", "where", "bitwise", "shift", "not", "argmax", "gather"];
 /// The operators that a transformer shares with them.
 pub const IN_TRANSFORMERS: &[&str] = &[
     "add",

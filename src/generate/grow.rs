@@ -256,7 +256,7 @@ impl Builder<'_> {
     }
 
     pub fn grow(mut self, route: Route, options: Options) -> Case {
-        self.choose_theme(route.tvm());
+        self.choose_theme(route.tvm(), &options);
         let count = self.dice.pick(if self.live.is_empty() { config::OPERATORS } else { config::ADDED_OPERATORS });
         let least = if self.style.openers.is_empty() { 0 } else { 3 };
         self.add_operators(count.max(least), &options);

@@ -7,7 +7,7 @@ use super::builder::Builder;
 use super::config;
 use crate::graph::{Graph, Input, ValueId};
 use crate::ops::{Framework, Op, OpKind, Site};
-use crate::options::Tvm;
+use crate::options::{Options, Toolkit, Tvm};
 use crate::tensor::{DType, Element, Interval, Shape, TensorType};
 
 /// What a graph is about. Without one, the operators that belong together would seldom meet.
@@ -18,6 +18,8 @@ pub enum Theme {
     Transformer,
     /// Arithmetic on codes, as low-bit weights need.
     Integers,
+    /// Linear layers whose weights torchao holds.
+    WeightOnly,
 }
 
 /// The domains that the readers of an input set for it.
@@ -58,7 +60,11 @@ impl Builder<'_> {
     }
 
     /// Draws the theme, and keeps the style's operators that suit it, if it has any.
-    pub fn choose_theme(&mut self, tvm: Tvm) {
+    pub fn choose_theme(&mut self, tvm: Tvm, options: &Options) {
+        if options.toolkit == Toolkit::Torchao {
+            (self.theme, self.style.openers) = (Theme::WeightOnly, &["linear"]);
+            return self.style.kinds.extend(self.allowed("linear"));
+        }
         let is_beyond = |kind: &&OpKind| config::BEYOND_LAYERS.contains(&kind.name);
         let has_integers =
             tvm == Tvm::Relax && matches!(self.style.dialect.framework, Framework::Onnx | Framework::Aten);
@@ -156,7 +162,8 @@ impl Builder<'_> {
 
     /// Takes a step that only this theme has, or says that an ordinary one is due.
     pub fn add_to_theme(&mut self) -> bool {
-        if self.theme != Theme::Layers && self.dice.chance(config::IDIOMS) && self.add_idiom().is_some() {
+        let has_idioms = matches!(self.theme, Theme::Transformer | Theme::Integers);
+        if has_idioms && self.dice.chance(config::IDIOMS) && self.add_idiom().is_some() {
             return true;
         }
         self.theme == Theme::Integers && self.dice.chance(config::ON_INTEGERS) && self.add_integer_operator().is_some()

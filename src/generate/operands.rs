@@ -2,6 +2,7 @@
 
 use super::builder::Builder;
 use super::config;
+use super::numbers::Theme;
 use crate::graph::ValueId;
 use crate::interpret::points;
 use crate::ops::{Engine, Framework, Operand};
@@ -86,12 +87,30 @@ impl Builder<'_> {
         self.seeded(TensorType::new(shape, element), centre - magnitude - 1.0, centre + magnitude)
     }
 
+    /// A dequantized matrix of low-bit codes, with a grid for each group of neighbours in a row.
+    fn grouped_weight(&mut self, rows: usize, depth: usize) -> ValueId {
+        let groups: Vec<usize> = (1..=depth).rev().filter(|group| depth.is_multiple_of(*group)).collect();
+        let (group, dtype) =
+            (groups[self.dice.between(0, groups.len().min(3) - 1)], self.dice.mostly(&[DType::Int4, DType::Int8]));
+        // A few grids in turn tell the groups apart, and leave the dice for the rest of the graph.
+        let few: Vec<_> = (0..5).map(|_| self.grid(crate::tensor::Interval::new(-1.0, 1.0), dtype)).collect();
+        let grids = few.into_iter().cycle().take(rows * depth / group).collect();
+        let element = Element { dtype, quant: Some(Quant { grids, axis: Some(1), block: Some(group) }) };
+        let codes = self.seeded(TensorType::new(vec![rows, depth], element), dtype.range().0, dtype.range().1);
+        self.dequantize(codes, DType::Float32)
+    }
+
     fn weight(&mut self, shape: Shape, axis: Option<usize>, x: ValueId) -> ValueId {
         if self.types[x].is_quantized() {
             return self.quantized_weight(shape, axis, x);
         }
         if matches!(self.style.dialect.framework, Framework::Torch | Framework::Float) || self.dice.rarely() {
             return self.seeded(TensorType::new(shape, Element::FLOAT), -0.7, 0.7);
+        }
+        if let (&[rows, depth], Theme::WeightOnly, true) = (&shape[..], self.theme, axis == Some(0))
+            && self.dice.evenly()
+        {
+            return self.grouped_weight(rows, depth);
         }
         if let Some(weight) = self.unusual_weight(&shape) {
             return weight;

@@ -67,6 +67,11 @@ impl<'a> Reading<'a> {
         Some(self.stored(position)?.read().ok()?.into_iter().collect())
     }
 
+    /// Whether an input has an element below zero.
+    pub fn has_negatives(&self, position: usize) -> Option<bool> {
+        Some(self.stored(position)?.read().ok()?.iter().any(|x| *x < 0.0))
+    }
+
     /// An input with the element type that it has by itself.
     pub fn operand(&self, position: usize) -> Option<Operand<'a>> {
         Some(Operand { name: self.input(position)?, element: self.stored(position)?.element()?, is_exact: false })

@@ -201,6 +201,7 @@ operators! {
     "maximum" => selection::Maximum,
     "minimum" => selection::Minimum,
     "compare" => selection::Compare,
+    "is_nan" => selection::IsNan,
     "where" => selection::Where,
     "prelu" => selection::Prelu,
     "bitwise" => bits::Bitwise,

@@ -28,6 +28,10 @@ pair_settings!(
     Where {}
 );
 settings!(
+    /// False wherever the operand is defined. Attention guards its softmax with it.
+    IsNan {}
+);
+settings!(
     /// The second operand is the slope below zero, which broadcasts to the first.
     Prelu {}
 );
@@ -189,6 +193,28 @@ impl Operator for Compare {
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
         let (_, name, symbol) = self.relation.names();
         self.pair().torch(node, name, Some(symbol), "")
+    }
+}
+
+impl Operator for IsNan {
+    fn fits(site: &Site) -> bool {
+        site.is_real()
+    }
+
+    fn element(&self, _: &Signature, _: usize) -> Result<Element, String> {
+        Ok(Element::plain(DType::Bool))
+    }
+
+    fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
+        eval.map(operands, |_| Interval::ZERO)
+    }
+
+    fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
+        node.finish(node.call("IsNaN"))
+    }
+
+    fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
+        node.call("torch.isnan", "")
     }
 }
 

@@ -42,6 +42,17 @@ macro_rules! choices {
 }
 
 choices! {
+    /// What writes the quantization of a model for `torch.export`.
+    Toolkit {
+        /// Nothing: it is spelled out in core ATen operators.
+        Aten,
+        /// PT2E's `quantized_decomposed` operators, decomposed before TVM sees them.
+        Pt2e,
+        /// The same operators as they are exported.
+        Pt2eExported,
+        /// torchao's tensors hold the weights of linear layers.
+        Torchao,
+    }
     /// Relay's `FakeQuantizationToInteger`.
     Fq2i {
         Off,

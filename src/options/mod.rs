@@ -12,7 +12,7 @@ mod target;
 
 use serde_json::Value;
 
-pub use choices::{Calibration, Container, Cpu, Executor, Fq2i, Pipeline, Tvm};
+pub use choices::{Calibration, Container, Cpu, Executor, Fq2i, Pipeline, Toolkit, Tvm};
 pub use fixed::Fixed;
 pub use pass::{Effect, Motif, Pass, Phase};
 pub use script::Script;
@@ -123,6 +123,7 @@ impl Options {
         if let Some(key) = replaced.find(|key| self.chosen().contains_key(key.name())) {
             return Err(format!("a build script chooses its own {}", key.name()));
         }
+        require!(!self.via_onnx || self.toolkit == Toolkit::Aten, "a toolkit goes with torch.export, not via_onnx");
         pass::check_order(&self.passes)
     }
 }

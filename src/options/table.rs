@@ -2,7 +2,9 @@
 
 use super::Ladder::{AnyOther, Each, Flat, Implies, Thresholds};
 use super::Role::{Compilation, Model, TimeSaver};
-use super::{Calibration, Container, Cpu, Device, Executor, Fq2i, Ladder, Offer, Pass, Pipeline, Role, Script, Tvm};
+use super::{
+    Calibration, Container, Cpu, Device, Executor, Fq2i, Ladder, Offer, Pass, Pipeline, Role, Script, Toolkit, Tvm,
+};
 use crate::ops::attributes::settings;
 use crate::ops::{Dice, Engine, Flow};
 
@@ -116,6 +118,9 @@ options! {
     ViaOnnx(via_onnx: bool = false), Model, Flat,
         |dice, _, _| dice.sometimes();
 
+    Toolkit(toolkit: Toolkit = Toolkit::Aten), Model, Implies("pt2e_exported", "pt2e"),
+        draw_toolkit;
+
     Calibration(calibration: Calibration = Calibration::GlobalScale), Model, Implies("kl_divergence", "percentile"),
         draw_calibration;
 
@@ -136,6 +141,13 @@ fn draw_opset(dice: &mut Dice, offer: &Offer, _: &Options) -> u8 {
     let newest = offer.tvm.newest_opset();
     let any = dice.between(10, newest.into()) as u8;
     dice.pick(&[13, any, any, any, 10, 11, 12, 19, 21, newest])
+}
+
+fn draw_toolkit(dice: &mut Dice, _: &Offer, options: &Options) -> Toolkit {
+    // TVM refuses PT2E's operators as they are exported, and importing torchao takes seconds.
+    let unusual = dice.pick(&[Toolkit::Torchao, Toolkit::Pt2eExported, Toolkit::Torchao]);
+    let toolkit = if dice.rarely() { unusual } else { Toolkit::Pt2e };
+    if !options.via_onnx && dice.sometimes() { toolkit } else { Toolkit::Aten }
 }
 
 fn draw_calibration(dice: &mut Dice, _: &Offer, _: &Options) -> Calibration {

@@ -9,6 +9,7 @@ const FILES: &[&str] = &[
     include_str!("../../python/prelude/arrays.py"),
     include_str!("../../python/prelude/onnx_models.py"),
     include_str!("../../python/prelude/torch_models.py"),
+    include_str!("../../python/prelude/torch_toolkits.py"),
     include_str!("../../python/prelude/tflite_models.py"),
     include_str!("../../python/prelude/tflite_imports.py"),
     include_str!("../../python/prelude/tvm_runs.py"),

@@ -1,6 +1,7 @@
 //! ONNX, into Relax or Relay, with ONNX Runtime as the reference.
 
 mod images;
+mod numbers;
 mod read;
 pub(super) mod write;
 

@@ -81,7 +81,7 @@ impl<'a> Reading<'a> {
     }
 
     /// The first `count` inputs of an operator that moves elements. Bare bytes count as codes.
-    fn moved(&self, count: usize) -> Option<Vec<Operand<'a>>> {
+    pub(super) fn moved(&self, count: usize) -> Option<Vec<Operand<'a>>> {
         let mut operands = self.operands(count)?;
         for operand in operands.iter_mut().filter(|operand| operand.element.dtype.is_byte()) {
             operand.element = Element::quantized(operand.element.dtype, Grid::new(1.0, 0));
@@ -111,7 +111,7 @@ impl<'a> Reading<'a> {
         Some(json!({"alpha": alpha, "beta": beta, "trans_a": trans_a, "trans_b": trans_b}))
     }
 
-    fn softmax(&self, opset: u8, default_axis: i64) -> Option<Value> {
+    pub(super) fn softmax(&self, opset: u8, default_axis: i64) -> Option<Value> {
         let (axis, rank) = (self.node.get_or("axis", default_axis)?, self.shape()?.len());
         Some(json!({"axis": axis, "trailing_axes": opset < 13 && resolve(axis, rank)? + 1 != rank}))
     }
@@ -174,14 +174,6 @@ fn quantized<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
     }
 }
 
-fn slice(call: &Reading) -> Option<Value> {
-    let one = |name, position, default| call.integers(name, position, default)?.into_iter().exactly_one().ok();
-    let (axis, shape) = (one("axes", 3, vec![0])?, call.shape()?);
-    let size = *shape.get(resolve(axis, shape.len())?)? as i64;
-    let (start, end) = (one("starts", 1, vec![])?.clamp(-size, size), one("ends", 2, vec![])?.max(-size));
-    Some(json!({"axis": axis, "start": start, "end": (end < size).then_some(end), "step": one("steps", 4, vec![1])?}))
-}
-
 /// Operators that take codes as they take floats.
 fn movement<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
     let (node, x) = (call.node, call.shape()?);
@@ -192,19 +184,7 @@ fn movement<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
         }
         "MaxPool" => ("max_pool2d", images::max_pool(call)?),
         "Identity" => ("reshape", json!({"shape": x})),
-        "Reshape" if !call.flag("allowzero", false)? => {
-            let sizes = call.integers("shape", 1, vec![])?.into_iter().enumerate();
-            let sizes = sizes.map(|(axis, size)| if size == 0 { x.get(axis).map(|x| *x as i64) } else { Some(size) });
-            ("reshape", json!({"shape": sizes.collect::<Option<Vec<_>>>()?}))
-        }
-        "Flatten" => ("flatten", json!({"axis": resolve(node.get_or("axis", 1)?, x.len())?})),
         "Transpose" => ("transpose", json!({"permutation": node.get_or::<Vec<usize>>("perm", vec![])?})),
-        "Split" => {
-            let axis = node.get_or("axis", 0)?;
-            let half = x.get(resolve(axis, x.len())?)?.div_ceil(2) as i64;
-            ("split", json!({"axis": axis, "at": call.integers("split", 1, vec![half])?.first()?}))
-        }
-        "Slice" => ("slice", slice(call)?),
         "Resize" => ("resize", resize(call)?),
         _ => return None,
     };
@@ -213,7 +193,7 @@ fn movement<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
 
 /// Operators on floats, and those that give their own meaning to bare integers.
 fn arithmetic<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
-    let (node, rank) = (call.node, call.shape()?.len());
+    let node = call.node;
     let plain = |name| (name, json!({}), usize::MAX);
     let only_right = json!({"only_right_zero_point": call.input(2).is_none() && call.input(3).is_some()});
     let epsilon = json!({"epsilon": node.get_or("epsilon", 1e-5)?});
@@ -223,7 +203,6 @@ fn arithmetic<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
         "Tanh" => plain("tanh"),
         "HardSwish" => plain("hardswish"),
         "Abs" => plain("abs"),
-        "Gelu" if call.text("approximate", "none")? == "none" => plain("gelu"),
         "Add" => plain("add"),
         "Sub" => plain("sub"),
         "Mul" => plain("mul"),
@@ -242,11 +221,6 @@ fn arithmetic<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
         "MatMulInteger" => ("matmul_integer", only_right, 4),
         "ConvInteger" => ("conv_integer", merged(images::convolution(call)?.1, only_right)?, 4),
         "AveragePool" => ("avg_pool2d", images::average_pool(call)?, 1),
-        "ReduceMean" if !call.flag("noop_with_empty_axes", false)? => {
-            let axes = call.integers("axes", 1, vec![])?;
-            let axes = if axes.is_empty() { (0..rank as i64).collect() } else { axes };
-            ("mean", json!({"axes": axes, "keep_dims": call.flag("keepdims", true)?}), 1)
-        }
         "Softmax" => ("softmax", call.softmax(call.opset(), if call.opset() < 13 { 1 } else { -1 })?, 1),
         "LayerNormalization" => {
             let more = json!({"first_axis": node.get_or("axis", -1)?, "statistics": node.outputs.len() > 1});
@@ -267,7 +241,10 @@ fn arithmetic<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
 pub fn lower<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
     match &*call.node.domain {
         "" | "ai.onnx" | "com.microsoft" if call.node.is_boundary() => boundary(call),
-        "" | "ai.onnx" => quantized(call).or_else(|| movement(call)).or_else(|| arithmetic(call)),
+        "" | "ai.onnx" => quantized(call)
+            .or_else(|| movement(call))
+            .or_else(|| arithmetic(call))
+            .or_else(|| super::numbers::lower(call)),
         "com.microsoft" => quantized(call),
         _ => None,
     }

@@ -8,7 +8,7 @@ use crate::graph::{CaseError, Graph};
 use crate::model::{Lowered, Reading};
 use crate::ops::python::function;
 use crate::ops::{Framework, Rules};
-use crate::options::{Key, Options, Tvm};
+use crate::options::{Key, Options, Toolkit, Tvm};
 use crate::source::{Draft, Format, Source, modules};
 
 pub struct Aten;
@@ -34,7 +34,7 @@ impl Source for Aten {
     }
 
     fn options(&self) -> &'static [Key] {
-        &[Key::ViaOnnx, Key::Engine, Key::Returns]
+        &[Key::ViaOnnx, Key::Engine, Key::Returns, Key::Toolkit]
     }
 
     fn framework(&self, options: &Options) -> Framework {
@@ -58,6 +58,8 @@ impl Source for Aten {
         if options.via_onnx {
             build.insert(0, write::select_engine(options.engine));
             build.push("return model, export_onnx(model, INPUTS)".into());
+        } else if options.toolkit == Toolkit::Pt2e {
+            build.push(format!("return model, decomposed({})", export(draft.graph)));
         } else {
             build.push(format!("return model, {}", export(draft.graph)));
         }

@@ -1,8 +1,10 @@
 //! PyTorch's two ways into TVM, which share their spelling and their reading.
 
 mod aten;
+mod numbers;
 mod read;
 pub(super) mod script;
+mod toolkit;
 pub(super) mod write;
 
 pub use aten::Aten;

@@ -3,6 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
+use super::{numbers, toolkit};
 use crate::model::{Lowered, Reading};
 use crate::ops::Framework;
 
@@ -25,11 +26,11 @@ impl Reading<'_> {
         Some(self.pair("padding", [0; 2])?.repeat(2))
     }
 
-    fn is_absent(&self, name: &str) -> bool {
+    pub(super) fn is_absent(&self, name: &str) -> bool {
         self.node.attributes.get(name).is_none_or(Value::is_null)
     }
 
-    fn axis(&self, name: &str) -> Option<usize> {
+    pub(super) fn axis(&self, name: &str) -> Option<usize> {
         Some(self.node.get::<i64>(name)?.checked_rem_euclid(self.shape()?.len() as i64)? as usize)
     }
 }
@@ -60,7 +61,8 @@ fn weighted(call: &Reading) -> usize {
 }
 
 fn binary(call: &Reading, name: &'static str, relu: bool) -> Option<Spelled> {
-    call.node.get_or("alpha", 1.0).filter(|alpha| *alpha == 1.0)?;
+    let is_real = call.stored(0).is_some_and(|x| x.is_float() || x.is_quantized());
+    call.node.get_or("alpha", 1.0).filter(|alpha| *alpha == 1.0 && is_real && call.is_absent("self"))?;
     let Some(value) = call.node.get::<f64>("other").or_else(|| call.node.get("b")) else {
         return Some((name, if relu { json!({"relu": true}) } else { json!({}) }, 2));
     };
@@ -84,13 +86,18 @@ fn pool(call: &Reading, name: &'static str, key: &str, value: Value) -> Option<S
 }
 
 fn pad(call: &Reading, fill: &str, key: &str) -> Option<Spelled> {
-    let widths = match call.node.get::<Vec<usize>>(key)?[..] {
-        [left, right] => [0, left, 0, right],
-        [left, right, top, bottom] => [top, left, bottom, right],
-        _ => return None,
-    };
-    let fill = if fill == "replicate" { "edge" } else { fill };
-    Some(("pad", json!({"widths": widths, "fill": fill, "value": call.node.get_or("value", 0.0)?}), 1))
+    let mut given: Vec<i64> = call.node.get(key)?;
+    given.resize(given.len().max(6), 0);
+    let [left, right, top, bottom, front, back] = given[..] else { return None };
+    let sides = [top, left, bottom, right];
+    let attributes = json!({
+        "widths": sides.map(|width| width.max(0)),
+        "crops": sides.map(|width| width.min(0).unsigned_abs()),
+        "depths": [front, back],
+        "fill": match fill { "replicate" => "edge", "circular" => "wrap", same => same },
+        "value": call.node.get_or("value", 0.0)?,
+    });
+    Some(("pad", attributes, 1))
 }
 
 fn resize(call: &Reading, linear: bool) -> Option<Spelled> {
@@ -109,13 +116,14 @@ fn resize(call: &Reading, linear: bool) -> Option<Spelled> {
 fn movement(call: &Reading, name: &str) -> Option<Spelled> {
     let (node, x) = (call.node, call.shape()?);
     let (name, attributes) = match name {
-        "reshape" | "view" | "flatten" | "squeeze" | "unsqueeze" | "contiguous" | "clone" => {
-            ("reshape", json!({"shape": call.result()?.shape}))
-        }
+        "dropout" if node.get("train") != Some(false) => return None,
+        "reshape" | "view" | "unsafe_view" | "flatten" | "unflatten" | "squeeze" | "unsqueeze" | "contiguous"
+        | "clone" | "alias" | "detach" | "dropout" => ("reshape", json!({"shape": call.result()?.shape})),
         "permute" => {
             let axes = node.get::<Vec<i64>>("dims")?.into_iter().map(|axis| axis.rem_euclid(x.len() as i64));
             ("transpose", json!({"permutation": axes.collect_vec()}))
         }
+        "t" => ("transpose", json!({})),
         "transpose" => {
             let mut axes = (0..x.len()).collect_vec();
             axes.swap(call.axis("dim0")?, call.axis("dim1")?);
@@ -131,7 +139,11 @@ fn movement(call: &Reading, name: &str) -> Option<Spelled> {
         }
         "split" | "split_with_sizes" | "chunk" => {
             let axis = call.axis("dim")?;
-            ("split", json!({"axis": axis, "at": call.result()?.shape.get(axis)?}))
+            let sizes = node.outputs.iter().map(|part| call.model.tensors.get(part)?.shape.get(axis).copied());
+            let sizes: Vec<usize> = sizes.collect::<Option<_>>()?;
+            let cuts = (1..sizes.len()).map(|count| sizes[..count].iter().sum::<usize>()).collect_vec();
+            let (at, then) = cuts.split_first()?;
+            ("split", json!({"axis": axis, "at": at, "then": then}))
         }
         _ => return None,
     };
@@ -177,12 +189,14 @@ fn spell(call: &Reading) -> Option<Spelled> {
         "hardsigmoid" => plain("hardsigmoid"),
         "hardswish" => plain("hardswish"),
         "abs" => plain("abs"),
-        "gelu" if node.get_or("approximate", "none".to_string())? == "none" => plain("gelu"),
         "max_pool2d" | "quantized_max_pool2d" => {
             pool(call, "max_pool2d", "dilation", json!(call.pair("dilation", [1; 2])?))
         }
-        "avg_pool2d" if call.is_absent("divisor_override") => {
-            pool(call, "avg_pool2d", "count_include_pad", json!(node.get_or("count_include_pad", true)?))
+        "avg_pool2d" => {
+            let mut spelled =
+                pool(call, "avg_pool2d", "count_include_pad", json!(node.get_or("count_include_pad", true)?))?;
+            spelled.1["divisor_override"] = json!(node.get_or("divisor_override", None::<usize>)?);
+            Some(spelled)
         }
         "adaptive_avg_pool2d" => Some(("adaptive_avg_pool2d", json!({"size": call.pair("output_size", [1; 2])?}), 1)),
         "mean" if call.is_absent("dtype") => {
@@ -190,8 +204,9 @@ fn spell(call: &Reading) -> Option<Spelled> {
             Some(("mean", json!({"axes": axes, "keep_dims": node.get_or("keepdim", false)?}), 1))
         }
         "softmax" if call.is_absent("dtype") => Some(("softmax", json!({"axis": node.get::<i64>("dim")?}), 1)),
-        "layer_norm" if !node.attributes.contains_key("weight") => {
-            Some(("layer_norm", json!({"epsilon": node.get::<f64>("eps")?}), 3))
+        "layer_norm" if !node.attributes.contains_key("weight") || node.inputs.len() == 1 => {
+            let first_axis = -(node.get::<Vec<usize>>("normalized_shape")?.len() as i64);
+            Some(("layer_norm", json!({"epsilon": node.get::<f64>("eps")?, "first_axis": first_axis}), 3))
         }
         "batch_norm" if node.get("training") == Some(false) => {
             Some(("batch_norm", json!({"epsilon": node.get::<f64>("eps")?}), 5))
@@ -212,7 +227,13 @@ fn spell(call: &Reading) -> Option<Spelled> {
 }
 
 pub fn lower<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
-    let (name, attributes, count) = spell(call)?;
+    if call.node.op == "aten::addmm" {
+        let factors = json!({"alpha": call.node.get_or("alpha", 1.0)?, "beta": call.node.get_or("beta", 1.0)?});
+        return Lowered::new("gemm", factors, vec![call.operand(1)?, call.operand(2)?, call.operand(0)?]);
+    }
+    let Some((name, attributes, count)) = spell(call) else {
+        return numbers::lower(call).or_else(|| toolkit::lower(call));
+    };
     let mut lowered = Lowered::new(name, attributes, call.operands(count)?)?;
     let is_kernel = call.result()?.is_quantized() && lowered.op.has_own_grid(Framework::Torch);
     if is_kernel || matches!(name, "quantize" | "cast") {

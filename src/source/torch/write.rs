@@ -96,6 +96,15 @@ impl Draft<'_> {
         if self.flow() == Flow::Fx {
             self.check_in_fx(node)?;
         }
+        if let Some(weight) = self.in_torchao(node) {
+            let name = node.outputs[0];
+            class.members.push(format!("self.{name} = {weight}"));
+            class.forward.push(format!(
+                "{name} = self.{name}{}",
+                if self.is_linear_weight(name) { "" } else { ".dequantize()" }
+            ));
+            return Ok(());
+        }
         let (operands, results) = (&self.types.of(&node.inputs), &self.types.of(&node.outputs));
         let inputs = node.inputs.iter().map(|value| self.name(*value)).collect_vec();
         let constants = node.inputs.iter().map(|value| self.array(*value)).collect();
@@ -103,7 +112,10 @@ impl Draft<'_> {
         let in_fx = self.flow() == Flow::Fx && operands[0].is_quantized();
         let owns_operand = self.is_sole_reader(node);
         let written = torch::Node { site, inputs: inputs.clone(), constants, operands, results, owns_operand };
-        let spelling = node.op.torch(&written)?;
+        let spelling = match self.in_pt2e(node, &inputs[0]) {
+            Some(expression) => Spelling::Expression(expression?),
+            None => node.op.torch(&written)?,
+        };
         let is_module = matches!(spelling, Spelling::Module(_));
         self.hold(class, if is_module { &node.inputs[..1] } else { &node.inputs })?;
         let arguments = if is_module { inputs[0].clone() } else { inputs.iter().unique().join(", ") };
