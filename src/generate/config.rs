@@ -123,6 +123,8 @@ pub const BEYOND_LAYERS: &[&str] = &[
 ];
 /// Those of them that read or give plain integers or truth values, which quantized TorchScript models leave out.
 pub const WITH_INTEGERS: &[&str] = &["compare", "is_nan", "where", "bitwise", "shift", "not", "argmax", "gather"];
+/// TVM refuses the usual form of these in an exported program, so few graphs hold them.
+pub const REFUSED_IN_ATEN: &[&str] = &["shift", "reduce_min"];
 /// The operators that a transformer shares with them.
 pub const IN_TRANSFORMERS: &[&str] = &[
     "add",

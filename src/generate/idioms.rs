@@ -121,7 +121,9 @@ impl Builder<'_> {
         let TensorType { shape, element } = self.types[packed].clone();
         let (name, value) = if is_high { ("shift", 4) } else { ("bitwise", 15) };
         let syntax = if self.is_onnx() { "function" } else { self.dice.mostly(&["operator", "function"]) };
-        if self.allowed(name).is_some_and(|kind| self.takes_plain(kind, &shape, element.dtype)) && self.dice.evenly() {
+        let is_refused = !self.is_onnx() && config::REFUSED_IN_ATEN.contains(&name);
+        let is_drawn = if is_refused { self.dice.rarely() } else { self.dice.evenly() };
+        if is_drawn && self.allowed(name).is_some_and(|kind| self.takes_plain(kind, &shape, element.dtype)) {
             return self.named(name, json!({"value": value, "syntax": syntax}), &[packed]);
         }
         let mut attributes: Value = json!({"value": 16, "syntax": syntax});

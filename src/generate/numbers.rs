@@ -91,6 +91,9 @@ impl Builder<'_> {
             }
         };
         let mut kinds = self.style.kinds.iter().copied().filter(suits).collect_vec();
+        if self.style.dialect.framework == Framework::Aten && !is_narrow && !self.dice.rarely() {
+            kinds.retain(|kind| !config::REFUSED_IN_ATEN.contains(&kind.name));
+        }
         if self.theme != Theme::Layers {
             let again = config::MANY_FORMS.iter().filter_map(|name| kinds.iter().find(|kind| kind.name == *name));
             kinds.extend(again.copied().collect_vec());

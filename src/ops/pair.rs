@@ -83,6 +83,8 @@ pub fn draw_number(dice: &mut Dice, site: &Site) -> Number {
 pub fn draw_tensor(dice: &mut Dice, site: &Site) -> Operand {
     let (mut shape, own) = (broadcastable(dice, site), site.x.dtype());
     if site.x.is_quantized() {
+        // qnnpack takes a scalar for an empty tensor.
+        shape.resize(shape.len().max(site.qnnpack_codes().into()).min(site.rank()), 1);
         return Operand::Peer(shape);
     }
     let is_mixed = site.is_aten() && if own.is_float() { dice.rarely() && dice.sometimes() } else { dice.sometimes() };

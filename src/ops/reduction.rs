@@ -254,7 +254,11 @@ impl Operator for Prod {
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let over = Over::draw(dice, site, 18);
+        let mut over = Over::draw(dice, site, 18);
+        // TVM refuses an exported product along an axis.
+        if site.is_aten() && dice.usually() {
+            over.axes.clear();
+        }
         (Self::on(if site.needs_onnx() { over } else { over.narrowed() }), vec![])
     }
 
@@ -296,7 +300,7 @@ macro_rules! extreme {
             }
 
             fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-                let (over, values_only) = (Over::draw(dice, site, 18), site.is_pytorch() && dice.sometimes());
+                let (over, values_only) = (Over::draw(dice, site, 18), site.is_pytorch() && dice.rarely());
                 let over = if site.needs_onnx() || values_only { over } else { over.narrowed() };
                 (Self { values_only, ..Self::on(over) }, vec![])
             }
