@@ -32,6 +32,12 @@ class EnoughError(Exception):
     """Ends a compile of which the rest would tell nothing."""
 
 
+def fingerprint(mod: Any) -> str | None:
+    """The same for equal modules. Relay's are left out, since their weights are kept apart."""
+    ffi = sys.modules.get("tvm_ffi")
+    return str(ffi.structural_hash(mod)) if ffi and isinstance(mod, tvm.IRModule) else None
+
+
 class Passes:
     """The passes in progress, and the module after each that changed it."""
 
@@ -41,13 +47,15 @@ class Passes:
         self.modules: list[tuple[str, Any]] = []
         self.is_low_level = False
         self.text_before = ""
+        self.lowered: str | None = None
 
     def outermost(self) -> str | None:
         return next((name for name in self.running if not CONTAINER.search(name)), None)
 
     def before(self, mod: Any, name: str) -> None:
         if self.outermost() is None:
-            self.is_low_level |= bool(LOW_LEVEL.match(name))
+            if LOW_LEVEL.match(name) and not self.is_low_level:
+                self.is_low_level, self.lowered = True, fingerprint(mod)
             if self.is_low_level and self.stops_early:
                 raise EnoughError
             if self.keeps_modules and not self.is_low_level:
@@ -132,8 +140,12 @@ class Tracer:
         def follow(frame: FrameType, event: str, _argument: Any) -> Any:
             nonlocal last
             if event == "line":
-                steps.add((last, frame.f_lineno))
+                # The way that an error takes out of a function is its effect, not its cause.
+                if last >= 0:
+                    steps.add((last, frame.f_lineno))
                 last = frame.f_lineno
+            elif event == "exception":
+                last = -1
             return follow
 
         return follow
@@ -155,11 +167,13 @@ def trace(enter: Enter, source: str, folders: list[str], whole: bool, quoting: b
     """As `Trace` in `src/locate/trace.rs`. Unless `whole`, no code is generated."""
     program, passes = load(enter, source), Passes(stops_early=not whole)
     model, tracer, frames, failed = program["build"](), Tracer(folders, passes), [], False
+    imported = None
     enter("convert")
     sys.settrace(tracer)
     try:
         with passes.watching():
             converted = program["convert"](model)
+            imported = fingerprint(converted)
             enter("compile")
             program.get("compile_model", program.get("screen", id))(converted)
     except Exception as error:
@@ -186,7 +200,13 @@ def trace(enter: Enter, source: str, folders: list[str], whole: bool, quoting: b
         for file, line in ((place(frame.f_code)[0], line) for frame, line in frames)
         if (file, line) in names
     ]
-    return {"functions": functions, "stack": stack, "pass": passes.outermost() if failed else None}
+    return {
+        "imported": imported,
+        "lowered": passes.lowered,
+        "functions": functions,
+        "stack": stack,
+        "pass": passes.outermost() if failed else None,
+    }
 
 
 def outcome(compile_model: Any, converted: Any, sample: list[Any], element: list[int]) -> Any:

@@ -49,7 +49,9 @@ def attempt(test: Test, seconds: int, words: str) -> str:
             note(f"BUG: {problem}" if problem else "OK: the bug is absent")
         except Exception as error:
             kind = ("" if words in str(error) else "another ") + type(error).__name__
-            note(f"{'a lack of room' if re.search(SICK_MACHINE, str(error)) else kind} in {noted()}")
+            note(
+                f"{'a lack of room' if re.search(SICK_MACHINE, str(error)) else kind} in {noted()}"
+            )
             traceback.print_exc()
         finally:
             sys.stdout.flush()

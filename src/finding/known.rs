@@ -13,8 +13,17 @@ use crate::route::Route;
 pub struct Known {
     ids: BTreeSet<String>,
     patterns: Vec<(String, Pattern)>,
-    /// For each error that tells its own place, its entry in `patterns`. It is one cause on every route.
-    crashes: BTreeMap<(Tvm, Sign), usize>,
+    /// For each error that tells its own place, its entries in `patterns` with their routes. It is one
+    /// cause on every route of its TVM.
+    crashes: BTreeMap<(Tvm, Sign), Vec<(usize, Route)>>,
+}
+
+/// The bug as it would be on another route.
+fn moved(bug: &Bug, route: Route) -> Bug {
+    let mut moved = bug.clone();
+    moved.case.route = route;
+    moved.case.options.keep(&route.options());
+    moved
 }
 
 impl Known {
@@ -38,7 +47,7 @@ impl Known {
 
     fn add_on_all_routes(&mut self, id: &str, pattern: Pattern, route: Route, sign: Sign) {
         if matches!(sign, Sign::Crash(_)) {
-            self.crashes.entry((route.tvm(), sign)).or_insert(self.patterns.len());
+            self.crashes.entry((route.tvm(), sign)).or_default().push((self.patterns.len(), route));
         }
         self.add(id.into(), pattern);
     }
@@ -47,10 +56,7 @@ impl Known {
     pub fn learn(&mut self, Finding { id, bug, standing, location, .. }: &Finding) {
         self.add_on_all_routes(id, standing.pattern(bug), bug.case.route, Sign::of(bug));
         for route in &location.also_on {
-            let mut there = bug.clone();
-            there.case.route = *route;
-            there.case.options.keep(&route.options());
-            self.add(id.clone(), standing.pattern(&there));
+            self.add(id.clone(), standing.pattern(&moved(bug, *route)));
         }
     }
 
@@ -60,7 +66,10 @@ impl Known {
 
     /// The id and pattern of a known bug that explains this one, which need not be minimized.
     pub fn explanation(&self, bug: &Bug) -> Option<&(String, Pattern)> {
-        let elsewhere = || self.crashes.get(&(bug.case.route.tvm(), Sign::of(bug))).map(|at| &self.patterns[*at]);
+        let covers_there = |&(at, route): &(usize, Route)| {
+            Some(&self.patterns[at]).filter(|(_, pattern)| pattern.covers(&moved(bug, route)))
+        };
+        let elsewhere = || self.crashes.get(&(bug.case.route.tvm(), Sign::of(bug)))?.iter().find_map(covers_there);
         self.patterns.iter().find(|(_, pattern)| pattern.covers(bug)).or_else(elsewhere)
     }
 

@@ -50,7 +50,7 @@ pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
         Some(Suspect { reason: Reason::Raised, file, line, .. }) => Some(format!("{file}:{line}: crash")),
         // An error that tells its own place does so whichever importer brought the graph.
         _ if sign.is_telling() && first.is_none_or(|first| first.reason != Reason::OnTheStack) => {
-            Some(format!("{}: {sign}", bug.case.route.tvm()))
+            Some(format!("{}: {sign}", location.pass.clone().unwrap_or(bug.case.route.tvm().to_string())))
         }
         _ => function.or(location.pass.clone()).map(|place| format!("{place}: {}{}", symptom(bug), condition(bug))),
     }

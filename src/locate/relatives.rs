@@ -144,7 +144,13 @@ impl Relatives {
         }
         let mut witnesses = vec![];
         for (testimony, case) in cases {
-            witnesses.extend(trace::of_relative(harness, &case, bug)?.map(|trace| Witness::new(testimony, &trace)));
+            let Some(mut trace) = trace::of_relative(harness, &case, bug)? else { continue };
+            // Under other options one module may well pass and fail.
+            let opset = bug.case.options.opset;
+            if passes::hastened(&Options { opset, ..case.options }) != passes::hastened(&bug.case.options) {
+                (trace.imported, trace.lowered) = (None, None);
+            }
+            witnesses.push(Witness::new(testimony, &trace));
         }
         Ok((witnesses, also_on))
     }

@@ -79,6 +79,9 @@ pub enum Testimony {
 pub struct Witness {
     testimony: Testimony,
     steps: HashMap<String, HashSet<Step>>,
+    /// The fingerprints of its module, where it is compiled as the bug's is and means something else.
+    imported: Option<String>,
+    lowered: Option<String>,
 }
 
 impl Witness {
@@ -87,7 +90,7 @@ impl Witness {
         for function in &trace.functions {
             steps.entry(function.file.clone()).or_default().extend(&function.steps);
         }
-        Self { testimony, steps }
+        Self { testimony, steps, imported: trace.imported.clone(), lowered: trace.lowered.clone() }
     }
 
     fn takes(&self, file: &str, step: Step) -> bool {
@@ -219,11 +222,23 @@ fn weigh_stack(suspects: &mut Vec<Suspect>, bug: &Bug, failing: &Trace, witnesse
     }
 }
 
+/// Where a passing neighbour comes to the very module of the failing case, what told the two apart was
+/// lost on the way. That acquits the importer, or all but the importer.
+fn weigh_loss(suspects: &mut [Suspect], failing: &Trace, witnesses: &[Witness]) {
+    let neighbours = || witnesses.iter().filter(|other| other.testimony == Testimony::Neighbour);
+    let is_in_import = neighbours().any(|other| other.imported.is_some() && other.imported == failing.imported);
+    if is_in_import || neighbours().any(|other| other.lowered.is_some() && other.lowered == failing.lowered) {
+        let acquitted = suspects.iter_mut().filter(|suspect| suspect.file.contains("/frontend/") != is_in_import);
+        acquitted.for_each(|suspect| suspect.share *= ALIBI);
+    }
+}
+
 pub fn suspects(bug: &Bug, failing: &Trace, witnesses: &[Witness]) -> Vec<Suspect> {
     let keywords = keywords(bug);
     let functions = failing.functions.iter().filter(|function| prior(&function.file) > 0.0);
     let functions = functions.into_group_map_by(|function| (&function.file, &function.name));
     let mut suspects = functions.values().filter_map(|parts| accuse(parts, witnesses, &keywords)).collect_vec();
+    weigh_loss(&mut suspects, failing, witnesses);
     weigh_stack(&mut suspects, bug, failing, witnesses);
     suspects.sort_by(|a, b| b.share.total_cmp(&a.share).then_with(|| (&a.file, a.line).cmp(&(&b.file, b.line))));
     let first = suspects.first().map_or(0.0, |first| first.share);

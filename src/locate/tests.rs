@@ -50,6 +50,18 @@ fn a_bug_that_shows_through_another_importer_is_not_the_importers() {
 }
 
 #[test]
+fn a_difference_is_lost_where_a_passing_neighbour_comes_to_the_same_module() {
+    let functions = trace(&[(IMPORTER, "pool", &[10]), ("relax/transform/legalize_ops/nn.py", "legalize", &[5])]);
+    let module = |imported: &str| Trace {
+        imported: Some(imported.into()),
+        lowered: Some("kernels".into()),
+        ..functions.clone()
+    };
+    assert_eq!(ranked(&module("a"), &[(Testimony::Neighbour, module("a"))])[0].0, "pool");
+    assert_eq!(ranked(&module("a"), &[(Testimony::Neighbour, module("b"))])[0].0, "legalize");
+}
+
+#[test]
 fn a_pass_in_cpp_has_no_python_to_suspect() {
     let mut failing = trace(&[(IMPORTER, "pool", &[10]), ("relax/transform/legalize_ops/nn.py", "legalize", &[5])]);
     failing.functions[1].pass = Some("FoldConstant".into());

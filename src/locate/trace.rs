@@ -42,6 +42,9 @@ pub struct Frame {
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
 pub struct Trace {
+    /// Fingerprints of the module as the importer gives it, and of its kernels.
+    pub imported: Option<String>,
+    pub lowered: Option<String>,
     pub functions: Vec<Function>,
     /// The frames of its error, outermost first.
     pub stack: Vec<Frame>,
