@@ -87,6 +87,9 @@ pub struct Report {
     pub reductions: usize,
     pub reduction_compiles: usize,
     pub interrupted: bool,
+    /// Why it ended early, if its RPC server went away for good.
+    #[serde(skip)]
+    pub lost: Option<String>,
 }
 
 /// Hears of a campaign's progress, from any of its threads.
@@ -141,6 +144,7 @@ impl State<'_> {
             reductions: self.ledger.reductions,
             reduction_compiles: self.ledger.reduction_compiles,
             interrupted: interrupt::check().is_err(),
+            lost: None,
         }
     }
 }
@@ -256,6 +260,7 @@ pub fn run(
     state.mark();
     match state.error.take() {
         None | Some(Error::Interrupted) => state.save().map(|()| state.report()),
+        Some(lost @ Error::Lost(_)) => state.save().map(|()| Report { lost: Some(lost.to_string()), ..state.report() }),
         Some(error) => Err(error),
     }
 }

@@ -6,6 +6,7 @@ use itertools::Itertools;
 
 use super::{Output, say, show};
 use crate::case::Verdict;
+use crate::device::Deployment;
 use crate::finding::{self, Replayed};
 use crate::options::Tvm;
 use crate::report::terminal;
@@ -29,6 +30,8 @@ pub struct Arguments {
     /// Run it on the tvm package in this folder; may be repeated
     #[arg(long = "tvm-path", value_name = "DIR")]
     tvm_paths: Vec<PathBuf>,
+    #[command(flatten)]
+    deployment: Deployment,
 }
 
 impl Arguments {
@@ -80,7 +83,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let (case, path) = arguments.finding.case()?;
     let (mut results, mut rows) = (vec![], vec![]);
     for (source, toolchains) in arguments.toolchains(case.route.tvm())? {
-        let result = finding::replay(&mut Harness::new(toolchains), &path, &case)?;
+        let result = finding::replay(&mut Harness::new(toolchains.deploying(&arguments.deployment)?), &path, &case)?;
         let (tvm, verdict) = (result.tvm.clone(), result.outcome.verdict.to_string());
         say(&format!("TVM {tvm}: {verdict}"));
         rows.push(vec![tvm, source, verdict, format!("{:.80}", result.outcome.detail)]);

@@ -137,5 +137,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let text = format!("{usage}{}", progress::summary(&report, &arguments.out));
     let is_news = report.findings.iter().any(|finding| !finding.build_fault);
     let output = Output::new(&report, text, is_news)?.with("causes", &by_cause(&report.findings))?;
-    output.with("skipped", &skipped)?.with("tested", &usage)
+    let output = output.with("skipped", &skipped)?.with("tested", &usage)?;
+    let Some(lost) = &report.lost else { return Ok(output) };
+    let text = format!("{}\nIt ended early: {lost}. The same --out resumes it.", output.text);
+    Output { text, status: if is_news { 1 } else { 2 }, ..output }.with("error", lost)
 }

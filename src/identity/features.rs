@@ -85,6 +85,8 @@ impl Feature {
             Self::Option(Key::Passes, Setting::Is(name)) => name.clone(),
             Self::Option(Key::Fq2i, Setting::Is(mode)) if mode == "on" => "FakeQuantizationToInteger".into(),
             Self::Option(Key::Fq2i, _) => "FakeQuantizationToInteger(hard_fail=True)".into(),
+            Self::Option(Key::Device, _) => "this target".into(),
+            Self::Option(Key::Build, _) => "the build script".into(),
             Self::Option(Key::Canonicalize, _) => "CanonicalizeOps".into(),
             Self::Option(Key::KeepParams, _) => "keep_params_in_input".into(),
             Self::Option(Key::Compiled, _) => "exec_mode=compiled".into(),

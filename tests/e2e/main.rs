@@ -4,6 +4,7 @@ mod campaign;
 mod causes;
 mod common;
 mod corpus;
+mod devices;
 mod faults;
 mod findings;
 mod input;
