@@ -38,17 +38,24 @@ impl Builder<'_> {
     }
 
     /// The form in which `kind` fits, if any. Most operators take the second only if `is_open`.
-    fn form_for(&self, kind: &OpKind, shape: &[usize], forms: [Form; 2], is_open: bool) -> Option<Form> {
+    pub fn form_for(&self, kind: &OpKind, shape: &[usize], forms: [Form; 2], is_open: bool) -> Option<Form> {
         let count = if is_open || config::QUANTIZING.contains(&kind.name) { 2 } else { 1 };
         forms.into_iter().take(count).find(|form| self.fits(kind, shape, *form))
     }
 
     /// Both forms, the preferred one first.
-    fn forms(&mut self, value: Option<ValueId>) -> [Form; 2] {
+    pub fn forms(&mut self, value: Option<ValueId>) -> [Form; 2] {
         let bytes = self.style.dtypes.iter().copied().filter(|dtype| dtype.is_byte()).collect_vec();
         let existing = value.and_then(|value| self.existing_codes(value)).map(|codes| self.types[codes].dtype());
         let codes = Some(existing.unwrap_or_else(|| self.dice.pick(&bytes)));
         if self.dice.chance(self.style.codes) { [codes, None] } else { [None, codes] }
+    }
+
+    pub fn in_form(&mut self, value: ValueId, form: Form) -> ValueId {
+        match form {
+            Some(dtype) => self.as_codes(value, dtype),
+            None => self.as_float(value),
+        }
     }
 
     pub fn shape(&mut self, rank: usize) -> Shape {
@@ -100,7 +107,7 @@ impl Builder<'_> {
     }
 
     /// The element type that a new node declares, if any.
-    fn declared(&mut self, op: &Op, inputs: &[ValueId]) -> Option<Element> {
+    pub fn declared(&mut self, op: &Op, inputs: &[ValueId]) -> Option<Element> {
         let x = self.types[inputs[0]].element.clone();
         if let Op::Cast(_) = op {
             let dtypes = if x.dtype.is_float() { config::CASTS_OF_FLOATS } else { config::CASTS_OF_INTEGERS };
@@ -181,10 +188,7 @@ impl Builder<'_> {
         let is_open = self.dice.rarely();
         let place = self.extend(is_open).or_else(|| self.start(is_open)).or_else(|| self.start(true));
         let Some((kind, value, form)) = place else { return };
-        let x = match form {
-            Some(dtype) => self.as_codes(value, dtype),
-            None => self.as_float(value),
-        };
+        let x = self.in_form(value, form);
         let mut results = self.apply(kind, x);
         if let ("dynamic_quantize", Ok(dynamic)) = (kind.name, results[..].try_into()) {
             results = vec![self.after_dynamic_quantize(dynamic)];
@@ -192,12 +196,16 @@ impl Builder<'_> {
         self.offer(results);
     }
 
+    /// A result, often quantized at once.
+    pub fn settled(&mut self, result: ValueId) -> ValueId {
+        let is_due = self.types[result].element == Element::FLOAT && self.dice.chance(self.style.requantizing);
+        if is_due { self.quantize(result) } else { result }
+    }
+
     /// Lets later operators read these results, which are often quantized first.
     pub fn offer(&mut self, results: Vec<ValueId>) {
-        for mut result in results {
-            if self.types[result].element == Element::FLOAT && self.dice.chance(self.style.requantizing) {
-                result = self.quantize(result);
-            }
+        for result in results {
+            let result = self.settled(result);
             if self.types[result].size() <= config::MAX_ELEMENTS {
                 self.live.push(result);
             }

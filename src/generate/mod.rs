@@ -4,6 +4,7 @@
 //! and never retries.
 
 mod aim;
+mod blocks;
 mod builder;
 mod config;
 mod grids;

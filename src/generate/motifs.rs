@@ -4,20 +4,22 @@
 //! broadcast operands, second users, tied weights, operators that change nothing, a constant on the left.
 
 use itertools::Itertools;
-use serde_json::{Value, json};
+use serde_json::json;
 
 use super::builder::Builder;
 use super::config;
 use crate::graph::ValueId;
-use crate::ops::{self, Framework, Op, Operand, Site};
+use crate::ops::{self, Framework, Operand, Site};
 use crate::options::{Motif, Options};
-use crate::tensor::{DType, Shape};
+use crate::tensor::{DType, Element, Interval, Shape};
 
 /// The sizes of matrices. They repeat, since equal sizes let a wrong axis pass the shape checks.
 const SIZES: &[usize] = &[2, 3, 2, 3, 1, 4, 6];
 /// How many motifs one graph may hold.
 const MOST_MOTIFS: usize = 2;
-/// How many other operators follow a motif.
+/// The percentage of the other graphs that hold a block of a real network.
+const WITH_BLOCK: u8 = 10;
+/// How many other operators follow a motif or a block.
 const FOLLOWERS: &[usize] = &[0, 0, 1, 2];
 
 /// The operators that a motif cannot do without.
@@ -36,11 +38,6 @@ fn needs(motif: Motif) -> &'static [&'static str] {
 }
 
 impl Builder<'_> {
-    fn op(&mut self, name: &str, attributes: Value, inputs: &[ValueId]) -> ValueId {
-        let op: Op = serde_json::from_value(json!({name: attributes})).expect("a motif names its operators rightly");
-        self.node(op, inputs.to_vec(), None)[0]
-    }
-
     fn size(&mut self) -> usize {
         self.dice.pick(SIZES)
     }
@@ -65,7 +62,7 @@ impl Builder<'_> {
     /// Now and then gives a tensor inside a motif a second user.
     fn shared(&mut self, value: ValueId) -> ValueId {
         if self.dice.rarely() {
-            self.op("relu", json!({}), &[value]);
+            self.named("relu", json!({}), &[value]);
         }
         value
     }
@@ -104,11 +101,11 @@ impl Builder<'_> {
     fn combined(&mut self, name: &str, x: ValueId) -> ValueId {
         let shape = self.broadcastable(&self.shape_of(x));
         let (other, swap) = (self.partner(shape, x), self.dice.sometimes());
-        self.op(name, json!({"swap": swap}), &[x, other])
+        self.named(name, json!({"swap": swap}), &[x, other])
     }
 
     fn product(&mut self, left: ValueId, right: ValueId) -> ValueId {
-        self.op("matmul", json!({}), &[left, right])
+        self.named("matmul", json!({}), &[left, right])
     }
 
     fn permutation(&mut self, rank: usize) -> Vec<usize> {
@@ -126,7 +123,7 @@ impl Builder<'_> {
         let before = (0..shape.len()).sorted_by_key(|at| order[*at]).map(|at| shape[at]).collect();
         let is_default = order.iter().rev().copied().eq(0..order.len()) && self.dice.evenly();
         let operand = self.partner(before, x);
-        let turned = self.op("transpose", json!({"permutation": if is_default { &[] } else { order }}), &[operand]);
+        let turned = self.named("transpose", json!({"permutation": if is_default { &[] } else { order }}), &[operand]);
         self.shared(turned)
     }
 
@@ -141,7 +138,7 @@ impl Builder<'_> {
             let product = self.product(x, weights[weights.len() - 1]);
             let product = self.shared(product);
             let biased = if has_biases && !self.dice.rarely() { self.combined("add", product) } else { product };
-            if has_activations && self.dice.usually() { self.op("relu", json!({}), &[biased]) } else { biased }
+            if has_activations && self.dice.usually() { self.named("relu", json!({}), &[biased]) } else { biased }
         };
         (0..2).map(branch).collect()
     }
@@ -164,7 +161,7 @@ impl Builder<'_> {
         let mut inner = self.product(x, first);
         if self.types[inner].rank() > 1 && self.dice.sometimes() {
             let order = self.permutation(self.types[inner].rank());
-            inner = self.op("transpose", json!({"permutation": order}), &[inner]);
+            inner = self.named("transpose", json!({"permutation": order}), &[inner]);
         }
         let shape = self.right_shape(&self.shape_of(inner));
         let (inner, second) = (self.shared(inner), self.partner(shape, x));
@@ -187,12 +184,37 @@ impl Builder<'_> {
         self.product(x, sum)
     }
 
+    /// A product with rows or columns of a table, which indices that come at run time choose.
+    fn product_of_gather(&mut self) -> ValueId {
+        let x = self.left_operand();
+        let mut shape = self.right_shape(&self.shape_of(x));
+        // The pass takes columns, or whole matrices from a stack of them.
+        let axis = self.dice.mostly(&[shape.len() - 1, 0, 0]);
+        let is_lookup = self.dice.sometimes();
+        let size = self.size();
+        let indices = if is_lookup {
+            shape.insert(0, size);
+            self.dice.pick(&[vec![], vec![1]])
+        } else {
+            vec![std::mem::replace(&mut shape[axis], size)]
+        };
+        let (axis, rank) = (if is_lookup { 0 } else { axis }, shape.len());
+        let is_vector = is_lookup && rank == 2;
+        let table = self.partner(shape, x);
+        let indices = self.input(if is_vector { vec![] } else { indices }, Element::plain(DType::Int64));
+        self.examples.insert(indices, self.examples[&indices].mapv(|_| Interval::point(0.0)));
+        let axis = if self.style.dialect.opset >= 11 { self.dice.signed(axis, rank) } else { axis as i64 };
+        let chosen = self.named("gather", json!({"axis": axis, "size": size}), &[table, indices]);
+        let chosen = self.shared(chosen);
+        self.product(x, chosen)
+    }
+
     fn product_of_transpose(&mut self) -> ValueId {
         let x = self.left_operand();
         let own = self.shape_of(x);
         if own.len() > 1 && self.dice.rarely() {
             let order = (0..own.len() - 2).chain([own.len() - 1, own.len() - 2]).collect_vec();
-            let turned = self.op("transpose", json!({"permutation": order}), &[x]);
+            let turned = self.named("transpose", json!({"permutation": order}), &[x]);
             return if self.dice.usually() { self.product(x, turned) } else { self.product(turned, x) };
         }
         let depth = own[own.len() - 1];
@@ -213,7 +235,7 @@ impl Builder<'_> {
         let (mut order, axis) = (self.permutation(rank), self.dice.between(0, rank - 1));
         let before = (0..rank).sorted_by_key(|at| order[*at]).map(|at| shape[at]).collect();
         let x = self.activation(before);
-        let mut parts = vec![self.op("transpose", json!({"permutation": order}), &[x])];
+        let mut parts = vec![self.named("transpose", json!({"permutation": order}), &[x])];
         for _ in 0..self.dice.mostly(&[1, 2, 0]) {
             shape[axis] = self.dice.mostly(&[shape[axis], 1, 2]);
             if self.dice.rarely() {
@@ -222,7 +244,7 @@ impl Builder<'_> {
             parts.push(self.transposed(&shape, &order, x));
         }
         let axis = if self.style.dialect.opset >= 11 { self.dice.signed(axis, rank) } else { axis as i64 };
-        self.op("concat", json!({"axis": axis}), &parts)
+        self.named("concat", json!({"axis": axis}), &parts)
     }
 
     /// The same values under another name, by an operator that changes nothing or only the shape.
@@ -230,18 +252,20 @@ impl Builder<'_> {
         let shape = self.shape_of(x);
         match self.dice.between(0, 5) {
             0 => self.cast(x, DType::Float32),
-            1 => self.op("slice", json!({}), &[x]),
-            2 => self.op("reshape", json!({"shape": shape}), &[x]),
-            3 => self.op("reshape", json!({}), &[x]),
-            4 if shape.len() > 1 => self.op("transpose", json!({"permutation": (0..shape.len()).collect_vec()}), &[x]),
-            _ => self.op("concat", json!({}), &[x]),
+            1 => self.named("slice", json!({}), &[x]),
+            2 => self.named("reshape", json!({"shape": shape}), &[x]),
+            3 => self.named("reshape", json!({}), &[x]),
+            4 if shape.len() > 1 => {
+                self.named("transpose", json!({"permutation": (0..shape.len()).collect_vec()}), &[x])
+            }
+            _ => self.named("concat", json!({}), &[x]),
         }
     }
 
     fn elementwise(&mut self, x: ValueId) -> ValueId {
         match self.dice.pick(&["add", "mul", "sub", "relu"]) {
-            "relu" => self.op("relu", json!({}), &[x]),
-            name if self.dice.rarely() => self.op(name, json!({}), &[x, x]),
+            "relu" => self.named("relu", json!({}), &[x]),
+            name if self.dice.rarely() => self.named(name, json!({}), &[x, x]),
             name => self.combined(name, x),
         }
     }
@@ -277,7 +301,11 @@ impl Builder<'_> {
         let x = self.left_operand();
         let first = self.try_apply("reshape", x)?;
         let (first, back) = (self.shared(first), json!({"shape": self.shape_of(x)}));
-        if self.dice.sometimes() { Some(self.op("reshape", back, &[first])) } else { self.try_apply("reshape", first) }
+        if self.dice.sometimes() {
+            Some(self.named("reshape", back, &[first]))
+        } else {
+            self.try_apply("reshape", first)
+        }
     }
 
     /// An operator of the style's, then the same again, or another draw of it.
@@ -303,7 +331,7 @@ impl Builder<'_> {
         let folded = self.as_float(folded);
         let x = self.operand(Operand::Peer(self.shape_of(folded)), &[peer]);
         let name = self.dice.pick(&["add", "mul"]);
-        Some(self.op(name, json!({}), &[folded, x]))
+        Some(self.named(name, json!({}), &[folded, x]))
     }
 
     /// One of these operators on a new input that it fits.
@@ -325,7 +353,7 @@ impl Builder<'_> {
             Motif::ParallelProducts => self.parallel_products(),
             Motif::ChainedProducts => vec![self.chained_products()],
             Motif::ProductOfSum => vec![self.product_of_sum()],
-            Motif::ProductOfGather => vec![],
+            Motif::ProductOfGather => vec![self.product_of_gather()],
             Motif::ProductOfTranspose => vec![self.product_of_transpose()],
             Motif::ConcatOfTransposes => vec![self.concat_of_transposes()],
             Motif::DyingOperand => self.dying_operand(),
@@ -339,7 +367,7 @@ impl Builder<'_> {
         self.live.extend(small);
     }
 
-    /// Adds the motifs of the case's passes and a few operators after them, or else `count` operators.
+    /// Adds the motifs of the case's passes or a block, and a few operators after them; or else `count` operators.
     pub fn add_operators(&mut self, count: usize, options: &Options) {
         let has_floats = matches!(self.style.dialect.framework, Framework::Onnx | Framework::Aten);
         let is_allowed = |name: &&str| self.style.allowed.iter().any(|kind| kind.name == *name);
@@ -347,7 +375,8 @@ impl Builder<'_> {
         let motifs =
             options.passes.iter().map(|pass| pass.motif()).filter(is_buildable).take(MOST_MOTIFS).collect_vec();
         motifs.iter().for_each(|motif| self.add_motif(*motif));
-        let count = if motifs.is_empty() { count } else { self.dice.pick(FOLLOWERS) };
+        let has_block = motifs.is_empty() && self.dice.chance(WITH_BLOCK) && self.add_block();
+        let count = if motifs.is_empty() && !has_block { count } else { self.dice.pick(FOLLOWERS) };
         (0..count).for_each(|_| self.add_operator());
     }
 }

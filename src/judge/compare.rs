@@ -114,7 +114,8 @@ impl Auditor<'_> {
     /// `exported` holds ONNX Runtime's outputs for a model that was exported before TVM saw it.
     pub fn compare(&self, tvm: &[Batch], reference: &[Batch], exported: Option<&[Batch]>) -> Comparison {
         let audit = self.audit(Party::Tvm, tvm);
-        let others = [(self.case.route.reference(), Some(reference)), ("the export to ONNX", exported)];
+        let export = if self.case.options.via_onnx { "the export to ONNX" } else { "the exported program" };
+        let others = [(self.case.route.reference(), Some(reference)), (export, exported)];
         let others = others.map(|(name, batches)| {
             let batches = batches.filter(|batches| *batches != tvm || !audit.violations.is_empty());
             (name, batches.map(|batches| self.audit(Party::Framework, batches)).unwrap_or_default())
