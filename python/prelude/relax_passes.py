@@ -18,10 +18,10 @@ def convert_layout(mod: Any, data: str, kernel: str) -> Any:
     return relax.transform.ConvertLayout(layouts)(mod)
 
 
-def random_schedule(function: Any, target: Any) -> Any:
+def random_schedule(function: Any) -> Any:
     """One of the schedules that MetaSchedule would measure. With none, the function as it is."""
     space = meta_schedule.space_generator.PostOrderApply()
-    cores = tvm.target.Target({**target.export(), "num-cores": 1})
+    cores = tvm.target.Target({"kind": "llvm", "num-cores": 1})
     seed = 1 + len(function.script())
     context = meta_schedule.TuneContext(
         function, target=cores, space_generator=space, rand_state=seed
@@ -34,13 +34,13 @@ def random_schedule(function: Any, target: Any) -> Any:
     return schedule.mod["main"].without_attr("global_symbol")
 
 
-def random_schedules(mod: Any, target: Any) -> Any:
+def random_schedules(mod: Any) -> Any:
     # No rule for a plain CPU uses an intrinsic, and defining them all takes 20 seconds.
     sys.modules.setdefault("tvm.s_tir.tensor_intrin", types.ModuleType("tensor_intrin"))
     mod = mod.clone()
     for name, function in mod.functions_items():
         if not isinstance(function, relax.Function):
-            mod[name] = random_schedule(function, target)
+            mod[name] = random_schedule(function)
     return mod
 
 

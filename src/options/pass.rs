@@ -133,7 +133,7 @@ static PASSES: &[Declaration] = {
             call: Some("dlight.ApplyDefaultSchedule(dlight.cpu.GEMV(), dlight.cpu.Reduction())(mod)"),
             ..pass("ApplyDefaultSchedule", Schedules, SUMS, 2)
         },
-        Declaration { call: Some("random_schedules(mod, target)"), ..pass("MetaSchedule", Schedules, SUMS, 1) },
+        Declaration { call: Some("random_schedules(mod)"), ..pass("MetaSchedule", Schedules, SUMS, 1) },
     ]
 };
 

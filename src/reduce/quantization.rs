@@ -83,6 +83,14 @@ pub fn plainer_types(case: &Case) -> Vec<Edit> {
         let moves = [(Uint8, false), (Int8, true), (commonest, false), (commonest, true)];
         edits.extend(moves.map(|(to, weights)| convert(from, to, weights, None)));
     }
+    // Plain integers become floats, or else the commonest integers.
+    let plain = declared(case).into_iter().filter(|(_, element)| element.quant.is_none() && !element.dtype.is_float());
+    for (from, to) in plain.map(|(_, element)| element.dtype).unique().cartesian_product([Float32, Int32]) {
+        edits.push(edit(move |case| {
+            retype(case, |_, element| *element == Element::plain(from), 0.0, |element| element.dtype = to);
+            Some(())
+        }));
+    }
     // The operands of an integer product change together with their zero points.
     edits.push(edit(|case| {
         *case = convert(Int8, Uint8, true, None)(&convert(Int8, Uint8, false, None)(case)?)?;

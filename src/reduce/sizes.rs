@@ -151,12 +151,24 @@ pub fn lift_scalars(_: &Case) -> Vec<Edit> {
     })]
 }
 
-/// Removes an axis of size 1 from one input or constant, or from all the inputs.
+/// The inputs and constants that lose an axis together.
+#[derive(Clone, Copy)]
+enum Losers {
+    Inputs,
+    /// As an image and the weight of its convolution.
+    OfRank(usize),
+    Only(ValueId),
+}
+
+/// Removes an axis of size 1 from some inputs and constants.
 pub fn drop_axes(case: &Case) -> Vec<Edit> {
-    let drop = |only: Option<ValueId>, which: usize| {
+    let drop = |losers: Losers, which: usize| {
         edit(move |case| {
-            let is_chosen = |id: ValueId| only.map_or(case.graph.constant(id).is_none(), |only| only == id);
-            let chosen = leaves(case).filter(|(id, shape)| is_chosen(*id) && shape.len() > 1);
+            let chosen = leaves(case).filter(|(_, shape)| shape.len() > 1).filter(|(id, shape)| match losers {
+                Losers::Inputs => case.graph.constant(*id).is_none(),
+                Losers::OfRank(rank) => shape.len() == rank,
+                Losers::Only(only) => only == *id,
+            });
             let axes = chosen
                 .filter_map(|(id, shape)| Some((id, shape.iter().positions(|size| *size == 1).nth(which)?)))
                 .collect_vec();
@@ -182,7 +194,7 @@ pub fn drop_axes(case: &Case) -> Vec<Edit> {
             Some(())
         })
     };
-    let owners = [None].into_iter().chain(leaves(case).map(|(id, _)| Some(id)));
     let rank = leaves(case).map(|(_, shape)| shape.len()).max().unwrap_or(0);
-    itertools::iproduct!(owners.collect_vec(), (0..rank).rev()).map(|(only, which)| drop(only, which)).collect()
+    let owners = [Losers::Inputs, Losers::OfRank(rank)].into_iter().chain(leaves(case).map(|(id, _)| Losers::Only(id)));
+    itertools::iproduct!(owners.collect_vec(), (0..rank).rev()).map(|(losers, which)| drop(losers, which)).collect()
 }
