@@ -21,9 +21,8 @@ impl Builder<'_> {
     pub fn runs_in_halves(&mut self, op: &Op, inputs: &[ValueId]) -> bool {
         let is_layer = match op {
             Op::LayerNorm(norm) => !norm.statistics,
-            Op::BatchNorm(norm) => !norm.training,
             Op::Conv1d(_) | Op::Conv2d(_) | Op::ConvTranspose2d(_) | Op::AvgPool2d(_) => true,
-            _ => matches!(op, Op::Linear(_) | Op::Gemm(_) | Op::Matmul(_) | Op::Softmax(_)),
+            _ => matches!(op, Op::Linear(_) | Op::Gemm(_) | Op::Matmul(_) | Op::Softmax(_) | Op::BatchNorm(_)),
         };
         let is_small = |value| grids::range(&self.examples[value]).magnitude() < LARGEST_HALF_OPERAND;
         let suits = |value: &ValueId| self.types[*value].element == Element::FLOAT;
@@ -64,7 +63,7 @@ impl Builder<'_> {
     pub fn through_unusual_codes(&mut self, value: ValueId) -> Option<ValueId> {
         let element = self.unusual(&self.types[value].shape.clone(), grids::range(&self.examples[&value]))?;
         if element.dtype.is_float8() && self.may_cast() && self.dice.evenly() {
-            let cast = Op::Cast(Cast { unsaturated: self.dice.rarely() });
+            let cast = Op::Cast(Cast { unsaturated: self.dice.sometimes() });
             let narrowed = self.node(cast, vec![value], Some(Element::plain(element.dtype)))[0];
             return Some(self.cast(narrowed, DType::Float32));
         }

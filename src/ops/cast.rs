@@ -1,9 +1,9 @@
 //! A change of type that knows no scale.
 
 use super::attributes::settings;
-use super::operator::{Framework, Operand, Operator, Signature, Site, require};
+use super::operator::{Framework, Operator, Signature, Site, require};
 use super::torch::{self, Spelling};
-use super::{Dice, Evaluation, onnx};
+use super::{Evaluation, onnx};
 use crate::tensor::{DType, Element, Interval, Intervals};
 
 settings!(Cast {
@@ -14,10 +14,6 @@ settings!(Cast {
 impl Operator for Cast {
     fn fits(site: &Site) -> bool {
         matches!(site.dialect.framework, Framework::Onnx | Framework::Aten)
-    }
-
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        (Self { unsaturated: site.is_onnx() && site.has_opset(19) && dice.rarely() }, vec![])
     }
 
     fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
@@ -50,7 +46,7 @@ impl Operator for Cast {
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         let to = node.results[0].dtype();
         node.check_types(&[node.site.x.dtype(), to])?;
-        require!(!self.unsaturated || node.opset() >= 19, "saturate needs opset 19");
+        require!(!self.unsaturated || to.is_float8(), "only an 8-bit float can be left unsaturated");
         node.finish(node.call("Cast").set("to", onnx::number(to)).unless("saturate", u8::from(!self.unsaturated), 1))
     }
 

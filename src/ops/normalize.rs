@@ -4,12 +4,11 @@ use itertools::Itertools;
 use ndarray::Axis;
 
 use super::attributes::settings;
-use super::onnx::{self, Call};
 use super::operator::{Framework, Operand, Operator, Rounding, Site, axis_of, exactly, require, valid_axis};
 use super::pool::mean;
 use super::python::float;
 use super::torch::{self, Spelling};
-use super::{Dice, Evaluation, Usage, holding};
+use super::{Dice, Evaluation, Usage, holding, onnx};
 use crate::tensor::{DType, Interval, Intervals, Shape, TensorType, array, broadcast};
 
 settings!(Softmax {
@@ -33,8 +32,6 @@ settings!(
         epsilon: f64 = 1e-5,
         /// There is no scale or bias.
         unscaled: bool = false,
-        /// The mean and variance are those of the input, and no operands.
-        training: bool = false,
     }
 );
 
@@ -227,45 +224,32 @@ impl Operator for LayerNorm {
     }
 }
 
-impl BatchNorm {
-    /// Where among the operands the scale, bias, mean and variance are.
-    fn positions(&self) -> [Option<usize>; 4] {
-        let mut next = 1..;
-        [self.unscaled, self.unscaled, self.training, self.training]
-            .map(|is_absent| if is_absent { None } else { next.next() })
-    }
-}
-
 impl Operator for BatchNorm {
     fn fits(site: &Site) -> bool {
         site.or_in_halves(|site| site.is_float() && site.rank() >= 2)
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let has_batch = site.x.size() > site.shape()[1];
-        let training = has_batch && (site.is_aten() || (site.is_onnx() && site.has_opset(14))) && dice.rarely();
-        let op = Self { epsilon: dice.mostly(&[1e-5, 0.1]), unscaled: site.is_aten() && dice.rarely(), training };
-        let ranges = holding([(AFFINE, !op.unscaled), (MOMENTS, !op.training)]).concat();
+        let op = Self { epsilon: dice.mostly(&[1e-5, 0.1]), unscaled: site.is_aten() && dice.rarely() };
+        let ranges = holding([(AFFINE, !op.unscaled), (MOMENTS, true)]).concat();
         (op, constants(&site.shape()[1..2], &ranges))
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
-        let (x, count) = (operands[0], 1 + self.positions().iter().flatten().count());
-        require!(operands.len() == count, "it takes {count} operand(s), not {}", operands.len());
+        let x = if self.unscaled { exactly::<3>(operands)?[0] } else { exactly::<5>(operands)?[0] };
         let suits = |vector: &&TensorType| vector.shape == x.shape[1..2] && vector.element == x.element;
         require!(operands[1..].iter().all(suits), "its parameters must be float vectors of {}", x.shape[1]);
-        require!(!self.training || x.size() > x.shape[1], "one value has no variance");
         Ok(vec![x.shape.clone()])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let mut result = operands[0].clone();
         for (channel, mut x) in result.axis_iter_mut(Axis(1)).enumerate() {
-            let [scale, bias, mean, variance] = self.positions().map(|at| Some(operands[at?][channel]));
-            let (mean, variance) =
-                mean.zip(variance).unwrap_or_else(|| moments(eval, &x.iter().copied().collect_vec()));
-            let gain = gain(eval, scale.unwrap_or(ONE), variance, self.epsilon);
-            x.mapv_inplace(|x| affine(eval, x, mean, gain, bias.unwrap_or(Interval::ZERO)));
+            let [scale, bias] =
+                if self.unscaled { [ONE, Interval::ZERO] } else { [1, 2].map(|at| operands[at][channel]) };
+            let [mean, variance] = [2, 1].map(|back| operands[operands.len() - back][channel]);
+            let gain = gain(eval, scale, variance, self.epsilon);
+            x.mapv_inplace(|x| affine(eval, x, mean, gain, bias));
         }
         vec![result]
     }
@@ -276,23 +260,12 @@ impl Operator for BatchNorm {
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         require!(!self.unscaled, "ONNX needs a scale and a bias");
-        require!(!self.training || node.opset() >= 14, "training_mode needs opset 14");
-        require!(!self.training || node.site.is_float(), "its running statistics are float32");
-        let (mut inputs, channels) = (node.inputs.clone(), node.site.shape()[1]);
-        if self.training {
-            // The running statistics must be taken and returned, though nothing reads them.
-            for role in ["mean", "variance"] {
-                inputs.push(node.constant(role, &vec![1.0; channels], &[channels]));
-                node.outputs.push(format!("{}_running_{role}", node.outputs[0]));
-            }
-        }
-        let call = Call::new("BatchNormalization", inputs).unless("epsilon", self.epsilon, 1e-5);
-        node.finish(call.flag("training_mode", self.training))
+        node.finish(node.call("BatchNormalization").unless("epsilon", self.epsilon, 1e-5))
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        let [scale, bias, mean, variance] = self.positions().map(|at| at.map_or("None", |at| &node.inputs[at]));
-        let mode = if self.training { ", training=True" } else { "" };
-        node.call("F.batch_norm", &format!("{mean}, {variance}, {scale}, {bias}, eps={}{mode}", float(self.epsilon)))
+        let order: &[usize] = if self.unscaled { &[1, 2] } else { &[3, 4, 1, 2] };
+        let parameters = order.iter().map(|at| &node.inputs[*at]).join(", ");
+        node.call("F.batch_norm", &format!("{parameters}, eps={}", float(self.epsilon)))
     }
 }

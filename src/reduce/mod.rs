@@ -5,6 +5,7 @@
 //! single edit keeps the predicate.
 
 mod bias;
+mod images;
 mod order;
 mod quantization;
 mod samples;
@@ -70,7 +71,7 @@ const fn pass(edits: fn(&Case) -> Vec<Edit>, mode: Mode) -> Pass {
     Pass { edits, mode }
 }
 
-const GRAPH_PASSES: [Pass; 15] = [
+const GRAPH_PASSES: [Pass; 16] = [
     pass(structure::isolate, Mode::FirstThatWorks),
     pass(structure::drop_outputs, Mode::Together),
     pass(structure::cut_and_bypass, Mode::OneByOne),
@@ -78,6 +79,7 @@ const GRAPH_PASSES: [Pass; 15] = [
     pass(settings::reset, Mode::Together),
     pass(settings::soften, Mode::Together),
     pass(quantization::plainer_types, Mode::Together),
+    pass(images::to_planes, Mode::OneByOne),
     pass(sizes::shrink_to_one, Mode::Together),
     pass(sizes::shrink_partly, Mode::Together),
     pass(sizes::drop_fronts, Mode::Together),

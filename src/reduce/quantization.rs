@@ -74,6 +74,11 @@ pub fn plainer_types(case: &Case) -> Vec<Edit> {
     let per_tensor = |quant: &mut Quant| *quant = Quant::per_tensor(quant.grids[0]);
     let mut edits = quantized(case).into_iter().map(|id| regrid(Some(id), per_tensor)).collect_vec();
     edits.push(convert(Float16, Float32, false, None));
+    // The operands of a layer change together.
+    edits.push(edit(|case| {
+        *case = convert(Float16, Float32, true, None)(&convert(Float16, Float32, false, None)(case)?)?;
+        Some(())
+    }));
     edits.extend([Int8, Uint16, Int16, Int32].map(|from| convert(from, Uint8, false, None)));
     edits.push(convert(Uint8, Int8, true, None));
     // A narrow type becomes a byte, or else the commonest of its family.

@@ -36,7 +36,7 @@ static VARIABLE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
         // Addresses.
         (r"0x[0-9a-f]+", "N"),
         // Element types.
-        (r"\b(u?int|b?float)\d+\b|\bq(u?)int\d+\b", "T"),
+        (r"\b(u?int|b?float)\d+(_e\dm\d\w*)?\b|\bq(u?)int\d+\b", "T"),
         // Operators and tensors of the model.
         (r"\b(aten|quantized|prim)::\w+", "OP"),
         (r"\b[lg]?v\d+\w*", "V"),

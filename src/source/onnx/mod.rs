@@ -3,6 +3,8 @@
 mod images;
 mod numbers;
 mod read;
+#[cfg(test)]
+mod tests;
 pub(super) mod write;
 
 use super::{Draft, Format, Source, modules};
