@@ -108,7 +108,6 @@ impl Resize {
             require!(is_whole, "a factor of {scale} from {input} to {output} has no agreed answer");
             shape[axis] = output;
         }
-        require!(!is_crop || shape != x, "kernels skip a crop that keeps the size");
         Ok(shape)
     }
 
@@ -124,6 +123,18 @@ impl Resize {
         // The specification, its reference code and ONNX Runtime differ on the length that the corners span.
         let fills = samplings.iter().all(|(_, axis)| axis.output as f64 == axis.input as f64 * axis.scale);
         require!(self.by_size || fills || !self.align_corners, "its corners have no agreed place");
+        // ONNX Runtime skips an axis that keeps its size, though the specification's formula may move its pixels.
+        let is_cropped = |axis: &Sampling| self.mapping == Mapping::TfCropAndResize && axis.region != [0.0, 1.0];
+        let rounds_up = matches!(self.nearest, Nearest::Ceil | Nearest::RoundPreferCeil);
+        let moves = samplings.iter().any(|(_, axis)| axis.input == axis.output && is_cropped(axis));
+        require!(
+            !moves && !(rounds_up && self.mapping == Mapping::TfHalfPixelForNn),
+            "it moves an axis that keeps its size"
+        );
+        require!(
+            !site.x.is_quantized() || self.rounding() == Rounding::Never,
+            "only floats are interpolated or cropped"
+        );
         if self.aspect != Aspect::Stretch {
             let keeps_ratio = samplings.len() == 2 && samplings[0].1.scale == samplings[1].1.scale;
             require!(self.by_size && self.named_axes && keeps_ratio, "that policy gives named axes one scale");
@@ -312,7 +323,6 @@ impl Operator for Resize {
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         self.check_in_onnx(&node.site)?;
-        require!(!node.is_quantized() || self.rounding() == Rounding::Never, "only floats are interpolated or cropped");
         let named = self.samplings(node.site.shape()).into_iter().map(|(axis, _)| axis);
         let axes: Vec<usize> = if self.named_axes { named.collect() } else { (0..node.site.rank()).collect() };
         let inputs = self.onnx_inputs(node, &axes);
