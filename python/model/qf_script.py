@@ -27,6 +27,10 @@ def evaluate(trace: Trace, node: Any, values: list[Any]) -> list[Any]:
         return list(values[0])
     if kind in ("prim::TupleIndex", "aten::__getitem__"):
         return [values[0][values[1]]]
+    if kind == "prim::unchecked_cast":
+        return values
+    if kind == "prim::Uninitialized":
+        return [None]
     if kind == "prim::DictConstruct":
         return [dict(zip(values[::2], values[1::2], strict=True))]
     if node.schema() == "(no schema)" or kind == "aten::append":
@@ -85,18 +89,26 @@ class Model(TorchModel):
         ]
         known: dict[int, Any] = {}
 
-        def bind(values: Any, results: list[Any]) -> None:
+        def bind(values: Any, results: list[Any], is_outermost: bool) -> None:
             for value, result in zip(values, results, strict=True):
                 known[value.unique()] = result
-                if isinstance(result, Ref):
+                # The graph cannot return a value from inside a branch.
+                if isinstance(result, Ref) and is_outermost:
                     self.values.setdefault(result.name, value)
 
-        bind(self.graph.inputs(), [self.module, *inputs, *defaults])
-        for node in self.graph.nodes():
-            bind(node.outputs(), evaluate(trace, node, [known[v.unique()] for v in node.inputs()]))
-        return trace.returned(
-            [known[value.unique()] for value in self.graph.outputs()], self.values
-        )
+        def follow(block: Any) -> list[Any]:
+            for node in block.nodes():
+                values = [known[value.unique()] for value in node.inputs()]
+                if node.kind() == "prim::If":
+                    # A condition on the data has ended the trace before it gets here.
+                    results = follow(list(node.blocks())[not values[0]])
+                else:
+                    results = evaluate(trace, node, values)
+                bind(node.outputs(), results, block is self.graph)
+            return [known[value.unique()] for value in block.outputs()]
+
+        bind(self.graph.inputs(), [self.module, *inputs, *defaults], True)
+        return trace.returned(follow(self.graph), self.values)
 
     def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
         """The model as it is, or the part of it that computes `outputs`."""

@@ -245,7 +245,7 @@ class Trace:
         for at, name in enumerate(names):
             if name in self.writers:
                 names[at] = self.call(
-                    "returned", torch.ops.aten.alias.default, [Ref(name)], {}
+                    "returned", torch.ops.aten.clone.default, [Ref(name)], {}
                 ).name
                 values[names[at]] = values[name]
         self.hidden |= self.tensors.keys() - values.keys()
@@ -308,7 +308,7 @@ class TorchModel:
                 trace.outputs = self.walk(trace, list(arguments.values()))
                 if not is_same_run([trace.tensors[name] for name in trace.outputs], real):
                     raise Untraceable
-            except Untraceable:
+            except (Untraceable, RuntimeError):  # Not every operator can be called from Python.
                 trace = Trace(inputs)
                 trace.outputs = refs(
                     trace.record(Call("forward", "output", lambda _: real, arguments))

@@ -53,6 +53,10 @@ impl Case {
     /// Validates the whole case.
     pub(crate) fn types(&self) -> Result<Types, CaseError> {
         self.route.check(&self.options).map_err(|reason| CaseError::new("options", reason))?;
+        // A foreign node is spelled for the opset of its file, however old.
+        if self.options.opset < 10 && !self.graph.has_foreign() {
+            return Err(CaseError::new("options", "quantization came with opset 10"));
+        }
         let types = self.graph.types(self.dialect())?;
         let count = self.samples.len();
         let size: usize = self.graph.inputs.iter().map(|input| types[input.id].size()).sum();

@@ -11,7 +11,8 @@ use crate::case::{Case, Sample};
 use crate::graph::{self, Constant, Graph, Input, Types, ValueId};
 use crate::model::{Node, Stored};
 use crate::ops::{Foreign, Framework, Name, Op, Slot};
-use crate::tensor::{Data, Element, TensorType};
+use crate::options::Options;
+use crate::tensor::{DType, Data, Element, TensorType};
 
 /// Up to this many integers are taken for a shape, axes or the like.
 const LONGEST_PARAMETER: usize = 16;
@@ -146,11 +147,7 @@ impl Carrier<'_> {
         }
         let float = TensorType::new(stored.shape.clone(), Element::FLOAT);
         let (op, attributes, ty) = match (self.framework == Framework::Onnx, stored.size()) {
-            (true, 0) => (
-                "Shape",
-                json!({}),
-                TensorType::new(vec![stored.shape.len()], Element::plain(crate::tensor::DType::Int64)),
-            ),
+            (true, 0) => ("Shape", json!({}), TensorType::new(vec![stored.shape.len()], Element::plain(DType::Int64))),
             (true, _) => ("Cast", json!({"to": 1}), float),
             (false, _) => ("aten::_to_copy", json!({"dtype": {"torch": "float32"}}), float),
         };
@@ -168,7 +165,8 @@ impl Carrier<'_> {
 impl Lowering<'_> {
     /// The step as a case of foreign nodes; none if a node holds something that is not data.
     pub fn carried(&self, step: &Step) -> Option<Piece> {
-        let dialect = self.route.dialect(&self.options);
+        let options = Options { opset: self.model.opset.unwrap_or(self.options.opset), ..self.options.clone() };
+        let dialect = self.route.dialect(&options);
         let (graph, types, sample, values) = Default::default();
         let mut carrier =
             Carrier { from: self, framework: dialect.framework, graph, types, sample, values, holds_weights: false };
@@ -180,12 +178,6 @@ impl Lowering<'_> {
         let (weights, types) =
             (graph.constants.iter().map(|constant| constant.id).collect(), graph.types(dialect).ok()?);
         let names = values.into_iter().map(|(name, id)| (id, name)).collect();
-        Some(Piece {
-            case: Case::new(self.route, self.options.clone(), graph, vec![sample]),
-            types,
-            weights,
-            names,
-            holds_weights,
-        })
+        Some(Piece { case: Case::new(self.route, options, graph, vec![sample]), types, weights, names, holds_weights })
     }
 }

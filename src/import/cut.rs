@@ -103,7 +103,7 @@ fn shown(harness: &mut Harness, triage: &Triage, case: &Case) -> Result<Option<B
     }
     let is_structural = triage.culprit().and_then(|layer| layer.kind).map(|kind| kind.is_structural());
     let is_same = |bug: &&Bug| match (&bug.symptom, &triage.crash) {
-        (Symptom::Crash(own), Some(crash)) => own.signature() == crash.signature(),
+        (Symptom::Crash(own), Some(crash)) => own.is_like(crash),
         // A wrong shape of no elements shows as a wrong value of its `Shape`.
         (Symptom::Wrong(violation), None) => {
             let is_alike = is_structural.is_none_or(|own| own == violation.kind.is_structural());

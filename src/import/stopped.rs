@@ -31,7 +31,7 @@ const WAYS_AROUND: [(&[&str], &str); 3] = [
 
 fn is_same(stop: &Stop, other: &Stop) -> bool {
     match (stop, other) {
-        (Stop::Bug(crash), Stop::Bug(other)) => crash.signature() == other.signature(),
+        (Stop::Bug(crash), Stop::Bug(other)) => crash.is_like(other),
         // A refusal lists what a part of the model lacks, so its words change.
         _ => stop.verdict() == other.verdict(),
     }

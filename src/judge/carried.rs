@@ -6,7 +6,7 @@ use super::audit::Auditor;
 use super::compare::Comparison;
 use super::leeway::{Leeway, Pair, Seen};
 use super::violation::{Kind, Violation, upstream};
-use super::{Judgement, agreement, typical};
+use super::{Judgement, Stop, agreement, typical};
 use crate::case::Verdict;
 use crate::graph::{Node, ValueId};
 use crate::ops::attributes::Attributes;
@@ -65,14 +65,20 @@ impl Auditor<'_> {
         tvm.values(sample).iter().zip(expected).all(agrees)
     }
 
+    /// Why the case is not judged, if its foreign nodes record other results than the framework gives.
+    pub fn misrecorded(&self, reference: &[Batch]) -> Option<Stop> {
+        let note = || format!("{} does not give the results that the case records", self.case.route.reference());
+        let is_wrong = self.case.graph.has_foreign() && !self.malformed(reference).is_empty();
+        is_wrong.then(|| Stop::Unjudged(Verdict::ReferenceFault, note()))
+    }
+
     pub fn compare_carried(&self, tvm: &[Batch], reference: &[Batch]) -> Comparison {
         let done = |judgement| Comparison {
             judgement: Judgement { executions: self.samples.len(), ..judgement },
             is_blind: false,
         };
-        if !self.malformed(reference).is_empty() {
-            let note = format!("{} does not give the results that the case records", self.case.route.reference());
-            return done(Judgement::noting(Verdict::ReferenceFault, note));
+        if let Some(stop) = self.misrecorded(reference) {
+            return done(Judgement::noting(stop.verdict(), stop.reason()));
         }
         let mut violations = self.malformed(tvm);
         let samples = || 0..self.samples.len();

@@ -109,7 +109,6 @@ impl Options {
 
     /// Checks that the values go together, where `keys` are on offer.
     pub fn check(&self, keys: &[Key]) -> Result<(), String> {
-        require!(self.opset >= 10, "quantization came with opset 10");
         require!(self.opt_level <= 3, "opt_level is 0 to 3");
         require!(self.opt_level > 0 || self.executor == Executor::Graph, "the VM needs opt_level 1");
         let has_qnn = keys.contains(&Key::Canonicalize);
