@@ -9,7 +9,7 @@ use super::steps::{Plan, Step};
 use super::triage::Triage;
 use crate::case::Verdict;
 use crate::error::Result;
-use crate::judge::{Harness, Stop};
+use crate::judge::{Crash, Harness, Stop};
 use crate::model::Model;
 use crate::worker::Stage;
 
@@ -29,9 +29,17 @@ const WAYS_AROUND: [(&[&str], &str); 3] = [
     ),
 ];
 
+/// Whether two graphs crash alike. An error may quote their tensors, which they name differently.
+pub fn is_same_crash(own: &Crash, other: &Crash) -> bool {
+    const OPENING_WORDS: usize = 4;
+    let place = |Crash { failure, .. }: &Crash| (failure.stage, failure.kind.clone(), failure.frames.clone());
+    let opening = |crash: &Crash| crash.gist.split_whitespace().take(OPENING_WORDS).join(" ");
+    own.signature() == other.signature() || (place(own) == place(other) && opening(own) == opening(other))
+}
+
 fn is_same(stop: &Stop, other: &Stop) -> bool {
     match (stop, other) {
-        (Stop::Bug(crash), Stop::Bug(other)) => crash.is_like(other),
+        (Stop::Bug(crash), Stop::Bug(other)) => is_same_crash(crash, other),
         // A refusal lists what a part of the model lacks, so its words change.
         _ => stop.verdict() == other.verdict(),
     }

@@ -59,8 +59,9 @@ impl<'a> Trial<'a> {
     fn compile(&self, harness: &mut Harness, case: Case) -> Result<Result<Run, Stop>> {
         let mut reply = harness.request(&case, self.types, &self.samples)?;
         let [tvm, reference, exported] = ["tvm", "reference", "exported"].map(|function| reply.take(function));
+        let misrecorded = || Auditor::new(&case, self.types, &self.samples).misrecorded(reference.as_ref()?);
         Ok(match reply.failure {
-            Some(failure) => Err(Stop::of(failure, case.route, &case.options)),
+            Some(failure) => Err(misrecorded().unwrap_or_else(|| Stop::of(failure, case.route, &case.options))),
             None => Ok(Run { case, tvm: tvm.unwrap_or_default(), reference: reference.unwrap_or_default(), exported }),
         })
     }

@@ -49,6 +49,18 @@ fn assert_refused(ran: Ran, cause: &str) {
     assert_eq!(ran.status, 2);
 }
 
+#[track_caller]
+fn results<const N: usize>(ran: &Ran) -> &[Value; N] {
+    ran.json["results"]
+        .as_array()
+        .and_then(|results| results[..].try_into().ok())
+        .unwrap_or_else(|| panic!("{}", ran.json))
+}
+
+fn says(result: &Value, words: &str) -> bool {
+    result["notes"].to_string().contains(words)
+}
+
 fn layers(ran: &Ran) -> &[Value] {
     ran.json["layers"].as_array().unwrap()
 }
@@ -78,6 +90,8 @@ fn an_integer_region_is_one_step() {
     assert_result(&ran, 1, json!({"route": "onnx-relay", "verdict": "wrong-result", "blamed_op": "LeakyRelu"}));
     assert_eq!(layers(&ran).len(), 1);
     assert_result(&on_model("check --route onnx-relay", "leaky", None), 0, json!({"verdict": "match"}));
+    let narrowed = on_model("check --pass FakeQuantizationToInteger --fix-sizes", "region", None);
+    assert_result(&narrowed, 1, json!({"verdict": "wrong-result", "blamed_op": "AveragePool"}));
 }
 
 #[test]
@@ -99,9 +113,86 @@ fn a_truncating_pool_is_blamed_in_torchscript() {
 }
 
 #[test]
-fn a_wrong_type_is_blamed_in_an_exported_program() {
-    let ran = quantfuzz("check", &[&build("relax").join("spelled.pt2")]);
-    assert_result(&ran, 1, json!({"route": "torch-relax", "verdict": "wrong-result", "blamed_op": "aten::mul"}));
+fn exported_programs_get_a_blame_or_a_way_around() {
+    let folder = build("relax");
+    let ran = quantfuzz("check", &[&folder]);
+    let [pt2e, spelled] = results(&ran);
+    assert_eq!([&spelled["verdict"], &spelled["blamed_op"]], ["wrong-result", "aten::mul"]);
+    assert_eq!(pt2e["verdict"], "unsupported");
+    assert!(says(pt2e, "With --decompose"), "{pt2e}");
+}
+
+#[test]
+fn a_folder_gives_a_result_for_each_model_whatever_becomes_of_the_others() {
+    let (out, line) = (scratch(), "check --route onnx-relax --fail-on unsupported --junit");
+    let ran = quantfuzz(line, &[&out.path().join("check.xml"), &file("relax")]);
+    let [half, open, refused, truncated] = results(&ran);
+    assert!(half["verdict"] == "rounding" && says(half, "accumulates in float16"), "{half}");
+    assert_eq!(half["layers"][0]["basis"], "intervals");
+    assert!(open["verdict"] == "crash" && open["blamed_op"] == "Conv" && says(open, "only with open sizes"), "{open}");
+    assert_eq!([&refused["blamed_op"], &refused["failed_gates"][0]], ["OneHot", "--fail-on names unsupported"]);
+    assert!(truncated["error"].is_string() && ran.status == 2);
+    let junit = fs::read_to_string(out.path().join("check.xml")).unwrap();
+    assert_eq!(["<testcase", "<failure", "<error"].map(|tag| junit.matches(tag).count()), [4, 2, 1]);
+    assert_eq!(on_model("check --fix-sizes", "relax/open", None).status, 0);
+}
+
+#[test]
+fn relay_runs_a_dynamic_shape_in_its_vm_and_a_mask_hides_no_bug() {
+    let ran = quantfuzz("check --route onnx-relay --fix-sizes", &[&file("relay")]);
+    let [masked, nonzero] = results(&ran);
+    assert_eq!([&masked["verdict"], &masked["blamed_op"]], ["wrong-result", "Clip"]);
+    assert!(nonzero["verdict"] == "match" && says(nonzero, "Relay's VM"), "{nonzero}");
+}
+
+#[test]
+fn the_reference_is_what_pytorch_returns_for_views_and_ties() {
+    let ran = quantfuzz("check --inputs", &[&file("row.npy"), &file("scripts")]);
+    let [assigned, overwritten, scaled, tied] = results(&ran);
+    assert_eq!([&assigned["verdict"], &overwritten["verdict"]], ["match", "match"]);
+    assert_eq!([&scaled["verdict"], &scaled["blamed_op"]], ["wrong-result", "aten::mul_"]);
+    assert!(tied["verdict"] == "match" || tied["verdict"] == "rounding", "{tied}");
+}
+
+#[test]
+fn a_node_without_an_operator_becomes_a_finding_like_any_other() {
+    let out = scratch();
+    let ran = on_model("minimize", "dropout", Some(out.path()));
+    assert_result(
+        &ran,
+        1,
+        json!({"verdict": "wrong-result", "blamed_op": "Dropout", "ops": ["Dropout"], "minimized": true}),
+    );
+    let case: Value = serde_json::from_slice(&fs::read(ran.json["path"].as_str().unwrap()).unwrap()).unwrap();
+    assert_eq!(case["graph"]["inputs"][0]["shape"], json!([1, 1]));
+    assert!(repro_fails("relax", &ran.json, None));
+    assert_eq!(quantfuzz("replay", &[&out.path().join("findings")]).json["results"][0]["status"], "expected");
+}
+
+#[test]
+fn drift_is_over_all_inputs_and_stands_beside_the_cost_of_quantizing() {
+    let out = scratch();
+    let (model, float, one, stack) = (file("coarse.onnx"), file("float.onnx"), file("coarse.npz"), file("stack.npy"));
+    let flags = [
+        &model as &dyn AsRef<_>,
+        &"--inputs",
+        &one,
+        &"--inputs",
+        &stack,
+        &"--baseline",
+        &float,
+        &"--save",
+        &out.path(),
+    ];
+    let ran = quantfuzz("check --min-cosine 0.999", &flags);
+    let drift = json!({"cosine": 1.0, "sqnr_db": 400.0, "top1": 1.0});
+    assert_result(&ran, 0, json!({"verdict": "match", "inputs": 4, "drift": drift}));
+    // On the grid, 0.52 and 0.54 tie.
+    assert_eq!(ran.json["baseline"]["framework"]["top1"], 0.75);
+    assert_eq!(ran.json["baseline"]["framework"], ran.json["baseline"]["tvm"]);
+    assert!(out.path().join("tvm-4.npz").is_file() && out.path().join("framework-1.npz").is_file());
+    let missed = on_model("check --min-sqnr 90", "relax/half", None);
+    assert_result(&missed, 1, json!({"verdict": "rounding"}));
 }
 
 #[test]

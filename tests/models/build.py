@@ -82,6 +82,89 @@ def onnx_models() -> None:
     np.save(FOLDER / "floats.npy", np.zeros(4))
 
 
+def folder_of_models() -> None:
+    """Models for one command, each with its inputs beside it."""
+    (FOLDER / "relax").mkdir()
+    (FOLDER / "relay").mkdir()
+    image, grid = RANDOM.normal(size=(1, 2, 6, 6)).astype(f32), {"s": f32(0.1), "z": u8(100)}
+    same = node("Conv", "x w", "y", auto_pad="SAME_UPPER", strides=[2, 2], kernel_shape=[3, 3])
+    write("relax/open", [same], image, {"w": np.ones((1, 2, 3, 3), f32)})
+    model = onnx.load(FOLDER / "relax/open.onnx")
+    model.graph.input[0].type.tensor_type.shape.dim[3].dim_param = "width"
+    onnx.save(model, FOLDER / "relax/open.onnx")
+    rows, weight = (RANDOM.normal(size=shape).astype("float16") for shape in [(2, 200), (200, 8)])
+    write("relax/half", [node("MatMul", "x w", "y")], rows, {"w": weight})
+    hot = [node("Cast", "x", "v", to=1), node("OneHot", "at depth v", "y")]
+    write("relax/refused", hot, np.array([0, 1]), {"at": np.array([0, 2]), "depth": np.array(3)})
+    (FOLDER / "relax/truncated.onnx").write_bytes(model.SerializeToString()[:40])
+
+    masked = [helper.make_node("Clip", ["x", "", "high"], ["c"]), node("Add", "c mask", "y")]
+    weights = {"high": f32(2), "mask": f32([0, -1e9, -1e9, -1e9])}
+    write("relay/masked", masked, f32([[9, 1, 1, 1]]), weights)
+    write("relay/nonzero", [node("NonZero", "x", "y")], f32([[1, 0, 9]]), {})
+    region = [
+        node("DequantizeLinear", "x s z", "real"),
+        node("AveragePool", "real", "pooled", kernel_shape=[2, 2]),
+        node("Transpose", "pooled", "turned"),
+        node("QuantizeLinear", "turned s z", "y"),
+    ]
+    write("region", region, u8([[[[101, 101], [101, 100]]]]), grid)
+
+    # A node for which there is no operator, and whose mask Relax returns as floats.
+    dropout = [
+        node("Relu", "x", "r"),
+        node("Dropout", "r", "kept mask"),
+        node("Identity", "mask", "y"),
+    ]
+    write("dropout", dropout, RANDOM.normal(size=(5, 12)).astype(f32), {})
+
+    coarse = [node("QuantizeLinear", "x s z", "q"), node("DequantizeLinear", "q s z", "y")]
+    for name, nodes in [("coarse", coarse), ("float", [node("Identity", "x", "y")])]:
+        write(name, nodes, f32([[0.3, 0.52, 0.54]]), grid)
+    np.save(FOLDER / "stack.npy", f32([[[1.0, 2.0, 3.0]], [[3.0, 2.0, 1.0]], [[0.0, 1.0, 0.0]]]))
+
+
+class Calling(nn.Module):
+    def __init__(self, function: Any) -> None:
+        super().__init__()
+        self.function = function
+
+    def forward(self, x: Any) -> Any:
+        return self.function(x)
+
+
+def scale_a_view(x: Any) -> Any:
+    y = torch.relu(x)
+    y[:, :2].mul_(10)
+    return y + 1
+
+
+def assign_to_a_view(x: Any) -> Any:
+    y = torch.relu(x)
+    y[:, :2] = x[:, 2:]
+    return y + 1
+
+
+def scripts() -> None:
+    (FOLDER / "scripts").mkdir()
+    functions = {
+        "assigned": assign_to_a_view,
+        "overwritten": lambda x: (x - 2).relu_() * 3,
+        "scaled": scale_a_view,
+        "tied": lambda x: torch.topk(x.clamp(max=2), 3),
+    }
+    for name, function in functions.items():
+        torch.jit.trace(Calling(function), torch.ones(1, 4)).save(FOLDER / f"scripts/{name}.pt")
+    np.save(FOLDER / "row.npy", f32([[1, 2, 3, 4]]))
+
+
+def there_and_back(x: Any) -> Any:
+    import torch.ao.quantization.fx._decomposed
+
+    ops, grid = torch.ops.quantized_decomposed, (0.1, 0, -128, 127, torch.int8)
+    return ops.dequantize_per_tensor(ops.quantize_per_tensor(x, *grid), *grid)
+
+
 class Pooled(nn.Module):
     def forward(self, x: Any) -> Any:
         codes = torch.relu(torch.quantize_per_tensor(x, 0.1, 100, torch.quint8))
@@ -96,7 +179,11 @@ class Spelled(nn.Module):
 
 if TOOLCHAIN == "relay":
     onnx_models()
+    folder_of_models()
+    scripts()
     torch.jit.save(torch.jit.trace(Pooled(), torch.ones(1, 2, 6, 6)), FOLDER / "pooled.pt")
     torch.save(nn.Linear(2, 2).state_dict(), FOLDER / "weights.pt")
 else:
     torch.export.save(torch.export.export(Spelled(), (torch.ones(5),)), FOLDER / "spelled.pt2")
+    pt2e = torch.export.export(Calling(there_and_back), (torch.ones(5),))
+    torch.export.save(pt2e, FOLDER / "pt2e.pt2")
