@@ -1,8 +1,9 @@
 //! `relay.quantize.quantize`, on one float model from two frontends.
 //!
 //! The compiled function returns, for each frontend, the outputs, the outputs of TVM's float
-//! simulation of the same quantization, and the largest step that TVM chose. Last comes 1 if the
-//! calibration data had an effect, and else 0.
+//! simulation of the same quantization, and the largest step that TVM chose. Then come the largest
+//! errors of the first frontend's single steps, by kind. Last comes 1 if the calibration data had an
+//! effect, and else 0.
 
 use super::{Compiler, relay};
 use crate::device;

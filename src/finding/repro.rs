@@ -6,7 +6,7 @@ use super::Finding;
 use super::trial::{MOST_PROCESSES, RUNS_PER_PROCESS};
 use crate::case::Case;
 use crate::error::Result;
-use crate::judge::{Bug, Crash, Kind, Symptom, Violation};
+use crate::judge::{Bug, Crash, Kind, LIMITS, Symptom, Violation};
 use crate::ops::python;
 use crate::program;
 use crate::tensor::{DType, Grid, Interval};
@@ -46,6 +46,11 @@ fn check(case: &Case, violation: &Violation) -> Result<Vec<String>> {
             unless(&format!("{output}.shape"), &format!("tuple({:?})", violation.legal.shape()), "the output has shape")
         }
         Kind::Calibration => vec![format!("problem = None if {output} else \"the calibration data has no effect\"")],
+        Kind::Realization => {
+            let limit = &LIMITS[violation.offset];
+            let problem = format!("None if error <= {:?} else f\"{}\"", limit.most, limit.describe("{error:.3f}"));
+            vec![format!("error = {output}[{}]", violation.offset), format!("problem = {problem}")]
+        }
         Kind::Drift | Kind::Tie | Kind::OneStep | Kind::Value => {
             let [low, high] = bounds(case, violation)?;
             let call = format!("problem = check_values({output}, \"{dtype}\", low, high)");
@@ -56,7 +61,7 @@ fn check(case: &Case, violation: &Violation) -> Result<Vec<String>> {
 
 /// Statements that print the wrong output beside the framework's.
 fn comparison(case: &Case, Violation { kind, output, .. }: &Violation) -> Vec<String> {
-    if matches!(kind, Kind::OutputCount | Kind::Calibration) {
+    if matches!(kind, Kind::OutputCount | Kind::Calibration | Kind::Realization) {
         return vec![];
     }
     let shown = if *output < case.graph.outputs.len() { *output } else { 0 };

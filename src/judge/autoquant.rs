@@ -1,7 +1,8 @@
 //! Judges `relay.quantize`, which has no exact answer.
 //!
 //! TVM can simulate in floats the rounding and clipping that its own scales cause. The integer
-//! model of each frontend may differ from that simulation only by rounding the other way.
+//! model of each frontend may differ from that simulation only by rounding the other way. End to end
+//! that is a loose bound, so each integer step is also held to the float step on its own operands.
 
 use super::audit::{Auditor, Party};
 use super::violation::{Kind, Violation};
@@ -12,7 +13,46 @@ use crate::ops::Rules;
 use crate::tensor::{DType, Interval, array};
 use crate::worker::Batch;
 
+/// A kind of error in one step of the integer model.
+pub struct Limit {
+    what: &'static str,
+    /// In steps of the grid that TVM chose for the result.
+    pub most: f64,
+}
+
+/// In the order in which `stepwise_runner` returns the errors.
+pub const LIMITS: [Limit; 8] = [
+    Limit { what: "the steps between a quantized tensor and its real value", most: 0.5 },
+    // The greatest weight is scaled to 128, and the codes end at 127.
+    Limit { what: "the steps by which a weight is clipped", most: 1.0 },
+    // A power of two is less than twice the greatest weight.
+    Limit { what: "the codes above the greatest weight", most: 64.0 },
+    Limit { what: "the steps of error in an integer operator that needs no rounding", most: 0.0 },
+    // One operand of each element is moved to a finer grid.
+    Limit { what: "the steps of error in a sum or a concatenation", most: 0.5 },
+    // The quotient, or the bound, is truncated to a code.
+    Limit { what: "the steps of error in an average or a clip", most: 1.0 },
+    Limit { what: "the steps between an output and its value when all steps are returned", most: 0.0 },
+    Limit { what: "the outputs that annotation changes even with no rounding", most: 0.0 },
+];
+
+impl Limit {
+    pub fn describe(&self, error: &str) -> String {
+        format!("{} are {error}; legal is at most {}", self.what, self.most)
+    }
+}
+
 impl Auditor<'_> {
+    /// The first kind of step that is further off than it may be.
+    fn check_steps(&self, errors: &Batch, output: usize) -> Option<Violation> {
+        let (offset, sample) = itertools::iproduct!(0..LIMITS.len(), 0..self.samples.len())
+            .find(|(offset, sample)| errors.values(*sample)[*offset] > LIMITS[*offset].most)?;
+        let legal = array(&[LIMITS.len()], LIMITS.iter().map(|limit| Interval { lo: 0.0, hi: limit.most }));
+        let region = (0..self.case.graph.nodes.len()).collect();
+        let violation = self.violation(Kind::Realization, 0, errors, legal);
+        Some(Violation { output, sample, offset, region, actual: errors.tensor(sample), ..violation })
+    }
+
     /// For each output, how far it can move if every activation is off by `step`.
     ///
     /// Clipping takes the simulation along other values than the float model's, so this is the
@@ -78,13 +118,14 @@ impl Auditor<'_> {
     pub fn compare_autoquant(&self, tvm: &[Batch], reference: &[Batch]) -> Comparison {
         let mut judgement = Judgement { executions: self.samples.len(), ..Judgement::new(Verdict::Rounding) };
         let each = 2 * self.case.graph.outputs.len() + 1;
-        let violation = if tvm.len() != 2 * each + 1 {
+        let [errors, counts] = [2 * each, 2 * each + 1];
+        let violation = if tvm.len() != counts + 1 {
             self.malformed(&[]).pop()
-        } else if tvm[2 * each].values(0) == [0.0] {
-            let violation = self.violation(Kind::Calibration, 0, &tvm[2 * each], array(&[], [Interval::point(1.0)]));
-            Some(Violation { output: 2 * each, region: (0..self.case.graph.nodes.len()).collect(), ..violation })
+        } else if tvm[counts].values(0) == [0.0] {
+            let violation = self.violation(Kind::Calibration, 0, &tvm[counts], array(&[], [Interval::point(1.0)]));
+            Some(Violation { output: counts, region: (0..self.case.graph.nodes.len()).collect(), ..violation })
         } else {
-            self.check_frontends(tvm, reference)
+            self.check_frontends(tvm, reference).or_else(|| self.check_steps(&tvm[errors], errors))
         };
         judgement.note = self.blame_framework(self.case.route.reference(), &self.audit(Party::Framework, reference));
         if judgement.note.is_some() {

@@ -20,6 +20,7 @@ mod venue;
 mod violation;
 
 pub use audit::{Audit, Auditor, Party};
+pub use autoquant::LIMITS;
 pub use bug::{Bug, Symptom};
 pub use crash::Crash;
 pub use foreign::Array;

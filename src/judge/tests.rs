@@ -192,7 +192,8 @@ fn of_two_frontends_that_share_a_simulation_the_one_further_from_the_model_is_bl
     let batches =
         |values: &[f64]| values.iter().map(|value| Batch::of("float32", &[1], vec![*value])).collect::<Vec<_>>();
     for (onnx, torch, blamed) in [(3.0, 1.0, 0), (1.0, 3.0, 3)] {
-        let tvm = batches(&[onnx, onnx, 0.0, torch, onnx, 0.0, 1.0]);
+        let mut tvm = batches(&[onnx, onnx, 0.0, torch, onnx, 0.0, 1.0]);
+        tvm.insert(6, Batch::of("float32", &[8], vec![0.0; 8]));
         let judgement = auditor.compare_autoquant(&tvm, &batches(&[1.0])).judgement;
         assert_eq!(judgement.bugs[0].violation().unwrap().output, blamed);
     }

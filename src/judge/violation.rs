@@ -5,6 +5,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
+use super::autoquant::LIMITS;
 use crate::case::Case;
 use crate::graph::{Graph, ValueId};
 use crate::ops::Op;
@@ -27,6 +28,8 @@ pub enum Kind {
     OutputCount,
     /// `relay.quantize` took no notice of its calibration data.
     Calibration,
+    /// One step of the model that `relay.quantize` made is off, on the scales that it chose.
+    Realization,
 }
 
 impl Kind {
@@ -46,6 +49,7 @@ impl Kind {
             Self::Shape => format!("{op} gives the wrong shape"),
             Self::OutputCount => "the model has the wrong number of outputs".into(),
             Self::Calibration => "relay.quantize ignores its calibration data".into(),
+            Self::Realization => format!("relay.quantize is off in {op}, on its own scales"),
         }
     }
 
@@ -119,6 +123,7 @@ impl Violation {
         match (self.kind, self.worst()) {
             (Kind::Dtype, _) => format!("{name} is {}, not {}", self.actual_dtype, self.dtype),
             (Kind::Shape, _) => format!("{name} is {:?}, not {:?}", self.actual.shape(), self.legal.shape()),
+            (Kind::Realization, Some((_, error))) => LIMITS[self.offset].describe(&format!("{error:.3}")),
             (Kind::Calibration, _) | (_, None) => "the scales that it chooses do not follow the data".into(),
             (kind, Some((legal, actual))) => {
                 let reference = self.reference.as_ref().and_then(|reference| reference.iter().nth(self.offset));

@@ -1,5 +1,6 @@
 //! The real binary against the real toolchains. One test binary keeps every core busy to the end.
 
+mod autoquant;
 mod campaign;
 mod causes;
 mod common;
