@@ -87,7 +87,7 @@ def read_causes() -> list[Cause]:
         label = LABEL.fullmatch(stored.get("comment", ""))
         if not label or "expected" not in stored:
             sys.exit(f"{path} needs a verdict, and its cause as a comment that ends in a full stop")
-        cause = causes.setdefault(label[0], Cause(*label.group("kind", "text", "place")))
+        cause = causes.setdefault(label[0], Cause(label["kind"], label["text"], label["place"]))
         name = path.relative_to(LIVE).with_suffix("").as_posix()
         expected = stored["expected"]
         cause.cases.append(Case(name, stored["route"], expected["verdict"], expected["tvm"]))

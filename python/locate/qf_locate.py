@@ -224,7 +224,7 @@ def outcome(compile_model: Any, converted: Any, sample: list[Any], element: list
 
 
 def first_wrong_pass(enter: Enter, source: str, plain: str, element: list[int]) -> list[str]:
-    """Builds, in the `plain` way, the module after each pass of `source`, until one ends as it does."""
+    """Builds the module after each pass of `source` the `plain` way, until one ends as it does."""
     program, build_plainly = load(enter, source), load(enter, plain)["compile_model"]
     converted, passes = program["convert"](program["build"]()), Passes(keeps_modules=True)
     enter("compile")

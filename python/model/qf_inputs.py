@@ -63,8 +63,9 @@ def unstacked(specs: list[Spec], arrays: Arrays) -> list[Arrays]:
     counts = {array.shape[0] if array.ndim else 0 for array in arrays.values()}
     if len(counts) > 1 or all(spec.takes(list(arrays[spec.name].shape)) for spec in specs):
         return [arrays]
-    for pick in (lambda array, i: array[i], lambda array, i: array[i : i + 1]):
-        samples = [{name: pick(x, i) for name, x in arrays.items()} for i in range(max(counts))]
+    rows = range(max(counts))
+    for picks in (rows, [slice(row, row + 1) for row in rows]):
+        samples = [{name: x[pick] for name, x in arrays.items()} for pick in picks]
         if samples and all(spec.takes(list(samples[0][spec.name].shape)) for spec in specs):
             return samples
     return [arrays]
@@ -110,7 +111,7 @@ def seeded(specs: list[Spec], shapes: list[dict[str, Any]], seed: int) -> Arrays
         raise BadInput(f"--shape names {name}, but the model's inputs are named {names(specs)}")
     random, arrays = np.random.RandomState(seed), {}
     for spec in specs:
-        own = {"sizes": spec.usual or spec.shape, "dtype": None}
+        own: dict[str, Any] = {"sizes": spec.usual or spec.shape, "dtype": None}
         flag = given.get(spec.name) or given.get(None) or own
         shape, dtype = flag["sizes"], flag["dtype"] or spec.dtype or "float32"
         if shape is None or not all(isinstance(size, int) for size in shape):

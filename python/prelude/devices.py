@@ -127,12 +127,12 @@ class Device:
         name = f"{folder.name}/model.so"
         compiled.export_library(name, fcompile=self.link, workspace_dir=folder.name)
 
-        def run(*inputs: Any) -> Sequence[Any]:
+        def run(*inputs: Any) -> list[Any]:
             session, started = self.session(), kept("sessions")
             try:
                 if folder not in started:
                     started[folder] = start(*self.load(session, name), *more)
-                outputs: Sequence[Any] = started[folder](*inputs)
+                outputs: list[Any] = started[folder](*inputs)
                 return outputs
             except Exception as error:
                 if (self.address or self.emulator) and not is_alive(session):
@@ -143,7 +143,7 @@ class Device:
 
 
 def flat_runner(call_flat: Any, vm: Any, weights: list[Any]) -> Runner:
-    """For the emulator, whose server takes a call's arrays and gives its results in one exchange."""
+    """For the emulator, whose server takes a call's arrays and gives its results at once."""
 
     def run(*inputs: Any) -> list[Any]:
         flat = [

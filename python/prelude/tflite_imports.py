@@ -11,7 +11,8 @@ from tvm.relax.frontend.tflite.tflite_frontend import get_tensor_name
 def import_tflite(model: bytes, inputs: list[Any]) -> Any:
     """TVM is told the shapes that are not the file's. A size that is a name becomes a symbol."""
     root = tflite.Model.GetRootAsModel(model, 0)
-    graph, shapes, symbols = root.Subgraphs(0), {}, {}
+    graph, shapes = root.Subgraphs(0), {}
+    symbols: dict[str, Any] = {}
     for at, (_, _, shape) in zip(graph.InputsAsNumpy(), inputs, strict=True):
         for name in filter(lambda size: isinstance(size, str), shape):
             symbols.setdefault(name, tvm.tirx.Var(name, "int64"))

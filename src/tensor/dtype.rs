@@ -51,8 +51,6 @@ impl Codebook {
 }
 
 impl DType {
-    pub const FLOAT8: [Self; 4] = [Self::Float8E4m3fn, Self::Float8E4m3fnuz, Self::Float8E5m2, Self::Float8E5m2fnuz];
-
     /// NumPy's name for the type, or that of `ml_dtypes`.
     pub fn name(self) -> &'static str {
         match self {
@@ -162,20 +160,6 @@ impl DType {
         }
     }
 
-    /// The value of a narrow type that `write` stores as this byte, if there is a finite one.
-    pub fn of_byte(self, byte: u8) -> Option<f64> {
-        let (min, max) = self.range();
-        let Some(book) = self.codebook() else {
-            return Some((f64::from(byte) - min).rem_euclid(max - min + 1.0) + min);
-        };
-        let (magnitude, one) = (i32::from(byte & 0x7F), 1 << book.mantissa_bits);
-        let binades = (magnitude / one - 1).max(0);
-        let value = f64::from(magnitude - binades * one) * book.spacing(0.0) * 2f64.powi(binades);
-        // The types with no negative zero have their NaN in its place.
-        let is_nan = byte == 0x80 && matches!(self, Self::Float8E4m3fnuz | Self::Float8E5m2fnuz);
-        (value <= max && !is_nan).then_some(if byte < 0x80 { value } else { 0.0 - value })
-    }
-
     /// Appends `values`, which this type can hold, in little-endian order. A narrow one takes a whole byte.
     pub fn write(self, values: impl Iterator<Item = f64>, bytes: &mut Vec<u8>) {
         for value in values {
@@ -211,13 +195,36 @@ mod tests {
         assert_eq!(nearest(Float8E5m2), [0.0, 0.3125, -1.25, 16.0, 20.0, 0.0009765625, 512.0]);
     }
 
+    impl DType {
+        /// The value of a narrow type that `write` stores as this byte, if there is a finite one.
+        fn of_byte(self, byte: u8) -> Option<f64> {
+            let (min, max) = self.range();
+            let Some(book) = self.codebook() else {
+                return Some((f64::from(byte) - min).rem_euclid(max - min + 1.0) + min);
+            };
+            let (magnitude, one) = (i32::from(byte & 0x7F), 1 << book.mantissa_bits);
+            let binades = (magnitude / one - 1).max(0);
+            let value = f64::from(magnitude - binades * one) * book.spacing(0.0) * 2f64.powi(binades);
+            // The types with no negative zero have their NaN in its place.
+            let is_nan = byte == 0x80 && matches!(self, Self::Float8E4m3fnuz | Self::Float8E5m2fnuz);
+            (value <= max && !is_nan).then_some(if byte < 0x80 { value } else { 0.0 - value })
+        }
+    }
+
     #[test]
     fn every_value_of_a_narrow_type_survives_its_byte() {
         assert_eq!(
             [42, 186, 1, 126].map(|byte| Float8E4m3fn.of_byte(byte).unwrap()),
             [0.3125, -1.25, 0.001953125, 448.0]
         );
-        let counts = DType::FLOAT8.into_iter().zip([254, 255, 248, 255]).chain([(Int4, 256), (Uint2, 256)]);
+        let counts = [
+            (Float8E4m3fn, 254),
+            (Float8E4m3fnuz, 255),
+            (Float8E5m2, 248),
+            (Float8E5m2fnuz, 255),
+            (Int4, 256),
+            (Uint2, 256),
+        ];
         for (dtype, finite) in counts {
             assert_eq!(DType::from_name(dtype.name()), Some(dtype));
             let (values, mut bytes) = ((0..=255).filter_map(|byte| dtype.of_byte(byte)).collect::<Vec<_>>(), vec![]);

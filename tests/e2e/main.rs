@@ -11,4 +11,5 @@ mod findings;
 mod input;
 mod models;
 mod page;
+mod passes;
 mod sightings;

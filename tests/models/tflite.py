@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 sys.path[0] = str(Path(__file__).parents[2] / "python/prelude")
-from tflite_models import lite_constant, lite_operator, lite_tensor, tflite_model
+from tflite_models import lite_constant, lite_operator, lite_tensor, tflite_model  # noqa: E402
 
 FOLDER, RANDOM = Path(sys.argv[1]), np.random.RandomState(0)
 STRIDES = {"strideH": 1, "strideW": 1}
