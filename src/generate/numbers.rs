@@ -68,6 +68,8 @@ impl Builder<'_> {
         let is_beyond = |kind: &&OpKind| config::BEYOND_LAYERS.contains(&kind.name);
         let has_integers =
             tvm == Tvm::Relax && matches!(self.style.dialect.framework, Framework::Onnx | Framework::Aten);
+        // Without a cast, integers can stand only among operators that take them.
+        let may_cast = self.allowed("cast").is_some();
         let mut themes = match has_integers {
             true => config::RELAX_THEMES.to_vec(),
             false => {
@@ -79,6 +81,7 @@ impl Builder<'_> {
             themes.retain(|theme| *theme != Theme::Layers);
             themes.push(Theme::Transformer);
         }
+        themes.retain(|theme| *theme != Theme::Integers || may_cast || self.style.allowed.iter().any(is_beyond));
         self.theme = self.dice.pick(&themes);
         let is_narrow = self.style.allowed.len() <= config::BEYOND_LAYERS.len();
         let suits = |kind: &&OpKind| match self.theme {

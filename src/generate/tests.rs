@@ -74,15 +74,15 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
         }
         let expected = KINDS.iter().filter(|kind| available(kind, route)).map(|kind| kind.name).collect();
         assert_eq!(names, expected, "on {route}");
-        for option in route.options() {
+        // The user gives the first two, and only cases of version 1 have the last.
+        let undrawn = [Key::Device, Key::Build, Key::SkipLegalize];
+        for option in route.options().into_iter().filter(|option| !undrawn.contains(option)) {
             assert!(options.contains(&(route, option)), "{option:?} is never set on {route}");
         }
     }
-    for kind in KINDS {
-        for key in (kind.plain)().attributes().keys() {
-            assert!(attributes.contains(&(kind.name, key.clone())), "{}.{key} is never set", kind.name);
-        }
-    }
+    let declared =
+        KINDS.iter().flat_map(|kind| (kind.plain)().attributes().into_iter().map(|(key, _)| (kind.name, key)));
+    assert_eq!(declared.filter(|attribute| !attributes.contains(attribute)).collect::<Vec<_>>(), [], "never set");
     assert_eq!(ranks, (0..=5).collect());
     let wanted = "int8 int16 uint16 int32 float16 per_axis weight_per_axis weight_uint8 weight_zero_point zero_point rescale \
         nested scalar quantized bias depthwise broadcast left_vector right_vector left_batched right_batched mixed_signs \
@@ -108,8 +108,12 @@ fn only_the_named_operators_are_used() {
     let settings = Settings { ops: Some(vec!["conv2d", "relu"]), ..Settings::new(Route::ONNX_RELAX) };
     let mut rng = fastrand::Rng::with_seed(3);
     let cases = (0..300).map(|_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &settings));
-    let names: BTreeSet<_> = cases.flat_map(|case| case.graph.nodes).map(|node| node.op.name()).collect();
-    assert_eq!(names, ["conv2d", "dequantize", "quantize", "relu"].into());
+    let (wanted, mut names) = (BTreeSet::from(["conv2d", "dequantize", "quantize", "relu"]), BTreeSet::new());
+    for case in cases {
+        names.extend(case.graph.nodes.iter().map(|node| node.op.name()));
+        assert!(names.is_subset(&wanted), "{case}");
+    }
+    assert_eq!(names, wanted);
 }
 
 #[test]

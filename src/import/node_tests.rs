@@ -19,9 +19,12 @@ use crate::worker::{Batch, Call};
 
 const READER: (&str, &str) = ("qf_node_tests", include_str!("../../tests/models/qf_node_tests.py"));
 /// The tests of onnx 1.16.2 whose operator, types and attributes the interpreter has.
-const COVERED: usize = 177;
+const COVERED: usize = 459;
 /// Their expected outputs wrap around where the specification says to saturate.
 const WRONG_IN_ONNX: [&str; 2] = ["test_qlinearmatmul_2D_int8_float32", "test_qlinearmatmul_3D_int8_float32"];
+
+/// They sample exactly between two pixels, by a ratio that floats cannot hold. Either pixel is legal.
+const IN_DOUBT: [&str; 2] = ["test_resize_downsample_sizes_nearest", "test_resize_upsample_sizes_nearest"];
 
 /// One code, or for floats the step of an 8-bit grid over the tensor's range and zero.
 fn one_step(tensor: &Tensor, is_float: bool) -> f64 {
@@ -50,6 +53,9 @@ fn the_interpreter_accepts_onnx_node_tests_and_rejects_them_moved_by_two_steps()
         let fault = piece.audit(Party::Tvm, &batches(&expected).unwrap()).violations.pop();
         if fault.is_some() != WRONG_IN_ONNX.contains(&&**name) {
             failures.push(format!("{name} gives {fault:?}"));
+        }
+        if IN_DOUBT.iter().any(|start| name.starts_with(start)) {
+            continue;
         }
         let values = expected.iter().map(|stored| stored.read().unwrap()).collect_vec();
         for (output, steps) in (0..values.len()).cartesian_product([-2.0, 2.0]) {

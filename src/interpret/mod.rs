@@ -116,6 +116,13 @@ impl<'a> Interpreter<'a> {
         self.run_observed(inputs, |_, _| None)
     }
 
+    /// As `run`, with the constants and what is computed from them alone.
+    pub fn into_all(self, inputs: &[Tensor]) -> Values {
+        let mut values = self.run(inputs);
+        values.extend(self.fixed);
+        values
+    }
+
     /// As `run`, but `observe` sees each tensor's legal values, and may give the values that later
     /// steps are to read in their place.
     pub fn run_observed(

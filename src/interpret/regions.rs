@@ -44,6 +44,13 @@ fn output_steps(graph: &Graph, types: &Types) -> BTreeMap<ValueId, f64> {
     steps
 }
 
+/// Whether the node's results are quantized next, or only moved or picked from until they are.
+fn is_last_to_round(graph: &Graph, node: &Node) -> bool {
+    let only_moves = |next: &Node| next.inputs.len() == 1 && next.op.rounding() == Rounding::Never;
+    let mut readers = node.outputs.iter().flat_map(|value| graph.consumers(*value));
+    readers.all(|next| next.op.is_boundary() || only_moves(next) && is_last_to_round(graph, next))
+}
+
 /// For each node, the real error that such rounding may add to its results.
 pub fn slack(graph: &Graph, types: &Types) -> Vec<Slack> {
     let output_steps = output_steps(graph, types);
@@ -57,8 +64,7 @@ pub fn slack(graph: &Graph, types: &Types) -> Vec<Slack> {
             return Slack::default();
         }
         // The last operator's rounding to the output's grid is the quantize itself.
-        let is_last = node.outputs.iter().flat_map(|value| graph.consumers(*value)).all(|next| next.op.is_boundary());
-        let own = if is_last { 0.0 } else { output };
+        let own = if is_last_to_round(graph, node) { 0.0 } else { output };
         let grid = exact_grid(graph, types, node).filter(|_| node.op.rounding() == Rounding::ToInputGrid);
         let (steps, result) = match node.op.rounding() {
             Rounding::Never => (0.0, input),

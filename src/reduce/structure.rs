@@ -27,9 +27,11 @@ fn nearest(legal: &Intervals, ty: &TensorType) -> Tensor {
 
 /// Makes a constant of a result that only constants lead to.
 fn fold(case: &mut Case, value: ValueId) -> Option<()> {
-    let is_foldable = case.graph.producer(value).is_some() && !case.graph.activations().contains(&value);
+    // A weight keeps its dequantize, as in a real model.
+    let is_operator = !case.graph.nodes[case.graph.producer(value)?].op.is_boundary();
+    let is_foldable = is_operator && !case.graph.activations().contains(&value);
     let types = case.types().ok().filter(|_| is_foldable)?;
-    let recorded = Interpreter::new(&case.graph, &types, case.ideal_rules()).run(&case.tensors(0));
+    let recorded = Interpreter::new(&case.graph, &types, case.ideal_rules()).into_all(&case.tensors(0));
     let (id, TensorType { shape, element }) = (case.graph.unused_id(), types[value].clone());
     let data = Data::of(&nearest(recorded.get(&value)?, &types[value]));
     case.graph.constants.push(Constant { id, shape, element, data });
@@ -41,7 +43,7 @@ fn fold(case: &mut Case, value: ValueId) -> Option<()> {
 fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
     let types = case.types().ok()?;
     let rules = case.ideal_rules();
-    let recorded = Interpreter::new(&case.graph, &types, rules).run(&case.tensors(0));
+    let recorded = Interpreter::new(&case.graph, &types, rules).into_all(&case.tensors(0));
     case.samples.truncate(1);
     for &value in values {
         // An earlier edit of the pass may have removed the tensor.

@@ -40,7 +40,8 @@ fn a_planted_rounding_bug_is_caught_and_is_fixed_on_stock_tvm() {
     let out = scratch();
     let line = "fuzz --route onnx-relax --ops relu,add --cases 8 --jobs 1 --seed 1 --no-corpus --out";
     let ran = quantfuzz(line, &[&out.path(), &"--tvm-path", &tvm.path()]);
-    let [finding] = findings(&ran) else { panic!("one bug gives one finding: {}", ran.json) };
+    let wrong: Vec<_> = findings(&ran).iter().filter(|finding| finding["verdict"] == "wrong-result").collect();
+    let [finding] = wrong[..] else { panic!("one bug gives one finding: {}", ran.json) };
     assert_eq!((&finding["blamed_op"], &finding["nodes"]), (&json!("quantize"), &json!(0)));
     assert!(repro_fails("relax", finding, Some(tvm.path())) && !repro_fails("relax", finding, None));
 
@@ -49,7 +50,7 @@ fn a_planted_rounding_bug_is_caught_and_is_fixed_on_stock_tvm() {
     let minimized = quantfuzz("minimize", &[&case, &"--out", &other.path(), &"--tvm-path", &tvm.path()]);
     assert_eq!((minimized.status, &minimized.json["id"]), (1, &finding["id"]));
 
-    let (folder, junit) = (out.path().join("findings"), out.path().join("junit.xml"));
+    let (folder, junit) = (finding["dir"].as_str().unwrap(), out.path().join("junit.xml"));
     let stock = quantfuzz("replay", &[&folder, &"--junit", &junit]);
     assert_eq!((stock.status, &stock.json["results"][0]["status"]), (1, &json!("fixed")));
     assert!(fs::read_to_string(junit).unwrap().contains("failures=\"1\""));

@@ -108,3 +108,30 @@ pub fn write(folder: &TempDir, name: &str, contents: impl AsRef<[u8]>) -> PathBu
     fs::write(&path, contents).unwrap();
     path
 }
+
+#[track_caller]
+pub fn assert_result(ran: &Ran, status: i32, expected: Value) {
+    for (key, value) in expected.as_object().unwrap() {
+        assert_eq!(&ran.json[key], value, "{key} of {}\n{}", ran.json, ran.stderr);
+    }
+    assert_eq!(ran.status, status);
+}
+
+#[track_caller]
+pub fn assert_refused(ran: Ran, cause: &str) {
+    assert!(ran.json["error"].as_str().is_some_and(|error| error.contains(cause)), "{}", ran.json);
+    assert_eq!(ran.status, 2);
+}
+
+/// Runs a script of `tests/models` in a toolchain, and gives the folder of the models that it wrote.
+pub fn build_models(toolchain: &str, script: &str, arguments: &[&str]) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("{script} é {toolchain}"));
+    if folder.exists() {
+        fs::remove_dir_all(&folder).unwrap();
+    }
+    fs::create_dir_all(&folder).unwrap();
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models").join(script);
+    let output = Command::new(python(toolchain)).arg(script).args(arguments).arg(&folder).output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+    folder
+}

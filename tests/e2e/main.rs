@@ -13,3 +13,4 @@ mod models;
 mod page;
 mod passes;
 mod sightings;
+mod tflite;

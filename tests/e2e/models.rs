@@ -2,23 +2,13 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::sync::LazyLock;
 
-use crate::common::{Ran, edited_tvm, python, quantfuzz, repro_fails, scratch, write};
+use crate::common::*;
 use serde_json::{Value, json};
 
-/// Runs `tests/models/build.py` in a toolchain, and gives the folder of its models.
 fn build(toolchain: &str) -> PathBuf {
-    let folder = Path::new(env!("CARGO_TARGET_TMPDIR")).join(format!("models é {toolchain}"));
-    if folder.exists() {
-        fs::remove_dir_all(&folder).unwrap();
-    }
-    fs::create_dir_all(&folder).unwrap();
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/models/build.py");
-    let output = Command::new(python(toolchain)).arg(script).arg(toolchain).arg(&folder).output().unwrap();
-    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
-    folder
+    build_models(toolchain, "build.py", &[toolchain])
 }
 
 fn file(name: &str) -> PathBuf {
@@ -33,20 +23,6 @@ fn on_model(line: &str, name: &str, out: Option<&Path>) -> Ran {
         Some(out) => quantfuzz(line, &[&model, &"--inputs", &inputs, &"--out", &out]),
         None => quantfuzz(line, &[&model, &"--inputs", &inputs]),
     }
-}
-
-#[track_caller]
-fn assert_result(ran: &Ran, status: i32, expected: Value) {
-    for (key, value) in expected.as_object().unwrap() {
-        assert_eq!(&ran.json[key], value, "{key} of {}\n{}", ran.json, ran.stderr);
-    }
-    assert_eq!(ran.status, status);
-}
-
-#[track_caller]
-fn assert_refused(ran: Ran, cause: &str) {
-    assert!(ran.json["error"].as_str().is_some_and(|error| error.contains(cause)), "{}", ran.json);
-    assert_eq!(ran.status, 2);
 }
 
 #[track_caller]
@@ -78,7 +54,7 @@ fn a_correct_model_with_external_data_only_rounds() {
 #[test]
 fn one_bad_layer_is_cut_out_of_its_model_without_the_weights() {
     let out = scratch();
-    let ran = on_model("minimize", "pool", Some(out.path()));
+    let ran = on_model("minimize --fix-sizes", "pool", Some(out.path()));
     let expected = json!({"verdict": "wrong-result", "blamed_op": "MaxPool", "nodes": 1, "original_weights": false});
     assert_result(&ran, 1, expected);
     assert!(repro_fails("relax", &ran.json, None));
@@ -86,7 +62,7 @@ fn one_bad_layer_is_cut_out_of_its_model_without_the_weights() {
 
 #[test]
 fn an_integer_region_is_one_step() {
-    let ran = on_model("check --pass fq2i", "leaky", None);
+    let ran = on_model("check --pass fq2i --fix-sizes", "leaky", None);
     assert_result(&ran, 1, json!({"route": "onnx-relay", "verdict": "wrong-result", "blamed_op": "LeakyRelu"}));
     assert_eq!(layers(&ran).len(), 1);
     assert_result(&on_model("check --route onnx-relay", "leaky", None), 0, json!({"verdict": "match"}));
@@ -212,7 +188,7 @@ fn inputs_that_do_not_suit_the_model_are_refused_with_the_cause() {
     let check = |name| quantfuzz("check --route onnx-relay", &[&file("leaky.onnx"), &"--inputs", &file(name)]);
     assert_refused(check("misnamed.npz"), "holds data, but the model's inputs are named x");
     assert_refused(check("corrupt.npz"), "is not a whole .npy or .npz file");
-    assert_refused(check("matrix.npy"), "has shape [2, 2]");
+    assert_refused(check("matrix.npy"), "has shape [2, 2, 2]");
     assert_refused(check("floats.npy"), "has dtype float64, but the model takes uint8");
     assert_refused(quantfuzz("check --route onnx-relay", &[&file("leaky.onnx")]), "--shape x=");
 }

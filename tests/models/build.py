@@ -1,4 +1,4 @@
-"""Writes the small models that tests/models.rs checks: `build.py relay|relax FOLDER`."""
+"""Writes the small models that tests/e2e/models.rs checks: `build.py relay|relax FOLDER`."""
 
 import sys
 from pathlib import Path
@@ -53,7 +53,7 @@ def convolutions(name: str, middle: Any, **options: Any) -> None:
 def onnx_models() -> None:
     external = {"save_as_external_data": True, "location": "rounds.data", "size_threshold": 100}
     # The name would end a Python string, if it reached one.
-    convolutions("rounds", node("Neg", "between", "in1", name="\"'\n); raise #"), **external)
+    convolutions("rounds", node("Softsign", "between", "in1", name="\"'\n); raise #"), **external)
     window = {"kernel_shape": [2, 2], "strides": [2, 2], "auto_pad": "SAME_LOWER"}
     convolutions("pool", node("MaxPool", "between", "in1", **window))
 
@@ -78,7 +78,7 @@ def onnx_models() -> None:
     packed = (FOLDER / "corrupt.npz").read_bytes()
     (FOLDER / "corrupt.npz").write_bytes(packed[:70] + b"\xff" * 20 + packed[90:])
     np.savez(FOLDER / "misnamed.npz", data=np.zeros(4, u8))
-    np.save(FOLDER / "matrix.npy", np.zeros((2, 2), u8))
+    np.save(FOLDER / "matrix.npy", np.zeros((2, 2, 2), u8))
     np.save(FOLDER / "floats.npy", np.zeros(4))
 
 

@@ -41,10 +41,9 @@ pool = lite_operator("AVERAGE_POOL_2D", ["sums"], ["y"], "Pool2D", **window)
 write("pool", [convolution("sums"), pool], sums=lite_tensor(IMAGE, "int8", 0.04, -100), **layer())
 
 # TVM rescales these codes and LiteRT copies them. TFLite does not say which is right.
-reshape = lite_operator("RESHAPE", ["x", [-1, 6]], ["y"])
-x, y = lite_tensor([1, 2, 3], "uint8", 0.5, 0), lite_tensor([1, 6], "uint8", 1.0, 0)
-write("unspecified", [reshape], x=x, y=y)
+x, y = lite_tensor([1, 6], "int8", 0.5, 0), lite_tensor([1, 6], "int8", 1.0, 0)
+write("unspecified", [lite_operator("MAXIMUM", ["x", "x"], ["y"])], x=x, y=y)
 
-# quantfuzz has no operator for this one, whose axes TVM reads only the first of.
-reverse = lite_operator("REVERSE_V2", ["x", [1, 2]], ["y"])
-write("foreign", [reverse], x=lite_tensor(IMAGE, "float32"), y=lite_tensor(IMAGE, "float32"))
+# quantfuzz has no operator for this one.
+x, y = lite_tensor(IMAGE, "float32"), lite_tensor(IMAGE, "float32")
+write("foreign", [lite_operator("SQUARE", ["x"], ["y"])], x=x, y=y)

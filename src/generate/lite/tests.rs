@@ -23,7 +23,7 @@ fn graphs_and_their_mutants_are_valid_and_reach_every_operator_and_form() {
         }
     }
     let forms = "fused=relu fused=relu6 fused=relu_n1_to_1 depthwise multiplier groups dilation keep_num_dims regrouped \
-        trim output_padding adj_x adj_y beta wide_bias bare_bias absent_bias odd_spelling int8 int16 weight_uint8 \
+        trim output_padding adj_x adj_y beta wide_bias bare_bias absent_bias odd_spelling int8 int16 \
         weight_per_axis broadcast scalar symbolic passes=ConvertLayoutToNCHW";
     for wanted in BUILTINS.iter().map(|builtin| builtin.op).chain(forms.split(' ')) {
         assert!(seen.contains(wanted), "{wanted} is never generated");

@@ -140,6 +140,10 @@ pub fn resize(call: &Reading) -> Option<Value> {
         if call.opset() < 11 { ("asymmetric", "floor") } else { ("half_pixel", "round_prefer_floor") };
     let (mapping, nearest) =
         (call.text("coordinate_transformation_mode", mapping)?, call.text("nearest_mode", nearest)?);
+    // The specification and ONNX Runtime differ on where the corners lie when a scale gives no whole size.
+    let fills =
+        ratios.iter().zip(call.shape()?).all(|((factor, divisor), size)| (size * factor).is_multiple_of(*divisor));
+    (fills || mapping != "align_corners").then_some(())?;
     let (factors, divisors): (Vec<_>, Vec<_>) = ratios[first..first + 2].iter().copied().unzip();
     let is_usual = ["align_corners", if mode == "nearest" { "asymmetric" } else { "half_pixel" }].contains(&&*mapping);
     let mut attributes = json!({

@@ -20,6 +20,13 @@ const SCHEMAS: (&str, &str) = ("qf_schemas", include_str!("../../../tests/models
 const EXCEPTIONS: &[(&str, &str)] = &[
     ("BatchNormalization.training_mode", "models are compiled for inference"),
     ("BatchNormalization.momentum", "as training_mode"),
+    ("BatchNormalization.running_mean", "as training_mode"),
+    ("BatchNormalization.running_var", "as training_mode"),
+    ("BatchNormalization.saved_mean", "as training_mode"),
+    ("BatchNormalization.saved_var", "as training_mode"),
+    ("Cast.round_mode", "it serves only float8e8m0, a type of scales that nothing here takes"),
+    ("LayerNormalization.stash_type", "ONNX Runtime ignores it, so there is no reference for another precision"),
+    ("RMSNormalization.stash_type", "as in LayerNormalization"),
 ];
 
 fn cases(route: Route, count: usize) -> impl Iterator<Item = Case> {
