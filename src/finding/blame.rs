@@ -32,7 +32,7 @@ fn reals(data: &Data, ty: &TensorType) -> Data {
     Data::of(&array(&ty.shape, reals))
 }
 
-/// The same operators on floats, with no quantization at all.
+/// The same operators on floats, if the case has any quantization.
 fn as_floats(case: &Case) -> Option<Case> {
     let (mut float, types) = (case.clone(), case.types().ok()?);
     for (id, data) in float.samples.iter_mut().flatten() {
@@ -49,7 +49,8 @@ fn as_floats(case: &Case) -> Option<Case> {
     }
     (float.options.fq2i, float.options.flow) = (Fq2i::Off, Flow::Direct);
     float.prune();
-    (!float.graph.nodes.is_empty() && !case.route.compiler().quantizes()).then_some(float)
+    let is_quantized = case.graph.values().any(|value| types[value].is_quantized());
+    (is_quantized && !float.graph.nodes.is_empty() && !case.route.compiler().quantizes()).then_some(float)
 }
 
 fn candidates(case: &Case) -> Vec<(String, Case)> {

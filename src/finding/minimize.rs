@@ -9,11 +9,12 @@ use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::inputs;
 use crate::identity::{Features, Sign, Standing, features};
-use crate::judge::{Bug, Depth, Harness, Symptom};
+use crate::judge::{Bug, Crash, Depth, Harness, Symptom};
 use crate::locate::{Relatives, locate};
-use crate::options::Tvm;
+use crate::options::{Options, Pass, Tvm};
 use crate::program;
 use crate::reduce::{self, Predicate};
+use crate::worker::Stage;
 
 /// How many samples each candidate is tried on, since a change of scale or size moves the inputs
 /// that show a bug.
@@ -35,6 +36,7 @@ pub struct Minimized {
 /// What a bug must keep to be the same one.
 struct Likeness {
     sign: Sign,
+    crash: Option<Crash>,
     /// The operators between which the blame for a wrong result may move.
     suspects: Vec<&'static str>,
 }
@@ -44,7 +46,8 @@ impl Likeness {
         let region = bug.violation().into_iter().flat_map(|violation| &violation.region);
         let names = region.map(|at| &bug.case.graph.nodes[*at].op).filter(|op| !op.is_boundary()).map(|op| op.name());
         let suspects = names.flat_map(|name| [Some(name), reduce::plainer_kin(name)]).flatten().collect();
-        Self { sign: Sign::of(bug), suspects }
+        let crash = if let Symptom::Crash(crash) = &bug.symptom { Some(crash.clone()) } else { None };
+        Self { sign: Sign::of(bug), crash, suspects }
     }
 
     fn is_wrong_result(&self) -> bool {
@@ -59,7 +62,10 @@ impl Likeness {
         let is_guilty = bug.violation().is_none_or(|violation| {
             violation.inherited_from.is_none() && (self.suspects.is_empty() || violation.region.iter().any(is_suspect))
         });
-        is_guilty && Sign::of(bug) == self.sign
+        match (&self.crash, &bug.symptom) {
+            (Some(own), Symptom::Crash(other)) => own.is_akin(other),
+            _ => is_guilty && Sign::of(bug) == self.sign,
+        }
     }
 }
 
@@ -203,8 +209,17 @@ fn earlier_cause(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
         && bug.case.graph.nodes.len() > 1
         && !bug.case.route.compiler().quantizes();
     let Some(front) = reduce::without_last_operator(&bug.case).filter(|_| is_possible) else { return Ok(None) };
-    let bugs = harness.examine(&front, Depth::AsItIs, |_| true)?.bugs;
-    Ok(bugs.into_iter().find(|bug| bug.violation().is_some_and(|violation| violation.kind.is_structural())))
+    // An operator that TVM cannot lower as it was imported may run in another layout.
+    let in_layout = |pass| Case { options: Options { passes: vec![pass], ..front.options.clone() }, ..front.clone() };
+    let relaid = Pass::layouts().map(in_layout).filter(|case| case.check().is_ok());
+    for case in [front.clone()].into_iter().chain(relaid) {
+        let judgement = harness.examine(&hastened(&case), Depth::AsItIs, |_| true)?;
+        if judgement.bugs.first().is_none_or(|bug| bug.stage() != Some(Stage::Compile)) {
+            let is_structural = |bug: &Bug| bug.violation().is_some_and(|violation| violation.kind.is_structural());
+            return Ok(judgement.bugs.into_iter().find(is_structural));
+        }
+    }
+    Ok(None)
 }
 
 /// The bug of one step alone, where its error may be inherited from an earlier guilty step.

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Location, Reason, Suspect};
 use crate::identity::{Feature, Sign, features};
 use crate::judge::{Bug, Kind, Symptom};
-use crate::ops::Usage;
+use crate::ops::Usage::*;
 
 /// How the title begins of a crash that comes from how the toolchain was built, and not from TVM's source.
 pub const BUILD_FAULT: &str = "this build's LLVM";
@@ -19,8 +19,9 @@ fn condition(bug: &Bug) -> String {
     let Ok(types) = bug.case.types() else { return String::new() };
     let name = |feature: Feature| match feature {
         Feature::Attribute(name, _) => Some(name),
-        // That is a matter of types.
-        Feature::Usage(Usage::MixedSigns) => None,
+        // Those are matters of types and ranks.
+        Feature::Usage(MixedSigns | Integers | Promotion | In1d | In3d) => None,
+        Feature::Usage(LeftVector | LeftBatched | RightVector | RightBatched) => None,
         Feature::Usage(_) | Feature::Symbolic | Feature::Late | Feature::ReturnedInput => Some(feature.title()),
         _ => None,
     };

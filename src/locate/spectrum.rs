@@ -233,12 +233,21 @@ fn weigh_loss(suspects: &mut [Suspect], failing: &Trace, witnesses: &[Witness]) 
     }
 }
 
+/// Shapes and types are settled before anything is lowered, so no legalizer or kernel makes them wrong.
+fn weigh_kind(suspects: &mut [Suspect], bug: &Bug) {
+    let lowers = |suspect: &&mut Suspect| suspect.file.contains("/legalize_ops/") || suspect.file.starts_with("topi/");
+    if bug.violation().is_some_and(|violation| violation.kind.is_structural()) {
+        suspects.iter_mut().filter(lowers).for_each(|suspect| suspect.share *= STRANGER);
+    }
+}
+
 pub fn suspects(bug: &Bug, failing: &Trace, witnesses: &[Witness]) -> Vec<Suspect> {
     let keywords = keywords(bug);
     let functions = failing.functions.iter().filter(|function| prior(&function.file) > 0.0);
     let functions = functions.into_group_map_by(|function| (&function.file, &function.name));
     let mut suspects = functions.values().filter_map(|parts| accuse(parts, witnesses, &keywords)).collect_vec();
     weigh_loss(&mut suspects, failing, witnesses);
+    weigh_kind(&mut suspects, bug);
     weigh_stack(&mut suspects, bug, failing, witnesses);
     suspects.sort_by(|a, b| b.share.total_cmp(&a.share).then_with(|| (&a.file, a.line).cmp(&(&b.file, b.line))));
     let first = suspects.first().map_or(0.0, |first| first.share);

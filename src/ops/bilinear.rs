@@ -71,7 +71,12 @@ pub fn add_bias(eval: &Evaluation, operands: &[&Intervals], sums: &mut Intervals
     for (channel, (mut sums, bias)) in sums.axis_iter_mut(Axis(axis)).zip(*bias).enumerate() {
         let bias = match eval.operands[2].dtype() {
             DType::Int32 => *bias * unit(channel),
-            // The kernel may round a float bias to that unit.
+            // PyTorch's export to ONNX truncates a float bias to that unit, before TVM sees it.
+            _ if eval.is_torch_kernel() && eval.rules.float_sums => {
+                let truncated = (*bias * unit(channel).recip()).blur(2.0 * eval.roundoff()).rising(f64::trunc);
+                bias.widen(0.5 * unit(channel)).hull(truncated * unit(channel))
+            }
+            // The kernel may round it.
             _ if eval.is_torch_kernel() => bias.widen(0.5 * unit(channel)),
             _ => *bias,
         };

@@ -102,7 +102,7 @@ impl Operator for Shift {
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
         let (pair, operands) = draw_bits(dice, site, &[4, 2, 1, 7, 0], 7.0);
-        let swap = pair.value.is_none() && matches!(operands[..], [Operand::Peer(_)]) && dice.rarely();
+        let swap = pair.value.is_none() && matches!(operands[..], [Operand::Peer(_)]) && dice.sometimes();
         (Self { left: dice.sometimes(), swap, ..Self::on(pair) }, operands)
     }
 

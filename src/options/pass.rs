@@ -150,6 +150,11 @@ impl Pass {
         (0..PASSES.len()).map(Self)
     }
 
+    /// Those that convert the layout of images.
+    pub fn layouts() -> impl Iterator<Item = Self> {
+        Self::all().filter(|pass| pass.name().starts_with("ConvertLayout"))
+    }
+
     pub fn name(self) -> &'static str {
         PASSES[self.0].name
     }

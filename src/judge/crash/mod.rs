@@ -5,6 +5,7 @@ mod refusal;
 #[cfg(test)]
 mod tests;
 
+use std::borrow::Cow;
 use std::sync::LazyLock;
 
 use itertools::Itertools;
@@ -29,6 +30,13 @@ static LOGGED: LazyLock<Regex> =
 /// A line of a C++ backtrace, outermost first, up to the function's template or arguments.
 static NATIVE_FRAME: LazyLock<Regex> = LazyLock::new(|| regex(r"^\s+\d+: (?:[\w:]+ )?(tvm::[\w:]+)"));
 const NATIVE_DEPTH: usize = 3;
+
+/// How an error prints an operator: with all its fields, of which only the name matters.
+static OPERATOR: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"ir\.Op\(.*?name="([\w.]+)".*?(support_level=\d+[^()]*\)|$)"#));
+
+/// Where an error's first statement ends, and its particulars begin.
+static PARTICULARS: LazyLock<Regex> = LazyLock::new(|| regex(r"[.,] +(However|but)\b|\.  "));
 
 /// What differs between two occurrences of one crash, and what stands in for it.
 static VARIABLE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {
@@ -102,6 +110,10 @@ fn gist(failure: &Failure) -> String {
     CLASSES.replace(line.unwrap_or_default().trim(), "").into()
 }
 
+fn without_variables(text: &str) -> String {
+    VARIABLE.iter().fold(text.into(), |text, (pattern, stand_in)| pattern.replace_all(&text, *stand_in).into())
+}
+
 impl Crash {
     pub fn new(failure: Failure) -> Self {
         Self { gist: gist(&failure), failure }
@@ -144,10 +156,21 @@ impl Crash {
     }
 
     fn normalized(&self) -> String {
-        let text = VARIABLE
-            .iter()
-            .fold(self.gist.clone(), |text, (pattern, stand_in)| pattern.replace_all(&text, *stand_in).into());
-        text.chars().take(LONGEST_GIST).collect()
+        without_variables(&self.gist).chars().take(LONGEST_GIST).collect()
+    }
+
+    fn readable(&self) -> Cow<'_, str> {
+        OPERATOR.replace_all(&self.gist, "$1")
+    }
+
+    /// Whether the two errors make one statement in one place, whatever tensors they go on to quote.
+    pub fn is_akin(&self, other: &Self) -> bool {
+        let statement = |crash: &Self| {
+            let text = crash.readable();
+            let first = without_variables(PARTICULARS.split(&text).next().unwrap_or_default());
+            (crash.failure.stage, crash.failure.kind.clone(), crash.failure.frames.clone(), first)
+        };
+        self.signature() == other.signature() || !self.is_anonymous() && statement(self) == statement(other)
     }
 
     /// The innermost Python function of TVM's that is not plumbing.
@@ -184,9 +207,10 @@ impl Crash {
 
     pub fn title(&self) -> String {
         let Failure { stage, kind, .. } = &self.failure;
-        let gist = match self.gist.char_indices().nth(LONGEST_GIST) {
-            Some((end, _)) => format!("{}…", self.gist[..self.gist[..end].rfind(' ').unwrap_or(end)].trim_end()),
-            None => self.gist.clone(),
+        let text = self.readable().split_whitespace().join(" ");
+        let gist = match text.char_indices().nth(LONGEST_GIST) {
+            Some((end, _)) => format!("{}…", text[..text[..end].rfind(' ').unwrap_or(end)].trim_end()),
+            None => text,
         };
         match self.build_fault() {
             Some(mark) => format!("this build's LLVM is too new for its TVM, and rejects {mark}"),
