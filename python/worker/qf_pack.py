@@ -14,6 +14,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 Runner = Callable[..., Sequence[Any]]
 # The candidates of a reduction share most of their kernels.
 REMEMBERED_KERNELS = 400
@@ -75,6 +77,36 @@ def enlist(function: Any, target: str) -> Kernel:
     if len(KNOWN) > REMEMBERED_KERNELS:
         del KNOWN[next(iter(KNOWN))]
     return kernel
+
+
+def quick_runner(machine: Any, to_arrays: Callable[[Any], list[Any]]) -> Runner:
+    """Hands tensors over through views. TVM's own copies take longer than the kernels do."""
+    import tvm
+    from tvm import relax
+
+    main = relax.VirtualMachine(machine, tvm.cpu())["main"]
+
+    @functools.cache
+    def buffer(_position: int, shape: tuple[int, ...], dtype: Any) -> tuple[Any, Any]:
+        tensor = tvm.runtime.empty(shape, str(dtype))
+        return tensor, np.from_dlpack(tensor)
+
+    def given(position: int, array: Any) -> Any:
+        tensor, view = buffer(position, array.shape, array.dtype)
+        view[...] = array
+        return tensor
+
+    def read(result: Any) -> list[Any]:
+        if isinstance(result, tvm.runtime.Tensor):
+            return [np.from_dlpack(result).copy()]
+        return to_arrays(result)
+
+    def run(*inputs: Any) -> list[Any]:
+        result = main(*itertools.starmap(given, enumerate(inputs)))
+        parts = result if isinstance(result, tvm.ir.Array) else [result]
+        return [array for part in parts for array in read(part)]
+
+    return run
 
 
 def packed(mod: Any, target: Any, make_runner: Callable[[Any], Runner]) -> Runner:

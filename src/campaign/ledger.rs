@@ -13,7 +13,7 @@ use crate::identity::Sign;
 use crate::judge::{Bug, Judgement};
 use crate::report;
 use crate::route::Route;
-use crate::worker::Versions;
+use crate::worker::{Stage, Versions};
 
 /// How many sightings of one sort may wait at once. They may be different bugs.
 const WAITING_PER_SORT: usize = 8;
@@ -218,7 +218,10 @@ impl<'a> Ledger<'a> {
         let nodes = &bug.case.graph.nodes;
         let region = bug.violation().into_iter().flat_map(|violation| &violation.region);
         let suspects = region.filter(|at| !nodes[**at].op.is_boundary()).count().max(1);
-        (sort.inherited_from.is_some(), self.efforts[sort].reduced, !is_boundary, suspects, mildness, nodes.len())
+        // A crash in conversion is reduced without a compile, and then steers the campaign past itself.
+        let is_cheap = bug.stage() == Some(Stage::Convert);
+        let turn = (sort.inherited_from.is_some(), self.efforts[sort].reduced);
+        (turn, !is_boundary, !is_cheap, suspects, mildness, nodes.len())
     }
 
     /// The next sighting to minimize, of those that are not akin to one that is being minimized.

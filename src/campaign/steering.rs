@@ -3,6 +3,7 @@
 //! Generating is cheap, so it draws many candidates and ranks them. It favours what it has seldom
 //! tried, and shuns what has kept graphs from running: all that this TVM cannot import or crashes on.
 
+use std::cell::LazyCell;
 use std::collections::{HashMap, HashSet};
 
 use fastrand::Rng;
@@ -14,8 +15,18 @@ use crate::case::{Case, Verdict};
 use crate::generate::{self, BYTES, Edge, Settings};
 use crate::graph::{CaseError, ValueId};
 use crate::identity::{Feature, Features, features};
+use crate::options::{Key, OPTIMIZED_ON_RELAX, Tvm};
 
-const CANDIDATES: usize = 40;
+/// How many candidates are drawn for one graph. A graph on Relax costs too little to pay for as many.
+fn candidates(tvm: Tvm) -> usize {
+    match tvm {
+        Tvm::Relax => 20,
+        Tvm::Relay => 40,
+    }
+}
+
+/// What a graph costs that could share a pack but for its options, against one that does.
+const UNPACKED_COST: f64 = 2.0;
 /// The share of candidates that are mutations of cases that reached something new.
 const MUTATED: f64 = 0.25;
 /// The share of graphs that are compiled with their tensors exposed. The rest can fuse freely.
@@ -70,7 +81,8 @@ fn hazard(crash: &Case) -> Option<Hazard> {
 pub struct Steering {
     settings: Settings,
     rng: Rng,
-    experience: HashMap<Trait, Experience>,
+    experience: HashMap<u64, Experience>,
+    proposals: usize,
     hazards: Vec<Hazard>,
     /// Places in TVM's code.
     reached: HashSet<u32>,
@@ -100,6 +112,7 @@ impl Steering {
             rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(settings.route.number() as u64)),
             settings,
             experience: HashMap::new(),
+            proposals: 0,
             reached: seeds.iter().flat_map(|seed| seed.places.iter().copied()).collect(),
             dry_screenings: 0,
             edges: HashSet::new(),
@@ -162,11 +175,12 @@ impl Steering {
     }
 
     fn experience(&self, of: &Trait) -> Experience {
-        self.experience.get(of).copied().unwrap_or_default()
+        self.experience.get(&of.key).copied().unwrap_or_default()
     }
 
     fn is_hazardous(&self, case: &Case) -> bool {
-        let (features, has) = (all_features(case), |op| case.graph.operators().any(|node| node.op.name() == op));
+        let features = LazyCell::new(|| all_features(case));
+        let has = |op| case.graph.operators().any(|node| node.op.name() == op);
         self.hazards.iter().any(|hazard| hazard.last.is_none_or(has) && hazard.features.is_subset(&features))
     }
 
@@ -175,18 +189,31 @@ impl Steering {
         for each in traits(case) {
             let past = self.experience(&each);
             chance *= 1.0 - past.risk();
-            novelty += each.worth() * (1.0 + past.ran + past.blamed).powf(-1.5);
+            let tries = 1.0 + past.ran + past.blamed;
+            novelty += each.worth / (tries * tries.sqrt());
         }
         // Compile time grows with the nodes, from a cost that every graph has.
-        let cost = (case.graph.nodes.len() + 4) as f64;
+        let cost = (case.graph.nodes.len() + 4) as f64 * if case.options.compiled { UNPACKED_COST } else { 1.0 };
         (f64::powi(chance, 2) * novelty / cost).powi(GREED)
+    }
+
+    /// Whether the next graph on Relax is compiled at LLVM's level 0. The others cost so much more that
+    /// they come by turns, and not by chance or by inheritance.
+    fn next_level(&mut self) -> Option<bool> {
+        let Settings { route, fixed, .. } = &self.settings;
+        let is_free =
+            route.tvm() == Tvm::Relax && !fixed.forbids_drawing(Key::FastCodegen) && !fixed.has(Key::FastCodegen);
+        self.proposals += 1;
+        is_free.then_some(!self.proposals.is_multiple_of(100 / usize::from(OPTIMIZED_ON_RELAX)))
     }
 
     /// New graphs, the more promising ones first.
     pub fn propose(&mut self) -> Vec<Case> {
+        let is_fast = self.next_level();
         // Sorting by these keys draws candidates in proportion to their promise.
-        let keyed = (0..CANDIDATES).map(|_| {
-            let case = self.candidate();
+        let keyed = (0..candidates(self.settings.route.tvm())).map(|_| {
+            let mut case = self.candidate();
+            case.options.fast_codegen = is_fast.unwrap_or(case.options.fast_codegen);
             (self.rng.f64().ln() / self.promise(&case), case)
         });
         keyed.sorted_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, case)| case).collect()
@@ -200,10 +227,10 @@ impl Steering {
         }
         let mut traits = traits(case);
         // Combinations seldom come again, so blame that went to them would teach nothing.
-        traits.retain(|each| has_run || !matches!(each, Trait::Combination(..)));
+        traits.retain(|each| has_run || !each.is_combination);
         let total: f64 = traits.iter().map(|each| self.experience(each).suspicion()).sum();
         for each in traits {
-            let past = self.experience.entry(each).or_default();
+            let past = self.experience.entry(each.key).or_default();
             if has_run {
                 // A trait that has now run was blamed too much.
                 (past.ran, past.blamed) = (past.ran + 1.0, past.blamed * 0.7);
@@ -276,7 +303,7 @@ mod tests {
 
     #[test]
     fn guidance_covers_more_than_chance_does() {
-        let covered = |cases: Vec<Case>| cases.iter().flat_map(traits).unique().count();
+        let covered = |cases: Vec<Case>| cases.iter().flat_map(traits).unique_by(|each| each.key).count();
         let mut steering = Steering::new(Settings::new(Route::ONNX_RELAX), 1, &[], &[]);
         let unguided = covered((0..40).map(|_| steering.unguided()).collect());
         let guided = covered(campaign("none", 40));

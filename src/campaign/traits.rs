@@ -2,21 +2,21 @@
 //! when a graph does not run.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
 
 use itertools::Itertools;
 use serde_json::Value;
 
 use crate::case::Case;
 use crate::graph::{Graph, Node, Types};
-use crate::identity::{Feature, Setting, features};
+use crate::identity::{Feature, Features, Setting, overall_features, with_nodes};
 use crate::ops::Framework;
 use crate::ops::attributes::INCIDENTAL;
 use crate::options::{Container, Key, Role};
 
 /// An operator in one of its forms, each of which goes through other code in TVM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct Form {
+struct Form {
     op: &'static str,
     is_kernel: bool,
     in_integer_region: bool,
@@ -25,7 +25,7 @@ pub struct Form {
 
 /// One thing that is true of a node.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Detail {
+enum Detail {
     Feature(Feature),
     /// An attribute that is no feature is set.
     Attribute(String),
@@ -38,8 +38,8 @@ pub enum Detail {
     ComputedOperand,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Trait {
+#[derive(Hash)]
+enum Aspect {
     Operator(Form),
     /// A float operator among PyTorch's quantized ones matters little in its details, and more in a
     /// model that is quantized dynamically.
@@ -48,8 +48,6 @@ pub enum Trait {
         is_dynamic: bool,
     },
     Use(Form, Detail),
-    /// So many details of one node together, by their hash.
-    Combination(usize, u64),
     /// The operand at this position comes from that operator.
     Follows(Form, usize, &'static str),
     /// How values leave the model or its submodule. The counts stop at two.
@@ -61,7 +59,28 @@ pub enum Trait {
     },
 }
 
-pub type Traits = BTreeSet<Trait>;
+/// An aspect of a graph or a combination of its details, by a hash, since each graph has hundreds.
+#[derive(Clone, Copy, Debug)]
+pub struct Trait {
+    pub key: u64,
+    /// What it is worth to try it for the first time.
+    pub worth: f64,
+    pub is_combination: bool,
+}
+
+const PAIR_WORTH: f64 = 0.1;
+/// There are many more of these, and they count once the pairs have been tried.
+const TRIPLE_WORTH: f64 = 0.02;
+
+fn hash(of: impl Hash) -> u64 {
+    BuildHasherDefault::<DefaultHasher>::default().hash_one(of)
+}
+
+impl From<Aspect> for Trait {
+    fn from(aspect: Aspect) -> Self {
+        Self { worth: aspect.worth(), key: hash(aspect), is_combination: false }
+    }
+}
 
 impl Detail {
     /// Whether it is a way of compiling that has no form of its own, which few bugs need.
@@ -70,18 +89,14 @@ impl Detail {
     }
 }
 
-impl Trait {
-    /// What it is worth to try this trait for the first time.
-    pub fn worth(&self) -> f64 {
+impl Aspect {
+    fn worth(&self) -> f64 {
         match self {
             Self::Operator(_) | Self::Returns { .. } | Self::Float { is_dynamic: true, .. } => 8.0,
             // Each mix of operands has a rule of its own.
             Self::Use(_, Detail::Feature(Feature::Mixture(..))) => 8.0,
             Self::Use(_, detail) if detail.is_compilation() => 0.2,
             Self::Use(..) | Self::Follows(..) | Self::Float { .. } => 1.0,
-            Self::Combination(2, _) => 0.1,
-            // There are many more of these, and they count once the pairs have been tried.
-            Self::Combination(..) => 0.02,
         }
     }
 }
@@ -104,13 +119,14 @@ fn source(graph: &Graph, node: &Node, operand: usize) -> Option<&'static str> {
 }
 
 /// A node's features, attributes and place in the graph.
-fn details(case: &Case, types: &Types, node: &Node) -> BTreeSet<Detail> {
+fn details(case: &Case, types: &Types, overall: &Features, node: &Node) -> BTreeSet<Detail> {
     let graph = &case.graph;
     // A float operator is quantized by the dequantizes before it and the quantize after it.
     let before = node.inputs.iter().filter_map(|value| Some(&graph.nodes[graph.producer(*value)?]));
     let around = before.chain(node.outputs.iter().flat_map(|value| graph.consumers(*value)));
     let is_float = !node.op.is_boundary() && types[node.inputs[0]].dtype().is_float();
-    let features = features(case, types, around.filter(|other| is_float && other.op.is_boundary()).chain([node]));
+    let nodes = around.filter(|other| is_float && other.op.is_boundary()).chain([node]);
+    let features = with_nodes(overall.clone(), case, types, nodes);
     let mut details: BTreeSet<_> = features.into_iter().map(Detail::Feature).chain(attributes(node)).collect();
     details.insert(Detail::Rank(types[node.inputs[0]].rank()));
     let [first, second] = [0, 1].map(|operand| source(graph, node, operand));
@@ -127,12 +143,12 @@ fn returns(case: &Case, types: &Types) -> impl Iterator<Item = Trait> {
     let is_list = case.options.returns == Container::List;
     returned.into_iter().filter(|(_, values)| !values.is_empty()).map(move |(is_nested, values)| {
         let grids = values.iter().filter_map(|value| types[*value].element.grid()).dedup().count();
-        Trait::Returns { is_nested, values: values.len().min(2), grids: grids.min(2), is_list }
+        Aspect::Returns { is_nested, values: values.len().min(2), grids: grids.min(2), is_list }.into()
     })
 }
 
-fn add_node(traits: &mut Traits, case: &Case, types: &Types, node: &Node) {
-    let (graph, details) = (&case.graph, details(case, types, node));
+fn add_node(traits: &mut Vec<Trait>, case: &Case, types: &Types, overall: &Features, node: &Node) {
+    let (graph, details) = (&case.graph, details(case, types, overall, node));
     let has = |feature| details.contains(&Detail::Feature(feature));
     let form = Form {
         op: node.op.name(),
@@ -142,23 +158,26 @@ fn add_node(traits: &mut Traits, case: &Case, types: &Types, node: &Node) {
     };
     let is_float = !types.of(&node.inputs).iter().any(|ty| ty.is_quantized()) && !node.op.is_boundary();
     if is_float && case.dialect().framework == Framework::Torch {
-        traits.insert(Trait::Float { form, is_dynamic: graph.nodes.iter().all(|node| !node.op.is_boundary()) });
+        traits.push(Aspect::Float { form, is_dynamic: graph.nodes.iter().all(|node| !node.op.is_boundary()) }.into());
         return;
     }
-    let hash = |detail| BuildHasherDefault::<DefaultHasher>::default().hash_one((form, detail));
-    let own = details.iter().filter(|detail| !detail.is_compilation()).map(hash).collect_vec();
-    traits.extend(own.iter().array_combinations().map(|[a, b]| Trait::Combination(2, a ^ b)));
-    traits.extend(own.iter().array_combinations().map(|[a, b, c]| Trait::Combination(3, a ^ b ^ c)));
-    traits.extend(details.into_iter().map(|detail| Trait::Use(form, detail)));
+    let own = details.iter().filter(|detail| !detail.is_compilation()).map(|detail| hash((form, detail))).collect_vec();
+    let combination = |key, worth| Trait { key, worth, is_combination: true };
+    traits.extend(own.iter().array_combinations().map(|[a, b]| combination(a ^ b, PAIR_WORTH)));
+    traits.extend(own.iter().array_combinations().map(|[a, b, c]| combination(a ^ b ^ c, TRIPLE_WORTH)));
+    traits.extend(details.into_iter().map(|detail| Trait::from(Aspect::Use(form, detail))));
     for operand in (0..2).filter(|_| !node.op.is_boundary()) {
-        traits.extend(source(graph, node, operand).map(|earlier| Trait::Follows(form, operand, earlier)));
+        traits.extend(source(graph, node, operand).map(|earlier| Trait::from(Aspect::Follows(form, operand, earlier))));
     }
-    traits.insert(Trait::Operator(form));
+    traits.push(Aspect::Operator(form).into());
 }
 
-pub fn traits(case: &Case) -> Traits {
-    let Ok(types) = case.types() else { return Traits::new() };
-    let mut traits = returns(case, &types).collect();
-    case.graph.nodes.iter().for_each(|node| add_node(&mut traits, case, &types, node));
+/// Each trait of the case, once.
+pub fn traits(case: &Case) -> Vec<Trait> {
+    let Ok(types) = case.types() else { return vec![] };
+    let (mut traits, overall) = (returns(case, &types).collect_vec(), overall_features(case));
+    case.graph.nodes.iter().for_each(|node| add_node(&mut traits, case, &types, &overall, node));
+    traits.sort_unstable_by_key(|each| each.key);
+    traits.dedup_by_key(|each| each.key);
     traits
 }

@@ -85,8 +85,9 @@ impl Compiler for Relax {
         (options.fast_codegen && options.each_chosen().all(suits)).then_some(())?;
         let pipeline =
             if options.pipeline == Pipeline::Target { TARGET_PIPELINE } else { "relax.get_pipeline(\"default\")" };
-        let runner = weights(options)
-            .map_or("relax_runner".into(), |weights| format!("lambda vm: weights_runner(vm, {weights})"));
+        let runner = weights(options).map_or("lambda vm: quick_runner(vm, to_arrays)".into(), |weights| {
+            format!("lambda vm: weights_runner(vm, {weights})")
+        });
         let rest = vec![
             block("with target:", [format!("mod = {pipeline}(mod)")]),
             format!("return packed(mod, target, {runner})"),

@@ -269,11 +269,26 @@ fn is_out_of_range(case: &Case, types: &Types, node: &Node) -> bool {
     constants.any(|real| !(min..=max).contains(&grid.position(real).round()))
 }
 
-/// The features of some of a case's nodes, and of its options and outputs.
-pub fn features<'a>(case: &Case, types: &Types, nodes: impl IntoIterator<Item = &'a Node>) -> Features {
+/// The features of a case's options and outputs.
+pub fn overall_features(case: &Case) -> Features {
     let mut features = Features::new();
     add_options(&mut features, &case.options);
     add_wiring(&mut features, case);
+    features
+}
+
+/// The features of some of a case's nodes, and its overall ones.
+pub fn features<'a>(case: &Case, types: &Types, nodes: impl IntoIterator<Item = &'a Node>) -> Features {
+    with_nodes(overall_features(case), case, types, nodes)
+}
+
+/// Adds the features of these nodes.
+pub fn with_nodes<'a>(
+    mut features: Features,
+    case: &Case,
+    types: &Types,
+    nodes: impl IntoIterator<Item = &'a Node>,
+) -> Features {
     let activations = case.graph.activations();
     let mut grids = vec![];
     for node in nodes {

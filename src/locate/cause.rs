@@ -3,9 +3,11 @@
 use itertools::Itertools;
 
 use super::{Location, Reason, Suspect};
+use crate::digest;
 use crate::identity::{Feature, Sign, features};
-use crate::judge::{Bug, Kind, Symptom};
+use crate::judge::{Bug, Crash, Kind, Symptom};
 use crate::ops::Usage::*;
+use crate::options::Tvm;
 
 /// How the title begins of a crash that comes from how the toolchain was built, and not from TVM's source.
 pub const BUILD_FAULT: &str = "this build's LLVM";
@@ -38,21 +40,35 @@ fn symptom(bug: &Bug) -> String {
     }
 }
 
+/// An error that tells its own place does so whichever importer brought the graph.
+fn of_error(bug: &Bug, crash: &Crash, pass: Option<&str>) -> String {
+    // Several passes legalize. What fails there, or in the check of types, is a matter of one operator.
+    let legalizes = crash.failure.frames.iter().any(|frame| frame.contains("/legalize_ops/"));
+    let operator = || bug.case.graph.operators().last().or(bug.case.graph.nodes.last()).map(|node| node.op.name());
+    let place = pass.filter(|_| !legalizes).or_else(operator).unwrap_or_default();
+    format!("{}: {place}: crash-{}", bug.case.route.tvm(), digest(&crash.statement()))
+}
+
 /// The cause of a bug, if it is located or its error names a place.
 pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
-    let sign = Sign::of(bug);
     if is_build_fault(bug) {
         return Some(bug.title());
     }
-    let first = location.suspects.first();
-    let function = first.map(|first| format!("{}:{}", first.file, first.function));
-    match first {
+    let (first, pass) = (location.suspects.first(), location.pass.as_deref());
+    match (first, &bug.symptom) {
         // One line may raise many errors, one for each rank and type.
-        Some(Suspect { reason: Reason::Raised, file, line, .. }) => Some(format!("{file}:{line}: crash")),
-        // An error that tells its own place does so whichever importer brought the graph.
-        _ if sign.is_telling() && first.is_none_or(|first| first.reason != Reason::OnTheStack) => {
-            Some(format!("{}: {sign}", location.pass.clone().unwrap_or(bug.case.route.tvm().to_string())))
+        (Some(Suspect { reason: Reason::Raised, file, line, .. }), _) => Some(format!("{file}:{line}: crash")),
+        (_, Symptom::Crash(crash))
+            if Sign::of(bug).is_telling() && first.is_none_or(|first| first.reason != Reason::OnTheStack) =>
+        {
+            Some(of_error(bug, crash, pass))
         }
-        _ => function.or(location.pass.clone()).map(|place| format!("{place}: {}{}", symptom(bug), condition(bug))),
+        (Some(first), _) => Some(format!("{}:{}: {}{}", first.file, first.function, symptom(bug), condition(bug))),
+        // A pass of Relax's matches a pattern of operators, whatever their attributes.
+        (None, _) if bug.case.route.tvm() == Tvm::Relax => {
+            let when = if bug.earlier.is_empty() { "" } else { " after an earlier run" };
+            pass.map(|pass| format!("{pass}: {}{when}", symptom(bug)))
+        }
+        (None, _) => pass.map(|pass| format!("{pass}: {}{}", symptom(bug), condition(bug))),
     }
 }

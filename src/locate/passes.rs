@@ -79,7 +79,11 @@ fn first_wrong_in_build(harness: &mut Harness, bug: &Bug) -> Result<Option<Strin
         "plain": program::with_sample(&plainly, types)?,
         "element": bug.violation().map_or(vec![], |violation| vec![violation.output, violation.offset]),
     });
-    Ok(trace::call::<Vec<String>>(harness, case, "first_wrong_pass", arguments)?.and_then(|mut found| found.pop()))
+    let found = trace::call::<Vec<String>>(harness, case, "first_wrong_pass", arguments)?;
+    // This one pass has another name inside TVM than the one by which it is called.
+    Ok(found
+        .and_then(|mut found| found.pop())
+        .map(|name| name.replace("DataflowInsertInPlaceCalls", "DataflowUseInplaceCalls")))
 }
 
 /// The first optional pass after which the module is wrong. It scans, since a later pass can hide a bug again.

@@ -31,7 +31,8 @@ pub const INCIDENTAL: &[&str] = &[
 
 /// The first choice of the attribute does all that the second does, and more. A case with the first has
 /// both features, and reduction tries the second in its place.
-const IMPLIED: &[(&str, &str, &str)] = &[("auto_pad", "same_lower", "same_upper")];
+const IMPLIED: &[(&str, &str, &str)] =
+    &[("auto_pad", "same_lower", "same_upper"), ("fused", "relu6", "relu"), ("fused", "relu_n1_to_1", "relu")];
 
 /// The choice that this choice of an attribute implies.
 pub fn implied(name: &str, choice: &str) -> Option<&'static str> {

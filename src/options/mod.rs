@@ -16,7 +16,7 @@ pub use choices::{Calibration, Container, Cpu, Executor, Fq2i, Pipeline, Toolkit
 pub use fixed::Fixed;
 pub use pass::{Effect, Motif, Pass, Phase};
 pub use script::Script;
-pub use table::{Key, Options};
+pub use table::{Key, OPTIMIZED_ON_RELAX, Options};
 pub use target::{Device, Processor, Target};
 
 use crate::ops::attributes::{self, Attributes};

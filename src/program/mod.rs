@@ -62,7 +62,7 @@ pub fn can_pack(case: &Case) -> bool {
 pub fn packed(case: &Case, types: &Types) -> Result<String, CaseError> {
     let convert = case.route.source().convert(case.route.tvm(), &case.options);
     let through = [convert].into_iter().chain(case.route.compiler().pack(&case.options)).collect();
-    Ok(format!("from qf_pack import packed, packing\n{}", standalone(&program(case, types, through)?)))
+    Ok(format!("from qf_pack import packed, packing, quick_runner\n{}", standalone(&program(case, types, through)?)))
 }
 
 /// As `functions`, for a run that stops short of generating code. It converts the model, and

@@ -5,6 +5,7 @@
 //! single edit keeps the predicate.
 
 mod bias;
+mod floats;
 mod images;
 mod order;
 mod quantization;
@@ -22,6 +23,7 @@ use self::order::complexity;
 use crate::case::Case;
 use crate::error::Result;
 
+pub use floats::as_floats;
 pub use samples::fewest_samples;
 pub use structure::{plainer_kin, without_last_operator};
 
@@ -71,13 +73,14 @@ const fn pass(edits: fn(&Case) -> Vec<Edit>, mode: Mode) -> Pass {
     Pass { edits, mode }
 }
 
-const GRAPH_PASSES: [Pass; 16] = [
+const GRAPH_PASSES: [Pass; 17] = [
     pass(structure::isolate, Mode::FirstThatWorks),
     pass(structure::drop_outputs, Mode::Together),
     pass(structure::cut_and_bypass, Mode::OneByOne),
     pass(structure::substitute, Mode::Together),
     pass(settings::reset, Mode::Together),
     pass(settings::soften, Mode::Together),
+    pass(floats::unquantize, Mode::Together),
     pass(quantization::plainer_types, Mode::Together),
     pass(images::to_planes, Mode::OneByOne),
     pass(sizes::shrink_to_one, Mode::Together),

@@ -163,14 +163,16 @@ impl Crash {
         OPERATOR.replace_all(&self.gist, "$1")
     }
 
-    /// Whether the two errors make one statement in one place, whatever tensors they go on to quote.
+    /// What the error says, without the tensors that it goes on to quote.
+    pub fn statement(&self) -> String {
+        let first = without_variables(PARTICULARS.split(&self.readable()).next().unwrap_or_default());
+        format!("{}|{}|{}|{first}", self.failure.stage, self.failure.kind, self.native_frames())
+    }
+
+    /// Whether the two errors make one statement in one place.
     pub fn is_akin(&self, other: &Self) -> bool {
-        let statement = |crash: &Self| {
-            let text = crash.readable();
-            let first = without_variables(PARTICULARS.split(&text).next().unwrap_or_default());
-            (crash.failure.stage, crash.failure.kind.clone(), crash.failure.frames.clone(), first)
-        };
-        self.signature() == other.signature() || !self.is_anonymous() && statement(self) == statement(other)
+        let is_restated = self.failure.frames == other.failure.frames && self.statement() == other.statement();
+        self.signature() == other.signature() || is_restated && !self.is_anonymous()
     }
 
     /// The innermost Python function of TVM's that is not plumbing.
