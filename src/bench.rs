@@ -77,7 +77,7 @@ impl Memory for Seasoned {
 
 /// One round of a campaign, without screening. Gives the graphs that ran.
 fn round(harness: &mut Harness, steering: &mut Steering, plain: Vec<Case>) -> Result<Vec<Case>> {
-    let mut cases: Vec<_> = plain.iter().map(|case| steering.to_run(case)).try_collect()?;
+    let mut cases: Vec<_> = plain.iter().map(|case| steering.with_exposure(case)).try_collect()?;
     cases.iter_mut().for_each(|case| drop(inputs::fill(case, inputs::SAMPLES)));
     let (mut plain, mut ran) = (plain.into_iter(), vec![]);
     harness.examine_together(&cases, Depth::IfInDoubt, &Seasoned, |(judgement, mut places)| {

@@ -89,7 +89,7 @@ impl Campaign<'_> {
 
     fn draw(&self, harness: &mut Harness, route: Route) -> Result<(Drawn, Case)> {
         let seed = self.choose(harness, route)?;
-        let mut case = self.steering(route).to_run(&seed.case)?;
+        let mut case = self.steering(route).with_exposure(&seed.case)?;
         let edges = if self.uses(Part::Aiming) { inputs::fill(&mut case, inputs::SAMPLES) } else { vec![] };
         inputs::fill_evenly(&mut case, inputs::SAMPLES);
         Ok((Drawn { seed, edges }, case))

@@ -127,7 +127,7 @@ impl Steering {
 
     /// A graph with the outputs with which it is compiled. A float that is exposed has a second user, which
     /// keeps most passes from firing.
-    pub fn to_run(&mut self, case: &Case) -> Result<Case, CaseError> {
+    pub fn with_exposure(&mut self, case: &Case) -> Result<Case, CaseError> {
         Ok(match (self.rng.f64() < EXPOSED, case.options.passes.is_empty()) {
             (true, true) => case.exposed(&case.types()?),
             (true, false) => case.exposing(&case.types()?, true),

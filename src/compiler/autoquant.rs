@@ -44,7 +44,7 @@ impl Compiler for Autoquant {
     }
 
     fn options(&self) -> &'static [Key] {
-        &[Key::OptLevel, Key::Executor, Key::Calibration, Key::StrayKey, Key::MaxWeightScale, Key::SkipLayers]
+        &[Key::OptLevel, Key::Executor, Key::Calibration, Key::StrayName, Key::MaxWeightScale, Key::SkipLayers]
     }
 
     fn compile(&self, graph: &Graph, options: &Options) -> String {

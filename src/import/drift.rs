@@ -51,7 +51,13 @@ impl Power {
 
     pub fn sqnr_db(self) -> f64 {
         let decibels = 10.0 * (self.expected / self.noise).log10();
-        if self.noise == 0.0 { EXACT_DB } else { decibels.max(-EXACT_DB).min(EXACT_DB) }
+        if self.noise == 0.0 {
+            EXACT_DB
+        } else if decibels.is_nan() {
+            -EXACT_DB
+        } else {
+            decibels.clamp(-EXACT_DB, EXACT_DB)
+        }
     }
 }
 

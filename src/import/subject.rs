@@ -168,12 +168,11 @@ impl Subject for Examinee<'_> {
         if is_repeat || names.iter().all(|name| self.model.outputs.contains(name)) {
             return Ok(None);
         }
-        Ok(Some(self.runs.run(harness, self.session, &names, self.place)?.and_then(|values| {
-            if values.len() != names.len() {
-                return Err(Stop::Unjudged(Verdict::Undecided, "it returns another number of them".into()));
-            }
-            Ok(self.observed(&names, values, Some(exposure)))
-        })))
+        Ok(Some(match self.runs.run(harness, self.session, &names, self.place)? {
+            Ok(values) if values.len() == names.len() => Ok(self.observed(&names, values, Some(exposure))),
+            Ok(_) => Err(Stop::Unjudged(Verdict::Undecided, "it returns another number of them".into())),
+            Err(stop) => Err(stop),
+        }))
     }
 
     fn account(&mut self, harness: &mut Harness, run: &Run) -> Result<Layers> {

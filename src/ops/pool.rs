@@ -14,6 +14,7 @@ use crate::tensor::{DType, Element, Interval, Intervals, Shape, TensorType, arra
 /// How the place of each maximum is counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[expect(clippy::enum_variant_names, reason = "they are the words of a case")]
 pub enum Indices {
     /// As PyTorch does.
     InChannel,

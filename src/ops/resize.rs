@@ -128,7 +128,7 @@ impl Resize {
         let rounds_up = matches!(self.nearest, Nearest::Ceil | Nearest::RoundPreferCeil);
         let moves = samplings.iter().any(|(_, axis)| axis.input == axis.output && is_cropped(axis));
         require!(
-            !moves && !(rounds_up && self.mapping == Mapping::TfHalfPixelForNn),
+            !(moves || rounds_up && self.mapping == Mapping::TfHalfPixelForNn),
             "it moves an axis that keeps its size"
         );
         require!(

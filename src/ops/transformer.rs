@@ -158,7 +158,7 @@ impl Operator for Silu {
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        const MINIMUM_AT: f64 = -1.278_464_542_761_073_8;
+        const MINIMUM_AT: f64 = -1.278_464_542_761_074;
         let error = eval.library_error() + 2.0 * eval.roundoff();
         eval.map(operands, |x| x.turning(MINIMUM_AT, |x| x / (1.0 + (-x).exp())).widen(error * x.magnitude()))
     }

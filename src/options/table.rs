@@ -40,10 +40,11 @@ macro_rules! options {
 
             /// Draws this option, to go with those that were drawn before it.
             pub fn draw(self, dice: &mut Dice, offer: &Offer, options: &mut Options) {
+                type Draw<T> = fn(&mut Dice, &Offer, &Options) -> T;
                 match self {
                     $(Self::$key => {
-                        let draw: fn(&mut Dice, &Offer, &Options) -> $ty = $draw;
-                        options.$field = draw(dice, offer, options);
+                        const DRAW: Draw<$ty> = $draw;
+                        options.$field = DRAW(dice, offer, options);
                     })*
                 }
             }
@@ -133,7 +134,7 @@ options! {
         |dice, _, _| dice.rarely();
 
     /// Give the calibration data under a key that names no input.
-    StrayKey(stray_key: bool = false), Model, Flat,
+    StrayName(stray_key: bool = false), Model, Flat,
         |dice, _, options| options.calibration == Calibration::Percentile && dice.sometimes();
 }
 
