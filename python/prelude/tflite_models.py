@@ -88,10 +88,14 @@ def in_litert(model: bytes) -> Runner:
     reads = [tensor["index"] for tensor in session.get_input_details()]
     writes = [tensor["index"] for tensor in session.get_output_details()]
 
+    shapes: list[Any] = [None]
+
     def run(*inputs: Any) -> list[Any]:
-        for at, array in zip(reads, inputs, strict=True):
-            session.resize_tensor_input(at, np.array(array.shape, "int32"))
-        session.allocate_tensors()
+        if shapes != [array.shape for array in inputs]:
+            shapes[:] = [array.shape for array in inputs]
+            for at, shape in zip(reads, shapes, strict=True):
+                session.resize_tensor_input(at, np.array(shape, "int32"))
+            session.allocate_tensors()
         for at, array in zip(reads, inputs, strict=True):
             session.set_tensor(at, array)
         session.invoke()

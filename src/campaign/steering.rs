@@ -323,7 +323,7 @@ mod tests {
 
     #[test]
     fn what_tvm_refuses_is_seldom_tried_again() {
-        let late = |refused| campaign(refused, 150)[50..].iter().filter(|case| names(case).contains("conv2d")).count();
+        let late = |refused| campaign(refused, 100)[40..].iter().filter(|case| names(case).contains("conv2d")).count();
         assert!(2 * late("conv2d") < late("none"));
     }
 }

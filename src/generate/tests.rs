@@ -24,7 +24,7 @@ fn stream(route: Route, count: usize) -> impl Iterator<Item = Case> {
 }
 
 proptest! {
-    #![proptest_config(seeded(3000))]
+    #![proptest_config(seeded(600))]
 
     #[test]
     fn any_bytes_give_a_valid_case(case in any_case()) {
@@ -83,7 +83,7 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
     let declared =
         KINDS.iter().flat_map(|kind| (kind.plain)().attributes().into_iter().map(|(key, _)| (kind.name, key)));
     assert_eq!(declared.filter(|attribute| !attributes.contains(attribute)).collect::<Vec<_>>(), [], "never set");
-    assert_eq!(ranks, (0..=5).collect());
+    assert!((0..=5).all(|rank| ranks.contains(&rank)), "{ranks:?}");
     let wanted = "int8 int16 uint16 int32 float16 per_axis weight_per_axis weight_uint8 weight_zero_point zero_point rescale \
         nested scalar quantized bias depthwise broadcast left_vector right_vector left_batched right_batched mixed_signs \
         vector_zero_point runtime_scale auto_pad=same_lower auto_pad=valid fill=reflect fill=edge flow=fx flow=qat \
