@@ -25,6 +25,9 @@ fn candidates(tvm: Tvm) -> usize {
     }
 }
 
+/// How many graphs on Relax are the plainest of their candidates, before the others are the most promising. A TVM
+/// that is wrong on everything is so told from one with many bugs, of which bold graphs meet one in four.
+const OPENING: usize = 10;
 /// What a graph costs that could share a pack but for its options, against one that does.
 const UNPACKED_COST: f64 = 2.0;
 /// The share of candidates that are mutations of cases that reached something new.
@@ -135,9 +138,13 @@ impl Steering {
         })
     }
 
+    fn is_opening(&self) -> bool {
+        self.settings.route.tvm() == Tvm::Relax && self.proposals <= OPENING
+    }
+
     /// How many graphs are worth screening for one compile.
     pub fn worth_screening(&self) -> usize {
-        let most = self.settings.route.screened_per_compile();
+        let most = if self.is_opening() { 0 } else { self.settings.route.screened_per_compile() };
         if self.dry_screenings < DRY_SPELL { most } else { most.min(FEW_SCREENED) }
     }
 
@@ -214,7 +221,10 @@ impl Steering {
         let keyed = (0..candidates(self.settings.route.tvm())).map(|_| {
             let mut case = self.candidate();
             case.options.fast_codegen = is_fast.unwrap_or(case.options.fast_codegen);
-            (self.rng.f64().ln() / self.promise(&case), case)
+            match self.is_opening() {
+                true => (-(all_features(&case).len() as f64), case),
+                false => (self.rng.f64().ln() / self.promise(&case), case),
+            }
         });
         keyed.sorted_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, case)| case).collect()
     }
@@ -308,6 +318,13 @@ mod tests {
         let unguided = covered((0..40).map(|_| steering.unguided()).collect());
         let guided = covered(campaign("none", 40));
         assert!(5 * guided > 6 * unguided, "{guided} {unguided}");
+    }
+
+    #[test]
+    fn a_campaign_opens_with_plain_graphs() {
+        let counts = campaign("none", 2 * OPENING).iter().map(|case| all_features(case).len()).collect_vec();
+        let (opening, later) = counts.split_at(OPENING);
+        assert!(2 * opening.iter().sum::<usize>() < later.iter().sum(), "{counts:?}");
     }
 
     #[test]

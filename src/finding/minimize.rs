@@ -124,6 +124,16 @@ impl<'a> SameBug<'a> {
         Ok(bug)
     }
 
+    /// Whether screening shows a crash, and could tell which passes it needs. It runs no pipeline, so it would
+    /// keep a pass that only does early what the pipeline does anyway.
+    fn is_screened(&mut self, bug: &Bug) -> Result<bool> {
+        if !self.harness.screen(&bug.case)?.is_some_and(|seen| seen.bugs.iter().any(|bug| self.likeness.is_same(bug))) {
+            return Ok(false);
+        }
+        let plain = Case { options: Options { passes: vec![], ..bug.case.options.clone() }, ..bug.case.clone() };
+        Ok(bug.stage() != Some(Stage::Compile) || self.show(&hastened(&plain))?.is_none())
+    }
+
     /// The case with only the samples that the bug needs.
     fn thinned(&mut self, case: &Case) -> Result<Case> {
         reduce::fewest_samples(case, |candidate| Ok(!self.is_spent() && self.show(candidate)?.is_some()))
@@ -246,8 +256,7 @@ fn reduced(
 ) -> Result<Minimized> {
     let likeness = &Likeness::of(&bug);
     let mut same = SameBug { trial, ..SameBug::new(harness, likeness, &bug, is_spent)? };
-    same.is_early = trial == Trial::Alone && bug.verdict() == Verdict::Crash;
-    same.is_early = same.is_early && same.show(&bug.case)?.is_some();
+    same.is_early = trial == Trial::Alone && bug.verdict() == Verdict::Crash && same.is_screened(&bug)?;
     let mut confirmed = None;
     // Screening does not run the framework, so it may end at a graph that the framework rejects.
     for is_early in [same.is_early, false].into_iter().dedup() {

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 use self::regions::Slack;
 use crate::graph::{Graph, Types, ValueId};
 use crate::ops::{Evaluation, Op, Rules};
-use crate::tensor::{Interval, Intervals, Tensor, TensorType, array};
+use crate::tensor::{DType, Interval, Intervals, Tensor, TensorType, array};
 
 pub type Values = BTreeMap<ValueId, Intervals>;
 
@@ -24,11 +24,18 @@ pub fn points(tensor: &Tensor) -> Intervals {
     tensor.mapv(|value| if value.is_finite() { Interval::point(value) } else { Interval::ANY })
 }
 
+/// The roundoff with which codes are read and written, and what becomes of a real between there and the operator.
+fn boundary(eval: &Evaluation) -> (f64, impl Fn(Interval) -> Interval) {
+    let is_narrowed = eval.is_narrowed_kernel();
+    let roundoff = if is_narrowed { DType::Float32.roundoff() } else { eval.roundoff() };
+    (roundoff, move |x| if is_narrowed { eval.rules.narrowed(x) } else { x })
+}
+
 fn decode<'a>(eval: &Evaluation, stored: &'a Intervals, ty: &TensorType) -> Cow<'a, Intervals> {
     let Some(quant) = ty.quant() else { return Cow::Borrowed(stored) };
-    let roundoff = eval.roundoff();
+    let (roundoff, hand_over) = boundary(eval);
     let reals = stored.iter().zip(quant.each(&ty.shape));
-    Cow::Owned(array(&ty.shape, reals.map(|(codes, grid)| eval.rules.decode(*codes, grid, roundoff))))
+    Cow::Owned(array(&ty.shape, reals.map(|(codes, grid)| hand_over(eval.rules.decode(*codes, grid, roundoff)))))
 }
 
 fn encode(eval: &Evaluation, real: Intervals, ty: &TensorType) -> Legal {
@@ -47,7 +54,8 @@ fn encode(eval: &Evaluation, real: Intervals, ty: &TensorType) -> Legal {
             unrounded: None,
         };
     };
-    let roundoff = eval.roundoff();
+    let (roundoff, hand_over) = boundary(eval);
+    let real = real.mapv_into(hand_over);
     let codes = real.iter().zip(quant.each(&ty.shape));
     let codes = codes.map(|(real, grid)| eval.rules.encode(*real, grid, dtype, roundoff));
     Legal { stored: array(&ty.shape, codes), unrounded: Some(real) }

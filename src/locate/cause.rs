@@ -54,7 +54,9 @@ pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
     if is_build_fault(bug) {
         return Some(bug.title());
     }
-    let (first, pass) = (location.suspects.first(), location.pass.as_deref());
+    // The layout that is asked for makes no other pass of TVM's.
+    let (first, pass) =
+        (location.suspects.first(), location.pass.as_deref().map(|pass| pass.trim_end_matches("ToNCHW")));
     match (first, &bug.symptom) {
         // One line may raise many errors, one for each rank and type.
         (Some(Suspect { reason: Reason::Raised, file, line, .. }), _) => Some(format!("{file}:{line}: crash")),

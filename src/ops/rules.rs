@@ -119,12 +119,18 @@ pub struct Evaluation<'a> {
 }
 
 impl Evaluation<'_> {
+    /// Whether this goes from codes to codes through floats, which a pass narrows as it does any others.
+    pub fn is_narrowed_kernel(&self) -> bool {
+        let has_codes = |types: &[&TensorType]| types.iter().any(|ty| ty.is_quantized());
+        self.rules.mixed_precision && self.rules.float_sums && has_codes(self.operands) && has_codes(self.results)
+    }
+
     /// The narrowest float type that the operator touches.
     pub fn precision(&self) -> DType {
         let is_half = self.operands.iter().chain(self.results).any(|t| t.dtype() == DType::Float16);
         let is_narrowed =
             self.rules.mixed_precision && self.results.iter().chain(self.operands).all(|ty| !ty.is_quantized());
-        if is_half || is_narrowed { DType::Float16 } else { DType::Float32 }
+        if is_half || is_narrowed || self.is_narrowed_kernel() { DType::Float16 } else { DType::Float32 }
     }
 
     pub fn roundoff(&self) -> f64 {

@@ -9,7 +9,7 @@ use crate::ops::attributes::settings;
 use crate::ops::{Dice, Engine, Flow};
 
 /// The percentage of Relax graphs that LLVM optimizes. Each costs as much as several that it does not.
-pub const OPTIMIZED_ON_RELAX: u8 = 5;
+pub const OPTIMIZED_ON_RELAX: u8 = 6;
 
 macro_rules! options {
     ($($(#[$doc:meta])* $key:ident($field:ident: $ty:ty = $default:expr), $role:expr, $ladder:expr, $draw:expr;)*) => {

@@ -64,3 +64,35 @@ fn a_pack_that_fails_is_never_blamed_on_tvm() {
     let tally = &ran.json["routes"]["onnx-relax"];
     assert!(tally["verdicts"]["undecided"] == 0 && tally["compiled"].as_u64() > Some(2), "{tally}");
 }
+
+#[test]
+fn mixed_precision_may_narrow_a_quantized_kernel_that_tvm_computes_in_floats() {
+    let codes = json!({"dtype": "uint8", "scale": 0.5});
+    let graph = json!({
+        "inputs": [{"id": "v0", "shape": [1, 1, 1, 1], "type": {"dtype": "float32"}}],
+        "constants": [{"id": "v1", "shape": [1, 1, 1, 1], "type": {"dtype": "int8", "scale": 0.03}, "data": [11]}],
+        "nodes": [
+            {"op": {"quantize": {}}, "inputs": ["v0"], "outputs": ["v2"], "type": codes},
+            {"op": {"conv2d": {}}, "inputs": ["v2", "v1"], "outputs": ["v3"], "type": codes},
+        ],
+        "outputs": ["v3"],
+    });
+    // The product is 83.49 steps, and 83.5 in float16.
+    let (options, samples) = (json!({"passes": ["ToMixedPrecision"], "via_onnx": true}), json!([{"v0": [126.5]}]));
+    let case = json!({"version": 2, "route": "torch-relax", "options": options, "graph": graph, "samples": samples});
+    let folder = scratch();
+    assert_result(
+        &quantfuzz("check", &[&write(&folder, "conv.json", case.to_string())]),
+        0,
+        json!({"verdict": "rounding"}),
+    );
+}
+
+#[test]
+fn a_pass_that_only_meets_the_pipelines_crash_sooner_is_dropped() {
+    let input = json!([{"id": "v0", "shape": [1], "type": {"dtype": "int32"}}]);
+    let nodes = json!([{"op": {"pow": {}}, "inputs": ["v0", "v0"], "outputs": ["v1"]}]);
+    let out = scratch();
+    let path = write(&out, "pow.json", case(json!({"passes": ["FuseOps"]}), input, nodes, "v1", json!({"v0": [2]})));
+    assert_result(&quantfuzz("minimize", &[&path, &"--out", &out.path().join("out")]), 1, json!({"passes": []}));
+}

@@ -36,7 +36,7 @@ static OPERATOR: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"ir\.Op\(.*?name="([\w.]+)".*?(support_level=\d+[^()]*\)|$)"#));
 
 /// Where an error's first statement ends, and its particulars begin.
-static PARTICULARS: LazyLock<Regex> = LazyLock::new(|| regex(r"[.,] +(However|but)\b|\.  "));
+static PARTICULARS: LazyLock<Regex> = LazyLock::new(|| regex(r"[.,] +(However|but)\b|\.  | is false:"));
 
 /// What differs between two occurrences of one crash, and what stands in for it.
 static VARIABLE: LazyLock<Vec<(Regex, &str)>> = LazyLock::new(|| {

@@ -212,8 +212,7 @@ impl Operator for Kernel {
         if eval.rules.litert_kernels && eval.operands[0].is_quantized() {
             litert::widen(self, eval, operands, &mut results[0]);
         }
-        let is_narrowed = eval.results[0].is_quantized();
-        results[0].mapv_inplace(|x| self.form.fused.apply(if is_narrowed { eval.rules.narrowed(x) } else { x }));
+        results[0].mapv_inplace(|x| self.form.fused.apply(x));
         results
     }
 

@@ -138,16 +138,7 @@ impl View {
             values[0].mapv_inplace(|x| (x * self.factor).blur(eval.roundoff()));
         }
         let operands = self.operand_types(eval.operands);
-        let mut results = eval.results.iter().map(|ty| self.results(CHANNELS_FIRST).ty(ty)).collect_vec();
-        if eval.rules.mixed_precision {
-            // TVM computes a quantized operator in floats, which the pass narrows as it does any others.
-            let decoded = values.iter_mut().zip(&operands).filter(|(_, ty)| ty.is_quantized());
-            decoded.for_each(|(reals, _)| reals.mapv_inplace(|x| eval.rules.narrowed(x)));
-            results
-                .iter_mut()
-                .filter(|ty| ty.is_quantized())
-                .for_each(|ty| ty.element = Element::plain(DType::Float16));
-        }
+        let results = eval.results.iter().map(|ty| self.results(CHANNELS_FIRST).ty(ty)).collect_vec();
         let (operands, results) = (&operands.iter().collect_vec(), &results.iter().collect_vec());
         let results = self.op.evaluate(&Evaluation { operands, results, ..*eval }, &values.iter().collect_vec());
         results.iter().map(|result| self.results(CHANNELS_LAST).values(result)).collect()
