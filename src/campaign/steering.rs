@@ -316,7 +316,7 @@ mod tests {
         let covered = |cases: Vec<Case>| cases.iter().flat_map(traits).unique_by(|each| each.key).count();
         let mut steering = Steering::new(Settings::new(Route::ONNX_RELAX), 1, &[], &[]);
         let unguided = covered((0..40).map(|_| steering.unguided()).collect());
-        let guided = covered(campaign("none", 40));
+        let guided = covered(campaign("none", OPENING + 40).split_off(OPENING));
         assert!(5 * guided > 6 * unguided, "{guided} {unguided}");
     }
 

@@ -21,6 +21,8 @@ struct Form {
     is_kernel: bool,
     in_integer_region: bool,
     is_exported: bool,
+    /// It works out a new shape from symbols.
+    is_symbolic: bool,
 }
 
 /// One thing that is true of a node.
@@ -155,6 +157,7 @@ fn add_node(traits: &mut Vec<Trait>, case: &Case, types: &Types, overall: &Featu
         is_kernel: has(Feature::Quantized),
         in_integer_region: has(Feature::Option(Key::Fq2i, Setting::Is("on".into()))),
         is_exported: case.options.via_onnx,
+        is_symbolic: has(Feature::Symbolic) && types[node.outputs[0]].shape != types[node.inputs[0]].shape,
     };
     let is_float = !types.of(&node.inputs).iter().any(|ty| ty.is_quantized()) && !node.op.is_boundary();
     if is_float && case.dialect().framework == Framework::Torch {

@@ -26,6 +26,9 @@ const WRONG_IN_ONNX: [&str; 2] = ["test_qlinearmatmul_2D_int8_float32", "test_ql
 /// They sample exactly between two pixels, by a ratio that floats cannot hold. Either pixel is legal.
 const IN_DOUBT: [&str; 2] = ["test_resize_downsample_sizes_nearest", "test_resize_upsample_sizes_nearest"];
 
+/// Each try evaluates the whole operator, so a result with more elements gets few.
+const LARGE: usize = 1000;
+
 /// One code, or for floats the step of an 8-bit grid over the tensor's range and zero.
 fn one_step(tensor: &Tensor, is_float: bool) -> f64 {
     let range = tensor.fold(0.0, |high, x| x.max(high)) - tensor.fold(0.0, |low, x| x.min(low));
@@ -71,7 +74,8 @@ fn the_interpreter_accepts_onnx_node_tests_and_rejects_them_moved_by_two_steps()
                     .map(|(like, x)| Batch::of(like.dtype(), &like.shape, x.into_iter().collect()));
                 piece.audit(Party::Tvm, &moved.collect_vec()).violations.is_empty()
             };
-            let accepted = (0..size).step_by(size.div_ceil(32)).find(is_accepted);
+            let tries = if size > LARGE { 2 } else { 32 };
+            let accepted = (0..size).step_by(size.div_ceil(tries)).find(is_accepted);
             failures.extend(accepted.map(|offset| format!("{name} is accepted with {by} added at {offset}")));
         }
     }

@@ -109,10 +109,11 @@ pub fn drop_outputs(case: &Case) -> Vec<Edit> {
     case.graph.outputs.iter().rev().copied().map(drop).collect()
 }
 
-/// Makes the readers of `result` read one of its node's operands.
+/// Makes the readers of `result` read one of its node's operands. No weight takes an activation's place.
 fn bypass(case: &mut Case, result: ValueId, operand: usize) -> Option<()> {
     let source = *case.graph.nodes[case.graph.producer(result)?].inputs.get(operand)?;
-    case.graph.activations().contains(&source).then(|| case.graph.redirect(result, source))
+    let activations = case.graph.activations();
+    (activations.contains(&source) == activations.contains(&result)).then(|| case.graph.redirect(result, source))
 }
 
 /// Bypasses a quantize together with the dequantize that undoes it, or the reverse.

@@ -109,3 +109,18 @@ fn a_bug_that_kindred_operators_share_reduces_to_one_of_them() {
     };
     assert!(minimum(Route::ONNX_RELAY, holds).iter().all(|text| text.contains("= sigmoid(")));
 }
+
+#[test]
+fn operators_on_a_weight_alone_go_even_where_they_cannot_be_folded() {
+    let node = |op: &str, inputs: &[&str], to| json!({"op": {op: {}}, "inputs": inputs, "outputs": [to]});
+    let graph = json!({
+        "inputs": [{"id": "v0", "shape": [1], "type": {"dtype": "float32"}}],
+        "constants": [{"id": "v1", "shape": [1], "type": {"dtype": "int8", "scale": 0.5}, "data": [1]}],
+        "nodes": [node("dequantize", &["v1"], "v2"), node("sigmoid", &["v2"], "v3"), node("add", &["v3", "v0"], "v4")],
+        "outputs": ["v4"],
+    });
+    let case = json!({"version": 2, "route": "onnx-relax", "graph": graph, "samples": [{"v0": [1]}]});
+    let holds = |case: &Case| case.graph.constants.iter().any(|weight| weight.ty().is_quantized());
+    let case = reduce(&Case::from_json(&case.to_string()).unwrap(), &mut Holds(holds, 0)).unwrap().case;
+    assert!(!case.to_string().contains("sigmoid"), "{case}");
+}
