@@ -86,7 +86,10 @@ def gpt2(folder: Path) -> None:
     # The quantizer transposes weights, and then stumbles on the shapes that were recorded for them.
     del exported.graph.value_info[:]
     onnx.save(exported, folder / "float/gpt2.onnx")
-    quantization.quantize_dynamic(folder / "float/gpt2.onnx", folder / "gpt2.onnx")
+    # With weights of 8 bits, ONNX Runtime saturates on a processor without VNNI.
+    quantization.quantize_dynamic(
+        folder / "float/gpt2.onnx", folder / "gpt2.onnx", reduce_range=True
+    )
     np.savez(folder / "gpt2.npz", inputs_embeds=embedded.numpy())
 
 

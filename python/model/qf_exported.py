@@ -96,7 +96,8 @@ class Model(TorchModel):
             if not isinstance(example, torch.Tensor):
                 raise BadInput(f"its input {node.name} is not a tensor")
             shape = [size if isinstance(size, int) else str(size) for size in example.shape]
-            specs.append(Spec(node.name, str(example.dtype).removeprefix("torch."), shape))
+            dtype = str(example.dtype).removeprefix("torch.")
+            specs.append(Spec(node.name, dtype, shape, alias=node.target))
         return specs
 
     def walk(self, trace: Trace, inputs: list[Ref]) -> list[str]:

@@ -23,6 +23,8 @@ class Spec:
     # The shape of a seeded input, where the file leaves sizes open but suggests them.
     # TVM imports such a file for given sizes.
     usual: list[int] | None = None
+    # Its name in `forward`, which PyTorch changes if Python has a builtin so named, as for `input`.
+    alias: str | None = None
 
     def is_open(self) -> bool:
         if self.shape is None:
@@ -58,6 +60,12 @@ def names(specs: list[Spec]) -> str:
     return ", ".join(spec.name for spec in specs)
 
 
+def named(specs: list[Spec], name: str) -> str:
+    """The name of the input that the user means."""
+    aliases = {spec.alias: spec.name for spec in specs if spec.alias}
+    return name if any(spec.name == name for spec in specs) else aliases.get(name, name)
+
+
 def unstacked(specs: list[Spec], arrays: Arrays) -> list[Arrays]:
     """The samples in arrays that have one more axis than the model takes, or a longer batch."""
     counts = {array.shape[0] if array.ndim else 0 for array in arrays.values()}
@@ -86,11 +94,12 @@ def read(specs: list[Spec], path: str) -> list[Arrays]:
         if len(specs) > 1:
             raise BadInput(f"{path} holds one array, but the model takes {names(specs)}; use .npz")
         arrays = {specs[0].name: arrays}
-    if set(arrays) != {spec.name for spec in specs}:
+    if sorted(named(specs, name) for name in arrays) != sorted(spec.name for spec in specs):
         raise BadInput(
             f"{path} holds {', '.join(arrays) or 'nothing'}, but the model's inputs are named "
             f"{names(specs)}; save them with numpy.savez(file, {specs[0].name}=...)"
         )
+    arrays = {named(specs, name): array for name, array in arrays.items()}
     for spec in specs:
         if not is_plain(arrays[spec.name]):
             raise BadInput(f"the input {spec.name} in {path} is not an array of real numbers")
@@ -106,7 +115,7 @@ def read(specs: list[Spec], path: str) -> list[Arrays]:
 
 def seeded(specs: list[Spec], shapes: list[dict[str, Any]], seed: int) -> Arrays:
     """`shapes` holds the `--shape` flags. One without a name is for every input."""
-    given = {shape["name"]: shape for shape in shapes}
+    given = {shape["name"] and named(specs, shape["name"]): shape for shape in shapes}
     for name in given.keys() - {None, *(spec.name for spec in specs)}:
         raise BadInput(f"--shape names {name}, but the model's inputs are named {names(specs)}")
     random, arrays = np.random.RandomState(seed), {}

@@ -172,8 +172,8 @@ class Pooled(nn.Module):
 
 
 class Spelled(nn.Module):
-    def forward(self, x: Any) -> Any:
-        codes = torch.clamp(torch.round(x / 0.1) + 100, 0, 255).to(torch.uint8)
+    def forward(self, input: Any) -> Any:
+        codes = torch.clamp(torch.round(input / 0.1) + 100, 0, 255).to(torch.uint8)
         return (codes.to(torch.int32) - 100) * 0.1
 
 
@@ -185,5 +185,7 @@ if TOOLCHAIN == "relay":
     torch.save(nn.Linear(2, 2).state_dict(), FOLDER / "weights.pt")
 else:
     torch.export.save(torch.export.export(Spelled(), (torch.ones(5),)), FOLDER / "spelled.pt2")
+    # PyTorch renames this input, since Python has a builtin of its name.
+    np.savez(FOLDER / "spelled.npz", input=np.linspace(-2, 2, 5, dtype="float32"))
     pt2e = torch.export.export(Calling(there_and_back), (torch.ones(5),))
     torch.export.save(pt2e, FOLDER / "pt2e.pt2")
