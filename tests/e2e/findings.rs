@@ -1,5 +1,5 @@
-//! Looking at findings, joining them and handing them on. `tests/formats/v1` is an output folder as format
-//! version 1 wrote it. It is never regenerated, so these tests also show that it still opens.
+//! Looking at findings, joining them and handing them on. `tests/formats` has an output folder as each
+//! format version wrote it. None is ever regenerated, so these tests also show that they still open.
 
 use std::fs;
 use std::path::Path;
@@ -12,10 +12,14 @@ pub const V1: &str = "tests/formats/v1";
 pub const RELU6: &str = "torch-relay-relu6-value-0a8fe20c";
 pub const POOL: &str = "onnx-relax-max_pool2d-shape-e31c654d";
 
-pub fn copy_of_v1() -> tempfile::TempDir {
+fn copy_of(folder: &str) -> tempfile::TempDir {
     let copy = scratch();
-    assert!(Command::new("cp").arg("-r").arg(format!("{V1}/.")).arg(copy.path()).status().unwrap().success());
+    assert!(Command::new("cp").arg("-r").arg(format!("{folder}/.")).arg(copy.path()).status().unwrap().success());
     copy
+}
+
+pub fn copy_of_v1() -> tempfile::TempDir {
+    copy_of(V1)
 }
 
 fn ids(folder: &Path) -> Vec<Value> {
@@ -29,6 +33,19 @@ fn a_version_1_folder_replays_and_resumes() {
     let mut fuzz = command("fuzz --route torch-relay --ops relu6 --cases 3 --jobs 1 --seed 1 --out", &[&out.path()]);
     let resumed = Ran::from(fuzz.current_dir(out.path()).output().unwrap());
     assert!(resumed.json["known"][RELU6].as_u64() > Some(0), "{}", resumed.json);
+    let history: Value = serde_json::from_slice(&fs::read(out.path().join("campaign.json")).unwrap()).unwrap();
+    assert_eq!(history["runs"].as_array().unwrap().len(), 2);
+}
+
+#[test]
+fn a_version_2_folder_replays_and_resumes() {
+    let out = copy_of("tests/formats/v2");
+    let listed = quantfuzz("list", &[&out.path()]);
+    let passes: Vec<_> = findings(&listed).iter().filter_map(|finding| finding["pass"].as_str()).collect();
+    assert_eq!((findings(&listed).len(), passes, &listed.json["skipped"]), (3, vec!["ToMixedPrecision"], &json!([])));
+    assert_eq!(quantfuzz("replay", &[&out.path()]).status, 0);
+    let line = "fuzz --route tflite-relax --ops avg_pool2d --cases 5 --jobs 1 --seed 1 --no-corpus --out";
+    assert_ne!(quantfuzz(line, &[&out.path()]).status, 2);
     let history: Value = serde_json::from_slice(&fs::read(out.path().join("campaign.json")).unwrap()).unwrap();
     assert_eq!(history["runs"].as_array().unwrap().len(), 2);
 }
