@@ -54,8 +54,9 @@ pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
     program(case, types, through_tvm(case.route, &case.graph, &case.options))
 }
 
+/// The members of a pack are all built before any runs, and PyTorch has one quantized engine at a time.
 pub fn can_pack(case: &Case) -> bool {
-    case.route.compiler().pack(&case.options).is_some()
+    case.options.engine == Options::default().engine && case.route.compiler().pack(&case.options).is_some()
 }
 
 /// The whole program of a case that can be packed, as a member of a pack. It runs only in a worker.

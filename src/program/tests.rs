@@ -25,3 +25,12 @@ fn a_program_gets_the_helpers_that_it_names_and_theirs() {
     );
     assert!(helpers.contains("def to_arrays") && !helpers.contains("relay"));
 }
+
+#[test]
+fn graphs_for_two_engines_never_share_a_pack() {
+    let mut case = Case::from_json(include_str!("../../corpus/live/torch-relax/add-alpha.json")).unwrap();
+    (case.options.fast_codegen, case.options.via_onnx) = (true, true);
+    assert!(can_pack(&case));
+    case.options.engine = crate::ops::Engine::Qnnpack;
+    assert!(!can_pack(&case));
+}

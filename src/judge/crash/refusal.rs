@@ -21,7 +21,7 @@ static LACK: LazyLock<Regex> = LazyLock::new(|| {
 /// An importer's ways of stating its limits. Further in, the same words tell of a broken assumption.
 static LIMIT: LazyLock<Regex> = LazyLock::new(|| {
     regex(
-        r"(?i)\bonly\b.*\b(support|implemented)|(must|needs? to|has to|should) be (an? )?(constant|static)|requires .*\b(statically|constant|static|known)\b|can(no|')t handle|is deprecated|for Relax frontend",
+        r"(?i)\bonly\b.*\b(support|implemented|statically)|(must|needs? to|has to|should) be (an? )?(constant|static)|requires .*\b(statically|constant|static|known)\b|can(no|')t handle|is deprecated|for Relax frontend",
     )
 });
 
