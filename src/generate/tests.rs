@@ -123,7 +123,7 @@ fn aiming_reaches_edges_that_as_many_patterned_inputs_miss() {
         aim::Aim::new(&case.graph, &case.types().unwrap(), samples).reached().count()
     };
     let count = |fill: fn(&mut Case)| {
-        let filled = stream(Route::ONNX_RELAX, 50).map(|mut case| {
+        let filled = stream(Route::ONNX_RELAX, 150).map(|mut case| {
             fill(&mut case);
             reached(&case)
         });

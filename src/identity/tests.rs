@@ -106,7 +106,9 @@ fn each_stored_id_follows_from_its_case() {
     for case in crate::finding::load_cases(["corpus", "tests/formats"], &mut Default::default()).unwrap() {
         let Some((pattern, expected)) = Pattern::recorded(&case).zip(case.expected) else { continue };
         let recorded = expected.id.as_deref().unwrap();
-        let blamed = recorded.strip_prefix(&format!("{}-", case.route)).unwrap().split('-').next();
+        let passes: Vec<_> = pattern.features.iter().filter_map(Feature::pass).collect();
+        let mut words = recorded.strip_prefix(&format!("{}-", case.route)).unwrap().split('-');
+        let blamed = words.find(|word| !passes.contains(word));
         assert_eq!(pattern.id(blamed, !expected.unreduced, expected.identity()), recorded);
     }
 }
