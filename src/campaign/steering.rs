@@ -28,6 +28,8 @@ fn candidates(tvm: Tvm) -> usize {
 /// How many graphs on Relax are the plainest of their candidates, before the others are the most promising. A TVM
 /// that is wrong on everything is so told from one with many bugs, of which bold graphs meet one in four.
 const OPENING: usize = 10;
+/// How long the opening lasts if no graph runs. Bolder ones would only bury that under other crashes.
+const LONGEST_OPENING: usize = 50;
 /// What a graph costs that could share a pack but for its options, against one that does.
 const UNPACKED_COST: f64 = 2.0;
 /// The share of candidates that are mutations of cases that reached something new.
@@ -86,6 +88,7 @@ pub struct Steering {
     rng: Rng,
     experience: HashMap<u64, Experience>,
     proposals: usize,
+    has_any_run: bool,
     hazards: Vec<Hazard>,
     /// Places in TVM's code.
     reached: HashSet<u32>,
@@ -116,6 +119,7 @@ impl Steering {
             settings,
             experience: HashMap::new(),
             proposals: 0,
+            has_any_run: false,
             reached: seeds.iter().flat_map(|seed| seed.places.iter().copied()).collect(),
             dry_screenings: 0,
             edges: HashSet::new(),
@@ -139,7 +143,8 @@ impl Steering {
     }
 
     fn is_opening(&self) -> bool {
-        self.settings.route.tvm() == Tvm::Relax && self.proposals <= OPENING
+        let length = if self.has_any_run { OPENING } else { LONGEST_OPENING };
+        self.settings.route.tvm() == Tvm::Relax && self.proposals <= length
     }
 
     /// How many graphs are worth screening for one compile.
@@ -232,6 +237,7 @@ impl Steering {
     /// Notes whether TVM could be judged on a case. If not, and no hazard explains that, its traits
     /// share the blame.
     pub fn learn(&mut self, case: &Case, has_run: bool) {
+        self.has_any_run |= has_run;
         if !has_run && self.is_hazardous(case) {
             return;
         }
@@ -325,6 +331,17 @@ mod tests {
         let counts = campaign("none", 2 * OPENING).iter().map(|case| all_features(case).len()).collect_vec();
         let (opening, later) = counts.split_at(OPENING);
         assert!(2 * opening.iter().sum::<usize>() < later.iter().sum(), "{counts:?}");
+    }
+
+    #[test]
+    fn the_opening_is_longer_while_no_graph_runs() {
+        let mut steering = Steering::new(Settings::new(Route::ONNX_RELAX), 1, &[], &[]);
+        let case = steering.unguided();
+        steering.proposals = 2 * OPENING;
+        steering.learn(&case, false);
+        assert!(steering.is_opening());
+        steering.learn(&case, true);
+        assert!(!steering.is_opening());
     }
 
     #[test]
