@@ -51,15 +51,16 @@ pub fn screen(toolchains: &Toolchains, route: Route, count: usize) -> Result<Val
     Ok(json!({"graphs_per_s": count as f64 / start.elapsed().as_secs_f64()}))
 }
 
-fn bare_seconds(toolchains: &Toolchains, route: Route, programs: &[String]) -> Result<f64> {
+/// The seconds that the bare loop takes, and how many graphs fail in it.
+fn bare_loop(toolchains: &Toolchains, route: Route, programs: &[String]) -> Result<(f64, usize)> {
     let mut python = toolchains.get(route.tvm())?.command();
     let output = tempfile::tempfile().and_then(|mut file| {
         file.write_all(json!(programs).to_string().as_bytes()).and_then(|()| file.rewind())?;
         python.args(["-c", BARE_LOOP]).stdin(file).output()
     });
     let output = output.map_err(|error| Error::Worker(error.to_string()))?;
-    let seconds = String::from_utf8_lossy(&output.stdout).lines().last().and_then(|line| line.parse().ok());
-    seconds.ok_or_else(|| Error::Worker(String::from_utf8_lossy(&output.stderr).into()))
+    let last = String::from_utf8_lossy(&output.stdout).lines().last().and_then(|line| serde_json::from_str(line).ok());
+    last.ok_or_else(|| Error::Worker(String::from_utf8_lossy(&output.stderr).into()))
 }
 
 /// A campaign that has minimized every bug that it meets.
@@ -111,11 +112,12 @@ pub fn compile(toolchains: &Toolchains, route: Route, count: usize) -> Result<Va
         }
     }
     let programs = ran.iter().map(|case| program::with_sample(case, &case.types()?)).collect::<Result<Vec<_>, _>>()?;
-    let (own, bare) = (seconds[0] + seconds[1], bare_seconds(toolchains, route, &programs)?);
+    let (own, (bare, failed)) = (seconds[0] + seconds[1], bare_loop(toolchains, route, &programs)?);
     let (count, slow) = (ran.len() as f64 - 1.0, ran[1..].iter().filter(|case| !case.options.fast_codegen).count());
     Ok(json!({
         "graphs_per_s": count / own,
         "bare_graphs_per_s": count / bare,
+        "bare_failures": failed,
         "ratio": bare / own,
         "default_level": {"share_of_graphs": slow as f64 / count, "share_of_time": seconds[0] / own},
     }))
