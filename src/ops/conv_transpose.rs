@@ -131,14 +131,18 @@ impl Operator for ConvTranspose2d {
         let [layers, rows, columns] = self.sweeps(x, weight).expect("shapes were checked");
         let (images, depth, width) = (x[0], x[1] / self.groups, weight[1]);
         let terms = depth * layers.kernel * rows.kernel * columns.kernel;
+        // For each axis and place in the kernel, the input's places with those of the result that they add to.
+        let [along_z, along_y, along_x] = [layers, rows, columns].map(|sweep| {
+            let pairs = |k| (0..sweep.output).filter_map(|i| Some((i, sweep.tap(i, k)?))).collect::<Vec<_>>();
+            (0..sweep.kernel).map(pairs).collect::<Vec<_>>()
+        });
         let mut sums = products(operands[0], operands[1], sum_error(eval, terms), |x, weight| {
             let [x, weight] = [x, weight].map(|tensor| tensor.to_shape(volume(tensor.shape())).expect("sizes agree"));
             let mut result = Array5::zeros(volume(eval.shape()));
             for ((channel, filter, kz, ky, kx), weight) in weight.indexed_iter() {
                 let target = channel / depth * width + filter;
-                for (image, iz, iy, ix) in iproduct!(0..images, 0..layers.output, 0..rows.output, 0..columns.output) {
-                    if let (Some(oz), Some(oy), Some(ox)) = (layers.tap(iz, kz), rows.tap(iy, ky), columns.tap(ix, kx))
-                    {
+                for (image, &(iz, oz), &(iy, oy)) in iproduct!(0..images, &along_z[kz], &along_y[ky]) {
+                    for &(ix, ox) in &along_x[kx] {
                         result[[image, target, oz, oy, ox]] += weight * x[[image, channel, iz, iy, ix]];
                     }
                 }
