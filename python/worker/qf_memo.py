@@ -1,12 +1,13 @@
-"""Remembers results that Relay would compute anew for every graph, and that cannot differ.
+"""Remembers results that Relay and PyTorch work out anew for every graph, and that cannot differ.
 
-They take about half the time of a small graph. A repro runs without this module.
+They take up to half the time of a small graph. A repro runs without this module.
 """
 
 from __future__ import annotations
 
 import functools
 import sys
+import typing
 from typing import Any
 
 REMEMBERED_KERNELS = 200
@@ -52,3 +53,22 @@ def remember_relay_results() -> None:
     hasattr(sys.modules["tvm.relay"].const(0), "no_such_field")
     remember_prelude(sys.modules["tvm.relay.prelude"])
     remember_kernels(sys.modules["tvm"])
+
+
+def remember_torch_results() -> None:
+    """Decomposing an exported program lists all of PyTorch's composite operators, twice."""
+    export = sys.modules.get("torch._export.utils")
+    collect = getattr(export, "_collect_all_valid_cia_ops_for_namespace", None)
+    if not export or not collect:
+        return
+    known: dict[tuple[str, int], Any] = {}
+
+    def collect_once(namespace: Any) -> Any:
+        key = namespace.name, len(sys.modules)  # An import may define more operators.
+        if key not in known:
+            known[key] = collect(namespace)
+        return known[key]
+
+    vars(export)["_collect_all_valid_cia_ops_for_namespace"] = collect_once
+    # It then overrides each, and evaluates one annotation every time. `typing` remembers those.
+    vars(sys.modules["torch._ops"])["Callable"] = typing.Callable

@@ -23,7 +23,7 @@ from qf_channel import Channel, Message
 from qf_coverage import Coverage
 from qf_hidden import Hidden
 from qf_job import Jobs, Stage
-from qf_memo import remember_relay_results
+from qf_memo import remember_relay_results, remember_torch_results
 
 # A server that has grown by this many kilobytes makes way for a new one.
 GROWTH_LIMIT = 700_000
@@ -136,6 +136,7 @@ def start(tvm_path: str | None, preload: list[str]) -> None:
             channel.send({"error": f"cannot import the package {missing or name}: {error}"})
             return
     remember_relay_results()
+    remember_torch_results()
     packages = ("tvm", "torch", "onnxruntime")
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in packages}
     package = os.path.dirname(str(sys.modules["tvm"].__file__))
