@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from qf_channel import Message
 from qf_failure import describe
+from qf_inferred import inferred_outputs
 
 Runner = Callable[..., Sequence[Any]]
 PROGRAM = "<program>"
@@ -71,6 +72,13 @@ class Jobs:
             self.source = source
         return self._make("build", "build")
 
+    def _screen(self, converted: Any, request: Message) -> Message:
+        """A program's `screen` runs its passes. It gives `False` if they change nothing."""
+        passed = self._make("compile", "screen", converted) if "screen" in self.names else None
+        module = converted if passed is None or passed is False else passed
+        inferred = inferred_outputs(module, request["inputs"])
+        return {"is_inert": passed is False, "inferred": inferred}
+
     def _failure(self, error: BaseException) -> Message:
         return describe(error, self.stage.get(), self.package)
 
@@ -114,8 +122,8 @@ class Jobs:
             elif "packed" in self.names:
                 self._make("compile", "compile_model", converted)
                 self.enlisted[self.source] = self.names, self.made
-            elif "screen" in self.names:
-                reply["is_inert"] = self._make("compile", "screen", converted) is False
+            else:
+                reply.update(self._screen(converted, request))
         except Exception as error:
             reply["failure"] = self._failure(error)
             self.source = ""

@@ -9,7 +9,7 @@ use std::path::{Path, PathBuf};
 use crate::case::{Case, Verdict};
 use crate::error::{Error, Result};
 use crate::finding::{CASE_FILE, Finding, Known, Minimized, Store, Summary, evasions, tenths, write_atomically};
-use crate::identity::Sign;
+use crate::identity::{Pattern, Sign};
 use crate::judge::{Bug, Judgement};
 use crate::report;
 use crate::route::Route;
@@ -124,12 +124,18 @@ impl<'a> Ledger<'a> {
         self.explained.iter().filter(|(id, _)| self.stored.has_id(id)).map(|(id, count)| (id.clone(), *count)).collect()
     }
 
-    /// Counts a sighting of a known bug, and gives graphs in which to look behind a wrong result.
-    /// They are given for its first sighting, its second, its fourth and so on.
-    pub fn evasions(&mut self, bug: &Bug) -> Vec<Case> {
-        let Some((id, pattern)) = self.known.explanation(bug) else { return vec![] };
+    /// Counts a sighting of a known bug, if it is one. Gives that bug's pattern, and its sightings so far.
+    pub fn count_known(&mut self, bug: &Bug) -> Option<(&Pattern, u64)> {
+        let (id, pattern) = self.known.explanation(bug)?;
         let count = self.explained.entry(id.clone()).or_default();
         *count += 1;
+        Some((pattern, *count))
+    }
+
+    /// As `count_known`, and gives graphs in which to look behind a wrong result. They are given for its
+    /// first sighting, its second, its fourth and so on.
+    pub fn evasions(&mut self, bug: &Bug) -> Vec<Case> {
+        let Some((pattern, count)) = self.count_known(bug) else { return vec![] };
         if count.is_power_of_two() && bug.violation().is_some() { evasions(pattern, &bug.case) } else { vec![] }
     }
 

@@ -102,7 +102,7 @@ struct State<'a> {
     schedule: Schedule,
     ledger: Ledger<'a>,
     run: Run,
-    /// How many graphs of each route have crashed in a way that was seen before.
+    /// How many graphs of each route have crashed, or been mistyped, in a way that was seen before.
     repeats: BTreeMap<Route, f64>,
     /// The folder's earlier runs.
     history: History,

@@ -10,7 +10,7 @@ use crate::judge::{Bug, Depth, Harness, Judgement, Memory, Screened};
 use crate::route::Route;
 use crate::worker::Versions;
 
-/// Screening finds crashes, old ones too. It pauses while more than this share of graphs repeat one.
+/// Screening finds crashes and wrong shapes, old ones too. It pauses while more than this share of graphs repeat one.
 const MOST_REPEATS: f64 = 0.12;
 
 /// A graph as it was drawn, and the edges that the inputs of its run reach.
@@ -40,7 +40,8 @@ impl Campaign<'_> {
     }
 
     /// The next graph to compile, with the new places that screening it reached. Of the best few it is
-    /// the first that crashes or reaches new code, or else the best that converts and that its passes change.
+    /// the first that is mistyped, reaches new code or crashes in a way that no finding explains, or else the
+    /// best that converts and that its passes change.
     fn choose(&self, harness: &mut Harness, route: Route) -> Result<Seed> {
         let unscreened = |case| Seed { case, places: vec![] };
         if !self.uses(Part::Guidance) {
@@ -56,7 +57,10 @@ impl Campaign<'_> {
             let seed = Seed { places: self.steering(route).screened(&case, &mut harness.reached), case };
             converted += 1;
             let is_wanted = match &screened {
-                Screened::Stops(judgement) => judgement.verdict != Verdict::Unsupported,
+                Screened::Stops(judgement) => {
+                    judgement.verdict != Verdict::Unsupported && !judgement.bugs.iter().any(|bug| self.explains(bug))
+                }
+                Screened::IsMistyped => true,
                 Screened::Converts | Screened::IsInert => !seed.places.is_empty(),
             };
             match screened {
@@ -64,11 +68,11 @@ impl Campaign<'_> {
                     best = Some(seed);
                     break;
                 }
-                Screened::Stops(_) => {
+                Screened::Stops(judgement) => {
                     self.save(&seed)?;
-                    self.learn_refusal(harness, &seed.case)?;
+                    self.learn_stop(harness, &seed.case, &judgement)?;
                 }
-                Screened::Converts => best = best.or(Some(seed)),
+                Screened::Converts | Screened::IsMistyped => best = best.or(Some(seed)),
                 Screened::IsInert => {}
             }
         }
@@ -87,6 +91,14 @@ impl Campaign<'_> {
         Ok(())
     }
 
+    /// Learns from a graph that screening showed to be refused, or to meet a minimized crash.
+    fn learn_stop(&self, harness: &mut Harness, case: &Case, judgement: &Judgement) -> Result<()> {
+        let Some(crash) = judgement.bugs.first() else { return self.learn_refusal(harness, case) };
+        self.state().ledger.count_known(crash);
+        self.steering(case.route).learn(case, false);
+        Ok(())
+    }
+
     fn draw(&self, harness: &mut Harness, route: Route) -> Result<(Drawn, Case)> {
         let seed = self.choose(harness, route)?;
         let mut case = self.steering(route).with_exposure(&seed.case)?;
@@ -102,7 +114,9 @@ impl Campaign<'_> {
         steering.reach_edges(&seed.case, &edges);
         let crash = judgement.bugs.iter().find(|bug| bug.stage().is_some());
         let is_repeat = crash.is_some_and(|crash| state.ledger.has_seen(crash));
-        *state.repeats.entry(route).or_default() += f64::from(is_repeat);
+        let is_mistyped_again = |bug: &Bug| bug.is_mistyped() && state.ledger.has_seen(bug);
+        let was_wasted = is_repeat || judgement.bugs.iter().any(is_mistyped_again);
+        *state.repeats.entry(route).or_default() += f64::from(was_wasted);
         // Reduction will say what a new crash needs, so nothing else in its graph is blamed.
         if judgement.verdict != Verdict::Unsupported && (crash.is_none() || is_repeat) {
             steering.learn(&seed.case, judgement.executions > 0 && judgement.verdict != Verdict::ReferenceFault);

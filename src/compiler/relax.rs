@@ -103,7 +103,7 @@ impl Compiler for Relax {
             return None;
         }
         let plain = "plain = relax.transform.DecomposeOpsForInference()(relax.frontend.detach_params(mod)[0])";
-        let differs = "return structural_hash(mod) != structural_hash(plain)";
+        let differs = "return structural_hash(mod) != structural_hash(plain) and mod";
         Some(function(
             "screen(mod)",
             [vec![device::target(options), plain.into()], passes(&cheap), vec![differs.into()]].concat(),

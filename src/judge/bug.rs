@@ -55,6 +55,11 @@ impl Bug {
         }
     }
 
+    /// Whether an output has the wrong shape or type.
+    pub fn is_mistyped(&self) -> bool {
+        self.violation().is_some_and(|violation| matches!(violation.kind, Kind::Shape | Kind::Dtype))
+    }
+
     pub fn title(&self) -> String {
         match &self.symptom {
             Symptom::Crash(crash) => crash.title(),

@@ -11,13 +11,13 @@ use super::{Bug, Depth, Judgement, Stop, inquire};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::{inputs, other_sizes};
-use crate::graph::Types;
+use crate::graph::{Types, ValueId};
 use crate::options::Tvm;
 use crate::program;
 use crate::route::Route;
 use crate::tensor::Tensor;
 use crate::toolchain::Toolchains;
-use crate::worker::{Coverage, Reply, Request, Versions, Worker, room};
+use crate::worker::{Coverage, Inferred, Reply, Request, Versions, Worker, room};
 
 /// How many inputs a program is run on at each further size.
 const RESIZED_SAMPLES: usize = 12;
@@ -26,6 +26,8 @@ pub enum Screened {
     Converts,
     /// It converts, and its passes change nothing, so that a compile would not test them.
     IsInert,
+    /// Relax infers another shape or type for an output than it should have.
+    IsMistyped,
     Stops(Box<Judgement>),
 }
 
@@ -103,10 +105,15 @@ impl Harness {
 
     /// Takes the case as far as it goes without generating code.
     pub(crate) fn preview(&mut self, case: &Case) -> Result<Screened> {
-        Ok(match self.request(case, &case.types()?, &[])? {
+        let types = case.types()?;
+        let is_right = |(inferred, value): (&Inferred, &ValueId)| {
+            inferred.allows(case.returned_dtype(&types[*value]), &types[*value].shape)
+        };
+        Ok(match self.request(case, &types, &[])? {
             Reply { failure: Some(failure), .. } => {
                 Screened::Stops(Box::new(stopped(case, Stop::of(failure, case.route, &case.options))))
             }
+            Reply { inferred, .. } if !inferred.iter().zip(&case.graph.outputs).all(is_right) => Screened::IsMistyped,
             Reply { is_inert: true, .. } => Screened::IsInert,
             Reply { .. } => Screened::Converts,
         })

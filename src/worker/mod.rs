@@ -13,7 +13,7 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-pub use protocol::{Batch, Call, Coverage, Failure, Origin, Reply, Request, Stage, Versions};
+pub use protocol::{Batch, Call, Coverage, Failure, Inferred, Origin, Reply, Request, Stage, Versions};
 
 use self::frame::Message;
 use self::process::Process;

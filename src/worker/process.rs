@@ -26,6 +26,7 @@ const MODULES: &[(&str, &str)] = &[
     ("qf_coverage", include_str!("../../python/worker/qf_coverage.py")),
     ("qf_failure", include_str!("../../python/worker/qf_failure.py")),
     ("qf_hidden", include_str!("../../python/worker/qf_hidden.py")),
+    ("qf_inferred", include_str!("../../python/worker/qf_inferred.py")),
     ("qf_job", include_str!("../../python/worker/qf_job.py")),
     ("qf_memo", include_str!("../../python/worker/qf_memo.py")),
     ("qf_pack", include_str!("../../python/worker/qf_pack.py")),

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 use crate::error::{Error, Result};
-use crate::tensor::{Shape, Tensor, TensorType, array};
+use crate::tensor::{DType, Shape, Tensor, TensorType, array};
 
 /// Which places in TVM's Python code a reply lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -200,6 +200,21 @@ impl Batch {
     }
 }
 
+/// What Relax knows of an output before it compiles.
+#[derive(Debug, Deserialize)]
+pub struct Inferred {
+    dtype: Option<String>,
+    shape: Option<Vec<Option<i64>>>,
+}
+
+impl Inferred {
+    pub fn allows(&self, dtype: DType, shape: &[usize]) -> bool {
+        let fits = |(inferred, size): (&Option<i64>, &usize)| inferred.is_none_or(|inferred| inferred == *size as i64);
+        self.dtype.as_ref().is_none_or(|inferred| inferred == dtype.name())
+            && self.shape.as_ref().is_none_or(|sizes| sizes.len() == shape.len() && sizes.iter().zip(shape).all(fits))
+    }
+}
+
 #[derive(Debug, Default, Deserialize)]
 pub struct Reply {
     /// The outputs of each function that ran: `reference`, `exported` or `tvm`.
@@ -209,6 +224,9 @@ pub struct Reply {
     /// Screening showed that the passes change nothing.
     #[serde(default)]
     pub is_inert: bool,
+    /// The outputs of a model that was only screened.
+    #[serde(default)]
+    pub inferred: Vec<Inferred>,
     #[serde(default)]
     pub coverage: Vec<u32>,
 }
