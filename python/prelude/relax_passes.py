@@ -44,10 +44,14 @@ def random_schedules(mod: Any) -> Any:
     return mod
 
 
-def weights_runner(executable: Any, weights: list[Any], lifted: bool, bundled: bool) -> Runner:
-    """For a model that takes its weights as arguments, one by one or as a tuple."""
-    vm = relax.VirtualMachine(executable, tvm.cpu())
+def given_weights(vm: Any, weights: list[Any], lifted: bool, bundled: bool) -> list[Any]:
+    """The last arguments of a model that takes its weights one by one or as a tuple."""
     if lifted:
         weights = list(vm["main_transform_params"]([weights] if bundled else weights))
-    given = [weights] if bundled else weights
+    return [weights] if bundled else weights
+
+
+def weights_runner(executable: Any, weights: list[Any], lifted: bool, bundled: bool) -> Runner:
+    vm = relax.VirtualMachine(executable, tvm.cpu())
+    given = given_weights(vm, weights, lifted, bundled)
     return lambda *inputs: to_arrays(vm["main"](*map(tvm.runtime.tensor, inputs), *given))

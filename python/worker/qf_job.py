@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import linecache
 import mmap
 import sys
@@ -43,6 +44,19 @@ def unpack_inputs(request: Message, payload: bytearray) -> list[list[Any]]:
     return [[np.array(batch[i]) for batch in batches] for i in range(samples)]
 
 
+@functools.lru_cache(maxsize=200)
+def compile_helpers(helpers: str) -> types.CodeType:
+    return compile(helpers, PROGRAM, "exec")
+
+
+def execute(source: str, names: dict[str, Any]) -> None:
+    """The helpers before `INPUTS` are most of a program, and many programs have the same."""
+    linecache.cache[PROGRAM] = (len(source), None, source.splitlines(True), PROGRAM)
+    helpers, first, rest = source.partition("\nINPUTS = ")
+    exec(compile_helpers(helpers), names)
+    exec(compile("\n" * helpers.count("\n") + first + rest, PROGRAM, "exec"), names)
+
+
 class Jobs:
     """Keeps the last program compiled, so that other inputs for it cost only their runs."""
 
@@ -67,8 +81,7 @@ class Jobs:
             self.source, (self.names, self.made) = source, self.enlisted.pop(source)
         elif source != self.source:
             self.source, self.names, self.made = "", {"__name__": "program"}, {}
-            linecache.cache[PROGRAM] = (len(source), None, source.splitlines(True), PROGRAM)
-            exec(compile(source, PROGRAM, "exec"), self.names)
+            execute(source, self.names)
             self.source = source
         return self._make("build", "build")
 

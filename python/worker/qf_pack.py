@@ -79,12 +79,11 @@ def enlist(function: Any, target: str) -> Kernel:
     return kernel
 
 
-def quick_runner(machine: Any, to_arrays: Callable[[Any], list[Any]]) -> Runner:
+def quick_runner(machine: Any, to_arrays: Callable[[Any], list[Any]], weights: list[Any]) -> Runner:
     """Hands tensors over through views. TVM's own copies take longer than the kernels do."""
     import tvm
-    from tvm import relax
 
-    main = relax.VirtualMachine(machine, tvm.cpu())["main"]
+    main = machine["main"]
 
     @functools.cache
     def buffer(_position: int, shape: tuple[int, ...], dtype: Any) -> tuple[Any, Any]:
@@ -102,7 +101,7 @@ def quick_runner(machine: Any, to_arrays: Callable[[Any], list[Any]]) -> Runner:
         return to_arrays(result)
 
     def run(*inputs: Any) -> list[Any]:
-        result = main(*itertools.starmap(given, enumerate(inputs)))
+        result = main(*itertools.starmap(given, enumerate(inputs)), *weights)
         parts = result if isinstance(result, tvm.ir.Array) else [result]
         return [array for part in parts for array in read(part)]
 
@@ -129,7 +128,7 @@ def packed(mod: Any, target: Any, make_runner: Callable[[Any], Runner]) -> Runne
             if isinstance(library, Exception):
                 raise library
             machine.import_module(library)
-        return make_runner(machine)
+        return make_runner(relax.VirtualMachine(machine, tvm.cpu()))
 
     return lambda *inputs: runner()(*inputs)
 

@@ -42,7 +42,7 @@ fn prepare(options: &Options) -> Vec<String> {
     [device::target(options)].into_iter().chain(passes(options)).chain(zero).collect()
 }
 
-/// The further arguments of `weights_runner`, if the model takes its weights as arguments.
+/// The further arguments of `weights_runner` and `given_weights`, if the model takes its weights as arguments.
 fn weights(options: &Options) -> Option<String> {
     let [lifted, bundled] = [Phase::Lifting, Phase::Bundling].map(|phase| boolean(has(options, phase)));
     options.keeps_params().then(|| format!("params.get(\"main\", []), lifted={lifted}, bundled={bundled}"))
@@ -80,14 +80,12 @@ impl Compiler for Relax {
     }
 
     fn pack(&self, options: &Options) -> Option<String> {
-        // With LLVM's optimizations on, they take all the time, and a pack saves none.
         let suits = |(key, _): (Key, _)| key.role() == Role::Model || PACKABLE.contains(&key);
-        (options.fast_codegen && options.each_chosen().all(suits)).then_some(())?;
+        options.each_chosen().all(suits).then_some(())?;
         let pipeline =
             if options.pipeline == Pipeline::Target { TARGET_PIPELINE } else { "relax.get_pipeline(\"default\")" };
-        let runner = weights(options).map_or("lambda vm: quick_runner(vm, to_arrays)".into(), |weights| {
-            format!("lambda vm: weights_runner(vm, {weights})")
-        });
+        let weights = weights(options).map_or("[]".into(), |weights| format!("given_weights(vm, {weights})"));
+        let runner = format!("lambda vm: quick_runner(vm, to_arrays, {weights})");
         let rest = vec![
             block("with target:", [format!("mod = {pipeline}(mod)")]),
             format!("return packed(mod, target, {runner})"),

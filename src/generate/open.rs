@@ -23,13 +23,13 @@ fn spelling(case: &Case) -> Option<Vec<String>> {
     case.route.source().spell(&case.draft(&case.graph.types(case.dialect()).ok()?)).ok()
 }
 
-/// The case at another size of `name`, if the same program takes that. Its samples are left to be drawn.
-fn resized(case: &Case, name: &str, size: usize) -> Option<Case> {
+/// The case at another size of `name`, if its own `model` takes that. Its samples are left to be drawn.
+fn resized(case: &Case, model: &[String], name: &str, size: usize) -> Option<Case> {
     let mut resized = Case::new(case.route, case.options.clone(), case.graph.clone(), vec![]);
     for input in &mut resized.graph.inputs {
         input.open.iter().filter(|open| open.name == name).for_each(|open| input.shape[open.axis] = size);
     }
-    (spelling(&resized)? == spelling(case)?).then_some(resized)
+    (spelling(&resized)? == model).then_some(resized)
 }
 
 /// The case with these axes open, if they can take other sizes together. Two must do, since one
@@ -40,9 +40,8 @@ fn opened(case: &Case, axes: &[Axis], name: &str) -> Option<Case> {
     for &(input, axis) in axes {
         opened.graph.inputs[input].open.push(Open { axis, name: name.into(), traced: size.max(2) });
     }
-    let mut larger =
-        [size + 1, size + 2, 2 * size + 2, 3 * size + 3].into_iter().filter_map(|size| resized(&opened, name, size));
-    larger.nth(1).is_some().then(|| opened.clone())
+    let (model, larger) = (spelling(&opened)?, [size + 1, size + 2, 2 * size + 2, 3 * size + 3]);
+    larger.into_iter().filter_map(|size| resized(&opened, &model, name, size)).nth(1).map(|_| opened)
 }
 
 /// An axis alone, then with the other inputs' axes that are likely to be tied to it.
@@ -109,9 +108,7 @@ pub fn draw(dice: &mut Dice, case: &mut Case) {
 /// The case at other sizes, which its compiled program takes too: each open size as small as it can
 /// be, and each a little larger. They have one sample each.
 pub fn other_sizes(case: &Case) -> Vec<Case> {
-    if !case.graph.is_open() {
-        return vec![];
-    }
+    let Some(model) = case.graph.is_open().then(|| spelling(case)).flatten() else { return vec![] };
     let symbols = case.graph.open_axes().map(|(open, size)| (open.name.clone(), size)).unique().collect_vec();
     let limit = case.types().map_or(0, |types| MOST_GROWTH * types.elements());
     let at = |sizes: &dyn Fn(usize, usize) -> Vec<usize>| {
@@ -119,7 +116,7 @@ pub fn other_sizes(case: &Case) -> Vec<Case> {
         for (place, (name, size)) in symbols.iter().enumerate() {
             let is_small =
                 |other: &Case| other.graph.types(other.dialect()).is_ok_and(|types| types.elements() <= limit);
-            let mut tried = sizes(place, *size).into_iter().filter_map(|size| resized(&other, name, size));
+            let mut tried = sizes(place, *size).into_iter().filter_map(|size| resized(&other, &model, name, size));
             other = tried.find(is_small).unwrap_or(other);
         }
         other.samples = vec![inputs::first(&other.graph)];

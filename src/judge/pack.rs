@@ -3,10 +3,12 @@
 //! Their kernels share one library, and have no assertions. No user builds so, and therefore a
 //! case that does not pass is judged again alone.
 
-use super::{Bug, Depth, Harness, Judgement};
+use super::trial::stopped;
+use super::{Bug, Depth, Harness, Judgement, Stop};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::program;
+use crate::worker::Reply;
 
 /// What a campaign has met before.
 pub trait Memory {
@@ -29,15 +31,20 @@ impl Harness {
         result
     }
 
-    /// The judgement of each case that can be packed.
+    /// The judgement of each case that can be packed. TVM may crash on one before the pack is built.
     fn glance(&mut self, cases: &[Case], depth: Depth) -> Result<Vec<(Option<Judgement>, Vec<u32>)>> {
         let mut enlisted = vec![];
         for case in cases {
-            let is_in = program::can_pack(case) && self.request(case, &case.types()?, &[])?.failure.is_none();
-            enlisted.push((is_in, std::mem::take(&mut self.reached)));
+            let reply = program::can_pack(case).then(|| self.request(case, &case.types()?, &[])).transpose()?;
+            enlisted.push((reply, std::mem::take(&mut self.reached)));
         }
-        let judge = |(case, (is_in, mut places)): (&Case, (bool, Vec<u32>))| {
-            let judgement = is_in.then(|| self.examine(case, depth, |_| true)).transpose()?;
+        let judge = |(case, (reply, mut places)): (&Case, (Option<Reply>, Vec<u32>))| {
+            let stop = |failure| Stop::of(failure, case.route, &case.options);
+            let judgement = match reply.map(|reply| reply.failure.map(stop)) {
+                Some(None) => Some(self.examine(case, depth, |_| true)?),
+                Some(Some(crash @ Stop::Bug(_))) => Some(stopped(case, crash)),
+                _ => None,
+            };
             places.append(&mut self.reached);
             Ok((judgement, places))
         };
@@ -52,7 +59,7 @@ impl Harness {
         memory: &dyn Memory,
     ) -> Result<Judgement> {
         let is_settled = |first: &Judgement| match first.verdict {
-            Verdict::WrongResult => first.bugs.iter().all(|bug| memory.explains(bug)),
+            Verdict::WrongResult | Verdict::Crash => first.bugs.iter().all(|bug| memory.explains(bug)),
             verdict => verdict.is_correct() || verdict == Verdict::ReferenceFault,
         };
         let first = match first {

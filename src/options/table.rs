@@ -8,8 +8,8 @@ use super::{
 use crate::ops::attributes::settings;
 use crate::ops::{Dice, Engine, Flow};
 
-/// The percentage of Relax graphs that LLVM optimizes. Each costs as much as several that it does not.
-pub const OPTIMIZED_ON_RELAX: u8 = 6;
+/// The percentage of Relax graphs that LLVM optimizes. That gives them over a quarter of the time.
+pub const OPTIMIZED_ON_RELAX: u8 = 16;
 
 macro_rules! options {
     ($($(#[$doc:meta])* $key:ident($field:ident: $ty:ty = $default:expr), $role:expr, $ladder:expr, $draw:expr;)*) => {
