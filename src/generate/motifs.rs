@@ -37,6 +37,11 @@ fn needs(motif: Motif) -> &'static [&'static str] {
     }
 }
 
+/// The shape that broadcasts to `full`, and has as many axes as `model` and its sizes of 1.
+fn broadcasting_like(model: &[usize], full: &[usize]) -> Shape {
+    model.iter().rev().zip(full.iter().rev()).map(|(own, size)| if *own == 1 { 1 } else { *size }).rev().collect()
+}
+
 impl Builder<'_> {
     fn size(&mut self) -> usize {
         self.dice.pick(SIZES)
@@ -127,18 +132,29 @@ impl Builder<'_> {
         self.shared(turned)
     }
 
+    /// Only branches that are alike are combined, so the second mostly has the form of the first.
     fn parallel_products(&mut self) -> Vec<ValueId> {
         let x = self.left_operand();
         let (has_biases, has_activations) = (self.dice.usually(), self.dice.sometimes());
+        let (mut shape, mut bias) = (self.right_shape(&self.shape_of(x)), None::<Shape>);
         let mut weights: Vec<ValueId> = vec![];
         let branch = |_| {
-            let shape = self.right_shape(&self.shape_of(x));
+            if self.dice.rarely() {
+                shape = self.right_shape(&self.shape_of(x));
+            } else if let [.., _, columns] = &mut shape[..] {
+                *columns = self.size();
+            }
             let tied = weights.last().copied().filter(|_| self.dice.rarely());
-            weights.push(tied.unwrap_or_else(|| self.partner(shape, x)));
+            weights.push(tied.unwrap_or_else(|| self.partner(shape.clone(), x)));
             let product = self.product(x, weights[weights.len() - 1]);
-            let product = self.shared(product);
-            let biased = if has_biases && !self.dice.rarely() { self.combined("add", product) } else { product };
-            if has_activations && self.dice.usually() { self.named("relu", json!({}), &[biased]) } else { biased }
+            let mut result = self.shared(product);
+            if has_biases && !self.dice.rarely() {
+                let (full, first) = (self.shape_of(product), bias.take().filter(|_| !self.dice.rarely()));
+                let own = first.map_or_else(|| self.broadcastable(&full), |first| broadcasting_like(&first, &full));
+                let (addend, swap) = (self.partner(own.clone(), x), self.dice.rarely());
+                (result, bias) = (self.named("add", json!({"swap": swap}), &[product, addend]), Some(own));
+            }
+            if has_activations && self.dice.usually() { self.named("relu", json!({}), &[result]) } else { result }
         };
         (0..2).map(branch).collect()
     }
