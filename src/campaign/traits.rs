@@ -8,7 +8,7 @@ use itertools::Itertools;
 use serde_json::Value;
 
 use crate::case::Case;
-use crate::graph::{Graph, Node, Types};
+use crate::graph::{Graph, Node, Types, ValueId};
 use crate::identity::{Feature, Features, Setting, overall_features, with_nodes};
 use crate::ops::Framework;
 use crate::ops::attributes::INCIDENTAL;
@@ -21,7 +21,7 @@ struct Form {
     is_kernel: bool,
     in_integer_region: bool,
     is_exported: bool,
-    /// It works out a new shape from symbols.
+    /// It works out a new size from symbols.
     is_symbolic: bool,
 }
 
@@ -35,6 +35,8 @@ enum Detail {
     Negative(String),
     Uneven(String),
     Rank(usize),
+    /// The first operand's size along this axis depends on a symbol.
+    Open(usize),
     /// A quantize or dequantize follows an operator.
     Inner,
     ComputedOperand,
@@ -120,6 +122,24 @@ fn source(graph: &Graph, node: &Node, operand: usize) -> Option<&'static str> {
     if earlier.op.is_boundary() { source(graph, earlier, 0) } else { Some(earlier.op.name()) }
 }
 
+/// The types of a graph with open sizes, where those are all larger.
+fn grown(case: &Case) -> Option<Types> {
+    let at = |(factor, step): (usize, usize)| {
+        let mut graph = case.graph.clone();
+        for input in &mut graph.inputs {
+            input.open.iter().for_each(|open| input.shape[open.axis] = factor * input.shape[open.axis] + step);
+        }
+        graph.types(case.dialect()).ok()
+    };
+    [(2, 2), (1, 2), (3, 3)].into_iter().filter(|_| case.graph.is_open()).find_map(at)
+}
+
+/// The axes of a value that depend on symbols, each with its size as it is and as it has grown.
+fn open_axes(value: ValueId, types: &Types, grown: Option<&Types>) -> Vec<(usize, [usize; 2])> {
+    let sizes = grown.into_iter().flat_map(|grown| types[value].shape.iter().zip(&grown[value].shape));
+    sizes.map(|(size, grown)| [*size, *grown]).enumerate().filter(|(_, [size, grown])| size != grown).collect()
+}
+
 /// A node's features, attributes and place in the graph.
 fn details(case: &Case, types: &Types, overall: &Features, node: &Node) -> BTreeSet<Detail> {
     let graph = &case.graph;
@@ -149,15 +169,23 @@ fn returns(case: &Case, types: &Types) -> impl Iterator<Item = Trait> {
     })
 }
 
-fn add_node(traits: &mut Vec<Trait>, case: &Case, types: &Types, overall: &Features, node: &Node) {
-    let (graph, details) = (&case.graph, details(case, types, overall, node));
+fn add_node(
+    traits: &mut Vec<Trait>,
+    case: &Case,
+    (types, grown): (&Types, Option<&Types>),
+    overall: &Features,
+    node: &Node,
+) {
+    let (graph, mut details) = (&case.graph, details(case, types, overall, node));
+    let [given, made] = [node.inputs[0], node.outputs[0]].map(|value| open_axes(value, types, grown));
+    details.extend(given.iter().map(|(axis, _)| Detail::Open(*axis)));
     let has = |feature| details.contains(&Detail::Feature(feature));
     let form = Form {
         op: node.op.name(),
         is_kernel: has(Feature::Quantized),
         in_integer_region: has(Feature::Option(Key::Fq2i, Setting::Is("on".into()))),
         is_exported: case.options.via_onnx,
-        is_symbolic: has(Feature::Symbolic) && types[node.outputs[0]].shape != types[node.inputs[0]].shape,
+        is_symbolic: made.iter().any(|(_, sizes)| given.iter().all(|(_, other)| other != sizes)),
     };
     let is_float = !types.of(&node.inputs).iter().any(|ty| ty.is_quantized()) && !node.op.is_boundary();
     if is_float && case.dialect().framework == Framework::Torch {
@@ -179,7 +207,8 @@ fn add_node(traits: &mut Vec<Trait>, case: &Case, types: &Types, overall: &Featu
 pub fn traits(case: &Case) -> Vec<Trait> {
     let Ok(types) = case.types() else { return vec![] };
     let (mut traits, overall) = (returns(case, &types).collect_vec(), overall_features(case));
-    case.graph.nodes.iter().for_each(|node| add_node(&mut traits, case, &types, &overall, node));
+    let grown = grown(case);
+    case.graph.nodes.iter().for_each(|node| add_node(&mut traits, case, (&types, grown.as_ref()), &overall, node));
     traits.sort_unstable_by_key(|each| each.key);
     traits.dedup_by_key(|each| each.key);
     traits
