@@ -143,6 +143,17 @@ impl<'a> Ledger<'a> {
         self.known.explains(bug)
     }
 
+    /// Whether a crash would add nothing: it is explained, or will be once those that wait are minimized.
+    pub fn foresees(&self, crash: &Bug) -> bool {
+        let sort = Sort::of(crash);
+        let is_foretold = |other: &Sighting| sort.sign.is_telling() && Pattern::of(&other.bug).covers(crash);
+        self.explains(crash) || self.queued(&sort).count() >= WAITING_PER_SORT || self.queued(&sort).any(is_foretold)
+    }
+
+    fn queued(&self, sort: &Sort) -> impl Iterator<Item = &Sighting> {
+        self.waiting.values().filter(move |other| other.sort == *sort && other.turn != Turn::Parked)
+    }
+
     /// Whether this symptom has been seen, so that it need not be confirmed again.
     pub fn has_seen(&self, bug: &Bug) -> bool {
         self.efforts.contains_key(&Sort::of(bug)) || self.known.explains(bug)
@@ -201,7 +212,7 @@ impl<'a> Ledger<'a> {
             return Ok(());
         }
         let sort = Sort::of(bug);
-        let queued = self.waiting.values().filter(|other| other.sort == sort && other.turn != Turn::Parked).count();
+        let queued = self.queued(&sort).count();
         let effort = self.efforts.entry(sort.clone()).or_default();
         effort.passed += 1;
         // Each reduction that gives nothing new makes the next one of that sort four times rarer.

@@ -40,7 +40,7 @@ impl Campaign<'_> {
     }
 
     /// The next graph to compile, with the new places that screening it reached. Of the best few it is
-    /// the first that is mistyped, reaches new code or crashes in a way that no finding explains, or else the
+    /// the first that is mistyped, reaches new code or crashes in a new way, or else the
     /// best that converts and that its passes change.
     fn choose(&self, harness: &mut Harness, route: Route) -> Result<Seed> {
         let unscreened = |case| Seed { case, places: vec![] };
@@ -58,7 +58,8 @@ impl Campaign<'_> {
             converted += 1;
             let is_wanted = match &screened {
                 Screened::Stops(judgement) => {
-                    judgement.verdict != Verdict::Unsupported && !judgement.bugs.iter().any(|bug| self.explains(bug))
+                    let is_old = judgement.bugs.iter().any(|crash| self.state().ledger.foresees(crash));
+                    judgement.verdict != Verdict::Unsupported && !is_old
                 }
                 Screened::IsMistyped => true,
                 Screened::Converts | Screened::IsInert => !seed.places.is_empty(),
@@ -91,7 +92,7 @@ impl Campaign<'_> {
         Ok(())
     }
 
-    /// Learns from a graph that screening showed to be refused, or to meet a minimized crash.
+    /// Learns from a graph that screening showed to be refused, or to meet a crash that was seen before.
     fn learn_stop(&self, harness: &mut Harness, case: &Case, judgement: &Judgement) -> Result<()> {
         let Some(crash) = judgement.bugs.first() else { return self.learn_refusal(harness, case) };
         self.state().ledger.count_known(crash);

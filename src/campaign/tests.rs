@@ -99,6 +99,17 @@ fn a_known_cause_costs_no_reduction_on_another_route_of_its_tvm() {
     assert_eq!(ledger.waiting(), 1);
 }
 
+#[test]
+fn a_crash_that_waits_foretells_its_like_until_it_proves_flaky() {
+    let (store, _folder) = store();
+    let (mut ledger, bug) = (Ledger::new(&store, &[]), crash(Route::ONNX_RELAX));
+    assert!(!ledger.foresees(&bug));
+    sight(&mut ledger, &bug);
+    assert!(ledger.foresees(&bug) && !ledger.explains(&bug));
+    settle(&mut ledger, &bug, Standing { is_flaky: true, ..Standing::default() });
+    assert!(!ledger.foresees(&bug));
+}
+
 fn schedule(routes: &[Route], budget: Budget) -> Schedule {
     Schedule::new(&Plan {
         settings: routes.iter().copied().map(Settings::new).collect(),

@@ -219,3 +219,15 @@ fn drift_is_rounding_however_wide_the_carried_float_error_has_grown() {
     deep.nodes.truncate(3);
     assert_eq!(deep.judge(&[3], &[1.001], &[1.0]).verdict, Verdict::Match);
 }
+
+#[test]
+fn screening_shows_a_wrong_type_without_a_compile() {
+    let mut harness = Harness::new(crate::toolchain::Toolchains::default());
+    // Relax's importer keeps the type of the integers that PyTorch promotes.
+    let mut preview = |via_int32| {
+        let dequantize = plain(json!({"dequantize": {"via_int32": via_int32}}));
+        harness.preview(&chain("torch-relax", &[2], &[1.0, 2.0], vec![quantize(codes(0.5, 0)), dequantize]).case(&[2]))
+    };
+    assert!(matches!(preview(true).unwrap(), Screened::IsMistyped));
+    assert!(matches!(preview(false).unwrap(), Screened::Converts));
+}
