@@ -127,8 +127,9 @@ class Tracer:
 
     def __call__(self, frame: FrameType, _event: str, _argument: Any) -> Any:
         code, last = frame.f_code, 0
-        # What an import runs says which program came first, not what is wrong.
-        if code.co_name == "<module>":
+        # What an import runs says which program came first, not what is wrong. TVM also runs
+        # renamed modules, to make up the frames of an error that has come through C++.
+        if getattr(code, "co_qualname", code.co_name) == "<module>":
             self.imports += 1
             return self._importing
         if self.imports or not code.co_filename.startswith(self.folders):
