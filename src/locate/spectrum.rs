@@ -4,7 +4,7 @@
 //! step lowers its weight, and so does a failing one that does not. A line that speaks of what the bug
 //! needs raises it. A function's score comes from its lines, and from its place on the stack.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 use itertools::Itertools;
 
@@ -49,6 +49,8 @@ const RESPELLED: f64 = 0.3;
 const ALIBI: f64 = 0.15;
 /// What it gains if its line speaks of what the bug needs.
 const MENTION: f64 = 4.0;
+/// The same if it rounds, and the result is a step off. Far fewer lines round than name an attribute.
+const ROUNDING: f64 = MENTION * MENTION;
 /// What a function gains if it builds the graph, and only for the guilty operators: their converter, their
 /// legalizer, or their rule in a pass.
 const BUILDER: f64 = 2.5;
@@ -107,13 +109,14 @@ pub fn prior(file: &str) -> f64 {
     PRIORS.iter().find(|(part, _)| file.contains(part) && !is_wrapper(part)).map_or(0.0, |(_, prior)| *prior)
 }
 
-/// The words by which source code would speak of what the bug needs, and of how it is wrong.
-fn keywords(bug: &Bug) -> BTreeSet<String> {
-    let of_kind: &[&str] = match bug.violation().map(|violation| violation.kind) {
-        Some(Kind::Tie | Kind::OneStep) => &["round", "floor", "ceil", "trunc", " int(", "(int("],
-        Some(Kind::Dtype) => &["dtype"],
-        Some(Kind::Shape) => &["shape"],
-        _ => &[],
+/// The words by which source code would speak of what the bug needs and of how it is wrong, with what
+/// a line gains by each.
+fn keywords(bug: &Bug) -> Vec<(String, f64)> {
+    let (of_kind, gain): (&[&str], _) = match bug.violation().map(|violation| violation.kind) {
+        Some(Kind::Tie | Kind::OneStep) => (&["round", "floor(", "ceil(", "trunc", " int(", "(int("], ROUNDING),
+        Some(Kind::Dtype) => (&["dtype"], MENTION),
+        Some(Kind::Shape) => (&["shape"], MENTION),
+        _ => (&[], MENTION),
     };
     let of_feature = |feature: Feature| match feature {
         Feature::Attribute(name, Setting::Is(choice)) => vec![name, choice],
@@ -126,7 +129,17 @@ fn keywords(bug: &Bug) -> BTreeSet<String> {
         _ => vec![],
     };
     let needs = bug.case.types().map(|types| features(&bug.case, &types, &bug.case.graph.nodes)).unwrap_or_default();
-    needs.into_iter().flat_map(of_feature).chain(of_kind.iter().map(|word| word.to_string())).collect()
+    let needs = needs.into_iter().flat_map(of_feature).map(|word| (word, MENTION));
+    needs.chain(of_kind.iter().map(|word| (word.to_string(), gain))).collect()
+}
+
+/// What a line gains by its words. One that hands a value on under its own name decides nothing.
+fn mention(line: &str, keywords: &[(String, f64)]) -> f64 {
+    // One name is spelled `trans_a` here and `transA` there.
+    let line = line.to_lowercase().replace('_', "");
+    let hands_on = line.trim_end_matches(',').split_once('=').is_some_and(|(name, value)| name == value);
+    let spoken = keywords.iter().filter(|(word, _)| !hands_on && line.contains(&word.replace('_', "")));
+    spoken.map(|(_, gain)| *gain).fold(1.0, f64::max)
 }
 
 /// The evidence against one line.
@@ -168,7 +181,7 @@ fn is_shared(parts: &[&Function], witnesses: &[Witness]) -> bool {
 }
 
 /// A function as a suspect, with its score as its share. `parts` are its runs in each pass.
-fn accuse(parts: &[&Function], witnesses: &[Witness], keywords: &BTreeSet<String>) -> Option<Suspect> {
+fn accuse(parts: &[&Function], witnesses: &[Witness], keywords: &[(String, f64)]) -> Option<Suspect> {
     let Function { file, name, .. } = parts.first()?;
     let text = |line: u32| parts.iter().find_map(|part| part.lines.get(&line)).cloned().unwrap_or_default();
     let mut lines = BTreeMap::<u32, Charge>::new();
@@ -179,10 +192,7 @@ fn accuse(parts: &[&Function], witnesses: &[Witness], keywords: &BTreeSet<String
             && charge.reason == Reason::OnlyWhenFailing
             && witnesses.iter().any(|other| other.testimony != Testimony::Accomplice && other.runs(file, to));
         let line = if is_shortcut { from } else { to };
-        // One name is spelled `trans_a` here and `transA` there.
-        let source = text(line).to_lowercase().replace('_', "");
-        charge.weight *=
-            if keywords.iter().any(|word| source.contains(&word.replace('_', ""))) { MENTION } else { 1.0 };
+        charge.weight *= mention(&text(line), keywords);
         let worst = lines.entry(line).or_insert(charge);
         *worst = if charge.weight > worst.weight { charge } else { *worst };
     }
