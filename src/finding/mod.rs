@@ -92,7 +92,10 @@ impl Finding {
             identity: Some(identity::VERSION),
             title: Some(self.title.clone()),
             symptom: Some(Sign::of(&self.bug).to_string()),
-            cause: locate::cause(&self.bug, &self.location),
+            cause: match self.standing.is_minimal {
+                true => locate::cause(&self.bug, &self.location),
+                false => locate::provisional_cause(&self.bug),
+            },
             unreduced: !self.standing.is_minimal,
             flaky: self.standing.is_flaky,
             general: self.standing.is_general,

@@ -49,7 +49,19 @@ fn of_error(bug: &Bug, crash: &Crash, pass: Option<&str>) -> String {
     format!("{}: {place}: crash-{}", bug.case.route.tvm(), digest(&crash.statement()))
 }
 
-/// The cause of a bug, if it is located or its error names a place.
+/// The cause of a bug that is not minimized, if its error names a place. Nothing says yet which of its
+/// operators and passes it needs.
+pub fn provisional_cause(bug: &Bug) -> Option<String> {
+    match &bug.symptom {
+        _ if is_build_fault(bug) => Some(bug.title()),
+        Symptom::Crash(crash) if Sign::of(bug).is_telling() => {
+            Some(format!("{}: crash-{}", bug.case.route.tvm(), digest(&crash.statement())))
+        }
+        _ => None,
+    }
+}
+
+/// The cause of a minimized bug, if it is located or its error names a place.
 pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
     if is_build_fault(bug) {
         return Some(bug.title());

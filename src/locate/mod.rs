@@ -13,7 +13,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use cause::{BUILD_FAULT, cause};
+pub use cause::{BUILD_FAULT, cause, provisional_cause};
 pub use passes::needed_passes;
 pub use relatives::{Relatives, plainest};
 
