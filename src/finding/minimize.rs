@@ -213,12 +213,17 @@ fn hastened(case: &Case) -> Case {
     case
 }
 
-/// A wrong shape or type that makes a later operator crash.
+/// A wrong shape or type that makes a later node crash.
 fn earlier_cause(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
     let is_possible = matches!(bug.symptom, Symptom::Crash(_))
         && bug.case.graph.nodes.len() > 1
         && !bug.case.route.compiler().quantizes();
-    let Some(front) = reduce::without_last_operator(&bug.case).filter(|_| is_possible) else { return Ok(None) };
+    let fronts = [reduce::without_last_boundaries(&bug.case), reduce::without_last_operator(&bug.case)];
+    let causes = fronts.into_iter().flatten().filter(|_| is_possible).map(|front| structural_bug(harness, &front));
+    causes.flatten_ok().next().transpose()
+}
+
+fn structural_bug(harness: &mut Harness, front: &Case) -> Result<Option<Bug>> {
     // An operator that TVM cannot lower as it was imported may run in another layout.
     let in_layout = |pass| Case { options: Options { passes: vec![pass], ..front.options.clone() }, ..front.clone() };
     let relaid = Pass::layouts().map(in_layout).filter(|case| case.check().is_ok());

@@ -62,6 +62,15 @@ fn a_difference_is_lost_where_a_passing_neighbour_comes_to_the_same_module() {
 }
 
 #[test]
+fn a_line_that_rounds_is_suspected_of_one_step_and_one_that_hands_on_is_not() {
+    let mut failing = trace(&[(IMPORTER, "pool", &[10, 11, 12]), (IMPORTER, "bound", &[20])]);
+    failing.functions[0].lines = [(11, "rounding=rounding,".into())].into();
+    failing.functions[1].lines = [(20, "return round(x / scale)".into())].into();
+    let first = |kind| suspects(&wrong_pool(kind, "", 0), &failing, &[]).remove(0).function;
+    assert_eq!([first(Kind::OneStep), first(Kind::Value)], ["bound", "pool"]);
+}
+
+#[test]
 fn a_pass_in_cpp_has_no_python_to_suspect() {
     let mut failing = trace(&[(IMPORTER, "pool", &[10]), ("relax/transform/legalize_ops/nn.py", "legalize", &[5])]);
     failing.functions[1].pass = Some("FoldConstant".into());

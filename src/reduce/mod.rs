@@ -25,7 +25,7 @@ use crate::error::Result;
 
 pub use floats::as_floats;
 pub use samples::fewest_samples;
-pub use structure::{plainer_kin, without_last_operator};
+pub use structure::{plainer_kin, without_last_boundaries, without_last_operator};
 
 /// What must stay true of a case.
 pub trait Predicate {

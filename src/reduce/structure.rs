@@ -170,11 +170,23 @@ pub fn substitute(case: &Case) -> Vec<Edit> {
     case.graph.operators().map(|node| replace(node.outputs[0])).collect()
 }
 
+fn last_operator(case: &Case) -> Option<usize> {
+    case.graph.nodes.iter().rposition(|node| !node.op.is_boundary())
+}
+
 /// The case up to its last operator, with all that comes before that as outputs.
 pub fn without_last_operator(case: &Case) -> Option<Case> {
-    let last = case.graph.nodes.iter().rposition(|node| !node.op.is_boundary())?;
+    front(case, last_operator(case)?)
+}
+
+/// The same up to the quantizes and dequantizes after its last operator, if there are any.
+pub fn without_last_boundaries(case: &Case) -> Option<Case> {
+    front(case, last_operator(case).map(|last| last + 1).filter(|end| *end < case.graph.nodes.len())?)
+}
+
+fn front(case: &Case, nodes: usize) -> Option<Case> {
     let mut front = case.clone();
-    front.graph.nodes.truncate(last);
+    front.graph.nodes.truncate(nodes);
     let activations = front.graph.activations();
     front.graph.outputs = front.graph.results().filter(|value| activations.contains(value)).collect();
     front.prune();

@@ -101,3 +101,19 @@ fn a_wrong_pass_is_found_inside_a_pipeline() {
     let finding = minimize(&case, &scratch(), Some(&edited_tvm("relax", "relax/pipeline.py", edit)));
     assert_eq!(finding["pass"], "Careless", "{finding}");
 }
+
+#[test]
+fn a_quantize_that_crashes_on_a_wrong_shape_leads_to_the_operator_that_gave_it() {
+    let codes = json!({"dtype": "uint8", "scale": [0.5, 0.25], "zero_point": [0, 0], "axis": 1});
+    let graph = json!({
+        "inputs": [{"id": "v0", "shape": [1, 2, 1, 1], "type": {"dtype": "float32"}}],
+        "nodes": [
+            {"op": {"resize": {"factors": [1, 2], "channels_last": true}}, "inputs": ["v0"], "outputs": ["v1"]},
+            {"op": {"quantize": {}}, "inputs": ["v1"], "outputs": ["v2"], "type": codes},
+        ],
+        "outputs": ["v2"],
+    });
+    let case = json!({"version": 2, "route": "onnx-relax", "graph": graph, "samples": [{"v0": [1, 2]}]});
+    let finding = minimize(&case, &scratch(), None);
+    assert_eq!([&finding["verdict"], &finding["blamed_op"]], ["wrong-result", "resize"], "{finding}");
+}
