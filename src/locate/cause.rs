@@ -8,6 +8,7 @@ use crate::identity::{Feature, Sign, features};
 use crate::judge::{Bug, Crash, Kind, Symptom};
 use crate::ops::Usage::*;
 use crate::options::Tvm;
+use crate::worker::Stage;
 
 /// How the title begins of a crash that comes from how the toolchain was built, and not from TVM's source.
 pub const BUILD_FAULT: &str = "this build's LLVM";
@@ -44,8 +45,11 @@ fn symptom(bug: &Bug) -> String {
 fn of_error(bug: &Bug, crash: &Crash, pass: Option<&str>) -> String {
     // Several passes legalize. What fails there, or in the check of types, is a matter of one operator.
     let legalizes = crash.failure.frames.iter().any(|frame| frame.contains("/legalize_ops/"));
-    let operator = || bug.case.graph.operators().last().or(bug.case.graph.nodes.last()).map(|node| node.op.name());
-    let place = pass.filter(|_| !legalizes).or_else(operator).unwrap_or_default();
+    // Relay's importers check an operator's types only once a later one asks for them.
+    let is_late = bug.case.route.tvm() == Tvm::Relay && crash.failure.stage == Stage::Convert;
+    let (graph, mut operators) = (&bug.case.graph, bug.case.graph.operators());
+    let operator = if is_late { operators.next() } else { operators.last() }.or(graph.nodes.last());
+    let place = pass.filter(|_| !legalizes).or(operator.map(|node| node.op.name())).unwrap_or_default();
     format!("{}: {place}: crash-{}", bug.case.route.tvm(), digest(&crash.statement()))
 }
 
