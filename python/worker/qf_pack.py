@@ -19,6 +19,8 @@ import numpy as np
 Runner = Callable[..., Sequence[Any]]
 # The candidates of a reduction share most of their kernels.
 REMEMBERED_KERNELS = 400
+# TVM always writes debug information. These keep LLVM from tracking its variables across blocks.
+NO_TRACKING = [f"-livedebugvalues-input-{limit}-limit:uint=0" for limit in ("bb", "dbg-value")]
 
 
 @dataclass
@@ -39,12 +41,13 @@ WAITING: dict[str, list[Kernel]] = {}
 def library_of(functions: Any, target: Any) -> Any:
     import tvm
 
+    target = tvm.target.Target({**target.export(), "cl-opt": NO_TRACKING})
     with tvm.transform.PassContext(config={"tirx.disable_assert": True}):
         module = tvm.tirx.build(functions, target)
     with tempfile.TemporaryDirectory() as folder:
         code, library = f"{folder}/kernels.o", f"{folder}/kernels.so"
         module.write_to_file(code)
-        subprocess.run(["ld", "-shared", "--eh-frame-hdr", "-o", library, code], check=True)
+        subprocess.run(["ld", "-shared", "-s", "--eh-frame-hdr", "-o", library, code], check=True)
         return tvm.runtime.load_module(library)
 
 

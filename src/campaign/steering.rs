@@ -4,9 +4,10 @@
 //! tried, and shuns what has kept graphs from running: all that this TVM cannot import or crashes on.
 
 use std::cell::LazyCell;
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 
 use fastrand::Rng;
+use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::seeds::Seed;
@@ -117,7 +118,7 @@ impl Steering {
             hazards: corpus.iter().filter(is_crash).filter_map(hazard).collect(),
             rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(settings.route.number() as u64)),
             settings,
-            experience: HashMap::new(),
+            experience: HashMap::default(),
             proposals: 0,
             has_any_run: false,
             reached: seeds.iter().flat_map(|seed| seed.places.iter().copied()).collect(),

@@ -2,8 +2,9 @@
 //! when a graph does not run.
 
 use std::collections::BTreeSet;
-use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher, Hash};
+use std::hash::{BuildHasher, Hash};
 
+use foldhash::quality::FixedState;
 use itertools::Itertools;
 use serde_json::Value;
 
@@ -77,7 +78,7 @@ const PAIR_WORTH: f64 = 0.1;
 const TRIPLE_WORTH: f64 = 0.02;
 
 fn hash(of: impl Hash) -> u64 {
-    BuildHasherDefault::<DefaultHasher>::default().hash_one(of)
+    FixedState::default().hash_one(of)
 }
 
 impl From<Aspect> for Trait {

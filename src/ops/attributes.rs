@@ -47,9 +47,11 @@ pub fn all<T: Serialize>(settings: &T) -> Attributes {
 }
 
 /// The fields that differ from their defaults.
-pub fn chosen<T: Serialize + Default>(settings: &T) -> Attributes {
-    let defaults = all(&T::default());
-    let mut attributes = all(settings);
+pub fn chosen<T: Serialize + Default + PartialEq>(settings: &T) -> Attributes {
+    if *settings == T::default() {
+        return Attributes::new();
+    }
+    let (defaults, mut attributes) = (all(&T::default()), all(settings));
     attributes.retain(|key, value| defaults.get(key) != Some(value));
     attributes
 }

@@ -1,6 +1,8 @@
 //! How the operator inside a kernel sees TFLite's tensors: with channels first, and with the
 //! attributes that TFLite leaves to be derived from shapes.
 
+use std::borrow::Cow;
+
 use itertools::Itertools;
 
 use super::Kernel;
@@ -37,12 +39,12 @@ impl Change {
         ty
     }
 
-    fn values(&self, values: &Intervals) -> Intervals {
-        match self {
-            Self::None => values.clone(),
+    fn values<'a>(&self, values: Cow<'a, Intervals>) -> Cow<'a, Intervals> {
+        Cow::Owned(match self {
+            Self::None => return values,
             Self::Reshape(shape) => array(shape, values.iter().copied()),
             Self::Permute(order) => values.view().permuted_axes(&order[..]).as_standard_layout().into_owned(),
-        }
+        })
     }
 }
 
@@ -133,14 +135,15 @@ impl View {
     }
 
     pub fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        let mut values = operands.iter().enumerate().map(|(position, x)| self.change(position).values(x)).collect_vec();
+        let mut values = operands.iter().zip(0..).map(|(x, at)| self.change(at).values(Cow::Borrowed(x))).collect_vec();
         if self.factor != 1.0 {
-            values[0].mapv_inplace(|x| (x * self.factor).blur(eval.roundoff()));
+            values[0].to_mut().mapv_inplace(|x| (x * self.factor).blur(eval.roundoff()));
         }
         let operands = self.operand_types(eval.operands);
         let results = eval.results.iter().map(|ty| self.results(CHANNELS_FIRST).ty(ty)).collect_vec();
         let (operands, results) = (&operands.iter().collect_vec(), &results.iter().collect_vec());
-        let results = self.op.evaluate(&Evaluation { operands, results, ..*eval }, &values.iter().collect_vec());
-        results.iter().map(|result| self.results(CHANNELS_LAST).values(result)).collect()
+        let results =
+            self.op.evaluate(&Evaluation { operands, results, ..*eval }, &values.iter().map(Cow::as_ref).collect_vec());
+        results.into_iter().map(|result| self.results(CHANNELS_LAST).values(Cow::Owned(result)).into_owned()).collect()
     }
 }
