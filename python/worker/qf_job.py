@@ -116,7 +116,7 @@ class Jobs:
 
         def record(name: str, runner: Runner) -> None:
             rows = [runner(*sample) for sample in unpack_inputs(request, payload)]
-            outputs = [np.stack(column) for column in zip(*rows, strict=True)]
+            outputs = [np.array(column) for column in zip(*rows, strict=True)]
             specs = [{"dtype": str(o.dtype), "shape": o.shape[1:]} for o in outputs]
             arrays.extend([o.astype("<f8").ravel() for o in outputs])
             reply["runs"].append([name, specs])

@@ -9,7 +9,7 @@ use crate::ops::attributes::settings;
 use crate::ops::{Dice, Engine, Flow};
 
 /// The percentage of Relax graphs that LLVM optimizes. That gives them over a quarter of the time.
-pub const OPTIMIZED_ON_RELAX: u8 = 16;
+pub const OPTIMIZED_ON_RELAX: u8 = 14;
 
 macro_rules! options {
     ($($(#[$doc:meta])* $key:ident($field:ident: $ty:ty = $default:expr), $role:expr, $ladder:expr, $draw:expr;)*) => {
