@@ -301,6 +301,8 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
+    use crate::campaign::traits::is_enclosed;
+    use crate::options::Fq2i;
     use crate::route::Route;
 
     fn names(case: &Case) -> BTreeSet<&'static str> {
@@ -325,6 +327,15 @@ mod tests {
         let unguided = covered((0..40).map(|_| steering.unguided()).collect());
         let guided = covered(campaign("none", OPENING + 40).split_off(OPENING));
         assert!(5 * guided > 6 * unguided, "{guided} {unguided}");
+    }
+
+    #[test]
+    fn most_operators_under_an_integer_rewrite_stand_between_a_dequantize_and_a_quantize() {
+        let mut steering = Steering::new(Settings::new(Route::ONNX_RELAY), 1, &[], &[]);
+        let cases = std::iter::repeat_with(|| steering.unguided()).filter(|case| case.options.fq2i != Fq2i::Off);
+        let enclosed = |case: Case| case.graph.operators().map(|node| is_enclosed(&case.graph, node)).collect_vec();
+        let counts = cases.take(60).flat_map(enclosed).counts();
+        assert!(2 * counts[&true] > 3 * counts[&false], "{counts:?}");
     }
 
     #[test]

@@ -10,7 +10,7 @@ use serde_json::Value;
 
 use crate::case::Case;
 use crate::graph::{Graph, Node, Types, ValueId};
-use crate::identity::{Feature, Features, Setting, overall_features, with_nodes};
+use crate::identity::{Feature, Features, Setting, constant_codes, overall_features, with_nodes};
 use crate::ops::Framework;
 use crate::ops::attributes::INCIDENTAL;
 use crate::options::{Container, Key, Role};
@@ -41,6 +41,9 @@ enum Detail {
     /// A quantize or dequantize follows an operator.
     Inner,
     ComputedOperand,
+    /// The code of a bound, fill value or addend has its top bit set, and so differs between signed and
+    /// unsigned types. This says whether it is negative.
+    TopBit(bool),
 }
 
 #[derive(Hash)]
@@ -123,6 +126,12 @@ fn source(graph: &Graph, node: &Node, operand: usize) -> Option<&'static str> {
     if earlier.op.is_boundary() { source(graph, earlier, 0) } else { Some(earlier.op.name()) }
 }
 
+/// Whether a dequantize comes straight before the node and a quantize straight after, or it is one of those.
+pub fn is_enclosed(graph: &Graph, node: &Node) -> bool {
+    let follows = graph.producer(node.inputs[0]).is_some_and(|at| graph.nodes[at].op.is_boundary());
+    node.op.is_boundary() || follows && graph.consumers(node.outputs[0]).any(|next| next.op.is_boundary())
+}
+
 /// The types of a graph with open sizes, where those are all larger.
 fn grown(case: &Case) -> Option<Types> {
     let at = |(factor, step): (usize, usize)| {
@@ -155,6 +164,11 @@ fn details(case: &Case, types: &Types, overall: &Features, node: &Node) -> BTree
     let [first, second] = [0, 1].map(|operand| source(graph, node, operand));
     details.extend(first.filter(|_| node.op.is_boundary()).map(|_| Detail::Inner));
     details.extend(second.map(|_| Detail::ComputedOperand));
+    if let Some((dtype, codes)) = constant_codes(graph, types, node) {
+        let (min, max) = dtype.range();
+        let has_top_bit = |code: &f64| if min < 0.0 { *code < 0.0 } else { *code > max / 2.0 };
+        details.extend(codes.iter().any(has_top_bit).then_some(Detail::TopBit(min < 0.0)));
+    }
     details
 }
 
@@ -184,7 +198,7 @@ fn add_node(
     let form = Form {
         op: node.op.name(),
         is_kernel: has(Feature::Quantized),
-        in_integer_region: has(Feature::Option(Key::Fq2i, Setting::Is("on".into()))),
+        in_integer_region: has(Feature::Option(Key::Fq2i, Setting::Is("on".into()))) && is_enclosed(graph, node),
         is_exported: case.options.via_onnx,
         is_symbolic: made.iter().any(|(_, sizes)| given.iter().all(|(_, other)| other != sizes)),
     };

@@ -72,8 +72,12 @@ impl Style {
         let mut swarm = fastrand::Rng::with_seed(dice.seed().into());
         let few: Vec<_> = allowed.iter().copied().filter(|_| swarm.u8(..100) < Dice::SOMETIMES).collect();
         let mut dtypes = dice.pick(&[vec![DType::Uint8], vec![DType::Int8], vec![DType::Uint8, DType::Int8]]);
-        let half = is_onnx && dialect.opset >= 19 && dice.sometimes();
+        // `FakeQuantizationToInteger` leaves a region alone if any part of it is unusual, so most of its
+        // graphs are as a quantizer writes them: bytes around each operator.
+        let is_as_quantized = options.fq2i != Fq2i::Off && !dice.rarely();
+        let half = is_onnx && dialect.opset >= 19 && !is_as_quantized && dice.sometimes();
         match dialect.framework {
+            _ if is_as_quantized => {}
             Framework::Onnx if dialect.opset >= 21 && dice.evenly() => dtypes.extend([DType::Uint16, DType::Int16]),
             Framework::Aten if dice.rarely() => dtypes.push(DType::Int16),
             Framework::Torch if dialect.flow != Flow::Direct || dialect.is_exported || !dice.rarely() => {
@@ -107,6 +111,7 @@ impl Style {
                 Framework::Aten | Framework::Lite | Framework::Float => 0,
             },
             requantizing: match dialect.framework {
+                _ if is_as_quantized => 100,
                 Framework::Onnx | Framework::Aten | Framework::Lite => dice.pick(config::REQUANTIZING),
                 Framework::Torch | Framework::Float => 0,
             },

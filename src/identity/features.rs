@@ -255,18 +255,20 @@ fn add_tensor(features: &mut Features, ty: &TensorType, is_weight: bool, framewo
     features.extend(holding(properties).into_iter().map(feature));
 }
 
-/// Whether a bound, fill value or addend of the node lies outside what its operand's codes can hold.
-fn is_out_of_range(case: &Case, types: &Types, node: &Node) -> bool {
-    let dequantize = case
-        .graph
-        .producer(node.inputs[0])
-        .map(|at| &case.graph.nodes[at])
-        .filter(|_| !types[node.inputs[0]].is_quantized());
+/// The type of the codes that a node reads, and its bounds, fill value or addend as such codes, unclamped.
+pub fn constant_codes(graph: &Graph, types: &Types, node: &Node) -> Option<(DType, Vec<f64>)> {
+    let dequantize =
+        graph.producer(node.inputs[0]).map(|at| &graph.nodes[at]).filter(|_| !types[node.inputs[0]].is_quantized());
     let codes = &types[dequantize.filter(|earlier| earlier.op.is_boundary()).unwrap_or(node).inputs[0]];
-    let Some(grid) = codes.element.grid() else { return false };
-    let (attributes, (min, max)) = (node.op.attributes(), codes.dtype().range());
-    let mut constants = ["value", "min", "max"].into_iter().filter_map(|key| attributes.get(key)?.as_f64());
-    constants.any(|real| !(min..=max).contains(&grid.position(real).round()))
+    let grid = codes.element.grid().filter(|_| !node.op.is_boundary())?;
+    let attributes = node.op.attributes();
+    let constants = ["value", "min", "max"].into_iter().filter_map(|key| attributes.get(key)?.as_f64());
+    Some((codes.dtype(), constants.map(|real| grid.position(real).round()).collect()))
+}
+
+fn is_out_of_range((dtype, codes): (DType, Vec<f64>)) -> bool {
+    let (min, max) = dtype.range();
+    codes.iter().any(|code| !(min..=max).contains(code))
 }
 
 /// The features of a case's options and outputs.
@@ -310,7 +312,7 @@ pub fn with_nodes<'a>(
             (Feature::Nested, node.nested),
             (Feature::Late, node.late),
             (Feature::Scalar, operands[0].rank() == 0),
-            (Feature::OutOfRange, !node.op.is_boundary() && is_out_of_range(case, types, node)),
+            (Feature::OutOfRange, constant_codes(&case.graph, types, node).is_some_and(is_out_of_range)),
         ]));
         features.extend(node.op.usages(&operands).into_iter().map(Feature::Usage));
     }

@@ -8,7 +8,7 @@ mod standing;
 #[cfg(test)]
 pub mod tests;
 
-pub use features::{Feature, Features, Property, Setting, features, overall_features, with_nodes};
+pub use features::{Feature, Features, Property, Setting, constant_codes, features, overall_features, with_nodes};
 pub use id::{VERSION, id, title};
 pub use pattern::Pattern;
 pub use sign::Sign;
