@@ -6,6 +6,7 @@ use crate::generate::tests::{any_case, seeded};
 use crate::generate::{BYTES, Settings, generate};
 use crate::graph::Constant;
 use crate::identity::features;
+use crate::interpret::Interpreter;
 use crate::route::Route;
 use crate::tensor::Data;
 
@@ -42,6 +43,29 @@ proptest! {
         let reduced = reduce(&case, &mut Holds(holds, 0)).unwrap();
         prop_assert!(reduced.is_minimal && holds(&reduced.case) && reduced.case.check().is_ok());
         prop_assert!(reduced.case.graph.operators().count() <= 1, "{:?}", reduced.case);
+    }
+
+    #[test]
+    fn each_edit_is_refused_or_gives_a_case_that_has_a_program_and_results(case in any_case()) {
+        for mut edited in GRAPH_PASSES.iter().flat_map(|pass| (pass.edits)(&case)).filter_map(|edit| edit(&case)) {
+            edited.prune();
+            let Ok(types) = edited.check() else { continue };
+            prop_assert!(crate::program::functions(&edited, &types).is_ok(), "{edited:?}");
+            let results = Interpreter::new(&edited.graph, &types, edited.ideal_rules()).into_all(&edited.tensors(0));
+            prop_assert!(edited.graph.outputs.iter().all(|id| results[id].shape() == types[*id].shape), "{edited:?}");
+        }
+    }
+}
+
+#[test]
+fn a_tflite_maximum_keeps_both_operands() {
+    let is_maximum = |node: &&crate::graph::Node| node.op.name() == "maximum";
+    let mut rng = fastrand::Rng::with_seed(5);
+    let mut draw =
+        || generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Settings::new(Route::TFLITE_RELAX));
+    let cases = std::iter::repeat_with(&mut draw).filter(|case| case.graph.nodes.iter().any(|node| is_maximum(&node)));
+    for case in cases.take(8).flat_map(|case| plainer(&case)) {
+        assert!(case.graph.nodes.iter().filter(is_maximum).all(|node| node.inputs.len() == 2), "{case}");
     }
 }
 

@@ -215,8 +215,11 @@ impl Call<'_> {
     }
 
     fn spell(&mut self, op: &str) -> Result<(), String> {
-        if self.attributes.contains_key("swap") && self.take("swap") {
-            self.inputs.swap(0, 1);
+        if self.attributes.contains_key("swap") {
+            require!(self.inputs.len() == 2, "{} takes two tensors", self.name);
+            if self.take("swap") {
+                self.inputs.swap(0, 1);
+            }
         }
         self.choose(op)?;
         match op {
