@@ -11,6 +11,7 @@ use crate::error::{Error, Result};
 use crate::finding::{CASE_FILE, Finding, Known, Minimized, Store, Summary, evasions, tenths, write_atomically};
 use crate::identity::{Pattern, Sign};
 use crate::judge::{Bug, Judgement};
+use crate::locate::are_twins;
 use crate::report;
 use crate::route::Route;
 use crate::worker::{Stage, Versions};
@@ -190,13 +191,23 @@ impl<'a> Ledger<'a> {
             return Ok(());
         }
         self.unjudged += 1;
-        let folder = self.store.root().join("unjudged");
+        let name = format!("{}-{}-{}", case.route, judgement.verdict, self.unjudged);
+        self.set_aside("unjudged", &name, case, judgement.summary())
+    }
+
+    /// Stores a case that is no finding, with the reason as its comment.
+    fn set_aside(&self, folder: &str, name: &str, case: &Case, reason: String) -> Result<()> {
+        let folder = self.store.root().join(folder);
         std::fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
-        let case = Case { comment: Some(judgement.summary()), ..case.clone() };
-        write_atomically(
-            &folder.join(format!("{}-{}-{}.json", case.route, judgement.verdict, self.unjudged)),
-            &case.to_json(),
-        )
+        let case = Case { comment: Some(reason), ..case.clone() };
+        write_atomically(&folder.join(format!("{name}.json")), &case.to_json())
+    }
+
+    /// Sets a minimized bug aside if it is another form of a finding, and says whether it is.
+    fn set_twin_aside(&self, Finding { id, bug, location, .. }: &Finding) -> Result<bool> {
+        let is_twin = |other: &&Finding| other.id != *id && are_twins((bug, location), (&other.bug, &other.location));
+        let Some(first) = self.findings.values().map(|(other, _)| other).find(is_twin) else { return Ok(false) };
+        self.set_aside("twins", id, &bug.sequence(), format!("Another form of {}", first.id)).map(|()| true)
     }
 
     /// Queues a sighting that is stored in `file`, by this campaign or an earlier one.
@@ -306,7 +317,7 @@ impl<'a> Ledger<'a> {
         // A crash is known by its unreduced finding too, which a resumed campaign has yet to replace.
         let is_resumed = sighting.file.ends_with(CASE_FILE) && !self.findings.contains_key(&sighting.file);
         let was_unreduced = self.store.record(&finding.id).map_or(is_resumed, |record| !record.is_minimal());
-        let is_new = cause.is_none() && (!is_known || was_unreduced);
+        let is_new = cause.is_none() && (!is_known || was_unreduced) && !self.set_twin_aside(&finding)?;
         let mut obsolete = self.absorb(&finding, is_new);
         obsolete.push((sighting.file, sighting.seen_s));
         finding.first_seen_s = tenths(obsolete.iter().map(|(_, seen_s)| *seen_s).fold(f64::INFINITY, f64::min));

@@ -1,5 +1,6 @@
 use std::time::Duration;
 
+use serde_json::json;
 use tempfile::TempDir;
 
 use super::ledger::Ledger;
@@ -52,6 +53,29 @@ fn every_sighting_is_on_disk_until_a_finding_covers_it() {
     let (findings, waiting) = stored(&store);
     assert_eq!((findings.len(), findings[0].is_minimal()), (1, true));
     assert_eq!((waiting, ledger.waiting()), (1, 1), "the pool without padding is another bug");
+}
+
+#[test]
+fn another_form_of_a_finding_is_set_aside_and_a_bug_of_other_attributes_or_places_is_not() {
+    let (store, _folder) = store();
+    let mut ledger = Ledger::new(&store, &[]);
+    let mut is_new = |attributes: &str, zero_point, functions: [&str; 3]| {
+        let suspect = |function| json!({"file": "a.py", "line": 1, "function": function, "source": "", "reason": "ran", "share": 0.3});
+        let bug = wrong_pool(Kind::Value, attributes, zero_point);
+        ledger.queue(bug.clone(), 0.0, store.keep_waiting(&bug.case).unwrap());
+        let location = serde_json::from_value(json!({"suspects": functions.map(suspect)})).unwrap();
+        let finding = Finding { location, ..Finding::with_standing(bug, MINIMAL, Versions::default()) };
+        let minimized = Minimized { finding, compiles: 0, cause: None, relatives: Default::default() };
+        let (ticket, _) = ledger.take().unwrap();
+        ledger.settle(ticket, Some(minimized)).unwrap().is_some()
+    };
+    let (strided, rounded) = (r#""stride": [1, 2]"#, r#""ceil_mode": true"#);
+    assert!(is_new(PADDED, 3, ["first", "helper", "inner"]));
+    assert!(!is_new(PADDED, 0, ["second", "helper", "inner"]));
+    assert!(is_new(strided, 3, ["first", "helper", "inner"]));
+    assert!(is_new(rounded, 3, ["first", "helper", "inner"]));
+    assert!(is_new(rounded, 0, ["second", "other", "inner"]));
+    assert_eq!((stored(&store).0.len(), store.root().join("twins").read_dir().unwrap().count()), (4, 1));
 }
 
 #[test]

@@ -8,6 +8,7 @@ mod spectrum;
 #[cfg(test)]
 mod tests;
 mod trace;
+mod twins;
 
 use std::fmt;
 
@@ -16,6 +17,7 @@ use serde::{Deserialize, Serialize};
 pub use cause::{BUILD_FAULT, cause, provisional_cause};
 pub use passes::needed_passes;
 pub use relatives::{Relatives, plainest};
+pub use twins::are_twins;
 
 use crate::case::Verdict;
 use crate::error::Result;
