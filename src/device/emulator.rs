@@ -8,8 +8,8 @@ pub const PINS: &str = include_str!("../../python/pins/aarch64-pypi.txt");
 
 pub fn server_source(tvm: Tvm) -> &'static str {
     match tvm {
-        Tvm::Relax => include_str!("../../emulator/relax.cc"),
-        Tvm::Relay => include_str!("../../emulator/relay.cc"),
+        Tvm::Relax => include_str!("runtimes/relax.cc"),
+        Tvm::Relay => include_str!("runtimes/relay.cc"),
     }
 }
 
