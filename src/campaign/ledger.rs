@@ -18,6 +18,8 @@ use crate::worker::{Stage, Versions};
 
 /// How many sightings of one sort may wait at once. They may be different bugs.
 const WAITING_PER_SORT: usize = 8;
+/// How many reductions may pass a wrong result by. Crashes cost less, and a long campaign keeps finding them.
+pub const PATIENCE: usize = 30;
 /// How many of the cases on which TVM could not be judged are kept.
 const MOST_UNJUDGED: usize = 40;
 
@@ -55,6 +57,8 @@ struct Sighting {
     bug: Bug,
     sort: Sort,
     seen_s: f64,
+    /// How many reductions there had been when it was queued.
+    reductions: usize,
     turn: Turn,
     /// Its case on disk: that of an unreduced finding, or a file among those that wait.
     file: PathBuf,
@@ -215,7 +219,10 @@ impl<'a> Ledger<'a> {
         let sort = Sort::of(&bug);
         self.efforts.entry(sort.clone()).or_default();
         self.tickets += 1;
-        self.waiting.insert(self.tickets, Sighting { bug, sort, seen_s, turn: Turn::Queued, file });
+        self.waiting.insert(
+            self.tickets,
+            Sighting { bug, sort, seen_s, reductions: self.reductions, turn: Turn::Queued, file },
+        );
     }
 
     pub fn sight(&mut self, bug: &Bug, now: f64, versions: &Versions) -> Result<()> {
@@ -238,7 +245,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Orders sightings, the one that is most likely to be a new bug first.
-    fn rank(&self, Sighting { bug, sort, .. }: &Sighting) -> impl Ord + use<> {
+    fn rank(&self, Sighting { bug, sort, reductions, .. }: &Sighting) -> impl Ord + use<> {
         // A wrong quantize explains wrong results in much that follows, so it goes first.
         let is_boundary = matches!(sort.op, Some("quantize" | "dequantize"));
         let mildness = std::cmp::Reverse(bug.violation().map(|violation| violation.kind));
@@ -249,7 +256,8 @@ impl<'a> Ledger<'a> {
         // A crash in conversion is reduced without a compile, and then steers the campaign past itself.
         let is_cheap = bug.stage() == Some(Stage::Convert);
         let turn = (sort.inherited_from.is_some(), self.efforts[sort].reduced);
-        (turn, !is_boundary, !is_cheap, suspects, mildness, nodes.len())
+        let is_overdue = bug.violation().is_some() && self.reductions >= reductions + PATIENCE;
+        (turn, !is_overdue, !is_boundary, !is_cheap, suspects, mildness, nodes.len())
     }
 
     /// The next sighting to minimize, of those that are not akin to one that is being minimized.

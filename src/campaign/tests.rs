@@ -3,7 +3,7 @@ use std::time::Duration;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::ledger::Ledger;
+use super::ledger::{Ledger, PATIENCE};
 use super::schedule::{Schedule, Task};
 use super::{Budget, Plan};
 use crate::finding::{Finding, Minimized, Record, Skipped, Store};
@@ -132,6 +132,19 @@ fn a_crash_that_waits_foretells_its_like_until_it_proves_flaky() {
     assert!(ledger.foresees(&bug) && !ledger.explains(&bug));
     settle(&mut ledger, &bug, Standing { is_flaky: true, ..Standing::default() });
     assert!(!ledger.foresees(&bug));
+}
+
+#[test]
+fn a_crash_in_conversion_goes_before_a_wrong_result_until_that_is_overdue() {
+    for (reductions, is_overdue) in [(PATIENCE - 1, false), (PATIENCE, true)] {
+        let (store, _folder) = store();
+        let mut ledger = Ledger::new(&store, &[]);
+        sight(&mut ledger, &wrong_pool(Kind::Value, "", 3));
+        ledger.reductions = reductions;
+        let failure = serde_json::from_value(json!({"stage": "convert", "kind": "KeyError"})).unwrap();
+        sight(&mut ledger, &Bug::new(crash(Route::ONNX_RELAX).case, Symptom::Crash(Crash::new(failure))));
+        assert_eq!(ledger.take().unwrap().1.violation().is_some(), is_overdue);
+    }
 }
 
 fn schedule(routes: &[Route], budget: Budget) -> Schedule {
