@@ -12,7 +12,7 @@ use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::generate::{Settings, inputs};
 use crate::interpret::Interpreter;
-use crate::judge::{Array, Bug, Depth, Harness, Memory};
+use crate::judge::{Array, Harness};
 use crate::ops::Rules;
 use crate::program;
 use crate::route::Route;
@@ -63,31 +63,19 @@ fn bare_loop(toolchains: &Toolchains, route: Route, programs: &[String]) -> Resu
     last.ok_or_else(|| Error::Worker(String::from_utf8_lossy(&output.stderr).into()))
 }
 
-/// A campaign that has minimized every bug that it meets.
-struct Seasoned;
-
-impl Memory for Seasoned {
-    fn has_seen(&self, _: &Bug) -> bool {
-        true
-    }
-
-    fn explains(&self, _: &Bug) -> bool {
-        true
-    }
-}
-
 /// One round of a campaign, without screening. Gives the graphs that ran.
 fn round(harness: &mut Harness, steering: &mut Steering, plain: Vec<Case>) -> Result<Vec<Case>> {
     let mut cases: Vec<_> = plain.iter().map(|case| steering.with_exposure(case)).try_collect()?;
     cases.iter_mut().for_each(|case| drop(inputs::fill(case, inputs::SAMPLES)));
-    let (mut plain, mut ran) = (plain.into_iter(), vec![]);
-    harness.examine_together(&cases, Depth::IfInDoubt, &Seasoned, |(judgement, mut places)| {
-        let case = plain.next().expect("one judgement for each case");
-        steering.reach(&case, &mut places);
-        steering.learn(&case, judgement.executions > 0);
-        ran.extend((judgement.executions > 0).then_some(case));
-        Ok(())
-    })?;
+    let enlisted: Vec<_> = cases.iter().map(|case| harness.enlist(case)).try_collect()?;
+    let mut ran = vec![];
+    for (plain, case, reply) in itertools::izip!(plain, &cases, enlisted) {
+        let packed = reply.map(|reply| harness.examine_packed(case, reply)).transpose()?.flatten();
+        let judgement = packed.map_or_else(|| harness.examine_alone(case, None, |_| true), Ok)?;
+        steering.reach(&plain, &mut harness.reached);
+        steering.learn(&plain, judgement.executions > 0);
+        ran.extend((judgement.executions > 0).then_some(plain));
+    }
     Ok(ran)
 }
 

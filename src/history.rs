@@ -62,6 +62,18 @@ impl Tally {
         self.verdicts.values().sum()
     }
 
+    /// Whether TVM ran a graph and was judged on it. Where several quantized ones were tried, one of those must
+    /// have run.
+    pub fn is_judged(&self) -> bool {
+        const SEVERAL: u64 = 5;
+        let quantized = || ["quantize", "dequantize"].into_iter().filter_map(|op| self.operators.get(op));
+        let is_unquantized = quantized().any(|op| op.ran == 0 && op.failed >= SEVERAL);
+        [Verdict::Match, Verdict::Rounding, Verdict::WrongResult]
+            .iter()
+            .any(|verdict| self.verdicts.get(verdict) > Some(&0))
+            && !is_unquantized
+    }
+
     pub fn count(&mut self, case: &Case, judgement: &Judgement) {
         let (verdict, has_run) = (judgement.verdict, judgement.executions > 0);
         self.compiled += u64::from(has_run);
@@ -164,6 +176,6 @@ impl History {
 
     /// Writes its runs, and then `more`.
     pub fn save(&self, more: &[Run]) -> Result<()> {
-        write_atomically(&self.file, &Stored { runs: [&self.runs, more].concat() }.to_json())
+        write_atomically(&self.file, Stored { runs: [&self.runs, more].concat() }.to_json())
     }
 }

@@ -41,7 +41,10 @@ mod reduce;
 mod released;
 mod report;
 mod route;
+mod same;
 mod source;
+#[cfg(test)]
+mod stand_in;
 mod tensor;
 mod toolchain;
 mod worker;
@@ -57,7 +60,7 @@ pub use route::Route as AnyRoute;
 pub use toolchain::Toolchains;
 
 /// A short, stable fingerprint of some text.
-fn digest(text: &str) -> String {
+fn digest(text: impl AsRef<[u8]>) -> String {
     use sha2::Digest;
     sha2::Sha256::digest(text)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
 }

@@ -9,14 +9,14 @@ use std::time::Instant;
 use crate::case::Case;
 use crate::device::{Deployment, Patience};
 use crate::error::{Error, Result};
-use crate::finding::{self, Finding, Known, Minimized, Skipped, load_cases};
+use crate::finding::{self, Finding, Minimized, Skipped, alternatives, load_cases};
 use crate::generate::{Settings, generate};
-use crate::identity::Sign;
 use crate::interpret::Interpreter;
 use crate::judge::{Bug, Depth, Harness};
 use crate::reduce::{self, Predicate};
 use crate::report::terminal;
 use crate::route::Route;
+use crate::same::{Explanation, Known, KnownBug, Signature};
 use crate::toolchain::Toolchains;
 use crate::worker::Coverage;
 
@@ -25,7 +25,7 @@ pub struct Target {
     harness: Harness,
     known: Known,
     /// For each symptom and operator, how many sightings there have been that no known bug explains.
-    sightings: HashMap<(Sign, Option<&'static str>), u32>,
+    sightings: HashMap<(Signature, Option<&'static str>), u32>,
     /// It holds for the first reduction.
     pub deadline: Option<Deadline>,
 }
@@ -66,31 +66,24 @@ impl Target {
 
     /// The finding that a bug reduces to, unless it is known.
     fn identify(&mut self, bug: &Bug) -> Result<Option<Finding>> {
-        if self.known.explains(bug) {
-            return Ok(None);
-        }
-        let unreduced = Finding::new(bug.clone(), false, 0.0, self.harness.versions(bug.case.route)?);
-        if Sign::of(bug).is_telling() {
-            return Ok(Some(unreduced));
-        }
+        let Explanation::New(bug) = self.known.explain(&mut self.harness, bug)? else { return Ok(None) };
         // Where reductions keep ending at known bugs, they become rarer.
-        let count = self.sightings.entry((Sign::of(bug), bug.blamed_op())).or_default();
+        let count = self.sightings.entry((Signature::of(&bug), bug.blamed_op())).or_default();
         *count += 1;
         if !count.is_power_of_two() {
             return Ok(None);
         }
+        let unreduced = Finding::new(*bug.clone(), false, 0.0, self.harness.versions(bug.case.route)?);
         let _watching = self.deadline.take().map(|deadline| deadline.watch(alarm(&unreduced)));
-        let minimized = finding::shrink(&mut self.harness, bug, &|| false)?;
+        let minimized = finding::shrink(&mut self.harness, &bug, &|_, _| false)?;
         let Some(Minimized { finding, cause, .. }) = minimized else { return Ok(None) };
         if let Some(cause) = cause {
             return self.identify(&cause);
         }
-        let is_known = self.known.has_id(&finding.id) || self.known.explains(&finding.bug);
-        if is_known && finding.standing.is_general {
-            // This TVM has the stored bug, which now explains what looks like it.
-            self.known.add(finding.id.clone(), finding.standing.pattern(&finding.bug));
-        }
-        Ok((!is_known).then_some(finding))
+        let found = KnownBug::found(&mut self.harness, &finding)?;
+        let is_new = self.known.identify(&mut self.harness, &found, &finding.bug)?.is_none();
+        let id = alternatives(&finding.id).find(|id| !self.known.has_id(id));
+        Ok(id.filter(|_| is_new).map(|id| Finding { id, ..finding }))
     }
 
     /// Gives each place that the case reaches in TVM to `reach`. For a new bug, returns what to
@@ -98,7 +91,7 @@ impl Target {
     pub fn run(&mut self, case: &Case, reach: impl FnMut(u32)) -> Result<Option<String>> {
         let case = &self.harness.deployed(case);
         self.harness.coverage = Coverage::All;
-        let judgement = self.harness.examine(case, Depth::IfInDoubt, |bug| self.known.explains(bug))?;
+        let judgement = self.harness.examine(case, Depth::IfInDoubt, |bug| self.known.may_explain(bug))?;
         self.harness.reached.drain(..).for_each(reach);
         self.harness.coverage = Coverage::Off;
         let finding = judgement.bugs.iter().find_map(|bug| self.identify(bug).transpose()).transpose()?;

@@ -5,10 +5,13 @@ from __future__ import annotations
 import importlib.util
 import mmap
 import operator
+import os
+import pickle
 from collections.abc import Container
 from typing import Any
 
 import torch
+from qf_allowed import check_program, refusal
 from qf_inputs import Spec
 from qf_store import Arrays, BadInput, last_line
 from qf_trace import Ref, TorchModel, Trace, Untraceable, members, refs
@@ -27,14 +30,22 @@ def pt2e_definitions() -> dict[Any, Any]:
     return table
 
 
-def load(path: str) -> Any:
+def load(path: str, is_trusted: bool) -> Any:
     """Importing torchao takes seconds, so only a file that names it pays for that."""
     with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         needs_torchao = data.find(b"torchao") >= 0
     if needs_torchao and importlib.util.find_spec("torchao"):
         importlib.import_module("torchao.quantization")
+    # This overrides the `weights_only=False` with which `torch.export.load` reads pickles.
+    os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = str(int(not is_trusted))
     try:
+        if not is_trusted:
+            check_program(path)
         return torch.export.load(path)
+    except BadInput:
+        raise
+    except pickle.UnpicklingError as error:
+        raise refusal("a pickle of more than tensors") from error
     except Exception as error:
         raise BadInput(f"PyTorch {torch.__version__} cannot load it: {last_line(error)}") from error
 
@@ -45,7 +56,7 @@ def symbols(node: Any) -> list[str | None]:
 
 
 class Model(TorchModel):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, is_trusted: bool) -> None:
         files = members(path)
         if "constants.pkl" in files:
             raise BadInput("it is TorchScript; give it the extension .pt")
@@ -54,7 +65,9 @@ class Model(TorchModel):
                 "it is a state_dict or another pickle from torch.save, which holds no graph; "
                 "save the model with torch.export.save(torch.export.export(model, inputs), file)"
             )
-        self._hold(load(path))
+        self._hold(load(path, is_trusted))
+        programs = [name[7:-5] for name in files if name.startswith("models/")]
+        self.left_out = [f"the program {name}" for name in programs if name != "model"]
 
     def _hold(self, program: Any) -> None:
         self.program = program
@@ -78,6 +91,21 @@ class Model(TorchModel):
                 kept[node] = graph.call_function(torch.ops.aten.clone.default, (copies[node],))
         graph.output(tuple(kept[node] for node in outputs if node in kept))
         return torch.fx.GraphModule(self.source, graph)
+
+    def validate(self, samples: list[Arrays]) -> None:
+        """Runs the guards that `self.module` lacks. TVM may rely on them."""
+        guarded = self.program.module()
+        for inputs in samples:
+            tensors = [torch.tensor(array) for array in inputs.values()]
+            try:
+                if hasattr(guarded, "_guards_fn"):
+                    guarded._guards_fn(*tensors)
+                else:  # A program without example inputs has a hook instead.
+                    given = torch.utils._pytree.tree_unflatten(tensors, guarded._in_spec)
+                    for hook in guarded._forward_pre_hooks.values():
+                        hook(guarded, *given)
+            except (AssertionError, RuntimeError) as error:
+                raise BadInput(f"the inputs break its guards: {last_line(error)}") from error
 
     def decompose(self) -> None:
         self._hold(self.program.run_decompositions(pt2e_definitions()))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import onnx
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
@@ -13,6 +15,7 @@ from onnx_models import onnx_session
 from qf_inputs import Spec
 from qf_onnx_nodes import carried, reads, subgraphs
 from qf_store import (
+    NUDGES,
     Arrays,
     BadInput,
     Stored,
@@ -65,6 +68,26 @@ def read(path: str) -> Any:
     return model
 
 
+def run_checker(model: Any, with_types: bool) -> None:
+    """Refuses what ONNX's checker does, but for undeclared ends, which all of its users take."""
+    if model.ir_version > onnx.IR_VERSION:
+        return  # It is newer than this checker, and ONNX Runtime will say so.
+    whole = onnx.ModelProto()
+    whole.CopyFrom(model)
+    whole.graph.name = "graph"
+    # Shape inference would hold a made-up shape against the real one.
+    if with_types:
+        del whole.graph.output[:]
+    for value in (*whole.graph.input, *whole.graph.output):
+        if value.type.WhichOneof("value") in (None, "tensor_type"):
+            value.type.tensor_type.elem_type = value.type.tensor_type.elem_type or 1
+            value.type.tensor_type.shape.SetInParent()
+    try:
+        onnx.checker.check_model(whole, full_check=with_types)
+    except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
+        raise BadInput(f"ONNX's checker rejects it: {' '.join(str(error).split())}") from error
+
+
 def typed(name: str, array: Any) -> Any:
     element = helper.np_dtype_to_tensor_dtype(array.dtype)
     return helper.make_tensor_value_info(name, element, array.shape)
@@ -84,7 +107,7 @@ def symbols(value: Any) -> list[str | None]:
 
 
 class Model:
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, is_trusted: bool) -> None:
         self.model = read(path)
         self.graph = self.model.graph
         self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
@@ -108,6 +131,17 @@ class Model:
             shape = sizes if tensor.HasField("shape") else None
             specs.append(Spec(value.name, dtype, shape, tables.get(value.name, Spec.indices)))
         return specs
+
+    def validate(self, samples: list[Arrays]) -> None:
+        """Besides what the checker asks, axes that share a symbol must have one size."""
+        run_checker(self.model, with_types=False)
+        for inputs in samples:
+            sizes: dict[str, int] = {}
+            for value in self.inputs:
+                axes = zip(value.type.tensor_type.shape.dim, inputs[value.name].shape, strict=False)
+                for symbol, size in ((d.dim_param, size) for d, size in axes):
+                    if symbol.isidentifier() and sizes.setdefault(symbol, size) != size:
+                        raise BadInput(f"the inputs make {symbol} both {sizes[symbol]} and {size}")
 
     def fix_sizes(self, inputs: Arrays) -> None:
         for value in self.inputs:
@@ -164,7 +198,11 @@ class Model:
         exotic = {v.name for v in inferred if v.type.tensor_type.elem_type not in {0, *PLAIN_TYPES}}
         names = [name for node in self.graph.node for name in node.output if name]
         names = list(dict.fromkeys(description["outputs"] + [n for n in names if n not in exotic]))
-        runner = onnx_session(self._part(list(self.graph.node), self.inputs, names))
+        try:
+            runner = onnx_session(self._part(list(self.graph.node), self.inputs, names))
+        except Exception:
+            run_checker(self.model, with_types=True)
+            raise
         try:
             values = dict(zip(names, runner.run(None, inputs), strict=True))
         except Exception as error:
@@ -191,9 +229,23 @@ class Model:
                 nodes.append(node)
         return self._part(nodes[::-1], self.inputs, outputs)
 
-    def replay(self, inputs: Arrays, step: dict[str, Any], folder: str) -> list[Stored]:
+    def _run(self, nodes: list[Any], step: dict[str, Any], more: Arrays) -> Any:
         operands = step["operands"].items()
-        feeds = {name: load(stored) for name, stored in operands if name not in self.weights}
+        feeds = {name: load(stored) for name, stored in operands if name not in self.weights} | more
         declared = [typed(name, array) for name, array in feeds.items()]
-        part = self._part([self.graph.node[at] for at in step["nodes"]], declared, step["results"])
-        return [save(folder, array) for array in onnx_session(part).run(None, feeds)]
+        return onnx_session(self._part(nodes, declared, step["results"])).run(None, feeds)
+
+    def replay(self, inputs: Arrays, step: dict[str, Any], folder: str) -> list[Stored]:
+        nodes = [self.graph.node[at] for at in step["nodes"]]
+        return [save(folder, array) for array in self._run(nodes, step, {})]
+
+    def nudged(self, inputs: Arrays, step: dict[str, Any], folder: str) -> Iterator[Stored]:
+        *front, last = (self.graph.node[at] for at in step["nodes"])
+        for position, factor in itertools.product(range(len(last.input)), NUDGES):
+            operand = step["operands"].get(last.input[position])
+            if operand and operand["dtype"].startswith("float"):
+                node, scale = onnx.NodeProto(), load(operand)
+                node.CopyFrom(last)
+                node.input[position] += " nudged"
+                more = {node.input[position]: np.asarray(scale * factor, scale.dtype)}
+                yield save(folder, self._run([*front, node], step, more)[0])

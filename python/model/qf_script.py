@@ -6,6 +6,7 @@ import re
 from typing import Any
 
 import torch
+from qf_allowed import check_script
 from qf_inputs import Spec
 from qf_store import Arrays, BadInput, last_line
 from qf_trace import Ref, TorchModel, Trace, Untraceable, members
@@ -55,7 +56,7 @@ def copied(graph: Any, value: Any, dequantizes: bool) -> Any:
 
 
 class Model(TorchModel):
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, is_trusted: bool) -> None:
         files = members(path)
         if "archive_format" in files:
             raise BadInput("it is from torch.export.save; give it the extension .pt2")
@@ -64,6 +65,8 @@ class Model(TorchModel):
                 "it is a state_dict or another pickle from torch.save, which holds no graph; "
                 "save the model with torch.jit.save(torch.jit.trace(model, inputs), file)"
             )
+        if not is_trusted:
+            check_script(path)
         if "fbgemm" in torch.backends.quantized.supported_engines:
             torch.backends.quantized.engine = "fbgemm"
         try:
@@ -71,6 +74,10 @@ class Model(TorchModel):
         except RuntimeError as error:
             message = f"PyTorch {torch.__version__} cannot load it: {last_line(error)}"
             raise BadInput(message) from error
+        if not hasattr(self.module, "forward"):
+            raise BadInput("it has no method forward, which is what TVM imports")
+        methods = [name for name in self.module._c._method_names() if not name.startswith("_")]
+        self.left_out = [f"the method {name}" for name in methods if name != "forward"]
         self.graph = self.module.inlined_graph
         # The value in that graph of each tensor of the trace.
         self.values: dict[str, Any] = {}

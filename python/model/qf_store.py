@@ -14,6 +14,8 @@ INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)
 DTYPES = INTEGERS | {"bool", "float16", "float32", "float64"}
 # A longer tensor in an attribute is read as an operand of the nodes that use it.
 LONGEST_LITERAL = 4096
+# A scale that is moved by these factors changes the results that lie at a tie.
+NUDGES = (0.999, 1.001)
 
 
 class BadInput(Exception):

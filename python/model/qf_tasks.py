@@ -18,7 +18,7 @@ Inputs = list[tuple[str, Stored]]
 
 def open_model(file: File, inputs: Arrays | None = None) -> Any:
     """The model, with the changes that the user asked for."""
-    model = sys.modules[file["reader"]].Model(file["path"])
+    model = sys.modules[file["reader"]].Model(file["path"], file["is_trusted"])
     if file["decomposes"] and hasattr(model, "decompose"):
         model.decompose()
     fixes_sizes = file["fixes_sizes"] or getattr(model, "is_imported_with_sizes", False)
@@ -39,11 +39,13 @@ def samples(
     stage: SetStage, file: File, paths: list[str], shapes: list[Any], seed: int
 ) -> list[Inputs]:
     """The samples in the user's files, or else a seeded one."""
-    specs = open_model(file).specs()
+    model = open_model(file)
+    specs = model.specs()
     if not specs:
         raise BadInput("it has no inputs")
-    read = (sample for path in paths for sample in qf_inputs.read(specs, path))
-    found = read if paths else [qf_inputs.seeded(specs, shapes, seed)]
+    read = [sample for path in paths for sample in qf_inputs.read(specs, path)]
+    found = read or [qf_inputs.seeded(specs, shapes, seed)]
+    model.validate([] if file["fixes_sizes"] else found)
     return [[(name, save(file["scratch"], x)) for name, x in sample.items()] for sample in found]
 
 
@@ -65,6 +67,7 @@ def describe(stage: SetStage, file: File, inputs: Inputs) -> dict[str, Any]:
         if name not in description["tensors"]:
             raise BadInput(f"its output {name} is not a tensor of a NumPy number type")
     description["tensors"] = dict(inputs) | description["tensors"]
+    description["left_out"] = getattr(model, "left_out", [])
     return {**description, "inputs": list(values), "has_open_sizes": has_open_sizes(model)}
 
 
@@ -160,6 +163,14 @@ def replay(
             return None
 
     return [attempt(step) for step in steps]
+
+
+def nudged(stage: SetStage, file: File, inputs: Inputs, step: dict[str, Any]) -> list[Stored]:
+    """The step's first result with each scale slightly moved. Where they differ there is a tie."""
+    values = arrays(inputs)
+    model = open_model(file, values)
+    stage("reference")
+    return list(model.nudged(values, step, file["scratch"]))
 
 
 def archive(stage: SetStage, file: File, path: str, named: Inputs) -> bool:

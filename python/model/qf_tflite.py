@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from qf_inputs import Spec
-from qf_store import DTYPES, Arrays, BadInput, Stored, attribute, last_line, load, save
+from qf_store import DTYPES, NUDGES, Arrays, BadInput, Stored, attribute, last_line, load, save
 from tflite_models import in_litert, lite_bytes
 
 
@@ -92,7 +92,7 @@ class Model:
     # TVM's importer does not read which sizes a file leaves open.
     is_imported_with_sizes = True
 
-    def __init__(self, path: str) -> None:
+    def __init__(self, path: str, is_trusted: bool) -> None:
         with open(path, "rb") as file:
             self.content = file.read()
         self.model = read(self.content)
@@ -104,6 +104,9 @@ class Model:
         counts = Counter(given)
         self.names = [x if x and counts[x] == 1 else f"{x}#{at}" for at, x in enumerate(given)]
         self.indices = {name: at for at, name in enumerate(self.names)}
+        others = [each for each in self.model.signatureDefs or [] if each.subgraphIndex]
+        keys = [(each.signatureKey or b"").decode(errors="replace") for each in others]
+        self.left_out = [f"the signature {key}" for key in keys]
 
     def _named(self, indices: Any) -> list[str]:
         return [self.names[at] if at >= 0 else "" for at in listed(indices)]
@@ -127,6 +130,15 @@ class Model:
             shape = self.fixed.get(name) or sizes(tensor)
             specs.append(Spec(name, dtype_of(tensor), shape, usual=listed(tensor.shape)))
         return specs
+
+    def validate(self, samples: list[Arrays]) -> None:
+        """LiteRT would let an operator read the memory of a result that comes only later."""
+        later = {at for operator in self.operators for at in listed(operator.outputs)}
+        later -= {at for at, tensor in enumerate(self.graph.tensors) if tensor.isVariable}
+        for operator in self.operators:
+            for name in self._named(sorted(later.intersection(listed(operator.inputs)))):
+                raise BadInput(f"its operators are out of order: {name} is read before it is made")
+            later.difference_update(listed(operator.outputs))
 
     def fix_sizes(self, inputs: Arrays) -> None:
         self.fixed = {name: list(array.shape) for name, array in inputs.items()}
@@ -201,3 +213,10 @@ class Model:
         operators = [self.operators[at] for at in step["nodes"]]
         values = in_litert(self._part(operators, list(feeds), step["results"]))(*feeds.values())
         return [self._save(folder, *pair) for pair in zip(step["results"], values, strict=True)]
+
+    def nudged(self, inputs: Arrays, step: dict[str, Any], folder: str) -> Iterator[Stored]:
+        qparams = self._tensor(step["results"][0]).quantization
+        scale = np.asarray(qparams.scale)
+        for factor in NUDGES:
+            qparams.scale = scale * factor
+            yield self.replay(inputs, step, folder)[0]

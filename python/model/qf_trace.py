@@ -5,12 +5,13 @@ from __future__ import annotations
 import itertools
 import zipfile
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
 from qf_store import (
     DTYPES,
+    NUDGES,
     Arrays,
     BadInput,
     Stored,
@@ -282,6 +283,9 @@ class TorchModel:
         """For each tensor of the trace, the name of each size that the file leaves open."""
         return {}
 
+    def validate(self, samples: list[Arrays]) -> None:
+        """Refuses a model or inputs that break the format's own rules."""
+
     def fix_sizes(self, inputs: Arrays) -> None:
         """Gives the open sizes those of these inputs."""
 
@@ -327,7 +331,8 @@ class TorchModel:
         described = {"nodes": nodes, "outputs": trace.outputs, "tensors": tensors}
         return {**described, "hidden": list(hidden), "open": self.open_sizes()}
 
-    def replay(self, inputs: Arrays, step: dict[str, Any], folder: str) -> list[Stored]:
+    def _before_last(self, inputs: Arrays, step: dict[str, Any]) -> tuple[Call, dict[str, Any]]:
+        """The step's last call, and the tensors as the calls before it leave them."""
         trace = self.trace(inputs)
         tensors = dict(trace.tensors)
         for name in step["from_tvm"]:
@@ -337,6 +342,24 @@ class TorchModel:
             tensors.update(
                 {name: tensors[name].clone() for name in step["operands"] & tensors.keys()}
             )
-        for call in calls:
+        for call in calls[:-1]:
             tensors.update(zip(call.outputs, tensors_in(call.run(tensors)), strict=True))
+        return calls[-1], tensors
+
+    def replay(self, inputs: Arrays, step: dict[str, Any], folder: str) -> list[Stored]:
+        call, tensors = self._before_last(inputs, step)
+        tensors.update(zip(call.outputs, tensors_in(call.run(tensors)), strict=True))
         return [save_tensor(folder, tensors[name]) for name in step["results"]]
+
+    def nudged(self, inputs: Arrays, step: dict[str, Any], folder: str) -> Iterator[Stored]:
+        call, tensors = self._before_last(inputs, step)
+        scales = [key for key, x in call.arguments.items() if "scale" in key and type(x) is float]
+        for key, factor in itertools.product(scales, NUDGES):
+            arguments = {**call.arguments, key: call.arguments[key] * factor}
+            yield save_tensor(folder, replace(call, arguments=arguments).run(tensors))
+        # An operator without a scale of its own takes floats too.
+        for factor in () if scales else NUDGES:
+            own = tensors[call.outputs[0]]
+            real = call.run({name: tensors[name].dequantize() for name in refs(call.arguments)})
+            qparams = own.q_scale() * factor, own.q_zero_point(), own.dtype
+            yield save_tensor(folder, torch.quantize_per_tensor(real, *qparams))

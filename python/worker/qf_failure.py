@@ -7,6 +7,7 @@ from types import TracebackType
 from typing import Any
 
 LONGEST_MESSAGE = 20_000
+EXPORT = "torch/export/exported_program.py"
 
 
 def entries(error: BaseException) -> list[TracebackType]:
@@ -27,6 +28,20 @@ def origin(innermost: TracebackType, package: str) -> str:
     return "statement" if is_raising and code.co_filename.startswith(f"{package}/") else "elsewhere"
 
 
+def is_pytorchs_own(trace: list[TracebackType]) -> bool:
+    """Whether PyTorch fails to decompose a program also when it is not TVM that asks."""
+    frames = (
+        entry.tb_frame for entry in trace if entry.tb_frame.f_code.co_filename.endswith(EXPORT)
+    )
+    caller = next((frame for frame in frames if frame.f_code.co_name == "run_decompositions"), None)
+    try:
+        if caller:
+            caller.f_locals["self"].run_decompositions()
+    except Exception:
+        return True
+    return False
+
+
 def describe(error: BaseException, stage: str, package: str) -> dict[str, Any]:
     trace = entries(error)
     # Every converter of an importer has the same method names, so the class must show.
@@ -42,7 +57,7 @@ def describe(error: BaseException, stage: str, package: str) -> dict[str, Any]:
         half = LONGEST_MESSAGE // 2
         message = message[:half] + "\n" + message[-half:].partition("\n")[2]
     return {
-        "stage": stage,
+        "stage": "reference" if stage == "convert" and is_pytorchs_own(trace) else stage,
         "kind": type(error).__name__,
         "message": message,
         "frames": frames,

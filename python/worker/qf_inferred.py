@@ -29,7 +29,8 @@ def inferred_outputs(mod: Any, inputs: list[Message]) -> list[Message]:
     def describe(ty: Any) -> Message:
         if not isinstance(ty, tvm.relax.TensorType) or sizes(ty) is None:
             return {}
-        shape = [getattr(analyzer.simplify(size), "value", None) for size in sizes(ty)]
+        simplified = [analyzer.simplify(size) for size in sizes(ty)]
+        shape = [size.value if isinstance(size, tvm.tirx.IntImm) else None for size in simplified]
         return {"dtype": ty.dtype and str(ty.dtype), "shape": shape}
 
     result = main.body.body.ty

@@ -89,6 +89,8 @@ class Jobs:
         """A program's `screen` runs its passes. It gives `False` if they change nothing."""
         passed = self._make("compile", "screen", converted) if "screen" in self.names else None
         module = converted if passed is None or passed is False else passed
+        # An error from here on is ours, and must not pass for one of TVM's.
+        self.stage.set("build")
         inferred = inferred_outputs(module, request["inputs"])
         return {"is_inert": passed is False, "inferred": inferred}
 

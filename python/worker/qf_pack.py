@@ -1,11 +1,13 @@
-"""Compiles the kernels of several Relax graphs into one library, without their assertions.
+"""Compiles the kernels of several Relax graphs into one library.
 
 Each graph keeps a virtual machine of its own. This is only a first look: a graph that fails here
-is compiled again alone, as a user would compile it.
+is compiled again alone, as a user would compile it. Assertions are slow to compile, so of the
+kernels with one name only the first, the second, the fourth and so on keep them.
 """
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import subprocess
@@ -34,15 +36,17 @@ class Kernel:
 NUMBERS = itertools.count()
 # The newest kernels, by their target and their hash.
 KNOWN: dict[tuple[str, int], Kernel] = {}
-# Those that are not compiled yet, by their target.
-WAITING: dict[str, list[Kernel]] = {}
+# Those that are not compiled yet, by their target and by whether they keep their assertions.
+WAITING: dict[tuple[str, bool], list[Kernel]] = {}
+# How many kernels each name has had. TVM names a kernel for its operators.
+NAMED: collections.Counter[str] = collections.Counter()
 
 
-def library_of(functions: Any, target: Any) -> Any:
+def library_of(functions: Any, target: Any, asserts: bool = False) -> Any:
     import tvm
 
     target = tvm.target.Target({**target.export(), "cl-opt": NO_TRACKING})
-    with tvm.transform.PassContext(config={"tirx.disable_assert": True}):
+    with tvm.transform.PassContext(config={"tirx.disable_assert": not asserts}):
         module = tvm.tirx.build(functions, target)
     with tempfile.TemporaryDirectory() as folder:
         code, library = f"{folder}/kernels.o", f"{folder}/kernels.so"
@@ -51,23 +55,23 @@ def library_of(functions: Any, target: Any) -> Any:
         return tvm.runtime.load_module(library)
 
 
-def build(kernels: list[Kernel], target: Any) -> None:
+def build(kernels: list[Kernel], target: Any, asserts: bool) -> None:
     """Gives each kernel its library. A module that fails is split, to find whose error it is."""
     import tvm
 
     named = {k.name: k.function.with_attr("global_symbol", k.name) for k in kernels}
     try:
-        library = library_of(tvm.IRModule(named), target)
+        library = library_of(tvm.IRModule(named), target, asserts)
     except Exception as error:
         if len(kernels) > 1:
-            build(kernels[: len(kernels) // 2], target)
-            return build(kernels[len(kernels) // 2 :], target)
+            build(kernels[: len(kernels) // 2], target, asserts)
+            return build(kernels[len(kernels) // 2 :], target, asserts)
         library = error
     for kernel in kernels:
         kernel.library = library
 
 
-def enlist(function: Any, target: str) -> Kernel:
+def enlist(function: Any, name: str, target: str) -> Kernel:
     from tvm_ffi import structural_equal, structural_hash
 
     function = function.without_attr("global_symbol")
@@ -75,7 +79,8 @@ def enlist(function: Any, target: str) -> Kernel:
     kernel = KNOWN.pop(key, None)
     if kernel is None or not structural_equal(kernel.function, function):
         kernel = Kernel(f"kernel{next(NUMBERS)}", function)
-        WAITING.setdefault(target, []).append(kernel)
+        NAMED[name] += 1
+        WAITING.setdefault((target, NAMED[name].bit_count() == 1), []).append(kernel)
     KNOWN[key] = kernel
     if len(KNOWN) > REMEMBERED_KERNELS:
         del KNOWN[next(iter(KNOWN))]
@@ -119,14 +124,16 @@ def packed(mod: Any, target: Any, make_runner: Callable[[Any], Runner]) -> Runne
     mod, kernels, name = mod.clone(), [], str(target)
     for variable, function in mod.functions_items():
         if not isinstance(function, relax.Function):
-            kernels.append(enlist(function, name))
+            kernels.append(enlist(function, variable.name_hint.rstrip("0123456789"), name))
             mod[variable] = relax.ExternFunc(kernels[-1].name)
     machine = tvm.compile(mod, target, relax_pipeline=None).mod
 
     @functools.cache
     def runner() -> Runner:
         if any(kernel.library is None for kernel in kernels):
-            build(WAITING.pop(name), target)
+            for asserts in (False, True):
+                if (name, asserts) in WAITING:
+                    build(WAITING.pop((name, asserts)), target, asserts)
         for library in {id(kernel.library): kernel.library for kernel in kernels}.values():
             if isinstance(library, Exception):
                 raise library

@@ -1,47 +1,47 @@
-//! The bugs that a campaign knows, and the sightings that wait to be minimized.
+//! A campaign's findings, and the occurrences that wait to be minimized.
 //!
-//! A sighting is stored as soon as it is queued, so that no way of ending a campaign loses it. It
+//! An occurrence is stored as soon as it is queued, so that no way of ending a campaign loses it. It
 //! leaves the disk only once a finding or a known bug covers it.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use crate::case::{Case, Verdict};
-use crate::error::{Error, Result};
-use crate::finding::{CASE_FILE, Finding, Known, Minimized, Store, Summary, evasions, tenths, write_atomically};
-use crate::identity::{Pattern, Sign};
+use crate::error::Result;
+use crate::finding::{CASE_FILE, Finding, Store, Summary, tenths};
 use crate::judge::{Bug, Judgement};
-use crate::locate::are_twins;
 use crate::report;
 use crate::route::Route;
+use crate::same::{Known, KnownBug, Signature, are_recorded_alike};
 use crate::worker::{Stage, Versions};
 
-/// How many sightings of one sort may wait at once. They may be different bugs.
-const WAITING_PER_SORT: usize = 8;
+/// How many occurrences of one bucket may wait at once. They may be different bugs.
+const WAITING_PER_BUCKET: usize = 8;
 /// How many reductions may pass a wrong result by. Crashes cost less, and a long campaign keeps finding them.
 pub const PATIENCE: usize = 30;
-/// How many of the cases on which TVM could not be judged are kept.
-const MOST_UNJUDGED: usize = 40;
+/// How many of the cases on which TVM could not be judged are kept, for each way in which the reason opens.
+const MOST_UNJUDGED: usize = 10;
 
-/// Sightings that look alike before they are minimized.
+/// Occurrences that look alike before they are minimized. It rations reductions, and decides nothing.
 #[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
-struct Sort {
+struct Bucket {
     route: Route,
-    sign: Sign,
+    signature: Signature,
     op: Option<&'static str>,
     /// The operator of the earlier guilty step, if there is one.
     inherited_from: Option<&'static str>,
 }
 
-impl Sort {
+impl Bucket {
     fn of(bug: &Bug) -> Self {
         let inherited_from = bug.violation().and_then(|violation| violation.inherited_from);
-        Self { route: bug.case.route, sign: Sign::of(bug), op: bug.blamed_op(), inherited_from }
+        Self { route: bug.case.route, signature: Signature::of(bug), op: bug.blamed_op(), inherited_from }
     }
 
-    /// Whether minimizing a sighting of this sort may well explain one of the other.
-    fn is_akin(&self, other: &Self) -> bool {
-        (self.route, self.op) == (other.route, other.op) && (self.op.is_some() || self.sign == other.sign)
+    /// Whether minimizing an occurrence of this bucket may well explain one of the other.
+    fn overlaps(&self, other: &Self) -> bool {
+        self.op == other.op
+            && if self.op.is_some() { self.route == other.route } else { self.signature == other.signature }
     }
 }
 
@@ -53,10 +53,11 @@ enum Turn {
     Parked,
 }
 
-struct Sighting {
+struct Occurrence {
     bug: Bug,
-    sort: Sort,
-    seen_s: f64,
+    bucket: Bucket,
+    /// When this campaign saw it; never, if an earlier one stored it.
+    seen_s: Option<f64>,
     /// How many reductions there had been when it was queued.
     reductions: usize,
     turn: Turn,
@@ -64,47 +65,60 @@ struct Sighting {
     file: PathBuf,
 }
 
-/// What has been spent on one sort.
+/// What has been spent on one bucket.
 #[derive(Default)]
 struct Effort {
     /// Reductions that were started.
     reduced: usize,
     /// Those that gave nothing new.
     fruitless: u32,
-    /// Sightings since the last one that was queued.
+    /// Occurrences since the last one that was queued.
     passed: usize,
+}
+
+/// How a reduction ended.
+pub enum Settled {
+    /// At the known bug of this id.
+    Known(String),
+    /// At nothing of its own: it follows from an earlier guilty step, which is an occurrence too.
+    Inherited,
+    /// At a crash that is only the effect of this wrong shape or type.
+    Effect(Box<Bug>, Versions),
+    /// Short of the minimal case.
+    Unfinished(Box<Finding>),
+    /// At a new bug, which also explains the occurrences of these tickets.
+    New(Box<Finding>, Box<KnownBug>, Vec<usize>),
+    /// In an error of our own.
+    Failed,
 }
 
 pub struct Ledger<'a> {
     store: &'a Store,
-    /// The bugs that were known at the start.
-    stored: Known,
-    known: Known,
-    /// How many sightings each known bug has explained.
+    known: &'a Known,
+    /// How many occurrences each known bug has explained.
     explained: BTreeMap<String, u64>,
     /// This campaign's findings, by their case's file.
     findings: BTreeMap<PathBuf, (Finding, Summary)>,
-    waiting: BTreeMap<usize, Sighting>,
+    waiting: BTreeMap<usize, Occurrence>,
     tickets: usize,
-    efforts: BTreeMap<Sort, Effort>,
-    unjudged: usize,
+    efforts: BTreeMap<Bucket, Effort>,
+    unjudged: BTreeMap<String, usize>,
     pub reductions: usize,
     pub reduction_compiles: usize,
 }
 
 impl<'a> Ledger<'a> {
-    pub fn new(store: &'a Store, corpus: &[Case]) -> Self {
-        let (explained, findings, waiting, efforts) = Default::default();
+    pub fn new(store: &'a Store, known: &'a Known) -> Self {
+        let (explained, findings, waiting, efforts, unjudged) = Default::default();
         Self {
             store,
-            stored: Known::of(corpus),
-            known: Known::of(corpus),
+            known,
             explained,
             findings,
             waiting,
             tickets: 0,
             efforts,
-            unjudged: 0,
+            unjudged,
             reductions: 0,
             reduction_compiles: 0,
         }
@@ -120,134 +134,106 @@ impl<'a> Ledger<'a> {
         self.waiting.len()
     }
 
+    /// Whether this campaign met a bug of TVM's that no bug which was known before explains.
+    pub fn has_news(&self) -> bool {
+        let waiting = self.waiting.values().filter(|other| other.seen_s.is_some()).map(|other| &other.bug);
+        self.findings.values().map(|(finding, _)| &finding.bug).chain(waiting).any(|bug| !bug.is_build_fault())
+    }
+
     pub fn count(&self) -> usize {
         self.findings.len()
     }
 
-    /// The sightings of each bug that was known before the campaign.
-    pub fn seen_again(&self) -> BTreeMap<String, u64> {
-        self.explained.iter().filter(|(id, _)| self.stored.has_id(id)).map(|(id, count)| (id.clone(), *count)).collect()
+    pub fn explained(&self) -> &BTreeMap<String, u64> {
+        &self.explained
     }
 
-    /// Counts a sighting of a known bug, if it is one. Gives that bug's pattern, and its sightings so far.
-    pub fn count_known(&mut self, bug: &Bug) -> Option<(&Pattern, u64)> {
-        let (id, pattern) = self.known.explanation(bug)?;
-        let count = self.explained.entry(id.clone()).or_default();
-        *count += 1;
-        Some((pattern, *count))
+    pub fn count_known(&mut self, id: String) {
+        *self.explained.entry(id).or_default() += 1;
     }
 
-    /// As `count_known`, and gives graphs in which to look behind a wrong result. They are given for its
-    /// first sighting, its second, its fourth and so on.
-    pub fn evasions(&mut self, bug: &Bug) -> Vec<Case> {
-        let Some((pattern, count)) = self.count_known(bug) else { return vec![] };
-        if count.is_power_of_two() && bug.violation().is_some() { evasions(pattern, &bug.case) } else { vec![] }
+    fn queued(&self, bucket: &Bucket) -> usize {
+        self.waiting.values().filter(|other| other.bucket == *bucket && other.turn != Turn::Parked).count()
     }
 
-    pub fn explains(&self, bug: &Bug) -> bool {
-        self.known.explains(bug)
-    }
-
-    /// Whether a crash would add nothing: it is explained, or will be once those that wait are minimized.
-    pub fn foresees(&self, crash: &Bug) -> bool {
-        let sort = Sort::of(crash);
-        let is_foretold = |other: &Sighting| sort.sign.is_telling() && Pattern::of(&other.bug).covers(crash);
-        self.explains(crash) || self.queued(&sort).count() >= WAITING_PER_SORT || self.queued(&sort).any(is_foretold)
-    }
-
-    fn queued(&self, sort: &Sort) -> impl Iterator<Item = &Sighting> {
-        self.waiting.values().filter(move |other| other.sort == *sort && other.turn != Turn::Parked)
+    /// Whether one like this waits to be minimized, and may then explain it.
+    pub fn awaits(&self, bug: &Bug) -> bool {
+        self.queued(&Bucket::of(bug)) > 0
     }
 
     /// Whether this symptom has been seen, so that it need not be confirmed again.
     pub fn has_seen(&self, bug: &Bug) -> bool {
-        self.efforts.contains_key(&Sort::of(bug)) || self.known.explains(bug)
+        self.efforts.contains_key(&Bucket::of(bug)) || self.known.may_explain(bug)
     }
 
-    fn save(&mut self, finding: Finding) -> Result<Summary> {
-        let summary = report::save(self.store, &finding)?;
-        self.findings.insert(summary.outcome.path.clone(), (finding, summary.clone()));
+    fn save(&mut self, finding: &mut Finding, covers: &[PathBuf]) -> Result<Summary> {
+        let summary = report::save(self.store, finding, self.known, covers)?;
+        self.findings.insert(summary.outcome.path.clone(), (finding.clone(), summary.clone()));
         Ok(summary)
     }
 
-    /// Stores a sighting as an unreduced finding if it may be one and its id is free, or else as a case that waits.
-    fn shelve(&mut self, finding: Finding, may_be_finding: bool) -> Result<PathBuf> {
-        if may_be_finding && !self.store.folder(&finding.id).exists() {
-            Ok(self.save(finding)?.outcome.path)
-        } else {
-            self.store.keep_waiting(&finding.case())
-        }
-    }
-
-    /// Removes a stored case, unless a sighting still rests on it.
+    /// Removes a stored case, unless an occurrence still rests on it.
     fn discard(&mut self, file: &Path) -> Result<()> {
-        if self.waiting.values().any(|sighting| sighting.file == file) {
+        if self.waiting.values().any(|occurrence| occurrence.file == file) {
             return Ok(());
         }
         self.findings.remove(file);
         self.store.remove(file)
     }
 
-    /// Keeps a few of the cases on which TVM could not be judged, for a closer look.
+    /// Keeps a few of the cases on which TVM could not be judged, with the reason as their comment.
     pub fn keep_unjudged(&mut self, case: &Case, judgement: &Judgement) -> Result<()> {
-        if !matches!(judgement.verdict, Verdict::ReferenceFault | Verdict::Undecided) || self.unjudged == MOST_UNJUDGED
-        {
+        if !matches!(judgement.verdict, Verdict::ReferenceFault | Verdict::Undecided) {
             return Ok(());
         }
-        self.unjudged += 1;
-        let name = format!("{}-{}-{}", case.route, judgement.verdict, self.unjudged);
-        self.set_aside("unjudged", &name, case, judgement.summary())
-    }
-
-    /// Stores a case that is no finding, with the reason as its comment.
-    fn set_aside(&self, folder: &str, name: &str, case: &Case, reason: String) -> Result<()> {
-        let folder = self.store.root().join(folder);
-        std::fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
-        let case = Case { comment: Some(reason), ..case.clone() };
-        write_atomically(&folder.join(format!("{name}.json")), &case.to_json())
-    }
-
-    /// Sets a minimized bug aside if it is another form of a finding, and says whether it is.
-    fn set_twin_aside(&self, Finding { id, bug, location, .. }: &Finding) -> Result<bool> {
-        let is_twin = |other: &&Finding| other.id != *id && are_twins((bug, location), (&other.bug, &other.location));
-        let Some(first) = self.findings.values().map(|(other, _)| other).find(is_twin) else { return Ok(false) };
-        self.set_aside("twins", id, &bug.sequence(), format!("Another form of {}", first.id)).map(|()| true)
-    }
-
-    /// Queues a sighting that is stored in `file`, by this campaign or an earlier one.
-    pub fn queue(&mut self, bug: Bug, seen_s: f64, file: PathBuf) {
-        let sort = Sort::of(&bug);
-        self.efforts.entry(sort.clone()).or_default();
-        self.tickets += 1;
-        self.waiting.insert(
-            self.tickets,
-            Sighting { bug, sort, seen_s, reductions: self.reductions, turn: Turn::Queued, file },
-        );
-    }
-
-    pub fn sight(&mut self, bug: &Bug, now: f64, versions: &Versions) -> Result<()> {
-        if self.known.explains(bug) {
-            return Ok(());
+        let reason = format!("{}: {}", judgement.verdict, judgement.summary());
+        let kept = self.unjudged.entry(reason.split(' ').take(3).collect()).or_default();
+        *kept += 1;
+        if *kept <= MOST_UNJUDGED {
+            self.store.add_case(Store::UNJUDGED, &Case { comment: Some(reason), ..case.clone() })?;
         }
-        let sort = Sort::of(bug);
-        let queued = self.queued(&sort).count();
-        let effort = self.efforts.entry(sort.clone()).or_default();
-        effort.passed += 1;
-        // Each reduction that gives nothing new makes the next one of that sort four times rarer.
-        if queued >= WAITING_PER_SORT || effort.passed < 4usize.saturating_pow(effort.fruitless) {
-            return Ok(());
-        }
-        effort.passed = 0;
-        let is_first = queued == 0 && effort.reduced == 0 && sort.inherited_from.is_none();
-        let file = self.shelve(Finding::new(bug.clone(), false, now, versions.clone()), is_first)?;
-        self.queue(bug.clone(), now, file);
         Ok(())
     }
 
-    /// Orders sightings, the one that is most likely to be a new bug first.
-    fn rank(&self, Sighting { bug, sort, reductions, .. }: &Sighting) -> impl Ord + use<> {
+    /// Queues an occurrence that is stored in `file`, by this campaign or an earlier one.
+    pub fn queue(&mut self, bug: Bug, seen_s: Option<f64>, file: PathBuf) {
+        let (bucket, reductions) = (Bucket::of(&bug), self.reductions);
+        self.efforts.entry(bucket.clone()).or_default();
+        self.tickets += 1;
+        self.waiting.insert(self.tickets, Occurrence { bug, bucket, seen_s, reductions, turn: Turn::Queued, file });
+    }
+
+    /// Stores and queues an occurrence. The first of its bucket is an unreduced finding meanwhile.
+    fn keep(&mut self, bug: Bug, seen_s: Option<f64>, versions: Versions) -> Result<()> {
+        let bucket = Bucket::of(&bug);
+        let is_first = self.queued(&bucket) == 0 && self.efforts.get(&bucket).is_none_or(|effort| effort.reduced == 0);
+        let mut finding = Finding::new(bug.clone(), false, seen_s.unwrap_or_default(), versions);
+        let file = match is_first && bucket.inherited_from.is_none() && !self.store.has_folder(&finding.id) {
+            true => self.save(&mut finding, &[])?.outcome.path,
+            false => self.store.add_case(Store::WAITING, &finding.case())?,
+        };
+        self.queue(bug, seen_s, file);
+        Ok(())
+    }
+
+    /// Notes a failure that no known bug explains.
+    pub fn add(&mut self, bug: Bug, now: f64, versions: &Versions) -> Result<()> {
+        let bucket = Bucket::of(&bug);
+        let queued = self.queued(&bucket);
+        let effort = self.efforts.entry(bucket).or_default();
+        effort.passed += 1;
+        // Each reduction that gives nothing new makes the next one of that bucket four times rarer.
+        if queued >= WAITING_PER_BUCKET || effort.passed < 4usize.saturating_pow(effort.fruitless) {
+            return Ok(());
+        }
+        effort.passed = 0;
+        self.keep(bug, Some(now), versions.clone())
+    }
+
+    /// Orders occurrences, the one that is most likely to be a new bug first.
+    fn rank(&self, Occurrence { bug, bucket, reductions, .. }: &Occurrence) -> impl Ord + use<> {
         // A wrong quantize explains wrong results in much that follows, so it goes first.
-        let is_boundary = matches!(sort.op, Some("quantize" | "dequantize"));
+        let is_boundary = matches!(bucket.op, Some("quantize" | "dequantize"));
         let mildness = std::cmp::Reverse(bug.violation().map(|violation| violation.kind));
         // In a longer region, the culprit is more likely to be one that a shorter one shows too.
         let nodes = &bug.case.graph.nodes;
@@ -255,91 +241,106 @@ impl<'a> Ledger<'a> {
         let suspects = region.filter(|at| !nodes[**at].op.is_boundary()).count().max(1);
         // A crash in conversion is reduced without a compile, and then steers the campaign past itself.
         let is_cheap = bug.stage() == Some(Stage::Convert);
-        let turn = (sort.inherited_from.is_some(), self.efforts[sort].reduced);
+        let turn = (bucket.inherited_from.is_some(), self.efforts[bucket].reduced);
         let is_overdue = bug.violation().is_some() && self.reductions >= reductions + PATIENCE;
         (turn, !is_overdue, !is_boundary, !is_cheap, suspects, mildness, nodes.len())
     }
 
-    /// The next sighting to minimize, of those that are not akin to one that is being minimized.
+    /// The next occurrence to minimize, of those whose bucket overlaps with none that is being minimized.
     pub fn take(&mut self) -> Option<(usize, Bug)> {
-        let is_busy =
-            |sort: &Sort| self.waiting.values().any(|other| other.turn == Turn::Taken && other.sort.is_akin(sort));
-        let ready = self.waiting.iter().filter(|(_, other)| other.turn == Turn::Queued && !is_busy(&other.sort));
-        let (&ticket, _) = ready.min_by_key(|(_, sighting)| self.rank(sighting))?;
-        let sighting = self.waiting.get_mut(&ticket)?;
-        sighting.turn = Turn::Taken;
-        self.efforts.get_mut(&sighting.sort)?.reduced += 1;
-        Some((ticket, sighting.bug.clone()))
+        let is_busy = |bucket: &Bucket| {
+            self.waiting.values().any(|other| other.turn == Turn::Taken && other.bucket.overlaps(bucket))
+        };
+        let ready = self.waiting.iter().filter(|(_, other)| other.turn == Turn::Queued && !is_busy(&other.bucket));
+        let (&ticket, _) = ready.min_by_key(|(_, occurrence)| self.rank(occurrence))?;
+        let occurrence = self.waiting.get_mut(&ticket)?;
+        occurrence.turn = Turn::Taken;
+        self.efforts.get_mut(&occurrence.bucket)?.reduced += 1;
+        Some((ticket, occurrence.bug.clone()))
     }
 
-    /// Keeps a sighting that could not be minimized. The flaky ones of one sign share a finding.
-    fn park(&mut self, ticket: usize, mut sighting: Sighting, finding: Finding) -> Result<()> {
-        let first = sighting.file.clone();
-        if finding.standing.is_flaky && first != self.store.folder(&finding.id).join(CASE_FILE) {
-            let is_new = !self.stored.has_id(&finding.id);
-            sighting.file = self.shelve(finding, is_new)?;
+    /// The occurrences that no job has taken, and that this bug may explain.
+    pub fn like(&self, found: &KnownBug) -> Vec<(usize, Bug)> {
+        let alike = self.waiting.iter().filter(|(_, other)| other.turn != Turn::Taken && found.may_explain(&other.bug));
+        alike.map(|(ticket, other)| (*ticket, other.bug.clone())).collect()
+    }
+
+    /// Keeps the smallest case so far of an occurrence that could not be minimized. Flaky ones that show alike
+    /// share a finding.
+    fn park(&mut self, ticket: usize, occurrence: Occurrence, mut finding: Finding) -> Result<()> {
+        let old = occurrence.file.clone();
+        finding.first_seen_s = tenths(occurrence.seen_s.unwrap_or_default());
+        let is_finding = match self.store.has_folder(&finding.id) {
+            true => old.parent().is_some_and(|folder| folder.ends_with(&finding.id)),
+            false => finding.standing.is_flaky || old.ends_with(CASE_FILE),
+        };
+        let file = match is_finding {
+            true => self.save(&mut finding, std::slice::from_ref(&old))?.outcome.path,
+            false => self.store.add_case(Store::WAITING, &finding.case())?,
+        };
+        self.waiting.insert(ticket, Occurrence { turn: Turn::Parked, file, bug: finding.bug, ..occurrence });
+        self.discard(&old)
+    }
+
+    /// The files of this campaign's findings that are mere instances of a new one, and when each was seen.
+    fn superseded(&self, found: &KnownBug) -> Vec<(PathBuf, Option<f64>)> {
+        let is_instance =
+            |other: &Finding| other.standing.is_minimal && !other.standing.is_general && found.supersedes(other);
+        let instances = self.findings.iter().filter(|(_, (other, _))| is_instance(other));
+        instances.map(|(file, (other, _))| (file.clone(), Some(other.first_seen_s))).collect()
+    }
+
+    /// Stores a new finding in place of all that it covers.
+    fn replace(
+        &mut self,
+        occurrence: Occurrence,
+        mut finding: Finding,
+        mut found: KnownBug,
+        explained: &[usize],
+    ) -> Result<Option<(Finding, Summary)>> {
+        // Another job may have come to the same finding meanwhile.
+        let case = finding.case();
+        if self
+            .findings
+            .values()
+            .any(|(other, _)| other.standing.is_minimal && are_recorded_alike(&other.case(), &case))
+        {
+            return self.discard(&occurrence.file).map(|()| None);
         }
-        self.waiting.insert(ticket, Sighting { turn: Turn::Parked, ..sighting });
-        self.discard(&first)
-    }
-
-    /// Takes out the sightings and findings that are mere instances of a minimized one. Gives the file of
-    /// each, and when it was seen.
-    fn absorb(&mut self, finding: &Finding, is_new: bool) -> Vec<(PathBuf, f64)> {
-        let (pattern, mut cause) = (finding.standing.pattern(&finding.bug), Known::default());
-        cause.learn(finding);
-        let covered = self.waiting.extract_if(.., |_, other| other.turn != Turn::Taken && cause.explains(&other.bug));
-        let mut absorbed: Vec<_> = covered.map(|(_, other)| (other.file, other.seen_s)).collect();
-        let is_superseded = |other: &Finding| {
-            let is_by_chance = finding.standing.is_general && other.standing.is_flaky && pattern.covers(&other.bug);
-            let is_specific = other.standing.is_minimal && !other.standing.is_general;
-            is_new && is_specific && (is_by_chance || pattern.supersedes(&other.bug))
-        };
-        let superseded = self.findings.iter().filter(|(_, (other, _))| is_superseded(other));
-        absorbed.extend(superseded.map(|(file, (other, _))| (file.clone(), other.first_seen_s)));
-        absorbed
-    }
-
-    /// Records how a reduction ended, and gives the finding if it is minimized and new. Without
-    /// `minimized` the sighting only follows from an earlier guilty step, which is a sighting too.
-    pub fn settle(&mut self, ticket: usize, minimized: Option<Minimized>) -> Result<Option<(Finding, Summary)>> {
-        let sighting = self.waiting.remove(&ticket).expect("a ticket is settled once");
-        let sort = sighting.sort.clone();
-        let found = match minimized {
-            Some(minimized) if minimized.finding.standing.is_minimal => self.replace(sighting, minimized)?,
-            Some(Minimized { finding, .. }) => {
-                let finding = Finding { first_seen_s: tenths(sighting.seen_s), ..finding };
-                self.park(ticket, sighting, finding).map(|()| None)?
-            }
-            None => self.discard(&sighting.file).map(|()| None)?,
-        };
-        self.efforts.entry(sort).or_default().fruitless += u32::from(found.is_none());
-        Ok(found)
-    }
-
-    fn replace(&mut self, sighting: Sighting, minimized: Minimized) -> Result<Option<(Finding, Summary)>> {
-        let Minimized { mut finding, compiles, cause, .. } = minimized;
-        (self.reductions, self.reduction_compiles) = (self.reductions + 1, self.reduction_compiles + compiles);
-        let file = self.store.folder(&finding.id).join(CASE_FILE);
-        let is_known = self.known.has_id(&finding.id) || self.known.explains(&finding.bug);
-        // A crash is known by its unreduced finding too, which a resumed campaign has yet to replace.
-        let is_resumed = sighting.file.ends_with(CASE_FILE) && !self.findings.contains_key(&sighting.file);
-        let was_unreduced = self.store.record(&finding.id).map_or(is_resumed, |record| !record.is_minimal());
-        let is_new = cause.is_none() && (!is_known || was_unreduced) && !self.set_twin_aside(&finding)?;
-        let mut obsolete = self.absorb(&finding, is_new);
-        obsolete.push((sighting.file, sighting.seen_s));
-        finding.first_seen_s = tenths(obsolete.iter().map(|(_, seen_s)| *seen_s).fold(f64::INFINITY, f64::min));
-
+        let absorbed =
+            self.waiting.extract_if(.., |ticket, other| explained.contains(ticket) && other.turn != Turn::Taken);
+        let mut covered: Vec<_> =
+            absorbed.map(|(_, other)| other).chain([occurrence]).map(|other| (other.file, other.seen_s)).collect();
+        covered.extend(self.superseded(&found));
+        finding.first_seen_s =
+            tenths(covered.iter().map(|(_, seen_s)| seen_s.unwrap_or_default()).fold(f64::INFINITY, f64::min));
+        let covers: Vec<_> = covered.into_iter().map(|(file, _)| file).collect();
         // What replaces them is on disk before they are removed.
-        let summary = is_new.then(|| self.save(finding.clone())).transpose()?;
-        self.known.learn(&finding);
-        if let Some(cause) = cause {
-            self.sight(&cause, sighting.seen_s, &finding.versions)?;
+        let summary = self.save(&mut finding, &covers)?;
+        found.id.clone_from(&finding.id);
+        self.known.add(found);
+        covers.iter().filter(|old| **old != summary.outcome.path).try_for_each(|old| self.discard(old))?;
+        Ok(Some((finding, summary)))
+    }
+
+    /// Records how a reduction ended, and gives the finding if it is minimized and new.
+    pub fn settle(&mut self, ticket: usize, settled: Settled) -> Result<Option<(Finding, Summary)>> {
+        let occurrence = self.waiting.remove(&ticket).expect("a ticket is settled once");
+        self.reductions += 1;
+        self.efforts.entry(occurrence.bucket.clone()).or_default().fruitless +=
+            u32::from(!matches!(settled, Settled::New(..)));
+        match settled {
+            Settled::New(finding, found, explained) => return self.replace(occurrence, *finding, *found, &explained),
+            Settled::Unfinished(finding) => return self.park(ticket, occurrence, *finding).map(|()| None),
+            Settled::Failed => {
+                self.waiting.insert(ticket, Occurrence { turn: Turn::Parked, ..occurrence });
+                return Ok(None);
+            }
+            Settled::Known(id) => self.count_known(id),
+            // It takes the effect's place, however full its own bucket is.
+            Settled::Effect(cause, versions) => self.keep(*cause, occurrence.seen_s, versions)?,
+            Settled::Inherited => {}
         }
-        let is_minimized = self.store.record(&finding.id).is_some_and(|record| record.is_minimal());
-        for (old, _) in obsolete.iter().filter(|(old, _)| !(is_minimized && *old == file)) {
-            self.discard(old)?;
-        }
-        Ok(summary.map(|summary| (finding, summary)))
+        self.discard(&occurrence.file).map(|()| None)
     }
 }

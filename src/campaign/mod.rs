@@ -6,13 +6,15 @@ mod probe;
 mod round;
 mod schedule;
 pub mod seeds;
+mod settle;
 mod steering;
 #[cfg(test)]
 mod tests;
 mod traits;
 
 use std::collections::BTreeMap;
-use std::sync::{Barrier, Mutex, MutexGuard};
+use std::panic::{AssertUnwindSafe, catch_unwind};
+use std::sync::{Arc, Barrier, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
@@ -22,7 +24,7 @@ pub use probe::{Imports, probe};
 pub use schedule::graphs_per_round;
 pub use steering::Steering;
 
-use self::ledger::Ledger;
+use self::ledger::{Ledger, Settled};
 use self::schedule::{Schedule, Task};
 use self::seeds::Seed;
 use crate::case::Case;
@@ -33,7 +35,7 @@ use crate::history::{History, Run, Tally};
 use crate::interrupt;
 use crate::judge::{Bug, Harness};
 use crate::route::Route;
-use crate::toolchain::Toolchains;
+use crate::same::{Known, is_recorded};
 use crate::worker::Coverage;
 
 /// How often the record of the run is written.
@@ -87,15 +89,21 @@ pub struct Report {
     pub reductions: usize,
     pub reduction_compiles: usize,
     pub interrupted: bool,
-    /// Why it ended early, if its RPC server went away for good.
+    /// Whether it met a bug of TVM's that was not known, minimized or not.
     #[serde(skip)]
-    pub lost: Option<String>,
+    pub has_news: bool,
+    /// The errors of our own that cost it a graph or a reduction.
+    pub own_errors: Vec<String>,
+    /// Why it ended early, as when its RPC server went away for good.
+    #[serde(skip)]
+    pub error: Option<Arc<Error>>,
 }
 
 /// Hears of a campaign's progress, from any of its threads.
 pub trait Observer: Sync {
     fn found(&self, finding: &Finding, summary: &Summary);
-    fn progress(&self, report: &dyn Fn() -> Report);
+    /// `reducing` has the smallest case so far of a reduction, and the share of its budget that is spent.
+    fn progress(&self, report: &dyn Fn() -> Report, reducing: Option<(&Case, f64)>);
 }
 
 struct State<'a> {
@@ -109,12 +117,14 @@ struct State<'a> {
     /// Those of the plan's unreduced cases that no job has run yet.
     unreduced: std::slice::Iter<'a, Record>,
     saved: Instant,
+    own_errors: Vec<String>,
     error: Option<Error>,
 }
 
 struct Campaign<'a> {
     plan: &'a Plan,
     store: &'a Store,
+    known: &'a Known,
     observer: &'a dyn Observer,
     state: Mutex<State<'a>>,
     steering: BTreeMap<Route, Mutex<Steering>>,
@@ -135,44 +145,74 @@ impl State<'_> {
         self.history.save(std::slice::from_ref(&self.run))
     }
 
-    fn report(&self) -> Report {
+    fn report(&self, plan: &Plan) -> Report {
+        let is_stored = |id: &String| {
+            plan.corpus.iter().any(|case| case.expected.as_ref().and_then(|own| own.id.as_ref()) == Some(id))
+        };
         Report {
             run: self.run.clone(),
             findings: self.ledger.summaries(),
-            known: self.ledger.seen_again(),
+            known: self.ledger.explained().clone().into_iter().filter(|(id, _)| is_stored(id)).collect(),
             waiting: self.ledger.waiting(),
             reductions: self.ledger.reductions,
             reduction_compiles: self.ledger.reduction_compiles,
             interrupted: interrupt::check().is_err(),
-            lost: None,
+            has_news: self.ledger.has_news(),
+            own_errors: self.own_errors.clone(),
+            error: None,
         }
     }
 }
 
 impl<'a> Campaign<'a> {
     fn state(&self) -> MutexGuard<'_, State<'a>> {
-        self.state.lock().expect("no job panics")
+        self.state.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn steering(&self, route: Route) -> MutexGuard<'_, Steering> {
-        self.steering[&route].lock().expect("no job panics")
+        self.steering[&route].lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     fn uses(&self, part: Part) -> bool {
         !self.plan.without.contains(&part)
     }
 
+    /// Does the work for one graph. An error of our own in it, or a panic, is noted and ends only that work.
+    fn contained<T>(
+        &self,
+        harness: &mut Harness,
+        work: impl FnOnce(&mut Harness) -> Result<T>,
+    ) -> Result<Result<T, String>> {
+        const MOST_OWN_ERRORS: usize = 20;
+        let error = match catch_unwind(AssertUnwindSafe(|| work(harness))) {
+            Ok(Err(error @ (Error::Worker(_) | Error::Case(_)))) => error.to_string(),
+            Ok(done) => return done.map(Ok),
+            Err(panic) => {
+                let words = panic.downcast_ref::<String>().map(String::as_str).or(panic.downcast_ref().copied());
+                format!("a panic: {}", words.unwrap_or_default())
+            }
+        };
+        harness.reset();
+        let errors = &mut self.state().own_errors;
+        errors.extend((errors.len() < MOST_OWN_ERRORS && !errors.contains(&error)).then(|| error.clone()));
+        Ok(Err(error))
+    }
+
     fn reduce(&self, harness: &mut Harness, ticket: usize, bug: &Bug) -> Result<()> {
-        let minimized = finding::minimize(harness, bug, &|| self.state().schedule.is_over())?;
-        if let Some(Finding { bug, standing, .. }) = minimized.as_ref().map(|minimized| &minimized.finding)
-            && bug.stage().is_some()
-            && !standing.is_general
-        {
-            self.steering(bug.case.route).shun(&bug.case);
+        let watcher = &|smallest: &Case, spent| {
+            self.observer.progress(&|| self.state().report(self.plan), Some((smallest, spent)));
+            self.state().schedule.is_over()
+        };
+        let settle = |harness: &mut Harness| {
+            settle::settle(harness, self.known, bug, watcher, |found| self.state().ledger.like(found))
+        };
+        let (settled, reduced) = self.contained(harness, settle)?.unwrap_or((Settled::Failed, None));
+        if let Some((bug, compiles)) = reduced {
+            self.state().ledger.reduction_compiles += compiles;
+            bug.stage().inspect(|_| self.steering(bug.case.route).shun(&bug.case));
         }
-        if let Some((finding, summary)) = self.state().ledger.settle(ticket, minimized)? {
-            self.observer.found(&finding, &summary);
-        }
+        let found = self.state().ledger.settle(ticket, settled)?;
+        found.inspect(|(finding, summary)| self.observer.found(finding, summary));
         Ok(())
     }
 
@@ -185,10 +225,12 @@ impl<'a> Campaign<'a> {
 
     /// Queues the stored sightings that still show. The others stay as they are.
     fn resume(&self, harness: &mut Harness) -> Result<()> {
-        for Record { path, case, expected, .. } in std::iter::from_fn(|| self.state().unreduced.next()) {
-            let judgement = finding::revisit(harness, case)?;
-            if let Some(bug) = judgement.reportable(true).find(|bug| finding::is_recorded(bug, expected)) {
-                self.state().ledger.queue(bug.clone(), 0.0, path.clone());
+        for Record { path, case, .. } in std::iter::from_fn(|| self.state().unreduced.next()) {
+            let judgement = self.contained(harness, |harness| finding::revisit(harness, case))?;
+            if let Some(bug) =
+                judgement.iter().flat_map(|judgement| judgement.reportable(true)).find(|bug| is_recorded(case, bug))
+            {
+                self.state().ledger.queue(bug.clone(), None, path.clone());
             }
         }
         Ok(())
@@ -207,60 +249,71 @@ impl<'a> Campaign<'a> {
                 Task::Stop => return Ok(()),
             }
             self.finished(&task, start.elapsed())?;
-            self.observer.progress(&|| self.state().report());
+            self.observer.progress(&|| self.state().report(self.plan), None);
         }
     }
 
-    fn job(&self, toolchains: &Toolchains, ready: &Barrier) {
-        let mut harness = Harness::new(toolchains.clone());
+    fn job(&self, mut harness: Harness, ready: &Barrier) {
         (harness.timeout, harness.coverage) = (self.plan.timeout, Coverage::New);
-        let prepared = harness.prepare(&self.plan.settings.iter().map(|settings| settings.route).collect::<Vec<_>>());
-        let prepared = prepared.and_then(|()| self.resume(&mut harness));
+        let routes: Vec<_> = self.plan.settings.iter().map(|settings| settings.route).collect();
+        // A job that fails tells the others, which would otherwise wait for it.
+        let mut attempt = |work: &dyn Fn(&mut Harness) -> Result<()>| {
+            if let Err(error) = self.contained(&mut harness, work).and_then(|done| done.map_err(Error::Worker)) {
+                self.state().error.get_or_insert(error);
+            }
+        };
+        attempt(&|harness| harness.prepare(&routes).and_then(|()| self.resume(harness)));
         ready.wait();
-        if let Err(error) = prepared.and_then(|()| self.work(&mut harness)) {
-            self.state().error.get_or_insert(error);
-        }
+        attempt(&|harness| self.work(harness));
     }
 }
 
-/// Runs a campaign. Ctrl-C ends it early, with all that it found.
+/// Runs a campaign. Ctrl-C or an error ends it early, with all that it found.
 pub fn run(
     plan: &Plan,
-    toolchains: &Toolchains,
+    harness: &(dyn Fn() -> Harness + Sync),
     store: &Store,
     history: History,
     observer: &dyn Observer,
 ) -> Result<Report> {
     let routes = || plan.settings.iter().map(|settings| settings.route);
-    routes().try_for_each(|route| toolchains.get(route.tvm()).map(drop))?;
     // A resumed campaign does not draw its first graphs again.
     let resumptions = if plan.seeds.is_empty() { 0 } else { history.runs.len() as u64 };
     let stream = plan.seed ^ (u64::from(plan.shard) << 32) ^ (resumptions << 48);
     let steer = |settings: &Settings| {
         (settings.route, Mutex::new(Steering::new(settings.clone(), stream, &plan.corpus, &plan.seeds)))
     };
+    let known = &Known::of(&plan.corpus);
     let state = Mutex::new(State {
         schedule: Schedule::new(plan),
-        ledger: Ledger::new(store, &plan.corpus),
+        ledger: Ledger::new(store, known),
         run: Run::new(plan.seed, plan.shard, routes()),
         repeats: BTreeMap::new(),
         history,
         unreduced: plan.unreduced.iter(),
         saved: Instant::now(),
+        own_errors: vec![],
         error: None,
     });
-    let campaign = Campaign { plan, store, observer, state, steering: plan.settings.iter().map(steer).collect() };
+    let campaign =
+        Campaign { plan, store, known, observer, state, steering: plan.settings.iter().map(steer).collect() };
     let ready = Barrier::new(plan.jobs);
     std::thread::scope(|scope| {
         for _ in 0..plan.jobs {
-            scope.spawn(|| campaign.job(toolchains, &ready));
+            scope.spawn(|| campaign.job(harness(), &ready));
         }
     });
     let mut state = campaign.state();
     state.mark();
-    match state.error.take() {
-        None | Some(Error::Interrupted) => state.save().map(|()| state.report()),
-        Some(lost @ Error::Lost(_)) => state.save().map(|()| Report { lost: Some(lost.to_string()), ..state.report() }),
-        Some(error) => Err(error),
+    match state.error.take().filter(|error| !matches!(error, Error::Interrupted)) {
+        Some(error)
+            if state.run.routes.values().all(|tally| tally.graphs() == 0) && !matches!(error, Error::Lost(_)) =>
+        {
+            Err(error)
+        }
+        error => {
+            let error = error.or(state.save().err()).map(Arc::new);
+            Ok(Report { error, ..state.report(plan) })
+        }
     }
 }

@@ -6,9 +6,10 @@ use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::{Edge, inputs};
 use crate::graph::ValueId;
-use crate::judge::{Bug, Depth, Harness, Judgement, Memory, Screened};
+use crate::judge::{Bug, Harness, Judgement, Screened};
 use crate::route::Route;
-use crate::worker::Versions;
+use crate::same::Explanation;
+use crate::worker::{Reply, Versions};
 
 /// Screening finds crashes and wrong shapes, old ones too. It pauses while more than this share of graphs repeat one.
 const MOST_REPEATS: f64 = 0.12;
@@ -19,14 +20,11 @@ struct Drawn {
     edges: Vec<(ValueId, Edge)>,
 }
 
-impl Memory for Campaign<'_> {
-    fn has_seen(&self, bug: &Bug) -> bool {
-        self.state().ledger.has_seen(bug)
-    }
+/// A graph's judgement, and what is made of each of its failures.
+type Triaged = (Judgement, Vec<Explanation>);
 
-    fn explains(&self, bug: &Bug) -> bool {
-        self.state().ledger.explains(bug)
-    }
+fn is_known(explanation: &Explanation) -> bool {
+    matches!(explanation, Explanation::Known(_))
 }
 
 impl Campaign<'_> {
@@ -47,20 +45,20 @@ impl Campaign<'_> {
         if !self.uses(Part::Guidance) {
             return Ok(unscreened(self.steering(route).unguided()));
         }
-        if let Some(case) = self.steering(route).take_follow_up() {
-            return Ok(unscreened(case));
-        }
         let mut proposals = self.steering(route).propose().into_iter();
         let (mut best, mut converted) = (None::<Seed>, 0u64);
         for case in proposals.by_ref().take(self.screened_per_compile(route)) {
-            let screened = harness.preview(&case)?;
+            let Ok(screened) = self.contained(harness, |harness| harness.preview(&case))? else {
+                // The compile will meet the same error, and keep the graph.
+                return Ok(unscreened(case));
+            };
             let seed = Seed { places: self.steering(route).screened(&case, &mut harness.reached), case };
             converted += 1;
             let is_wanted = match &screened {
-                Screened::Stops(judgement) => {
-                    let is_old = judgement.bugs.iter().any(|crash| self.state().ledger.foresees(crash));
-                    judgement.verdict != Verdict::Unsupported && !is_old
-                }
+                Screened::Stops(judgement) => match judgement.bugs.first() {
+                    Some(crash) => !self.is_old(harness, crash)?,
+                    None => judgement.verdict != Verdict::Unsupported,
+                },
                 Screened::IsMistyped => true,
                 Screened::Converts | Screened::IsInert => !seed.places.is_empty(),
             };
@@ -72,6 +70,7 @@ impl Campaign<'_> {
                 Screened::Stops(judgement) => {
                     self.save(&seed)?;
                     self.learn_stop(harness, &seed.case, &judgement)?;
+                    harness.reached.clear();
                 }
                 Screened::Converts | Screened::IsMistyped => best = best.or(Some(seed)),
                 Screened::IsInert => {}
@@ -79,6 +78,15 @@ impl Campaign<'_> {
         }
         self.state().tally(route).screened += converted - u64::from(best.is_some());
         Ok(best.or(proposals.next().map(unscreened)).expect("more graphs are proposed than screened"))
+    }
+
+    /// Whether a crash that screening showed would add nothing: it is explained, or one like it waits.
+    fn is_old(&self, harness: &mut Harness, crash: &Bug) -> Result<bool> {
+        let Explanation::Known(id) = self.known.explain(harness, crash)? else {
+            return Ok(self.state().ledger.awaits(crash));
+        };
+        self.state().ledger.count_known(id);
+        Ok(true)
     }
 
     /// Stores a graph that reached new places.
@@ -94,8 +102,9 @@ impl Campaign<'_> {
 
     /// Learns from a graph that screening showed to be refused, or to meet a crash that was seen before.
     fn learn_stop(&self, harness: &mut Harness, case: &Case, judgement: &Judgement) -> Result<()> {
-        let Some(crash) = judgement.bugs.first() else { return self.learn_refusal(harness, case) };
-        self.state().ledger.count_known(crash);
+        if judgement.bugs.is_empty() {
+            return self.learn_refusal(harness, case);
+        }
         self.steering(case.route).learn(case, false);
         Ok(())
     }
@@ -108,8 +117,41 @@ impl Campaign<'_> {
         Ok((Drawn { seed, edges }, case))
     }
 
-    fn learn(&self, drawn: Drawn, case: &Case, judged: (Judgement, Vec<u32>), versions: &Versions) -> Result<()> {
-        let (Drawn { mut seed, edges }, (judgement, mut places), route) = (drawn, judged, case.route);
+    fn triage(&self, harness: &mut Harness, judgement: Judgement) -> Result<Triaged> {
+        let bugs = judgement.reportable(self.plan.strict).chain(&judgement.exposed_crash);
+        // What the experiments reach is not this graph's.
+        let reached = std::mem::take(&mut harness.reached);
+        let explanations = bugs.map(|bug| self.known.explain(harness, bug)).collect::<Result<_>>()?;
+        harness.reached = reached;
+        Ok((judgement, explanations))
+    }
+
+    /// Judges a graph in its pack, and again alone unless it passes there or meets only known bugs.
+    fn judge(&self, harness: &mut Harness, case: &Case, enlisted: Option<Reply>) -> Result<Triaged> {
+        let packed = enlisted.map(|reply| harness.examine_packed(case, reply)).transpose()?.flatten();
+        let packed = match packed.map(|judgement| self.triage(harness, judgement)).transpose()? {
+            Some((judgement, explanations))
+                if judgement.verdict != Verdict::Undecided
+                    && judgement.verdict != Verdict::Unsupported
+                    && explanations.iter().all(is_known) =>
+            {
+                return Ok((judgement, explanations));
+            }
+            packed => packed.map(|(judgement, _)| judgement),
+        };
+        let alone = harness.examine_alone(case, packed, |bug| self.state().ledger.has_seen(bug))?;
+        self.triage(harness, alone)
+    }
+
+    fn learn(
+        &self,
+        drawn: Drawn,
+        case: &Case,
+        triaged: Triaged,
+        mut places: Vec<u32>,
+        versions: &Versions,
+    ) -> Result<()> {
+        let (Drawn { mut seed, edges }, (judgement, explanations), route) = (drawn, triaged, case.route);
         let (mut steering, mut state) = (self.steering(route), self.state());
         seed.places.extend(steering.reach(&seed.case, &mut places));
         steering.reach_edges(&seed.case, &edges);
@@ -128,23 +170,37 @@ impl Campaign<'_> {
         state.tally(route).count(case, &judgement);
         state.ledger.keep_unjudged(case, &judgement)?;
         let now = state.schedule.elapsed();
-        for bug in judgement.reportable(self.plan.strict) {
-            steering.follow_up(state.ledger.evasions(bug));
-            state.ledger.sight(bug, now, versions)?;
+        state.schedule.judged(route, judgement.executions > 0);
+        for explanation in explanations {
+            match explanation {
+                Explanation::Known(id) => state.ledger.count_known(id),
+                Explanation::New(bug) => state.ledger.add(*bug, now, versions)?,
+            }
         }
         Ok(())
     }
 
     pub(super) fn fuzz(&self, harness: &mut Harness, route: Route, count: u64) -> Result<()> {
-        harness.reached.clear();
-        let (drawn, cases): (Vec<_>, Vec<_>) = (0..count).map(|_| self.draw(harness, route)).collect::<Result<_>>()?;
-        let versions = harness.versions(route)?;
-        let (mut drawn, mut refused) = (drawn.into_iter().zip(&cases), vec![]);
-        harness.examine_together(&cases, Depth::IfInDoubt, self, |judged| {
-            let (drawn, case) = drawn.next().expect("one judgement for each case");
-            refused.extend((judged.0.verdict == Verdict::Unsupported).then(|| drawn.seed.case.clone()));
-            self.learn(drawn, case, judged, &versions)
-        })?;
-        refused.iter().try_for_each(|case| self.learn_refusal(harness, case))
+        let mut pack = vec![];
+        for _ in 0..count {
+            harness.reached.clear();
+            pack.extend(self.contained(harness, |harness| self.draw(harness, route))?);
+        }
+        let mut enlisted = vec![];
+        for (_, case) in &pack {
+            let reply = self.contained(harness, |harness| harness.enlist(case))?.ok().flatten();
+            enlisted.push((reply, std::mem::take(&mut harness.reached)));
+        }
+        let (versions, mut refused) = (harness.versions(route)?, vec![]);
+        for ((drawn, case), (reply, mut places)) in pack.into_iter().zip(enlisted) {
+            let failed = |error| (Judgement::noting(Verdict::Undecided, format!("quantfuzz failed: {error}")), vec![]);
+            let triaged = self.contained(harness, |harness| self.judge(harness, &case, reply))?.unwrap_or_else(failed);
+            places.append(&mut harness.reached);
+            refused.extend((triaged.0.verdict == Verdict::Unsupported).then(|| drawn.seed.case.clone()));
+            self.contained(harness, |_| self.learn(drawn, &case, triaged, places, &versions))?.ok();
+        }
+        refused
+            .iter()
+            .try_for_each(|case| self.contained(harness, |harness| self.learn_refusal(harness, case)).map(drop))
     }
 }

@@ -15,6 +15,9 @@ const REDUCING_SHARE: f64 = 0.18;
 /// What is left to minimize at the end gets as long as the campaign had, within these limits.
 const OVERTIME: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(600)];
 
+/// A route on which no graph has run gets this many, even if the time is up.
+const FEWEST_TRIED: u64 = 10;
+
 /// How many graphs share a pack. More gain little, and are chosen with less to learn from.
 const PACK: u64 = 5;
 
@@ -44,6 +47,7 @@ pub enum Task {
 struct Spent {
     cases: u64,
     time: Duration,
+    has_run: bool,
 }
 
 pub struct Schedule {
@@ -95,7 +99,9 @@ impl Schedule {
         let routes = self.routes.iter();
         match self.budget {
             Budget::Time(time) => routes
-                .filter(|_| self.elapsed() < time.as_secs_f64())
+                .filter(|(_, spent)| {
+                    self.elapsed() < time.as_secs_f64() || (!spent.has_run && spent.cases < FEWEST_TRIED)
+                })
                 .min_by_key(|(route, spent)| (self.served(**route), spent.cases))
                 .map(|(route, _)| (*route, graphs_per_round(*route))),
             Budget::Cases(cases) => routes
@@ -129,6 +135,10 @@ impl Schedule {
         self.fuzzers += 1;
         self.routes.entry(route).or_default().cases += count;
         Task::Fuzz(route, count)
+    }
+
+    pub fn judged(&mut self, route: Route, has_run: bool) {
+        self.routes.entry(route).or_default().has_run |= has_run;
     }
 
     pub fn finished(&mut self, task: &Task, time: Duration) {

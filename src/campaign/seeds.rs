@@ -9,9 +9,8 @@ use itertools::Itertools;
 use crate::case::Case;
 use crate::digest;
 use crate::error::{Error, Result};
-use crate::finding::{Skipped, case_files, load_case, read_json, write_atomically};
+use crate::finding::{Skipped, Store, case_files, load_case, read_json, write_atomically};
 
-const FOLDER: &str = "seeds";
 /// The extension of the file beside a seed that lists its places.
 const PLACES: &str = "places";
 
@@ -24,7 +23,7 @@ pub struct Seed {
 
 impl Seed {
     fn name(&self) -> String {
-        format!("{}-{}.json", self.case.route, digest(&self.case.to_json()))
+        format!("{}-{}.json", self.case.route, digest(self.case.to_json()))
     }
 
     fn read(path: &Path) -> Result<Self> {
@@ -33,7 +32,7 @@ impl Seed {
 
     /// A damaged file of its name stays as it is.
     pub fn save(&self, out: &Path) -> Result<()> {
-        let folder = out.join(FOLDER);
+        let folder = out.join(Store::SEEDS);
         let path = folder.join(self.name());
         if path.exists() && Self::read(&path).is_err() {
             return Ok(());
@@ -45,7 +44,7 @@ impl Seed {
 }
 
 pub fn load(out: &Path, skipped: &mut Skipped) -> Result<Vec<Seed>> {
-    let folder = out.join(FOLDER);
+    let folder = out.join(Store::SEEDS);
     let files = if folder.is_dir() { case_files(&folder)? } else { vec![] };
     Ok(files.iter().filter_map(|path| skipped.or_note(path, Seed::read(path))).collect())
 }
@@ -65,7 +64,7 @@ pub fn prune(seeds: Vec<Seed>) -> Vec<Seed> {
 /// Makes `seeds` those of the folder.
 pub fn replace(out: &Path, seeds: &[Seed]) -> Result<()> {
     seeds.iter().try_for_each(|seed| seed.save(out))?;
-    let (folder, kept): (_, HashSet<_>) = (out.join(FOLDER), seeds.iter().map(Seed::name).collect());
+    let (folder, kept): (_, HashSet<_>) = (out.join(Store::SEEDS), seeds.iter().map(Seed::name).collect());
     let stored = if folder.is_dir() { case_files(&folder)? } else { vec![] };
     for path in stored.iter().filter(|path| !kept.iter().any(|name| path.ends_with(name))) {
         let places = path.with_extension(PLACES);

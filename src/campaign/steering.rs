@@ -15,7 +15,7 @@ use super::traits::{Trait, traits};
 use crate::case::{Case, Verdict};
 use crate::generate::{self, BYTES, Edge, Settings};
 use crate::graph::{CaseError, ValueId};
-use crate::identity::{Feature, Features, features};
+use crate::identity::{Feature, Features, all_features};
 use crate::options::{Key, OPTIMIZED_ON_RELAX, Tvm};
 
 /// How many candidates are drawn for one graph. A graph on Relax costs too little to pay for as many.
@@ -68,10 +68,6 @@ impl Experience {
     }
 }
 
-fn all_features(case: &Case) -> Features {
-    case.types().map(|types| features(case, &types, &case.graph.nodes)).unwrap_or_default()
-}
-
 /// What a minimized crash needs. Other operators can stand for all but its last.
 struct Hazard {
     last: Option<&'static str>,
@@ -97,14 +93,15 @@ pub struct Steering {
     dry_screenings: usize,
     edges: HashSet<(&'static str, Edge)>,
     parents: Vec<Case>,
-    follow_ups: Vec<Case>,
 }
 
 impl Steering {
     pub fn new(settings: Settings, stream: u64, corpus: &[Case], seeds: &[Seed]) -> Self {
         let is_usable = |case: &&Case| {
             let is_allowed = |ops: &Vec<_>| case.graph.operators().all(|node| ops.contains(&node.op.name()));
+            // The generator knows nothing of a model's own nodes, so it cannot build on them.
             case.route == settings.route
+                && !case.graph.has_foreign()
                 && settings.ops.as_ref().is_none_or(is_allowed)
                 && case.types().is_ok_and(|types| types.elements() <= LARGEST_PARENT)
         };
@@ -125,7 +122,6 @@ impl Steering {
             dry_screenings: 0,
             edges: HashSet::new(),
             parents,
-            follow_ups: vec![],
         }
     }
 
@@ -161,15 +157,6 @@ impl Steering {
         new
     }
 
-    /// Has one of these graphs tried before any other is drawn.
-    pub fn follow_up(&mut self, choices: Vec<Case>) {
-        self.follow_ups.extend(self.rng.choice(choices));
-    }
-
-    pub fn take_follow_up(&mut self) -> Option<Case> {
-        self.follow_ups.pop()
-    }
-
     fn bytes(&mut self) -> Vec<u8> {
         (0..BYTES).map(|_| self.rng.u8(..)).collect()
     }
@@ -184,7 +171,9 @@ impl Steering {
             return self.unguided();
         }
         let (bytes, parent) = (self.bytes(), self.rng.usize(..self.parents.len()));
-        generate::mutate(&self.parents[parent], &bytes, &self.settings)
+        // A stored case may hold what the generator would never draw, and cannot go on from.
+        let mutant = generate::mutate(&self.parents[parent], &bytes, &self.settings);
+        if mutant.check().is_ok() { mutant } else { self.unguided() }
     }
 
     fn experience(&self, of: &Trait) -> Experience {
@@ -336,6 +325,18 @@ mod tests {
         let enclosed = |case: Case| case.graph.operators().map(|node| is_enclosed(&case.graph, node)).collect_vec();
         let counts = cases.take(60).flat_map(enclosed).counts();
         assert!(2 * counts[&true] > 3 * counts[&false], "{counts:?}");
+    }
+
+    #[test]
+    fn no_mutant_of_a_stored_case_is_invalid_or_compiled_as_tvm_forbids() {
+        let corpus = crate::finding::load_cases(["corpus"], &mut Default::default()).unwrap();
+        assert!(corpus.iter().any(|case| case.options.skip_legalize));
+        for &route in Route::ALL {
+            let mut steering = Steering::new(Settings::new(route), 1, &corpus, &[]);
+            for case in (0..200).map(|_| steering.candidate()) {
+                assert!(case.check().is_ok() && !case.options.skip_legalize, "{case:?}");
+            }
+        }
     }
 
     #[test]

@@ -1,154 +1,172 @@
+use std::fs;
 use std::time::Duration;
 
-use serde_json::json;
 use tempfile::TempDir;
 
-use super::ledger::{Ledger, PATIENCE};
+use super::ledger::{Ledger, PATIENCE, Settled};
 use super::schedule::{Schedule, Task};
-use super::{Budget, Plan};
-use crate::finding::{Finding, Minimized, Record, Skipped, Store};
-use crate::generate::Settings;
+use super::settle::settle;
+use super::*;
+use crate::finding::Skipped;
 use crate::identity::Standing;
-use crate::identity::tests::{PADDED, wrong_pool};
-use crate::judge::{Bug, Crash, Kind, Symptom};
-use crate::route::Route;
+use crate::stand_in::{Fault, chain, first_bug, is_strided, pool, recorded, relax};
 use crate::worker::Versions;
-
-const MINIMAL: Standing = Standing { is_minimal: true, is_flaky: false, is_general: false };
 
 fn store() -> (Store, TempDir) {
     let folder = TempDir::new().unwrap();
     (Store::open(folder.path()).unwrap(), folder)
 }
 
-fn sight(ledger: &mut Ledger, bug: &Bug) {
-    ledger.sight(bug, 1.0, &Versions::default()).unwrap();
+/// Both pools are wrong, the average only where it has a stride.
+fn two_bugs() -> Harness {
+    relax(|_, node| (node.op.name() == "max_pool2d" || is_strided(node)).then_some(Fault::Off(9.0)))
 }
 
-/// Ends the next reduction at this bug, and says whether that is a new finding.
-fn settle(ledger: &mut Ledger, bug: &Bug, standing: Standing) -> bool {
-    let (ticket, _) = ledger.take().expect("a sighting waits");
-    let finding = Finding::with_standing(bug.clone(), standing, Versions::default());
-    let minimized = Minimized { finding, compiles: 0, cause: None, relatives: Default::default() };
-    ledger.settle(ticket, Some(minimized)).unwrap().is_some()
+fn add(ledger: &mut Ledger, tvm: &mut Harness, ops: &[serde_json::Value]) {
+    ledger.add(first_bug(tvm, &chain(ops)), 1.0, &Versions::default()).unwrap();
 }
 
-/// The findings on disk, and how many sightings wait beside them.
-fn stored(store: &Store) -> (Vec<Record>, usize) {
+/// Minimizes the next occurrence, and gives its finding if that is new.
+fn reduce_next(ledger: &mut Ledger, known: &Known, tvm: &mut Harness) -> Option<Summary> {
+    let (ticket, bug) = ledger.take().expect("an occurrence waits");
+    let (settled, _) = settle(tvm, known, &bug, &|_, _| false, |found| ledger.like(found)).unwrap();
+    ledger.settle(ticket, settled).unwrap().map(|(_, summary)| summary)
+}
+
+/// Whether each finding on disk is minimized, and how many occurrences wait beside them.
+fn stored(store: &Store) -> (Vec<bool>, usize) {
     let skipped = &mut Skipped::default();
-    (Record::all(store.root(), skipped).unwrap(), Store::waiting(store.root(), skipped).unwrap().len())
+    let findings = Record::all(store.root(), skipped).unwrap().iter().map(Record::is_minimal).collect();
+    (findings, Store::waiting(store.root(), skipped).unwrap().len())
 }
 
 #[test]
-fn every_sighting_is_on_disk_until_a_finding_covers_it() {
-    let (store, _folder) = store();
-    let mut ledger = Ledger::new(&store, &[]);
-    for (attributes, zero_point) in [(PADDED, 3), (PADDED, 4), ("", 5)] {
-        sight(&mut ledger, &wrong_pool(Kind::Value, attributes, zero_point));
-    }
-    let (findings, waiting) = stored(&store);
-    assert_eq!((findings.len(), findings[0].is_minimal(), waiting), (1, false, 2));
-
-    assert!(settle(&mut ledger, &wrong_pool(Kind::Value, PADDED, 0), MINIMAL));
-    let (findings, waiting) = stored(&store);
-    assert_eq!((findings.len(), findings[0].is_minimal()), (1, true));
-    assert_eq!((waiting, ledger.waiting()), (1, 1), "the pool without padding is another bug");
+fn every_occurrence_is_on_disk_until_a_finding_explains_it() {
+    let ((store, _folder), known, tvm) = (store(), &Known::default(), &mut two_bugs());
+    let ledger = &mut Ledger::new(&store, known);
+    add(ledger, tvm, &[pool("avg", true)]);
+    add(ledger, tvm, &[pool("avg", false), pool("avg", true)]);
+    add(ledger, tvm, &[pool("avg", false), pool("avg", false), pool("max", false)]);
+    assert_eq!(stored(&store), (vec![false, false], 1));
+    assert_eq!(reduce_next(ledger, known, tvm).unwrap().outcome.blamed_op.unwrap(), "avg_pool2d");
+    assert_eq!((stored(&store), ledger.waiting()), ((vec![true, false], 0), 1));
 }
 
 #[test]
-fn another_form_of_a_finding_is_set_aside_and_a_bug_of_other_attributes_or_places_is_not() {
-    let (store, _folder) = store();
-    let mut ledger = Ledger::new(&store, &[]);
-    let mut is_new = |attributes: &str, zero_point, functions: [&str; 3]| {
-        let suspect = |function| json!({"file": "a.py", "line": 1, "function": function, "source": "", "reason": "ran", "share": 0.3});
-        let bug = wrong_pool(Kind::Value, attributes, zero_point);
-        ledger.queue(bug.clone(), 0.0, store.keep_waiting(&bug.case).unwrap());
-        let location = serde_json::from_value(json!({"suspects": functions.map(suspect)})).unwrap();
-        let finding = Finding { location, ..Finding::with_standing(bug, MINIMAL, Versions::default()) };
-        let minimized = Minimized { finding, compiles: 0, cause: None, relatives: Default::default() };
-        let (ticket, _) = ledger.take().unwrap();
-        ledger.settle(ticket, Some(minimized)).unwrap().is_some()
+fn two_bugs_with_one_error_are_two_findings_and_stay_two_in_a_merge() {
+    let tvm = &mut relax(|_, node| {
+        node.op.name().contains("pool").then(|| Fault::Fails(recorded("relax/pow_types_float32_int32")))
+    });
+    let shards = [["avg", "max"], ["max", "avg"]].map(|kinds| {
+        let ((store, folder), known) = (store(), &Known::default());
+        let ledger = &mut Ledger::new(&store, known);
+        let [first, second] = kinds.map(|kind| {
+            add(ledger, tvm, &[pool(kind, false)]);
+            reduce_next(ledger, known, tvm).unwrap().outcome.id.unwrap()
+        });
+        assert_eq!(second, first + "-2");
+        folder
+    });
+    let (joined, _folder) = store();
+    let merged = merge(&shards.each_ref().map(|shard| shard.path().into()), &joined, &mut Skipped::default()).unwrap();
+    let records = Record::all(joined.root(), &mut Skipped::default()).unwrap();
+    let mut blamed: Vec<_> = records.iter().filter_map(|record| record.summary().outcome.blamed_op).collect();
+    blamed.sort();
+    assert_eq!((merged.added.len(), blamed), (2, vec!["avg_pool2d".into(), "max_pool2d".into()]));
+}
+
+#[test]
+fn no_campaign_replaces_or_removes_a_report_that_the_user_has_edited() {
+    let ((store, _folder), tvm) = (store(), &mut two_bugs());
+    let mut edited = vec![];
+    let mut edit = |summary: &Summary| {
+        edited.push(summary.dir.join("report.md"));
+        fs::write(summary.dir.join("report.md"), "notes").unwrap();
     };
-    let (strided, rounded) = (r#""stride": [1, 2]"#, r#""ceil_mode": true"#);
-    assert!(is_new(PADDED, 3, ["first", "helper", "inner"]));
-    assert!(!is_new(PADDED, 0, ["second", "helper", "inner"]));
-    assert!(is_new(strided, 3, ["first", "helper", "inner"]));
-    assert!(is_new(rounded, 3, ["first", "helper", "inner"]));
-    assert!(is_new(rounded, 0, ["second", "other", "inner"]));
-    assert_eq!((stored(&store).0.len(), store.root().join("twins").read_dir().unwrap().count()), (4, 1));
+    for is_first in [true, false] {
+        let known = &Known::default();
+        let ledger = &mut Ledger::new(&store, known);
+        add(ledger, tvm, &[pool("max", true)]);
+        ledger.summaries().iter().filter(|_| is_first).for_each(&mut edit);
+        reduce_next(ledger, known, tvm).iter().filter(|_| is_first).for_each(&mut edit);
+    }
+    assert_eq!(edited.iter().map(|file| fs::read_to_string(file).unwrap()).collect::<Vec<_>>(), ["notes"; 2]);
+    assert_eq!(stored(&store), (vec![true], 0));
 }
 
 #[test]
-fn a_sighting_that_never_shows_again_stays_as_flaky() {
-    let (store, _folder) = store();
-    let (mut ledger, bug) = (Ledger::new(&store, &[]), wrong_pool(Kind::Value, "", 3));
-    sight(&mut ledger, &bug);
-    settle(&mut ledger, &bug, Standing { is_flaky: true, ..Standing::default() });
-    let (findings, _) = stored(&store);
-    assert_eq!((findings.len(), findings[0].summary().flaky), (1, true));
-    assert!(ledger.take().is_none());
+fn a_crash_that_is_traced_to_a_bug_with_a_full_queue_is_not_lost() {
+    let ((store, _folder), known, tvm) = (store(), &Known::default(), &mut two_bugs());
+    let ledger = &mut Ledger::new(&store, known);
+    add(ledger, &mut relax(|_, _| Some(Fault::Fails(recorded("relax/constant_pad")))), &[pool("avg", false)]);
+    let (ticket, _) = ledger.take().unwrap();
+    (0..20).for_each(|_| add(ledger, tvm, &[pool("max", false)]));
+    let before = ledger.waiting();
+    ledger
+        .settle(ticket, Settled::Effect(first_bug(tvm, &chain(&[pool("max", true)])).into(), Versions::default()))
+        .unwrap();
+    assert_eq!((before, ledger.waiting()), (9, 9));
 }
 
 #[test]
-fn a_campaign_from_nothing_does_not_replace_a_minimized_finding_with_a_sighting() {
-    let (store, _folder) = store();
-    let bug = crash(Route::TORCH_RELAY);
-    let mut first = Ledger::new(&store, &[]);
-    sight(&mut first, &bug);
-    settle(&mut first, &bug, MINIMAL);
-    sight(&mut Ledger::new(&store, &[]), &bug);
-    let (findings, waiting) = stored(&store);
-    assert_eq!((findings.len(), findings[0].is_minimal(), waiting), (1, true, 1));
-}
-
-fn crash(route: Route) -> Bug {
-    let failure = r#"{"stage": "compile", "kind": "ValueError", "message": "no rule", "frames": ["topi/nn.py:pool"]}"#;
-    let mut case = wrong_pool(Kind::Value, "", 0).case;
-    case.graph.outputs = case.graph.nodes[0].outputs.clone();
-    case.route = route;
-    case.prune();
-    Bug::new(case, Symptom::Crash(Crash::new(serde_json::from_str(failure).unwrap())))
+fn an_occurrence_that_never_shows_again_stays_as_flaky() {
+    let ((store, _folder), known) = (store(), &Known::default());
+    let ledger = &mut Ledger::new(&store, known);
+    add(ledger, &mut two_bugs(), &[pool("max", false)]);
+    assert!(reduce_next(ledger, known, &mut relax(|_, _| None)).is_none() && ledger.take().is_none());
+    let [record] = &Record::all(store.root(), &mut Skipped::default()).unwrap()[..] else { panic!("one finding") };
+    assert!(Standing::recorded(&record.expected).is_flaky && ledger.has_news());
 }
 
 #[test]
-fn a_known_cause_costs_no_reduction_on_another_route_of_its_tvm() {
-    let (store, _folder) = store();
-    let mut ledger = Ledger::new(&store, &[]);
-    sight(&mut ledger, &crash(Route::TORCH_RELAY));
-    sight(&mut ledger, &crash(Route::ONNX_RELAY));
-    settle(&mut ledger, &crash(Route::TORCH_RELAY), MINIMAL);
-    sight(&mut ledger, &crash(Route::ONNX_RELAY));
-    assert_eq!((ledger.waiting(), stored(&store).0.len()), (0, 1));
-    sight(&mut ledger, &crash(Route::ONNX_RELAX));
-    assert_eq!(ledger.waiting(), 1);
-}
-
-#[test]
-fn a_crash_that_waits_foretells_its_like_until_it_proves_flaky() {
-    let (store, _folder) = store();
-    let (mut ledger, bug) = (Ledger::new(&store, &[]), crash(Route::ONNX_RELAX));
-    assert!(!ledger.foresees(&bug));
-    sight(&mut ledger, &bug);
-    assert!(ledger.foresees(&bug) && !ledger.explains(&bug));
-    settle(&mut ledger, &bug, Standing { is_flaky: true, ..Standing::default() });
-    assert!(!ledger.foresees(&bug));
+fn what_was_not_judged_outlives_a_resume_and_a_merge() {
+    let ((shard, folder), (joined, _folder), known) = (store(), store(), &Known::default());
+    for kind in ["avg", "max"] {
+        let judgement = crate::judge::Judgement::noting(crate::Verdict::Undecided, "only when packed".into());
+        Ledger::new(&shard, known).keep_unjudged(&chain(&[pool(kind, false)]), &judgement).unwrap();
+    }
+    shard.add(Store::MODELS, "model", b"{}").unwrap();
+    (0..2).for_each(|_| drop(merge(&[folder.path().into()], &joined, &mut Skipped::default()).unwrap()));
+    assert_eq!(
+        [Store::UNJUDGED, Store::MODELS].map(|name| joined.root().join(name).read_dir().unwrap().count()),
+        [2, 1]
+    );
 }
 
 #[test]
 fn a_crash_in_conversion_goes_before_a_wrong_result_until_that_is_overdue() {
     for (reductions, is_overdue) in [(PATIENCE - 1, false), (PATIENCE, true)] {
-        let (store, _folder) = store();
-        let mut ledger = Ledger::new(&store, &[]);
-        sight(&mut ledger, &wrong_pool(Kind::Value, "", 3));
+        let ((store, _folder), known) = (store(), &Known::default());
+        let ledger = &mut Ledger::new(&store, known);
+        add(ledger, &mut two_bugs(), &[pool("max", false)]);
         ledger.reductions = reductions;
-        let failure = serde_json::from_value(json!({"stage": "convert", "kind": "KeyError"})).unwrap();
-        sight(&mut ledger, &Bug::new(crash(Route::ONNX_RELAX).case, Symptom::Crash(Crash::new(failure))));
+        add(ledger, &mut relax(|_, _| Some(Fault::Fails(recorded("relax/constant_pad")))), &[pool("avg", false)]);
         assert_eq!(ledger.take().unwrap().1.violation().is_some(), is_overdue);
     }
 }
 
-fn schedule(routes: &[Route], budget: Budget) -> Schedule {
-    Schedule::new(&Plan {
+struct Silent;
+
+impl Observer for Silent {
+    fn found(&self, _: &Finding, _: &Summary) {}
+
+    fn progress(&self, _: &dyn Fn() -> Report, _: Option<(&Case, f64)>) {}
+}
+
+#[test]
+fn a_panic_on_one_graph_costs_that_graph_and_hangs_no_job() {
+    let ((store, folder), plan) = (store(), plan(&[Route::TFLITE_RELAX], Budget::Cases(10)));
+    let plan = Plan { settings: vec![Settings { ops: Some(vec!["relu", "add"]), ..plan.settings[0].clone() }], ..plan };
+    let harness = &|| relax(|_, node| (node.op.name() == "add").then(|| panic!("ours")));
+    let history = History::load(folder.path(), &mut Skipped::default()).unwrap();
+    let report = run(&plan, harness, &store, history, &Silent).unwrap();
+    let tally = &report.run.routes[&Route::TFLITE_RELAX];
+    assert_eq!((tally.graphs(), report.own_errors, report.error.is_none()), (10, vec!["a panic: ours".into()], true));
+    assert!(tally.verdicts[&crate::Verdict::Undecided] > 0 && tally.compiled > 0, "{tally:?}");
+}
+
+fn plan(routes: &[Route], budget: Budget) -> Plan {
+    Plan {
         settings: routes.iter().copied().map(Settings::new).collect(),
         budget,
         seed: 0,
@@ -160,15 +178,15 @@ fn schedule(routes: &[Route], budget: Budget) -> Schedule {
         seeds: vec![],
         unreduced: vec![],
         without: vec![],
-    })
+    }
 }
 
 #[test]
 fn each_route_gets_exactly_its_cases() {
-    let (store, _folder) = store();
+    let ((store, _folder), known) = (store(), &Known::default());
     let routes = [Route::ONNX_RELAX, Route::ONNX_RELAY];
     let (mut schedule, mut ledger, mut counts) =
-        (schedule(&routes, Budget::Cases(7)), Ledger::new(&store, &[]), [0; 2]);
+        (Schedule::new(&plan(&routes, Budget::Cases(7))), Ledger::new(&store, known), [0; 2]);
     while let task @ Task::Fuzz(route, count) = schedule.next(&mut ledger) {
         counts[usize::from(route == routes[1])] += count;
         schedule.finished(&task, Duration::ZERO);
@@ -178,11 +196,12 @@ fn each_route_gets_exactly_its_cases() {
 
 #[test]
 fn a_job_waits_for_what_another_may_find_and_reduces_it_after_the_budget() {
-    let (store, _folder) = store();
-    let (mut schedule, mut ledger) = (schedule(&[Route::TORCH_RELAY], Budget::Cases(1)), Ledger::new(&store, &[]));
+    let ((store, _folder), known) = (store(), &Known::default());
+    let (mut schedule, mut ledger) =
+        (Schedule::new(&plan(&[Route::TORCH_RELAY], Budget::Cases(1))), Ledger::new(&store, known));
     let fuzzing = schedule.next(&mut ledger);
     assert!(matches!(schedule.next(&mut ledger), Task::Wait));
-    sight(&mut ledger, &wrong_pool(Kind::Value, "", 0));
+    add(&mut ledger, &mut two_bugs(), &[pool("max", false)]);
     schedule.finished(&fuzzing, Duration::ZERO);
     let reducing = schedule.next(&mut ledger);
     assert!(matches!((&reducing, schedule.next(&mut ledger)), (Task::Reduce(..), Task::Wait)));

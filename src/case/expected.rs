@@ -14,9 +14,20 @@ pub struct Expected {
     pub identity: Option<u32>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
-    /// What a campaign compares to recognize the bug without running this case.
+    /// The kind of wrong result, or a digest of the error with its frames.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub symptom: Option<String>,
+    /// How the bug shows, in words that name no place in TVM.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub signature: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub blamed_op: Option<String>,
+    /// The id of the finding of which this is another form.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub duplicate_of: Option<String>,
+    /// The crash comes from how the toolchain was built.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub build_fault: bool,
     /// What the findings of one cause share.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
@@ -37,13 +48,20 @@ pub struct Expected {
 }
 
 impl Expected {
-    pub fn identity(&self) -> u32 {
-        self.identity.unwrap_or(1)
+    /// The record of a case that shows no bug.
+    pub fn new(verdict: Verdict) -> Self {
+        serde_json::from_value(serde_json::json!({"verdict": verdict})).expect("all else has a default")
     }
 
     /// The first version of the case format that has all its fields.
     fn format(&self) -> u32 {
-        if self.identity.is_some() || self.cause.is_some() || self.flaky || self.general { 2 } else { 1 }
+        if self.signature.is_some() || self.blamed_op.is_some() || self.duplicate_of.is_some() || self.build_fault {
+            3
+        } else if self.identity.is_some() || self.cause.is_some() || self.flaky || self.general {
+            2
+        } else {
+            1
+        }
     }
 }
 

@@ -18,8 +18,10 @@ use crate::route::Route;
 use crate::source::Draft;
 use crate::tensor::{DType, Data, Tensor, TensorType};
 
-/// The newest version of the case format, and the one that is written.
-pub const VERSION: u32 = 2;
+/// The newest version of the case format.
+pub const VERSION: u32 = 3;
+/// The version that a new case has until it records a finding, which is all that version 3 adds to.
+const GRAPH_VERSION: u32 = 2;
 const MAX_SAMPLES: usize = 4096;
 
 /// One value for each input of a graph.
@@ -39,7 +41,7 @@ pub struct Case {
 
 impl Case {
     pub(crate) fn new(route: Route, options: Options, graph: Graph, samples: Vec<Sample>) -> Self {
-        Self { version: VERSION, comment: None, route, options, graph, samples, expected: None }
+        Self { version: GRAPH_VERSION, comment: None, route, options, graph, samples, expected: None }
     }
 
     pub fn any_route(&self) -> Route {
@@ -138,6 +140,13 @@ impl Case {
     /// This case with one of its samples, and no record of an earlier run.
     pub(crate) fn with_sample(&self, sample: usize) -> Self {
         Self::new(self.route, self.options.clone(), self.graph.clone(), vec![self.samples[sample].clone()])
+    }
+
+    /// The same graph on another route, with those of its options that the route has.
+    pub(crate) fn on(&self, route: Route) -> Self {
+        let mut case = Self { route, ..self.clone() };
+        case.options.keep(&route.options());
+        case
     }
 
     /// Removes all that no output depends on.

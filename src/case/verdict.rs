@@ -36,6 +36,11 @@ impl Verdict {
         matches!(self, Self::Match | Self::Rounding)
     }
 
+    /// Whether TVM was found right or wrong.
+    pub(crate) fn is_judged(self) -> bool {
+        self.is_correct() || self.is_bug()
+    }
+
     /// Whether this is a bug in TVM.
     pub fn is_bug(self) -> bool {
         matches!(self, Self::WrongResult | Self::Crash | Self::Timeout)

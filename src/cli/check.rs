@@ -10,16 +10,20 @@ use serde_json::json;
 use super::flags::{Flags, format_of};
 use super::gates::Gates;
 use super::minimize::located;
-use super::{Output, say};
+use super::{Output, UNJUDGED, say};
 use crate::case::Verdict;
-use crate::finding::{self, CASE_FILE, Outcome, Store, case_files, write_atomically};
-use crate::import::{self, Baseline, Changes, Drift, Inputs, Layer, Session, Triage, files_in};
+use crate::finding::{
+    self, CASE_FILE, Outcome, Store, case_files, files_under, has_extension, load_case, write_atomically,
+};
+use crate::import::{self, Baseline, Changes, Drift, Inputs, Layer, Session, Triage};
 use crate::judge::{Bug, Harness};
+use crate::locate::plainest;
 use crate::options::Options;
 use crate::report::junit::{self, Checked};
 use crate::report::model::ModelRecord;
 use crate::report::{layers, terminal};
 use crate::route::Route;
+use crate::same::is_recorded;
 use crate::source::Format;
 
 /// The status by which `git bisect run` skips a commit.
@@ -28,7 +32,7 @@ pub const SKIP: u8 = 125;
 #[derive(Args)]
 pub struct Command {
     /// Models (.onnx, .tflite, TorchScript .pt, exported .pt2), cases, folders of them, the folder of a
-    /// finding, or with --route a libFuzzer artifact. Loading a PyTorch file runs its code
+    /// finding, or with --route a libFuzzer artifact
     #[arg(required = true, value_name = "FILE")]
     files: Vec<PathBuf>,
     /// Keep a model's verdict and layers in DIR, for `report`
@@ -87,17 +91,20 @@ struct Answer {
     failures: Vec<String>,
 }
 
-/// Whether a path stands for the files in it. A finding's folder is one case.
-fn is_collection(path: &Path) -> bool {
-    path.is_dir() && !path.join(CASE_FILE).exists()
-}
-
-/// The models in a folder, or if it has none the cases under it.
+/// The models and the cases under a folder. Beside models, JSON that is no case belongs to them.
 fn collected(folder: &Path) -> Result<Vec<PathBuf>> {
-    let models = files_in(folder, |file| format_of(file).is_some())?;
-    let files = if models.is_empty() { case_files(folder)? } else { models };
+    let models = files_under(folder, |file| format_of(file).is_some())?;
+    let cases = case_files(folder)?.into_iter().filter(|file| models.is_empty() || load_case(file).is_ok());
+    let files = models.iter().cloned().chain(cases).sorted().dedup().collect_vec();
     ensure!(!files.is_empty(), "{} has no model and no case", folder.display());
     Ok(files)
+}
+
+/// The other files under a folder, but for arrays of inputs.
+fn left_out(folder: &Path, checked: &[PathBuf]) -> Result<Vec<PathBuf>> {
+    let is_input = |file: &Path| has_extension(file, "npz") || has_extension(file, "npy");
+    let is_of_finding = |file: &Path| checked.contains(&file.with_file_name(CASE_FILE));
+    Ok(files_under(folder, |file| !checked.iter().any(|own| own == file) && !is_input(file) && !is_of_finding(file))?)
 }
 
 /// The outcome without the words of a crash, where its title has them already.
@@ -112,21 +119,28 @@ fn briefly(outcome: &Outcome, triage: &Triage) -> Outcome {
 }
 
 impl Command {
-    /// Applies the gates. With `--bisect`, skips a TVM that is neither right nor wrong in the `expected` way.
-    fn conclude(
-        &self,
-        output: Output,
-        outcome: Outcome,
-        drift: Option<Drift>,
-        expected: Option<Verdict>,
-    ) -> Result<Answer> {
-        let (verdict, failures) = (outcome.verdict, self.gates.failures(outcome.verdict, drift));
-        let is_sought = verdict.is_bug() && expected.is_none_or(|expected| !expected.is_bug() || expected == verdict);
-        let is_skipped = self.bisect && !is_sought && !verdict.is_correct();
-        let status = if is_skipped { SKIP } else { output.status.max((!failures.is_empty()).into()) };
+    /// Applies the gates. With `--bisect`, skips a TVM that is neither right nor has the bug that `is_sought`.
+    fn conclude(&self, output: Output, outcome: Outcome, drift: Option<Drift>, is_sought: bool) -> Result<Answer> {
+        let (verdict, mut failures) = (outcome.verdict, self.gates.failures(outcome.verdict, drift));
+        let status = output.status.max((!failures.is_empty()).into());
         let text =
             [output.text.clone()].into_iter().chain(failures.iter().map(|why| format!("FAILED: {why}"))).join("\n");
-        Ok(Answer { output: Output { status, text, ..output }.with("failed_gates", &failures)?, outcome, failures })
+        let unjudged = self.gates.fail_on.unjudged(verdict);
+        let mut output = Output { status, text, ..output }.unjudged(&unjudged);
+        if self.bisect && !verdict.is_correct() && !is_sought {
+            output.status = SKIP;
+        }
+        failures.extend(unjudged);
+        Ok(Answer { output: output.with("failed_gates", &failures)?, outcome, failures })
+    }
+
+    /// Whether a bug is the one to bisect, where nothing records that. A TVM that crashes on any graph is only broken.
+    fn is_worth_bisecting(&self, harness: &mut Harness, outcome: &Outcome) -> Result<bool> {
+        let mut is_broken = self.bisect && outcome.stage.is_some();
+        for case in plainest(outcome.route, &Options::default()).into_iter().flatten() {
+            is_broken = is_broken && harness.check(&case)?.bugs.iter().any(|bug| bug.stage().is_some());
+        }
+        Ok(outcome.verdict.is_bug() && !is_broken)
     }
 
     /// Adds where in TVM a bug lies.
@@ -167,8 +181,10 @@ impl Command {
         save.map(|folder| survey.save(harness, &session, &folder)).transpose()?;
         let baseline = self.float_model(*route)?.map(|float| survey.baseline(harness, &float)).transpose()?.flatten();
         let (outcome, drift) = (self.flags.outcome(file, &triage), survey.drift()?);
-        let head =
-            [format!("on {route}")].into_iter().chain(layers::drifts(&triage, drift, baseline)).chain(notes.clone());
+        let head = [terminal::subject(&outcome)]
+            .into_iter()
+            .chain(layers::drifts(&triage, drift, baseline))
+            .chain(notes.clone());
         let text = format!(
             "{}\n{}\n{}",
             terminal::outcome(&briefly(&outcome, &triage)),
@@ -181,7 +197,8 @@ impl Command {
         let cut =
             (self.locate && triage.verdict.is_bug()).then(|| import::cut(harness, &session, &triage)).transpose()?;
         let output = self.locating(harness, output, cut.as_ref().map(|cut| &cut.bug))?;
-        self.conclude(output, outcome, drift, None)
+        let is_sought = self.is_worth_bisecting(harness, &outcome)?;
+        self.conclude(output, outcome, drift, is_sought)
     }
 
     fn check_case(&self, harness: &mut Harness, file: &Path) -> Result<Answer> {
@@ -192,7 +209,7 @@ impl Command {
         let is_for_models = self.baseline.is_some() || self.save.is_some() || self.gates.has_thresholds();
         ensure!(!is_for_models, "--baseline, --save and the thresholds on drift are for model files");
         let (case, strict) = (self.flags.case(file)?, self.flags.strict);
-        // A finding's id belongs to its case as it stands.
+        // A finding's record belongs to its case as it stands.
         let is_finding = case.expected.as_ref().is_some_and(|expected| expected.id.is_some());
         let judgement = if is_finding { finding::revisit(harness, &case)? } else { harness.check(&case)? };
         let mut outcome = Outcome::of(file.into(), &case, &judgement, strict);
@@ -201,7 +218,7 @@ impl Command {
         }
         let describe = |bug: &Bug| format!("{}: {}", bug.title(), bug.detail());
         let bugs = judgement.bugs.iter().map(describe).collect_vec();
-        let mut lines = vec![terminal::outcome(&outcome)];
+        let mut lines = vec![terminal::outcome(&outcome), terminal::indent(&terminal::subject(&outcome))];
         lines.extend(bugs.iter().skip(1).map(|bug| format!("  later, {bug}")));
         let share = |share: f64| {
             format!("  {:.1}% of the last output differs from {}'s", 100.0 * share, case.route.reference())
@@ -214,7 +231,11 @@ impl Command {
             is_news,
         )?;
         let output = self.locating(harness, output, judgement.bugs.first())?;
-        self.conclude(output, outcome, None, case.expected.map(|expected| expected.verdict))
+        let is_sought = match is_finding {
+            true => judgement.bugs.iter().any(|bug| is_recorded(&case, bug)),
+            false => self.is_worth_bisecting(harness, &outcome)?,
+        };
+        self.conclude(output, outcome, None, is_sought)
     }
 
     /// `place` is the file's among several.
@@ -235,10 +256,10 @@ impl Command {
     fn write_junit(&self, answers: &[(&PathBuf, Result<Answer>, f64)]) -> Result<()> {
         let tests = answers.iter().map(|(path, answer, seconds)| {
             let result = answer.as_ref().map(|answer| &answer.outcome).map_err(|error| format!("{error:#}"));
-            let failed = answer.as_ref().ok().filter(|answer| answer.output.status == 1);
+            let failed = answer.as_ref().ok().filter(|answer| answer.output.status != 0);
             Checked { path, result, failures: failed.map(|answer| &answer.failures[..]), seconds: *seconds }
         });
-        Ok(self.junit.iter().try_for_each(|path| write_atomically(path, &junit::checks(tests.clone())))?)
+        Ok(self.junit.iter().try_for_each(|path| write_atomically(path, junit::checks(tests.clone())))?)
     }
 }
 
@@ -248,7 +269,7 @@ fn summed_up(answers: Vec<(&PathBuf, Result<Answer>, f64)>) -> Output {
     for (path, answer, _) in answers {
         let (word, json, text, own) = match answer {
             Ok(Answer { output, outcome, failures }) => {
-                let text = [terminal::outcome(&outcome)]
+                let text = [terminal::outcome(&outcome), terminal::indent(&terminal::subject(&outcome))]
                     .into_iter()
                     .chain(failures.iter().map(|why| format!("FAILED: {why}")));
                 (outcome.verdict.to_string(), output.json, text.collect_vec().join("\n"), output.status)
@@ -263,7 +284,8 @@ fn summed_up(answers: Vec<(&PathBuf, Result<Answer>, f64)>) -> Output {
         lines.push(format!("{}\n{}", path.display(), terminal::indent(&text)));
         results.push(json);
         counts.push(word);
-        status = status.max(own);
+        status =
+            std::cmp::max_by_key(status, own, |status| [0, UNJUDGED, 1, 2].iter().position(|other| other == status));
     }
     let counts = counts.into_iter().sorted().dedup_with_count().map(|(count, word)| format!("{count} {word}"));
     Output {
@@ -274,9 +296,16 @@ fn summed_up(answers: Vec<(&PathBuf, Result<Answer>, f64)>) -> Output {
 }
 
 pub fn run(command: Command) -> Result<Output> {
-    let is_several = command.files.len() > 1 || is_collection(&command.files[0]);
-    let expand = |path: &PathBuf| if is_collection(path) { collected(path) } else { Ok(vec![path.clone()]) };
-    let files: Vec<_> = command.files.iter().map(expand).flatten_ok().try_collect()?;
+    let expand = |path: &PathBuf| if path.is_dir() { collected(path) } else { Ok(vec![path.clone()]) };
+    let mut files: Vec<_> = command.files.iter().map(expand).flatten_ok().try_collect()?;
+    // A finding's folder stands for its case.
+    let is_several = files != command.files[..1] && files != [command.files[0].join(CASE_FILE)];
+    let folders = command.files.iter().filter(|path| path.is_dir());
+    let others: Vec<_> = folders.map(|folder| left_out(folder, &files)).flatten_ok().try_collect()?;
+    others.iter().for_each(|file| say(&format!("left out {}: it is no model and no case", file.display())));
+    if !is_several {
+        files.clone_from(&command.files);
+    }
     ensure!(!(is_several && command.bisect), "--bisect takes one file");
     let (harness, mut answers) = (&mut command.flags.harness()?, vec![]);
     for (place, file) in files.iter().enumerate() {
@@ -289,5 +318,9 @@ pub fn run(command: Command) -> Result<Output> {
         answers.push((file, answer, start.elapsed().as_secs_f64()));
     }
     command.write_junit(&answers)?;
-    if is_several { Ok(summed_up(answers)) } else { Ok(answers.remove(0).1?.output) }
+    if is_several {
+        summed_up(answers).with("left_out", &others.iter().map(|file| file.to_string_lossy()).collect_vec())
+    } else {
+        Ok(answers.remove(0).1?.output)
+    }
 }

@@ -5,9 +5,8 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::{Output, say, show};
-use crate::case::Verdict;
 use crate::device::Deployment;
-use crate::finding::{self, Replayed};
+use crate::finding::{self, Replayed, Status};
 use crate::options::Tvm;
 use crate::report::terminal;
 use crate::toolchain::Release;
@@ -62,21 +61,28 @@ impl Arguments {
     }
 }
 
-/// Where the bug comes and goes, from one TVM to the next of those that could be judged.
-fn changes(results: &[Replayed]) -> String {
-    let is_judged = |verdict: Verdict| verdict.is_bug() || matches!(verdict, Verdict::Match | Verdict::Rounding);
-    let judged = results.iter().filter(|result| is_judged(result.outcome.verdict)).collect_vec();
-    let change = |(before, after): (&&Replayed, &&Replayed)| match (before.outcome.verdict, after.outcome.verdict) {
-        (old, new) if new.is_bug() && !old.is_bug() => Some(format!("It appears in {}.", after.tvm)),
-        (old, new) if old.is_bug() && !new.is_bug() => Some(format!("It is fixed in {}.", after.tvm)),
-        (old, new) if old.is_bug() && old != new => Some(format!("It becomes a {new} in {}.", after.tvm)),
+/// Where the bug comes and goes, from one TVM to the next of those that have it or are right. Unless the case
+/// `is_finding`, the bug is any that it shows.
+fn changes(results: &[Replayed], is_finding: bool) -> String {
+    let has_it = |result: &Replayed| {
+        if is_finding { result.status == Status::Expected } else { result.outcome.verdict.is_bug() }
+    };
+    let tvm = |result: &Replayed| result.outcome.tvm.clone().unwrap_or_default();
+    let (judged, others): (Vec<_>, Vec<_>) =
+        results.iter().partition(|result| has_it(result) || result.outcome.verdict.is_correct());
+    let change = |(before, after): (&&Replayed, &&Replayed)| match (has_it(before), has_it(after)) {
+        (false, true) => Some(format!("It appears in {}.", tvm(after))),
+        (true, false) => Some(format!("It is fixed in {}.", tvm(after))),
         _ => None,
     };
-    match (judged.iter().tuple_windows().filter_map(change).join(" "), judged.first()) {
+    let changes = match (judged.iter().tuple_windows().filter_map(change).join(" "), judged.first()) {
         (changes, _) if !changes.is_empty() => changes,
-        (_, Some(first)) if first.outcome.verdict.is_bug() => "It is in each TVM that could be judged.".into(),
-        _ => "It is in none of these.".into(),
-    }
+        (_, Some(first)) if has_it(first) => "It is in each TVM that could be judged.".into(),
+        (_, Some(_)) => "It is in none that could be judged.".into(),
+        (_, None) => "None of these could be judged.".into(),
+    };
+    let failing = others.iter().filter(|result| result.outcome.verdict.is_bug());
+    [changes].into_iter().chain(failing.map(|result| format!("{} fails in another way.", tvm(result)))).join(" ")
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
@@ -84,11 +90,19 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let (mut results, mut rows) = (vec![], vec![]);
     for (source, toolchains) in arguments.toolchains(case.route.tvm())? {
         let result = finding::replay(&mut Harness::new(toolchains.deploying(&arguments.deployment)?), &path, &case)?;
-        let (tvm, verdict) = (result.tvm.clone(), result.outcome.verdict.to_string());
+        let (tvm, verdict) = (result.outcome.tvm.clone().unwrap_or_default(), result.outcome.verdict.to_string());
         say(&format!("TVM {tvm}: {verdict}"));
         rows.push(vec![tvm, source, verdict, format!("{:.80}", result.outcome.detail)]);
         results.push(result);
     }
-    let (table, changes) = (terminal::table(["TVM", "from", "verdict", "detail"], rows), changes(&results));
-    Output::new(&serde_json::json!({"results": results, "changes": changes}), format!("{table}\n{changes}"), false)
+    let is_finding = case.expected.is_some_and(|expected| expected.id.is_some());
+    let unjudged =
+        results.iter().all(|result| !result.outcome.verdict.is_judged()).then(|| "no TVM ran the case".into());
+    let (table, changes) = (terminal::table(["TVM", "from", "verdict", "detail"], rows), changes(&results, is_finding));
+    let output = Output::new(
+        &serde_json::json!({"results": results, "changes": changes}),
+        format!("{table}\n{changes}"),
+        false,
+    )?;
+    Ok(output.unjudged(unjudged.as_slice()))
 }

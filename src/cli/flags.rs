@@ -44,7 +44,7 @@ pub struct ModelFlags {
 
 #[derive(Args)]
 pub struct Flags {
-    /// The way into TVM [default: a case's own, or the newest that imports the model]
+    /// The way into TVM [default: a case's own, or for a model that of your TVM or of the newest]
     #[arg(long)]
     pub route: Option<Route>,
     /// Count a legal difference from the framework as a bug
@@ -93,20 +93,19 @@ impl Flags {
         }
     }
 
-    /// The routes to try a model on, in order.
-    fn routes(&self, file: &Path, format: &'static Format) -> Result<Vec<Route>> {
+    /// The route for a model: of those that take it and the flags, that of the user's own TVM, or else of the newest.
+    fn route_of(&self, file: &Path, format: &'static Format) -> Result<Route> {
         let own = self.toolchain.toolchains()?.generation();
         let candidates = self.route.map_or_else(|| Route::importing(format), |route| vec![route]);
-        let mut routes = self.compilation.served(self.compilation.routes(self.route.as_slice(), candidates)?, own);
-        if routes.iter().any(|route| Some(route.tvm()) == own) {
-            routes.retain(|route| Some(route.tvm()) == own);
-        }
-        routes.first().map(|route| self.check_tvm(file, *route)).transpose()?;
-        Ok(routes)
+        let routes = self.compilation.routes(self.route.as_slice(), candidates)?;
+        let route = routes
+            .into_iter()
+            .find_or_first(|route| Some(route.tvm()) == own)
+            .expect("it is an error if there is none");
+        self.check_tvm(file, route).map(|()| route)
     }
 
-    /// Judges a model on the route asked for, or else on the first that supports it. Its tensors last as
-    /// long as the session.
+    /// Judges a model. Its tensors last as long as the session.
     pub fn triage(
         &self,
         harness: &mut Harness,
@@ -114,21 +113,12 @@ impl Flags {
         format: &'static Format,
         inputs: &Inputs,
     ) -> Result<(Session, Triage)> {
-        let (fixed, routes) = (self.compilation.fixed(), self.routes(file, format)?);
+        let (fixed, route) = (self.compilation.fixed(), self.route_of(file, format)?);
         let changes = Changes { fixes_sizes: self.model.fix_sizes, decomposes: self.model.decompose };
-        let mut refusals = vec![];
-        for (tried, route) in routes.iter().enumerate() {
-            let mut session = Session::open(file, format, *route, fixed.over(Options::default()), changes)?;
-            let mut triage = import::triage(harness, &mut session, inputs, !fixed.has(Key::Executor))?;
-            triage.target = harness.target(*route, session.options())?;
-            let Some(next) = routes.get(tried + 1).filter(|_| triage.verdict == Verdict::Unsupported) else {
-                triage.after(refusals);
-                return Ok((session, triage));
-            };
-            say(&format!("{route} does not support the model ({}); trying {next}", triage.detail));
-            refusals.push(triage);
-        }
-        bail!("{}: no route imports it with these flags", file.display())
+        let mut session = Session::open(file, format, route, fixed.over(Options::default()), changes)?;
+        let mut triage = import::triage(harness, &mut session, inputs, !fixed.has(Key::Executor))?;
+        (triage.target, triage.tvm) = (harness.target(route, session.options())?, harness.versions(route)?.tvm);
+        Ok((session, triage))
     }
 
     /// Whether the verdict on a model counts as a bug.
@@ -137,7 +127,7 @@ impl Flags {
     }
 
     pub fn outcome(&self, file: &Path, triage: &Triage) -> Outcome {
-        // A crash is known by its signature, whatever the graph.
+        // A crash's id comes from its error, whatever the graph.
         let id = triage.crash.clone().map(|crash| {
             let case = Case::new(triage.route, Options::default(), Graph::default(), vec![]);
             Finding::new(Bug::new(case, Symptom::Crash(crash)), false, 0.0, Default::default()).id
@@ -146,6 +136,7 @@ impl Flags {
             path: file.into(),
             route: triage.route,
             target: triage.target.clone(),
+            tvm: Some(triage.tvm.clone()),
             verdict: triage.verdict,
             id,
             title: triage.title.clone().or(triage.culprit().filter(|_| self.strict).map(Layer::title)),
@@ -188,14 +179,12 @@ impl Flags {
         let stored = self.stored(file)?;
         let mut case = stored.clone();
         if let Some(route) = self.route {
-            case.route = route;
-            case.options.keep(&route.options());
+            case = case.on(route);
             let dropped = stored.options.each_chosen().filter(|(key, _)| !route.options().contains(key));
             dropped.for_each(|(key, _)| say(&format!("{route} has no option {}, so it is left out", key.name())));
         }
         self.check_tvm(file, case.route)?;
         case.options = self.compilation.fixed().over(case.options);
-        case.expected.take_if(|_| (case.route, &case.options) != (stored.route, &stored.options));
         case.check().with_context(|| format!("{} cannot run on {} with these flags", file.display(), case.route))?;
         Ok(case)
     }

@@ -7,13 +7,16 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::compilation::Compilation;
+use super::gates::FailOn;
 use super::progress::{self, Progress};
 use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say, skipping};
-use crate::campaign::{self, Budget, Part, Plan, seeds};
+use crate::campaign::{self, Budget, Part, Plan, Report, seeds};
+use crate::case::Verdict;
 use crate::device::Patience;
 use crate::finding::{Record, Skipped, Store, by_cause, load_cases};
 use crate::generate::{Settings, available};
-use crate::history::History;
+use crate::history::{History, Tally};
+use crate::judge::Harness;
 use crate::ops::{self, KINDS};
 use crate::route::Route;
 
@@ -55,6 +58,8 @@ pub struct Arguments {
     #[arg(long)]
     strict: bool,
     #[command(flatten)]
+    fail_on: FailOn,
+    #[command(flatten)]
     compilation: Compilation,
     #[command(flatten)]
     toolchain: ToolchainArguments,
@@ -87,20 +92,56 @@ impl Arguments {
             self.routes.is_empty() || unusable.is_empty(),
             "{names} has none of these operators; `quantfuzz ops` lists them"
         );
+        ensure!(
+            !usable.is_empty(),
+            "the flags leave only {names}, with none of these operators; `quantfuzz ops` lists them"
+        );
         Ok(usable)
+    }
+
+    /// The routes that the flags rule out, and the operators that were asked for and that a route lacks.
+    fn left_out(&self, settings: &[Settings]) -> Vec<String> {
+        let unused =
+            Route::chosen(&self.routes).into_iter().filter(|route| settings.iter().all(|own| own.route != *route));
+        let lacks = settings.iter().filter_map(|Settings { route, .. }| {
+            let is_spelled = |op| {
+                KINDS.iter().any(|kind| {
+                    Settings { ops: Some(vec![op]), ..Settings::new(*route) }.allows(kind) && available(kind, *route)
+                })
+            };
+            let is_lacking = |op: &&&'static str| !is_spelled(op) && !["quantize", "dequantize"].contains(op);
+            let ops = self.ops.iter().flatten().filter(is_lacking).join(", ");
+            (!ops.is_empty()).then(|| format!("{route} has no {ops}"))
+        });
+        unused.map(|route| format!("{route} does not go with the flags")).chain(lacks).collect()
+    }
+
+    /// Why TVM was not judged, for each route on which it was not and `--fail-on` does not excuse that.
+    fn unjudged(&self, report: &Report) -> Vec<String> {
+        let verdicts = [Verdict::Unsupported, Verdict::ReferenceFault, Verdict::Undecided];
+        let is_excused = |tally: &Tally| {
+            let mut given = verdicts.iter().filter(|verdict| tally.verdicts[verdict] > 0).peekable();
+            let is_waived = |verdict: &Verdict| !self.fail_on.names(*verdict);
+            if given.peek().is_some() { given.all(is_waived) } else { verdicts.iter().all(is_waived) }
+        };
+        let unjudged = report.run.routes.iter().filter(|(_, tally)| !tally.is_judged() && !is_excused(tally));
+        unjudged.map(|(route, _)| format!("no quantized graph ran and was judged on {route}")).collect()
     }
 
     /// The plan, with what the corpus and the output folder hold.
     fn plan(&self, settings: Vec<Settings>, skipped: &mut Skipped) -> Result<Plan> {
-        let folders = [Path::new(CORPUS), &self.out].into_iter().filter(|folder| !self.no_corpus && folder.is_dir());
-        let corpus = load_cases(folders.chain(self.known.iter().map(PathBuf::as_path)), skipped)?;
+        let folders = Some(Path::new(CORPUS)).filter(|folder| !self.no_corpus && folder.is_dir());
+        let mut corpus = load_cases(folders.into_iter().chain(self.known.iter().map(PathBuf::as_path)), skipped)?;
         let (mut seeds, mut unreduced) = (vec![], vec![]);
         if !self.no_corpus {
             seeds = seeds::load(&self.out, skipped)?;
             unreduced = [Record::all(&self.out, skipped)?, Store::waiting(&self.out, skipped)?].concat();
         }
-        let is_fuzzed = |route| settings.iter().any(|settings| settings.route == route);
-        unreduced.retain(|record| !record.is_minimal() && is_fuzzed(record.case.route));
+        // A flaky bug has had all the reduction that it can get.
+        corpus.extend(
+            unreduced.extract_if(.., |record| record.is_minimal() || record.expected.flaky).map(|record| record.case),
+        );
+        unreduced.retain(|record| settings.iter().any(|settings| settings.route == record.case.route));
         Ok(Plan {
             settings,
             budget: self.cases.map_or(Budget::Time(self.time), |cases| Budget::Cases(cases.get())),
@@ -122,7 +163,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     deployment.patience = Patience::of_campaign(arguments.cases.is_none().then_some(arguments.time));
     let (settings, toolchains) = (arguments.settings()?, arguments.toolchain.toolchains()?.deploying(&deployment)?);
     let usage = toolchains.usage(settings.iter().map(|settings| settings.route))?;
-    let store = Store::open(&arguments.out)?;
+    let (store, left_out) = (Store::open(&arguments.out)?, arguments.left_out(&settings));
     let ((plan, history), skipped) =
         skipping(|skipped| anyhow::Ok((arguments.plan(settings, skipped)?, History::load(&arguments.out, skipped)?)))?;
     let routes = plan.settings.iter().map(|settings| settings.route).join(", ");
@@ -133,12 +174,15 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         plan.corpus.len() + plan.seeds.len()
     ));
     usage.to_string().lines().for_each(say);
-    let report = campaign::run(&plan, &toolchains, &store, history, &Progress::new())?;
+    left_out.iter().for_each(|what| say(&format!("Left out: {what}")));
+    plan.settings.iter().try_for_each(|settings| toolchains.get(settings.route.tvm()).map(drop))?;
+    let report = campaign::run(&plan, &|| Harness::new(toolchains.clone()), &store, history, &Progress::new())?;
     let text = format!("{usage}{}", progress::summary(&report, &arguments.out));
-    let is_news = report.findings.iter().any(|finding| !finding.build_fault);
-    let output = Output::new(&report, text, is_news)?.with("causes", &by_cause(&report.findings))?;
-    let output = output.with("skipped", &skipped)?.with("tested", &usage)?;
-    let Some(lost) = &report.lost else { return Ok(output) };
-    let text = format!("{}\nIt ended early: {lost}. The same --out resumes it.", output.text);
-    Output { text, status: if is_news { 1 } else { 2 }, ..output }.with("error", lost)
+    let output = Output::new(&report, text, report.has_news)?.with("causes", &by_cause(&report.findings))?;
+    let output = output.with("skipped", &skipped)?.with("tested", &usage)?.with("left_out", &left_out)?;
+    let Some(error) = &report.error else { return Ok(output.unjudged(&arguments.unjudged(&report))) };
+    say(&format!("error: {error}"));
+    let text = format!("{}\nIt ended early. The same --out resumes it.", output.text);
+    let status = if report.has_news && matches!(**error, crate::Error::Lost(_)) { 1 } else { 2 };
+    Output { text, status, ..output }.with("error", &error.to_string())
 }

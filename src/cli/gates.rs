@@ -1,4 +1,4 @@
-//! What fails a `check` besides a bug: drift past a threshold, or a verdict that judged nothing.
+//! What fails a command besides a bug: drift past a threshold, or a verdict that judged nothing.
 
 use clap::{Args, ValueEnum};
 
@@ -7,20 +7,41 @@ use crate::import::Drift;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Unwanted {
-    Rounding,
     Unsupported,
     ReferenceFault,
     Undecided,
+    /// This gives status 1, since TVM was judged
+    Rounding,
+    None,
 }
 
-impl From<Unwanted> for Verdict {
-    fn from(unwanted: Unwanted) -> Self {
-        match unwanted {
-            Unwanted::Rounding => Self::Rounding,
-            Unwanted::Unsupported => Self::Unsupported,
-            Unwanted::ReferenceFault => Self::ReferenceFault,
-            Unwanted::Undecided => Self::Undecided,
-        }
+#[derive(Args)]
+#[command(next_help_heading = "Gates")]
+pub struct FailOn {
+    /// The verdicts that give status 3, for a TVM that was not judged
+    #[arg(
+        long,
+        value_name = "VERDICT",
+        value_delimiter = ',',
+        default_value = "unsupported,reference-fault,undecided"
+    )]
+    fail_on: Vec<Unwanted>,
+}
+
+impl FailOn {
+    pub fn names(&self, verdict: Verdict) -> bool {
+        self.fail_on.contains(&match verdict {
+            Verdict::Unsupported => Unwanted::Unsupported,
+            Verdict::ReferenceFault => Unwanted::ReferenceFault,
+            Verdict::Undecided => Unwanted::Undecided,
+            Verdict::Rounding => Unwanted::Rounding,
+            _ => return false,
+        })
+    }
+
+    /// Why a verdict gives the status for a TVM that was not judged, if it does.
+    pub fn unjudged(&self, verdict: Verdict) -> Vec<String> {
+        Vec::from_iter((self.names(verdict) && !verdict.is_judged()).then(|| format!("--fail-on names {verdict}")))
     }
 }
 
@@ -34,9 +55,8 @@ fn within(low: f64, high: f64) -> impl Fn(&str) -> Result<f64, String> + Clone {
 #[derive(Args)]
 #[command(next_help_heading = "Gates")]
 pub struct Gates {
-    /// Exit with 1 on these verdicts too
-    #[arg(long, value_name = "VERDICT", value_delimiter = ',')]
-    fail_on: Vec<Unwanted>,
+    #[command(flatten)]
+    pub fail_on: FailOn,
     /// Exit with 1 if the cosine between TVM's outputs and the framework's is lower
     #[arg(long, value_name = "COSINE", value_parser = within(0.0, 1.0))]
     min_cosine: Option<f64>,
@@ -64,7 +84,7 @@ impl Gates {
             (least, Some(measured)) => (measured < least).then(|| format!("{measured} is below {flag} {least}")),
             (_, None) => Some(format!("there is nothing to measure for {flag}")),
         });
-        let is_unwanted = self.fail_on.iter().any(|unwanted| verdict == Verdict::from(*unwanted));
+        let is_unwanted = verdict.is_judged() && self.fail_on.names(verdict);
         is_unwanted.then(|| format!("--fail-on names {verdict}")).into_iter().chain(missed).collect()
     }
 }

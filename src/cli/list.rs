@@ -20,9 +20,11 @@ pub struct Arguments {
 }
 
 fn entry(group: &Group) -> String {
-    let line = |Summary { outcome, nodes, minimized, .. }: &&Summary| {
+    let line = |Summary { outcome, nodes, minimized, duplicate_of, .. }: &&Summary| {
         let id = outcome.id.as_deref().unwrap_or_default();
-        format!("  {id} ({nodes} node(s){})", if *minimized { "" } else { ", unreduced" })
+        let duplicate =
+            duplicate_of.as_ref().map(|original| format!(", a duplicate of {original}")).unwrap_or_default();
+        format!("  {id} ({nodes} node(s){}{duplicate})", if *minimized { "" } else { ", unreduced" })
     };
     format!("{}\n{}", terminal::cause(group), group.findings.iter().map(line).join("\n"))
 }

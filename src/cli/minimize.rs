@@ -6,41 +6,55 @@ use clap::Args;
 use serde::Serialize;
 
 use super::flags::{Flags, format_of};
+use super::gates::FailOn;
+use super::progress::Progress;
 use super::{DEFAULT_OUT, Output, say};
-use crate::finding::{self, Finding, Outcome, Store, Summary};
+use crate::finding::{self, Finding, Outcome, Record, Skipped, Store, Summary};
 use crate::import;
 use crate::judge::{Bug, Harness};
 use crate::locate::Location;
 use crate::report::model::ModelRecord;
 use crate::report::{self, terminal};
+use crate::same::Known;
 use crate::source::Format;
 
 #[derive(Args)]
 #[group(skip)]
 pub struct Arguments {
     /// A model (.onnx, .tflite, TorchScript .pt, exported .pt2), a case, the folder of a finding, or
-    /// with --route a libFuzzer artifact. Loading a PyTorch file runs its code
+    /// with --route a libFuzzer artifact
     file: PathBuf,
     /// Write the finding to DIR/findings
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     out: PathBuf,
     #[command(flatten)]
     flags: Flags,
+    #[command(flatten)]
+    fail_on: FailOn,
 }
 
-fn nothing_to_minimize(outcome: &Outcome) -> Result<Output> {
-    Output::new(outcome, format!("{}\nThere is no bug to minimize.", terminal::outcome(outcome)), false)
+fn nothing_to_minimize(outcome: &Outcome, fail_on: &FailOn) -> Result<Output> {
+    let text =
+        format!("{}\n  {}\nThere is no bug to minimize.", terminal::outcome(outcome), terminal::subject(outcome));
+    Ok(Output::new(outcome, text, false)?.unjudged(&fail_on.unjudged(outcome.verdict)))
 }
 
 /// The finding that a bug reduces to, or that of the earlier bug of which it is the effect.
 fn minimized(harness: &mut Harness, bug: &Bug) -> Result<Finding> {
     say(&format!("Minimizing: {}", bug.title()));
     let mut finding = Finding::new(bug.clone(), false, 0.0, harness.versions(bug.case.route)?);
-    let mut next = Some(bug.clone());
+    let (mut next, progress) = (Some(bug.clone()), Progress::new());
+    let watcher = &|smallest: &_, spent| {
+        progress.reducing(smallest, spent);
+        false
+    };
     while let Some(bug) = next.take() {
-        if let Some(minimized) = finding::minimize(harness, &bug, &|| false)? {
-            (finding, next) = (minimized.finding, minimized.cause);
+        let Some(mut minimized) = finding::shrink(harness, &bug, watcher)? else { continue };
+        next = minimized.cause.take();
+        if next.is_none() {
+            minimized.locate(harness)?;
         }
+        finding = minimized.finding;
     }
     Ok(finding)
 }
@@ -68,25 +82,29 @@ pub fn located(harness: &mut Harness, bug: &Bug) -> Result<Located> {
     Ok(Located { location: finding.location, passes, cause })
 }
 
-/// Shrinks a bug's case, and stores the finding.
-fn shrink(harness: &mut Harness, store: &Store, bug: &Bug) -> Result<(Finding, Summary)> {
-    let finding = minimized(harness, bug)?;
-    if !finding.standing.is_minimal {
-        say("The bug does not show often enough to be minimized, so it is stored as it is.");
+/// Shrinks a bug's case, and stores the finding, in place of those stored cases that it `covers`.
+fn shrink(harness: &mut Harness, store: &Store, bug: &Bug, covers: &[PathBuf]) -> Result<(Finding, Summary)> {
+    let mut finding = minimized(harness, bug)?;
+    match (finding.standing.is_minimal, finding.standing.is_flaky) {
+        (true, _) => {}
+        (false, true) => say("The bug does not show often enough to be minimized, so it is stored as it is."),
+        (false, false) => say("The reduction did not end. This is its smallest case so far; minimize that to go on."),
     }
-    let summary = report::save(store, &finding)?;
+    let summary = report::save(store, &mut finding, &Known::default(), covers)?;
     Ok((finding, summary))
 }
 
-fn minimize_case(Arguments { file, out, flags }: &Arguments) -> Result<Output> {
+fn minimize_case(Arguments { file, out, flags, fail_on }: &Arguments) -> Result<Output> {
     let case = flags.case(file)?;
     let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
     let is_flaky = case.expected.as_ref().is_some_and(|expected| expected.flaky);
     let judgement = if is_flaky { finding::revisit(harness, &case)? } else { harness.check(&case)? };
-    let Some(bug) = judgement.reportable(flags.strict).next() else {
-        return nothing_to_minimize(&Outcome::of(file.clone(), &case, &judgement, flags.strict));
+    let Some(bug) = finding::shown(&case, &judgement, flags.strict) else {
+        return nothing_to_minimize(&Outcome::of(file.clone(), &case, &judgement, flags.strict), fail_on);
     };
-    let (finding, summary) = shrink(harness, &store, bug)?;
+    let unreduced =
+        Record::all(out, &mut Skipped::default())?.into_iter().filter(|own| !own.is_minimal() && own.case == case);
+    let (finding, summary) = shrink(harness, &store, bug, &unreduced.map(|own| own.path).collect::<Vec<_>>())?;
     Output::new(&summary, terminal::finding(&finding, &summary), true)
 }
 
@@ -100,17 +118,17 @@ struct MinimizedModel {
     original_activations: bool,
 }
 
-fn minimize_model(Arguments { file, out, flags }: &Arguments, format: &'static Format) -> Result<Output> {
+fn minimize_model(Arguments { file, out, flags, fail_on }: &Arguments, format: &'static Format) -> Result<Output> {
     let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
     let (session, triage) = flags.triage(harness, file, format, &flags.inputs())?;
     ModelRecord::new(file, &triage).save(out)?;
     let outcome = flags.outcome(file, &triage);
     triage.notes.iter().for_each(|note| say(note));
     if !flags.is_reportable(&triage) {
-        return nothing_to_minimize(&outcome);
+        return nothing_to_minimize(&outcome, fail_on);
     }
     let cut = import::cut(harness, &session, &triage)?;
-    let (finding, mut summary) = shrink(harness, &store, &cut.bug)?;
+    let (finding, mut summary) = shrink(harness, &store, &cut.bug, &[])?;
     if finding.standing.blamed_op(&finding.bug) == cut.bug.last_op() && cut.bug.case.graph.operators().count() <= 1 {
         summary.outcome.blamed_op = outcome.blamed_op.or(summary.outcome.blamed_op);
     }

@@ -36,6 +36,8 @@ use crate::{Harness, Toolchains, interrupt};
 
 const DEFAULT_OUT: &str = "quantfuzz-out";
 const CORPUS: &str = "corpus";
+/// The exit status where TVM was not judged.
+const UNJUDGED: u8 = 3;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -46,7 +48,8 @@ Examples:
   quantfuzz report quantfuzz-out               see the findings in a browser
   quantfuzz replay corpus --junit replay.xml   gate a build on stored cases
 
-Exit status: 0 nothing to report, 1 a new bug or a changed replay, 2 bad usage, input or environment.";
+Exit status: 0 TVM was judged and nothing new is wrong, 1 a new bug or a changed replay,
+2 bad usage, input or environment, 3 TVM was not judged.";
 
 #[derive(Parser)]
 #[command(name = "quantfuzz", version, about, after_help = EXAMPLES)]
@@ -164,6 +167,13 @@ impl Output {
     /// `is_news` says that there is a new bug or a changed replay.
     fn new(json: &impl Serialize, text: String, is_news: bool) -> Result<Self> {
         Ok(Self { json: serde_json::to_value(json)?, text, status: is_news.into() })
+    }
+
+    /// Ends with the status for a TVM that was not judged, for these reasons if there are any. A bug goes first.
+    fn unjudged(self, reasons: &[String]) -> Self {
+        let status = if self.status == 0 && !reasons.is_empty() { UNJUDGED } else { self.status };
+        let lines = reasons.iter().map(|reason| format!("\nNOT JUDGED: {reason}"));
+        Self { status, text: self.text + &lines.collect::<String>(), ..self }
     }
 
     /// Adds a key to the JSON object.

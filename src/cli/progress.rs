@@ -1,4 +1,4 @@
-//! What a campaign prints while it runs, and when it ends.
+//! What a campaign or a reduction prints while it runs, and what a campaign prints when it ends.
 
 use std::io::IsTerminal;
 use std::path::Path;
@@ -10,8 +10,8 @@ use itertools::Itertools;
 
 use super::say;
 use crate::campaign::{Observer, Report};
-use crate::case::Verdict;
-use crate::finding::{Finding, Summary, by_cause};
+use crate::case::{Case, Verdict};
+use crate::finding::{Finding, Store, Summary, by_cause};
 use crate::history::Tally;
 use crate::report::terminal;
 
@@ -29,12 +29,36 @@ impl Progress {
         let line = std::io::stderr().is_terminal().then(ProgressBar::new_spinner);
         Self { line, last_logged: Mutex::new(Instant::now()) }
     }
+
+    fn show(&self, status: impl FnOnce() -> String) {
+        if let Some(line) = &self.line {
+            line.set_message(status());
+            line.tick();
+        } else if let Ok(mut last) = self.last_logged.try_lock()
+            && last.elapsed() >= LOG_INTERVAL
+        {
+            *last = Instant::now();
+            say(&status());
+        }
+    }
+
+    pub fn reducing(&self, smallest: &Case, spent: f64) {
+        self.show(|| reduction((smallest, spent)));
+    }
 }
 
 impl Drop for Progress {
     fn drop(&mut self) {
         self.line.iter().for_each(ProgressBar::finish_and_clear);
     }
+}
+
+fn reduction((smallest, spent): (&Case, f64)) -> String {
+    let (nodes, elements) = (smallest.graph.nodes.len(), smallest.types().map_or(0, |types| types.elements()));
+    format!(
+        "minimizing: {nodes} node(s) and {elements} element(s) are left, with {:.0}% of the budget spent",
+        100.0 * spent
+    )
 }
 
 fn status(report: &Report) -> String {
@@ -56,24 +80,16 @@ impl Observer for Progress {
         self.line.as_ref().map_or_else(print, |line| line.suspend(print));
     }
 
-    fn progress(&self, report: &dyn Fn() -> Report) {
-        if let Some(line) = &self.line {
-            line.set_message(status(&report()));
-            line.tick();
-        } else if let Ok(mut last) = self.last_logged.try_lock()
-            && last.elapsed() >= LOG_INTERVAL
-        {
-            *last = Instant::now();
-            say(&status(&report()));
-        }
+    fn progress(&self, report: &dyn Fn() -> Report, reducing: Option<(&Case, f64)>) {
+        self.show(|| [status(&report())].into_iter().chain(reducing.map(reduction)).join("; "));
     }
 }
 
-/// The reason for which TVM most often declined a graph. The JSON has them all.
-fn refusals(report: &Report) -> Option<String> {
-    let reasons = report.run.routes.values().filter_map(|tally| tally.notes.get(&Verdict::Unsupported)).flatten();
+/// The reason for which graphs most often got this verdict. The JSON has them all.
+fn commonest(report: &Report, verdict: Verdict) -> Option<String> {
+    let reasons = report.run.routes.values().filter_map(|tally| tally.notes.get(&verdict)).flatten();
     let (reason, count) = reasons.max_by_key(|(_, count)| **count)?;
-    Some(terminal::clipped(&format!("Most often unsupported ({count} graphs): {reason}")))
+    Some(terminal::clipped(&format!("Most often {verdict} ({count} graphs): {reason}")))
 }
 
 /// The new causes, in no more lines than leave the whole summary on one screen.
@@ -98,15 +114,27 @@ fn causes(report: &Report, out: &Path) -> String {
 }
 
 pub fn summary(report: &Report, out: &Path) -> String {
-    let header = ["route", "compiled", "inputs"]
+    let header = ["route", "TVM", "compiled", "inputs"]
         .map(String::from)
         .into_iter()
         .chain(Verdict::ALL.map(|verdict| verdict.to_string()));
     let rows = report.run.routes.iter().map(|(route, tally)| {
         let counts = [tally.compiled, tally.executions].into_iter().chain(tally.verdicts.values().copied());
-        [route.to_string()].into_iter().chain(counts.map(|count| count.to_string())).collect()
+        [route.to_string(), tally.tvm.clone().unwrap_or_default()]
+            .into_iter()
+            .chain(counts.map(|count| count.to_string()))
+            .collect()
     });
-    let mut notes = refusals(report).into_iter().collect_vec();
+    let mut notes = commonest(report, Verdict::Unsupported).into_iter().collect_vec();
+    if let Some(undecided) = commonest(report, Verdict::Undecided) {
+        notes.extend([
+            undecided,
+            format!("{} keeps examples of what was not judged.", out.join(Store::UNJUDGED).display()),
+        ]);
+    }
+    notes.extend(report.own_errors.iter().map(|error| {
+        terminal::clipped(&format!("An error of quantfuzz's own: {}", error.lines().last().unwrap_or_default()))
+    }));
     let count = report.known.len();
     notes.extend((count > 0).then(|| format!("{count} known bug(s) were seen again; --no-corpus reports them too.")));
     let count = report.waiting;

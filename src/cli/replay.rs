@@ -81,12 +81,14 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         .usage(cases.iter().map(|(case, _)| case.route))?;
     let results = replay_all(&arguments, &cases)?;
     for ((case, path), result) in cases.into_iter().zip(&results).filter(|_| arguments.bless) {
-        if result.status != Status::Skipped && (result.status != Status::Expected || case.expected.is_none()) {
-            write_atomically(&path, &case.recording(result.observed.clone()).to_json())?;
+        let is_stale =
+            result.status != Status::Skipped && (result.status != Status::Expected || case.expected.is_none());
+        if let Some(observed) = result.observed.clone().filter(|_| is_stale) {
+            write_atomically(&path, case.recording(observed).to_json())?;
         }
     }
     if let Some(path) = &arguments.junit {
-        write_atomically(path, &junit::report(&results, &skipped))?;
+        write_atomically(path, junit::report(&results, &skipped))?;
     }
     let changed =
         results.iter().filter(|result| matches!(result.status, Status::Regressed | Status::Fixed)).collect_vec();
@@ -94,12 +96,22 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let counts = [Status::Expected, Status::Regressed, Status::Fixed]
         .map(|status| format!("{} {status}", count(status)))
         .join(", ");
-    let versions = results.iter().map(|result| &result.tvm).unique().join(" and ");
-    let blessed = if arguments.bless && !changed.is_empty() { "; the changes are recorded" } else { "" };
+    let versions = results.iter().filter_map(|result| result.outcome.tvm.as_ref()).unique().join(" and ");
+    let blessed = if arguments.bless && changed.iter().any(|result| result.observed.is_some()) {
+        "; the changes are recorded"
+    } else {
+        ""
+    };
     let names = changed.iter().map(|result| format!("{}: {}\n", result.status, result.outcome.path.display())).join("");
     let text = format!("{names}{usage}{counts}, on TVM {versions}{blessed}");
     let json = serde_json::json!({"results": results, "skipped": skipped, "tested": usage});
-    let output = Output::new(&json, text, !changed.is_empty() && !arguments.bless)?;
+    let unrecorded = changed.iter().filter(|result| arguments.bless && result.observed.is_none());
+    let mut unjudged =
+        unrecorded.map(|result| format!("{} keeps its record", result.outcome.path.display())).collect_vec();
+    unjudged.extend(
+        results.iter().all(|result| !result.outcome.verdict.is_judged()).then(|| "TVM ran none of the cases".into()),
+    );
+    let output = Output::new(&json, text, !changed.is_empty() && !arguments.bless)?.unjudged(&unjudged);
     let lacks = [(skipped.0.len(), "file(s) could not be read"), (count(Status::Skipped), "case(s) cannot run here")];
     let error = lacks.iter().filter(|(count, _)| *count > 0).map(|(count, what)| format!("{count} {what}")).join("; ");
     if error.is_empty() {

@@ -71,9 +71,9 @@ pub struct Deployment {
     /// The C++ compiler that links for the target, with its flags [default: g++, or aarch64-linux-gnu-g++]
     #[arg(long, value_name = "COMMAND")]
     cc: Option<String>,
-    /// Run the build scripts that stored cases carry. They are code, so read them first
+    /// Run the code that files carry: a case's build script, or a PyTorch file that is more than data
     #[arg(long)]
-    run_scripts: bool,
+    pub run_scripts: bool,
     #[arg(skip)]
     pub patience: Patience,
     /// Whether the server has answered any job. Until then, silence means a wrong address.

@@ -8,10 +8,10 @@ use serde::{Deserialize, Serialize};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::inputs;
-use crate::identity::Sign;
 use crate::judge::{Bug, Depth, Harness};
 use crate::options::{Key, Options, Role};
 use crate::reduce::as_floats;
+use crate::same::Signature;
 use crate::worker::Stage;
 
 const AS_FLOATS: &str = "as a float graph";
@@ -63,7 +63,7 @@ pub fn variations(harness: &mut Harness, bug: &Bug) -> Result<Vec<Variation>> {
         let judgement = harness.examine(&case, Depth::AsItIs, |_| true)?;
         // A float has no steps, so there any wrong value is the same bug.
         let is_same = |other: &Bug| {
-            Sign::of(other) == Sign::of(bug)
+            Signature::of(other) == Signature::of(bug)
                 || (is_float(&name) && other.verdict() == Verdict::WrongResult && bug.verdict() == Verdict::WrongResult)
         };
         let persists = judgement.reportable(true).any(is_same);

@@ -27,9 +27,13 @@ impl Group<'_> {
 
 /// Today's TVM goes before Relay, wrong results before crashes, and the faults of a toolchain's build last.
 pub fn by_cause(findings: &[Summary]) -> Vec<Group<'_>> {
-    let plainest_first =
-        findings.iter().sorted_by_key(|finding| (!finding.minimized, finding.nodes, &finding.outcome.id));
-    let groups = plainest_first.into_group_map_by(|finding| finding.cause.as_str());
+    let plainest_first = findings.iter().sorted_by_key(|finding| {
+        (finding.duplicate_of.is_some(), !finding.minimized, finding.nodes, &finding.outcome.id)
+    });
+    let original = |duplicate: &Summary| {
+        findings.iter().find(|other| duplicate.duplicate_of.is_some() && other.outcome.id == duplicate.duplicate_of)
+    };
+    let groups = plainest_first.into_group_map_by(|finding| original(finding).unwrap_or(finding).cause.as_str());
     let order = |group: &Group| {
         let Summary { outcome, build_fault, minimized, .. } = group.first();
         let is_relay = outcome.route.tvm() == Tvm::Relay;

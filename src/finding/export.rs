@@ -7,13 +7,14 @@ use clap::ValueEnum;
 use itertools::Itertools;
 use serde_json::json;
 
-use super::{CASE_FILE, Finding, pytest, revisit};
+use super::{CASE_FILE, Finding, Written, pytest, revisit};
 use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::identity::Standing;
 use crate::judge::{Crash, Harness};
 use crate::options::Tvm;
 use crate::program;
+use crate::same::is_recorded;
 use crate::worker::Call;
 
 const EXPORTER: (&str, &str) = ("qf_export", include_str!("../../python/export/qf_export.py"));
@@ -73,13 +74,15 @@ fn test(harness: &mut Harness, case: &Case) -> Result<(String, String)> {
     let judgement = revisit(harness, case)?;
     let reason =
         || format!("a test is written from the bug, and this TVM gives {}; name one that has it", judgement.verdict);
-    let bug = judgement.reportable(true).next().ok_or_else(|| Error::Input(reason()))?;
+    let bug =
+        judgement.reportable(true).find_or_first(|bug| is_recorded(case, bug)).ok_or_else(|| Error::Input(reason()))?;
     let standing = case.expected.as_ref().map(Standing::recorded).unwrap_or_default();
     let finding = Finding::with_standing(bug.clone(), standing, harness.versions(case.route)?);
     Ok((format!("test_{}.py", finding.id.replace('-', "_")), pytest(&finding)?))
 }
 
-/// Writes the case into `folder`, and gives the files. None appears unless all can be made.
+/// Writes the case into `folder`, and gives the files. None appears unless all can be made,
+/// and none replaces a file that an earlier export did not leave as it is.
 pub fn export(harness: &mut Harness, case: &Case, form: Export, folder: &Path) -> Result<Vec<PathBuf>> {
     fs::create_dir_all(folder).map_err(Error::io(folder))?;
     let scratch = std::path::absolute(folder).and_then(tempfile::tempdir_in).map_err(Error::io(folder))?;
@@ -91,10 +94,21 @@ pub fn export(harness: &mut Harness, case: &Case, form: Export, folder: &Path) -
     if form == Export::Native {
         write((CASE_FILE.into(), case.to_json()))?;
     }
-    let moved = |entry: std::io::Result<fs::DirEntry>| {
-        let (from, to) = entry.map(|entry| (entry.path(), folder.join(entry.file_name())))?;
-        fs::rename(from, &to).map(|()| to)
+    let read = |entry: std::io::Result<fs::DirEntry>| {
+        entry.and_then(|entry| Ok((entry.file_name().to_string_lossy().into_owned(), fs::read(entry.path())?)))
     };
-    let files = fs::read_dir(scratch.path()).and_then(|entries| entries.map(moved).collect::<Result<Vec<_>, _>>());
-    Ok(files.map_err(Error::io(folder))?.into_iter().sorted().collect())
+    let files = fs::read_dir(scratch.path()).and_then(|entries| entries.map(read).collect::<Result<Vec<_>, _>>());
+    let (files, written) = (files.map_err(Error::io(folder))?, Written::in_folder(folder));
+    let is_lost = |(name, new): &&(String, Vec<u8>)| {
+        !written.may_replace(name) && fs::read(folder.join(name)).ok().as_ref() != Some(new)
+    };
+    if let Some((name, _)) = files.iter().find(is_lost) {
+        let advice = "move it away, or name another folder with --out";
+        return Err(Error::Input(format!(
+            "{} is there already, and is not from an export; {advice}",
+            folder.join(name).display()
+        )));
+    }
+    written.write(&files)?;
+    Ok(files.iter().map(|(name, _)| folder.join(name)).sorted().collect())
 }

@@ -3,10 +3,10 @@
 use super::trial::{self, Sought, Trial};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
-use crate::identity::Sign;
 use crate::judge::{Bug, Harness, Kind};
 use crate::locate::plainest;
 use crate::options::Options;
+use crate::same::Signature;
 
 fn show(harness: &mut Harness, case: &Case, trial: Trial, is_sought: Sought) -> Result<Option<Bug>> {
     match trial {
@@ -17,11 +17,11 @@ fn show(harness: &mut Harness, case: &Case, trial: Trial, is_sought: Sought) -> 
 
 /// The bug on the plainest graph, if both of the plainest show it, with the default options or with its own.
 pub fn example(harness: &mut Harness, bug: &Bug, trial: Trial) -> Result<Option<Bug>> {
-    let sign = Sign::of(bug);
-    if bug.verdict() == Verdict::Rounding || sign == Sign::Wrong(Kind::Calibration) {
+    let sign = Signature::of(bug);
+    if bug.verdict() == Verdict::Rounding || sign == Signature::Wrong(Kind::Calibration, None) {
         return Ok(None);
     }
-    let is_alike = |other: &Bug| sign.includes(&Sign::of(other)) || Sign::of(other).includes(&sign);
+    let is_alike = |other: &Bug| sign.includes(&Signature::of(other)) || Signature::of(other).includes(&sign);
     let mut choices = vec![Options::default(), bug.case.options.clone()];
     choices.dedup();
     for [first, second] in choices.iter().filter_map(|options| plainest(bug.case.route, options)) {

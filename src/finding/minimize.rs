@@ -6,14 +6,15 @@ use super::blame::variations;
 use super::trial::{self, Trial};
 use super::{Finding, general};
 use crate::case::{Case, Verdict};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::generate::inputs;
-use crate::identity::{Features, Sign, Standing, features};
-use crate::judge::{Bug, Crash, Depth, Harness, Symptom};
+use crate::identity::{Features, Standing, all_features};
+use crate::judge::{Bug, Depth, Harness, Symptom};
 use crate::locate::{Relatives, locate};
 use crate::options::{Options, Pass, Tvm};
 use crate::program;
 use crate::reduce::{self, Predicate};
+use crate::same::Signature;
 use crate::worker::Stage;
 
 /// How many samples each candidate is tried on, since a change of scale or size moves the inputs
@@ -24,8 +25,15 @@ const LARGEST_SEARCHED: usize = 100_000;
 /// A candidate has this many processes in which to show a flaky bug.
 const PROCESSES_PER_CANDIDATE: usize = 2;
 
+/// The work that one reduction may take, as `Harness::work` counts it: some 40 s.
+pub(super) const BUDGET: u64 = 4000;
+
+/// Hears of a reduction's smallest case so far and of the share of its budget that is spent, and says
+/// whether to stop.
+pub type Watcher<'a> = &'a dyn Fn(&Case, f64) -> bool;
+
 pub struct Minimized {
-    /// It is not minimal if the time ran out, or if the bug did not stay through reduction.
+    /// It is not minimal if the budget or the time ran out, or if the bug did not stay through reduction.
     pub finding: Finding,
     pub compiles: usize,
     /// The bug is only the effect of this other one, earlier in its graph.
@@ -35,8 +43,7 @@ pub struct Minimized {
 
 /// What a bug must keep to be the same one.
 struct Likeness {
-    sign: Sign,
-    crash: Option<Crash>,
+    signature: Signature,
     /// The operators between which the blame for a wrong result may move.
     suspects: Vec<&'static str>,
 }
@@ -46,12 +53,11 @@ impl Likeness {
         let region = bug.violation().into_iter().flat_map(|violation| &violation.region);
         let names = region.map(|at| &bug.case.graph.nodes[*at].op).filter(|op| !op.is_boundary()).map(|op| op.name());
         let suspects = names.flat_map(|name| [Some(name), reduce::plainer_kin(name)]).flatten().collect();
-        let crash = if let Symptom::Crash(crash) = &bug.symptom { Some(crash.clone()) } else { None };
-        Self { sign: Sign::of(bug), crash, suspects }
+        Self { signature: Signature::of(bug), suspects }
     }
 
     fn is_wrong_result(&self) -> bool {
-        matches!(self.sign, Sign::Wrong(_))
+        matches!(self.signature, Signature::Wrong(..))
     }
 
     fn is_same(&self, bug: &Bug) -> bool {
@@ -62,10 +68,7 @@ impl Likeness {
         let is_guilty = bug.violation().is_none_or(|violation| {
             violation.inherited_from.is_none() && (self.suspects.is_empty() || violation.region.iter().any(is_suspect))
         });
-        match (&self.crash, &bug.symptom) {
-            (Some(own), Symptom::Crash(other)) => own.is_akin(other),
-            _ => is_guilty && Sign::of(bug) == self.sign,
-        }
+        is_guilty && Signature::of(bug) == self.signature
     }
 }
 
@@ -81,19 +84,18 @@ struct SameBug<'a> {
     compiles: usize,
     /// The candidates on which TVM was right.
     passing: Vec<Case>,
-    is_spent: &'a dyn Fn() -> bool,
+    /// The bug on the last candidate that showed it.
+    best: Bug,
+    /// The harness's work at the start.
+    start: u64,
+    watcher: Watcher<'a>,
 }
 
 impl<'a> SameBug<'a> {
-    fn new(
-        harness: &'a mut Harness,
-        likeness: &'a Likeness,
-        bug: &Bug,
-        is_spent: &'a dyn Fn() -> bool,
-    ) -> Result<Self> {
-        let features = features(&hastened(&bug.case), &bug.case.types()?, &bug.case.graph.nodes);
+    fn new(harness: &'a mut Harness, likeness: &'a Likeness, bug: &Bug, watcher: Watcher<'a>) -> Self {
+        let (features, start) = (all_features(&hastened(&bug.case)), harness.work);
         let (trial, passing) = (Trial::Alone, vec![]);
-        Ok(Self {
+        Self {
             harness,
             likeness,
             features,
@@ -102,11 +104,19 @@ impl<'a> SameBug<'a> {
             is_packed: false,
             compiles: 0,
             passing,
-            is_spent,
-        })
+            best: bug.clone(),
+            start,
+            watcher,
+        }
     }
 
     fn show(&mut self, case: &Case) -> Result<Option<Bug>> {
+        let bug = self.run(case)?;
+        self.best = bug.clone().unwrap_or_else(|| self.best.clone());
+        Ok(bug)
+    }
+
+    fn run(&mut self, case: &Case) -> Result<Option<Bug>> {
         let is_same = &|bug: &Bug| self.likeness.is_same(bug);
         let judgement = match self.trial {
             Trial::Alone if self.is_early => self.harness.screen(case)?,
@@ -131,7 +141,7 @@ impl<'a> SameBug<'a> {
             return Ok(false);
         }
         let plain = Case { options: Options { passes: vec![], ..bug.case.options.clone() }, ..bug.case.clone() };
-        Ok(bug.stage() != Some(Stage::Compile) || self.show(&hastened(&plain))?.is_none())
+        Ok(bug.stage() != Some(Stage::Compile) || self.run(&hastened(&plain))?.is_none())
     }
 
     /// The case with only the samples that the bug needs.
@@ -149,6 +159,20 @@ impl<'a> SameBug<'a> {
         self.is_packed = bug.verdict() == Verdict::WrongResult && program::can_pack(&start);
         self.is_packed = self.is_packed && self.show(&start)?.is_some();
         reduce::reduce(&start, self)
+    }
+
+    /// The bug on the smallest case that the budget leads to, if whole runs confirm it there.
+    fn smallest(&mut self, bug: &Bug) -> Result<Option<(Bug, Standing)>> {
+        let is_early = self.trial == Trial::Alone && bug.verdict() == Verdict::Crash && self.is_screened(bug)?;
+        // Screening does not run the framework, so it may end at a graph that the framework rejects.
+        for is_early in [is_early, false].into_iter().dedup() {
+            self.is_early = is_early;
+            let reduce::Reduced { case, is_minimal } = self.shrink(bug)?;
+            if let Some((bug, is_flaky)) = self.confirm(&case)? {
+                return Ok(Some((bug, Standing { is_minimal, is_flaky, is_general: false })));
+            }
+        }
+        Ok(None)
     }
 
     /// The bug of a reduced case, from whole runs in a fresh worker, and whether it is flaky.
@@ -169,11 +193,7 @@ impl Predicate for SameBug<'_> {
         // A lone quantize or dequantize may turn out to be the culprit behind any operator.
         let has_suspect = candidate.graph.operators().any(is_suspect) || candidate.graph.operators().next().is_none();
         // A feature that the original lacks could bring in another bug.
-        let is_plainer = || {
-            candidate
-                .types()
-                .is_ok_and(|types| features(candidate, &types, &candidate.graph.nodes).is_subset(&self.features))
-        };
+        let is_plainer = || all_features(candidate).is_subset(&self.features);
         (!self.likeness.is_wrong_result() || has_suspect) && !candidate.graph.nodes.is_empty() && is_plainer()
     }
 
@@ -199,7 +219,8 @@ impl Predicate for SameBug<'_> {
     }
 
     fn is_spent(&self) -> bool {
-        (self.is_spent)()
+        let spent = (self.harness.work - self.start) as f64 / BUDGET as f64;
+        (self.watcher)(&self.best.case, spent) || spent >= 1.0
     }
 }
 
@@ -240,7 +261,7 @@ fn structural_bug(harness: &mut Harness, front: &Case) -> Result<Option<Bug>> {
 /// The bug of one step alone, where its error may be inherited from an earlier guilty step.
 fn isolated(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
     let likeness = &Likeness::of(bug);
-    let mut same = SameBug::new(harness, likeness, bug, &|| false)?;
+    let mut same = SameBug::new(harness, likeness, bug, &|_, _| false);
     let Some(mut alone) = reduce::isolate(&bug.case, &mut same)? else { return Ok(None) };
     inputs::fill(&mut alone, SEARCHED_SAMPLES);
     same.show(&alone)
@@ -253,31 +274,22 @@ fn concluded(harness: &mut Harness, bug: Bug, standing: Standing) -> Result<Mini
 }
 
 /// Reduces a bug that shows under `trial`. If the result does not show it, the bug stays as it is.
-fn reduced(
-    harness: &mut Harness,
-    (trial, bug): (Trial, Bug),
-    is_general: bool,
-    is_spent: &dyn Fn() -> bool,
-) -> Result<Minimized> {
+fn reduced(harness: &mut Harness, (trial, bug): (Trial, Bug), is_general: bool, watcher: Watcher) -> Result<Minimized> {
     let likeness = &Likeness::of(&bug);
-    let mut same = SameBug { trial, ..SameBug::new(harness, likeness, &bug, is_spent)? };
-    same.is_early = trial == Trial::Alone && bug.verdict() == Verdict::Crash && same.is_screened(&bug)?;
-    let mut confirmed = None;
-    // Screening does not run the framework, so it may end at a graph that the framework rejects.
-    for is_early in [same.is_early, false].into_iter().dedup() {
-        same.is_early = is_early;
-        let smallest = same.shrink(&bug)?;
-        confirmed = if smallest.is_minimal { same.confirm(&smallest.case)? } else { None };
-        if confirmed.is_some() || is_spent() {
-            break;
-        }
-    }
-    let (compiles, relatives) = (same.compiles, Relatives { passing: same.passing, sighting: Some(bug.case.clone()) });
-    let Some((bug, is_flaky)) = confirmed else {
-        return concluded(harness, bug, Standing { is_flaky: trial == Trial::Repeated, ..Standing::default() });
+    let mut same = SameBug { trial, ..SameBug::new(harness, likeness, &bug, watcher) };
+    let unfinished = Standing { is_flaky: trial == Trial::Repeated, ..Standing::default() };
+    let confirmed = match same.smallest(&bug) {
+        // Ctrl-C loses none of the work.
+        Err(Error::Interrupted) => Some((same.best.clone(), unfinished)),
+        confirmed => confirmed?,
     };
+    let (compiles, relatives) = (same.compiles, Relatives { passing: same.passing, sighting: Some(bug.case.clone()) });
+    let (bug, standing) = confirmed.unwrap_or((bug, unfinished));
+    if !standing.is_minimal {
+        return concluded(harness, bug, standing);
+    }
     let cause = if is_general { None } else { earlier_cause(harness, &bug)? };
-    let finding = concluded(harness, bug, Standing { is_minimal: true, is_flaky, is_general })?.finding;
+    let finding = concluded(harness, bug, Standing { is_general, ..standing })?.finding;
     Ok(Minimized { finding, compiles, cause, relatives })
 }
 
@@ -286,9 +298,9 @@ fn shown_again(harness: &mut Harness, bug: &Bug) -> Result<Option<(Trial, Bug)>>
     Trial::of(harness, bug, &|other| likeness.is_same(other))
 }
 
-/// Minimizes a sighting until `is_spent` says to stop. One that never shows again is kept as it is, as
+/// Minimizes a sighting until its budget is spent or `watcher` says to stop. One that never shows again is kept as it is, as
 /// flaky. Gives `None` only for one that follows from an earlier guilty step.
-pub fn shrink(harness: &mut Harness, sighting: &Bug, is_spent: &dyn Fn() -> bool) -> Result<Option<Minimized>> {
+pub fn shrink(harness: &mut Harness, sighting: &Bug, watcher: Watcher) -> Result<Option<Minimized>> {
     let is_inherited = sighting.violation().is_some_and(|violation| violation.inherited_from.is_some());
     let own = if is_inherited { isolated(harness, sighting)? } else { Some(sighting.clone()) };
     let Some(bug) = own else { return Ok(None) };
@@ -297,25 +309,25 @@ pub fn shrink(harness: &mut Harness, sighting: &Bug, is_spent: &dyn Fn() -> bool
     if let Some(example) = general::example(harness, &bug, trial)?
         && let Some(example) = shown_again(harness, &example)?
     {
-        return reduced(harness, example, true, is_spent).map(Some);
+        return reduced(harness, example, true, watcher).map(Some);
     }
     match shown {
-        Some(shown) => reduced(harness, shown, false, is_spent).map(Some),
+        Some(shown) => reduced(harness, shown, false, watcher).map(Some),
         None => concluded(harness, bug, Standing { is_flaky: true, ..Standing::default() }).map(Some),
     }
 }
 
-/// As `shrink`, and then looks for the bug's place in TVM.
-pub fn minimize(harness: &mut Harness, sighting: &Bug, is_spent: &dyn Fn() -> bool) -> Result<Option<Minimized>> {
-    let Some(mut minimized) = shrink(harness, sighting, is_spent)? else { return Ok(None) };
-    let Minimized { finding, cause, relatives, .. } = &mut minimized;
-    // One run says nothing of a flaky bug.
-    let Standing { is_minimal, is_flaky, is_general } = finding.standing;
-    if is_minimal && !is_flaky && cause.is_none() {
-        if !is_general {
-            finding.variations = variations(harness, &finding.bug)?;
+impl Minimized {
+    /// Looks for the bug's place in TVM. One run says nothing of a flaky bug.
+    pub fn locate(&mut self, harness: &mut Harness) -> Result<()> {
+        let Self { finding, relatives, .. } = self;
+        let Standing { is_minimal, is_flaky, is_general } = finding.standing;
+        if is_minimal && !is_flaky {
+            if !is_general {
+                finding.variations = variations(harness, &finding.bug)?;
+            }
+            finding.location = locate(harness, &finding.bug, Some(&*relatives).filter(|_| !is_general))?;
         }
-        finding.location = locate(harness, &finding.bug, Some(&*relatives).filter(|_| !is_general))?;
+        Ok(())
     }
-    Ok(Some(minimized))
 }

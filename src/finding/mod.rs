@@ -5,8 +5,8 @@ mod causes;
 mod culprit;
 mod evidence;
 mod export;
+mod files;
 mod general;
-mod known;
 mod minimize;
 mod record;
 mod replay;
@@ -16,11 +16,13 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod trial;
+mod twins;
 mod versioned;
 
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use itertools::Itertools;
 use serde::Serialize;
 
 pub use blame::Variation;
@@ -28,26 +30,26 @@ pub use causes::{Group, by_cause};
 pub use culprit::crashing_op;
 pub use evidence::Evidence;
 pub use export::{Export, export};
-pub use known::{Known, evasions};
-pub use minimize::{Minimized, minimize, shrink};
+pub use files::{
+    Written, case_files, files_under, has_extension, load_artifact, load_case, load_cases, write_atomically,
+};
+pub use minimize::{Minimized, Watcher, shrink};
 pub use record::Record;
 pub use replay::{Replayed, Status, replay};
 use repro::pytest;
 pub use repro::repro;
 pub use skipped::{Skipped, Unreadable, alternatives};
-pub use store::{
-    CASE_FILE, EVIDENCE_FILE, REPORT_FILE, REPRO_FILE, Store, case_files, load_artifact, load_case, load_cases,
-    write_atomically,
-};
+pub use store::{CASE_FILE, EVIDENCE_FILE, Place, REPORT_FILE, REPRO_FILE, Store, is_unedited};
 pub use trial::revisit;
 pub use versioned::{Versioned, read_json};
 
 use crate::case::{Case, Expected, Verdict};
 use crate::device;
-use crate::identity::{self, Sign, Standing};
+use crate::identity::{self, Fingerprint, Standing};
 use crate::judge::{Bug, Harness, Judgement};
 use crate::locate::{self, Location, Suspect};
 use crate::route::Route;
+use crate::same::{Signature, is_recorded};
 use crate::worker::{Stage, Versions};
 
 #[derive(Clone, Debug)]
@@ -68,11 +70,6 @@ pub fn tenths(seconds: f64) -> f64 {
     (seconds * 10.0).round() / 10.0
 }
 
-/// Whether this is the bug whose id a case records.
-pub fn is_recorded(bug: &Bug, expected: &Expected) -> bool {
-    expected.id == Some(Standing::recorded(expected).id(bug, expected.identity()))
-}
-
 impl Finding {
     pub fn new(bug: Bug, is_minimal: bool, first_seen_s: f64, versions: Versions) -> Self {
         let standing = Standing { is_minimal, ..Standing::default() };
@@ -85,13 +82,17 @@ impl Finding {
         Self { id, title, bug, standing, first_seen_s: 0.0, variations, location, versions, timeout: Harness::TIMEOUT }
     }
 
-    fn expected(&self) -> Expected {
+    pub fn expected(&self) -> Expected {
         Expected {
             verdict: self.bug.verdict(),
             id: Some(self.id.clone()),
             identity: Some(identity::VERSION),
             title: Some(self.title.clone()),
-            symptom: Some(Sign::of(&self.bug).to_string()),
+            symptom: Some(Fingerprint::of(&self.bug).to_string()),
+            signature: Some(Signature::of(&self.bug).to_string()),
+            blamed_op: self.standing.blamed_op(&self.bug).map(String::from),
+            duplicate_of: None,
+            build_fault: self.bug.is_build_fault(),
             cause: match self.standing.is_minimal {
                 true => locate::cause(&self.bug, &self.location),
                 false => locate::provisional_cause(&self.bug),
@@ -122,6 +123,8 @@ pub struct Outcome {
     pub route: Route,
     /// As TVM understood it.
     pub target: String,
+    /// The version of TVM.
+    pub tvm: Option<String>,
     pub verdict: Verdict,
     pub id: Option<String>,
     pub title: Option<String>,
@@ -144,6 +147,8 @@ pub struct Summary {
     pub cause: String,
     /// It comes from how the toolchain was built, so it is no bug of TVM's.
     pub build_fault: bool,
+    /// The id of the finding of which it is another form.
+    pub duplicate_of: Option<String>,
     pub suspects: Vec<Suspect>,
     /// The first pass that is wrong.
     pub pass: Option<String>,
@@ -151,20 +156,29 @@ pub struct Summary {
     pub passes: Vec<&'static str>,
 }
 
+/// The bug that a case records, if it is among those judged, and else the first.
+pub fn shown<'a>(case: &Case, judgement: &'a Judgement, strict: bool) -> Option<&'a Bug> {
+    let records_drift = case.expected.as_ref().is_some_and(|own| own.id.is_some() && own.verdict == Verdict::Rounding);
+    judgement.reportable(strict || records_drift).find_or_first(|bug| is_recorded(case, bug))
+}
+
 impl Outcome {
-    /// Describes the bug that the case recorded, if it is among those judged, and else the first.
+    /// Describes the bug that is `shown`. The recorded one keeps its id, and any other gets another.
     pub fn of(path: PathBuf, case: &Case, judgement: &Judgement, strict: bool) -> Self {
         let recorded = case.expected.as_ref().filter(|expected| expected.id.is_some());
-        let standing = recorded.map(Standing::recorded).unwrap_or_default();
-        let version = recorded.map_or(identity::VERSION, Expected::identity);
-        let id = |bug: &Bug| (recorded.is_some() || bug.stage().is_some()).then(|| standing.id(bug, version));
-        let bugs =
-            || judgement.reportable(strict || recorded.is_some_and(|expected| expected.verdict == Verdict::Rounding));
-        let bug = bugs().find(|bug| recorded.is_some_and(|expected| expected.id == id(bug))).or_else(|| bugs().next());
+        let (standing, bug) = (recorded.map(Standing::recorded).unwrap_or_default(), shown(case, judgement, strict));
+        let id = |bug: &Bug| match recorded {
+            Some(expected) if is_recorded(case, bug) => expected.id.clone(),
+            Some(expected) => {
+                alternatives(&standing.id(bug, identity::VERSION)).find(|id| Some(id) != expected.id.as_ref())
+            }
+            None => bug.stage().map(|_| standing.id(bug, identity::VERSION)),
+        };
         Self {
             path,
             route: case.route,
             target: judgement.target.clone().unwrap_or_else(|| device::target_name(&case.options)),
+            tvm: judgement.tvm.clone(),
             verdict: judgement.verdict,
             id: bug.and_then(id),
             title: bug.map(|bug| standing.title(bug)),

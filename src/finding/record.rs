@@ -1,15 +1,15 @@
 //! A finding as it is read back from a folder.
 
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::store::{CASE_FILE, EVIDENCE_FILE, FINDING_FILES};
+use super::store::{CASE_FILE, EVIDENCE_FILE};
 use super::{Evidence, Outcome, Skipped, Summary, Versioned, case_files, load_case};
 use crate::case::{Case, Expected};
 use crate::error::{Error, Result};
-use crate::locate::{BUILD_FAULT, needed_passes};
+use crate::locate::needed_passes;
+use crate::same::{is_build_fault, recorded_op};
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -82,34 +82,17 @@ impl Record {
         self.path.parent().filter(|_| self.path.ends_with(CASE_FILE))
     }
 
-    /// The name and text of each of its files, to be stored under its id.
-    pub fn files(&self, skipped: &mut Skipped) -> Result<Vec<(&'static str, String)>> {
-        let id = self.id();
-        if !id.chars().all(|c| c.is_ascii_alphanumeric() || "-_".contains(c)) || id.is_empty() {
-            return Err(Error::Input(format!("{}: {id:?} is not the id of a finding", self.path.display())));
-        }
-        let read = |path: &Path| fs::read_to_string(path).map_err(Error::io(path));
-        let mut files = vec![];
-        for name in FINDING_FILES.into_iter().filter(|name| *name != CASE_FILE) {
-            let Some(path) = self.folder().map(|folder| folder.join(name)) else { continue };
-            if path.exists() && !skipped.has(&path) {
-                files.extend(skipped.or_note(&path, read(&path)).map(|text| (name, text)));
-            }
-        }
-        files.push((CASE_FILE, read(&self.path)?));
-        Ok(files)
-    }
-
     pub fn summary(&self) -> Summary {
         let outcome = Outcome {
             path: self.path.clone(),
             route: self.case.route,
             target: self.evidence.target.clone().unwrap_or_else(|| crate::device::target_name(&self.case.options)),
+            tvm: self.expected.tvm.clone(),
             verdict: self.expected.verdict,
             id: self.expected.id.clone(),
             title: self.expected.title.clone(),
             stage: self.evidence.stage,
-            blamed_op: self.evidence.blamed_op.clone(),
+            blamed_op: self.evidence.blamed_op.clone().or_else(|| recorded_op(&self.case).map(String::from)),
             detail: self.evidence.detail.clone(),
         };
         let graph = &self.case.graph;
@@ -122,7 +105,8 @@ impl Record {
             minimized: self.is_minimal(),
             flaky: self.expected.flaky,
             cause: self.cause().into(),
-            build_fault: self.title().starts_with(BUILD_FAULT),
+            build_fault: is_build_fault(&self.expected),
+            duplicate_of: self.expected.duplicate_of.clone(),
             suspects: self.evidence.location.suspects.clone(),
             pass: self.evidence.location.pass.clone(),
             passes: needed_passes(&self.case),

@@ -6,12 +6,13 @@ use std::time::Instant;
 
 use serde::Serialize;
 
-use super::{Outcome, revisit};
+use super::{Finding, Outcome, revisit, shown};
 use crate::case::{Case, Expected, Verdict};
 use crate::device;
 use crate::error::Result;
-use crate::identity::{self, Sign};
+use crate::identity::Standing;
 use crate::judge::{Depth, Harness};
+use crate::same::is_recorded;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
@@ -36,19 +37,18 @@ pub struct Replayed {
     #[serde(flatten)]
     pub outcome: Outcome,
     pub status: Status,
-    /// The version of TVM.
-    pub tvm: String,
     pub expected: Option<Expected>,
     pub seconds: f64,
-    /// What the case would record now.
+    /// What the case would record now. A failure of the machine or of the framework says nothing of TVM.
     #[serde(skip)]
-    pub observed: Expected,
+    pub observed: Option<Expected>,
 }
 
-fn status(expected: Option<&Expected>, now: &Outcome) -> Status {
+/// `is_same` says that the case shows the bug that it records.
+fn status(expected: Option<&Expected>, now: &Outcome, is_same: bool) -> Status {
     // Whether a correct TVM matches or only rounds differently depends on the processor.
     let (verdict, id) = expected.map_or((Verdict::Match, None), |expected| (expected.verdict, expected.id.as_ref()));
-    if verdict == now.verdict && id.is_none_or(|id| Some(id) == now.id.as_ref()) {
+    if is_same || (verdict == now.verdict && id.is_none()) {
         Status::Expected
     } else if now.verdict.is_correct() {
         if verdict.is_correct() && id.is_none() { Status::Expected } else { Status::Fixed }
@@ -60,7 +60,7 @@ fn status(expected: Option<&Expected>, now: &Outcome) -> Status {
 }
 
 pub fn replay(harness: &mut Harness, path: &Path, case: &Case) -> Result<Replayed> {
-    let (tvm, start) = (harness.versions(case.route)?.tvm, Instant::now());
+    let (versions, start) = (harness.versions(case.route)?, Instant::now());
     let expected = case.expected.as_ref();
     let is_finding = expected.is_some_and(|expected| expected.id.is_some());
     let deployed = &harness.deployed(case);
@@ -69,27 +69,22 @@ pub fn replay(harness: &mut Harness, path: &Path, case: &Case) -> Result<Replaye
     } else {
         harness.examine(deployed, Depth::IfInDoubt, |_| false)?
     };
-    // The recorded bug keeps its id under the user's own build and device.
+    // A bug has the same id and title under the user's own build and device.
     judgement.bugs.iter_mut().chain(&mut judgement.flip).for_each(|bug| bug.case.options = case.options.clone());
     let is_skipped = harness.obstacle(case.route, &deployed.options)?.is_some()
         || judgement.note.as_deref() == Some(device::LACKS_INSTRUCTION);
     let outcome = Outcome::of(path.into(), case, &judgement, false);
-    let bug = judgement.reportable(true).next().filter(|_| outcome.id.is_some());
-    let observed = Expected {
-        verdict: outcome.verdict,
-        id: outcome.id.clone(),
-        identity: bug
-            .and(expected.filter(|_| is_finding).map_or(Some(identity::VERSION), |expected| expected.identity)),
-        title: outcome.title.clone(),
-        symptom: bug.map(|bug| Sign::of(bug).to_string()),
-        cause: expected.filter(|expected| expected.id == outcome.id).and_then(|expected| expected.cause.clone()),
-        unreduced: bug.is_some() && expected.is_none_or(|expected| expected.unreduced || !is_finding),
-        flaky: bug.and(expected).is_some_and(|expected| expected.flaky),
-        general: bug.and(expected).is_some_and(|expected| expected.general),
-        first_seen_s: None,
-        tvm: Some(tvm.clone()),
+    let (bug, tvm) = (shown(case, &judgement, false), outcome.tvm.clone());
+    let observed = match bug {
+        Some(bug) => {
+            let standing = expected.map(Standing::recorded).unwrap_or_default();
+            let found = Finding::with_standing(bug.clone(), standing, versions).expected();
+            Some(Expected { id: outcome.id.clone().or(found.id), cause: None, first_seen_s: None, ..found })
+        }
+        None if matches!(outcome.verdict, Verdict::Undecided | Verdict::ReferenceFault) => None,
+        None => Some(Expected { tvm, ..Expected::new(outcome.verdict) }),
     };
-    let status = if is_skipped { Status::Skipped } else { status(expected, &outcome) };
-    let seconds = start.elapsed().as_secs_f64();
-    Ok(Replayed { outcome, status, tvm, expected: expected.cloned(), seconds, observed })
+    let is_same = bug.is_some_and(|bug| is_recorded(case, bug));
+    let status = if is_skipped { Status::Skipped } else { status(expected, &outcome, is_same) };
+    Ok(Replayed { outcome, status, expected: expected.cloned(), seconds: start.elapsed().as_secs_f64(), observed })
 }

@@ -1,80 +1,32 @@
-//! Findings and cases on disk.
+//! An output folder: where each finding goes, and what may be replaced or removed.
 
 use std::fs::{self, File};
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::{Record, Skipped, alternatives};
+use super::files::Written;
+use super::{Record, Skipped, alternatives, write_atomically};
 use crate::case::Case;
 use crate::digest;
 use crate::error::{Error, Result};
-use crate::route::Route;
+use crate::same::are_recorded_alike;
 
 pub const CASE_FILE: &str = "case.json";
 pub const REPRO_FILE: &str = "repro.py";
 pub const EVIDENCE_FILE: &str = "evidence.json";
 pub const REPORT_FILE: &str = "report.md";
-pub const FINDING_FILES: [&str; 4] = [CASE_FILE, REPRO_FILE, REPORT_FILE, EVIDENCE_FILE];
-const MAX_CASE_BYTES: u64 = 256 << 20;
-const MAX_ARTIFACT_BYTES: u64 = 1 << 20;
+const FINDING_FILES: [&str; 4] = [CASE_FILE, REPRO_FILE, REPORT_FILE, EVIDENCE_FILE];
 
-pub fn load_case(path: &Path) -> Result<Case> {
-    let problem = |what: &dyn std::fmt::Display| Error::Input(format!("{}: {what}", path.display()));
-    if fs::metadata(path).map_err(Error::io(path))?.len() > MAX_CASE_BYTES {
-        return Err(problem(&format_args!("a case may be {} MB at most", MAX_CASE_BYTES >> 20)));
-    }
-    let text = fs::read_to_string(path).map_err(Error::io(path))?;
-    Case::from_json(&text).and_then(|case| case.check().map(|_| case)).map_err(|error| problem(&error))
-}
-
-/// The case that a libFuzzer target of this route makes of a file.
-pub fn load_artifact(path: &Path, route: Route) -> Result<Case> {
-    if fs::metadata(path).map_err(Error::io(path))?.len() > MAX_ARTIFACT_BYTES {
-        return Err(Error::Input(format!("{}: an artifact may be 1 MB at most", path.display())));
-    }
-    Ok(route.case(&fs::read(path).map_err(Error::io(path))?))
-}
-
-/// The case files at or under `path`, in order of their names.
-pub fn case_files(path: &Path) -> Result<Vec<PathBuf>> {
-    if !fs::metadata(path).map_err(Error::io(path))?.is_dir() {
-        return Ok(vec![path.into()]);
-    }
-    if path.join(CASE_FILE).is_file() {
-        return Ok(vec![path.join(CASE_FILE)]);
-    }
-    if Store::is_at(path) {
-        return case_files(&path.join(Store::FINDINGS));
-    }
-    let entries: Vec<_> = fs::read_dir(path)
-        .and_then(|entries| entries.map_ok(|entry| entry.path()).collect())
-        .map_err(Error::io(path))?;
-    let is_hidden = |entry: &PathBuf| entry.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    let is_json = |entry: &PathBuf| entry.extension().is_some_and(|end| end.eq_ignore_ascii_case("json"));
-    let wanted = entries.into_iter().filter(|entry| !is_hidden(entry) && (entry.is_dir() || is_json(entry)));
-    // An entry that cannot be looked into is listed itself, so that its reader names it.
-    Ok(wanted.sorted().flat_map(|entry| case_files(&entry).unwrap_or_else(|_| vec![entry])).collect())
-}
-
-/// The cases at or under these paths.
-pub fn load_cases(paths: impl IntoIterator<Item = impl AsRef<Path>>, skipped: &mut Skipped) -> Result<Vec<Case>> {
-    let files: Vec<_> = paths.into_iter().map(|path| case_files(path.as_ref())).flatten_ok().try_collect()?;
-    Ok(files.iter().filter_map(|path| skipped.or_note(path, load_case(path))).collect())
-}
-
-/// Replaces a file so that a reader sees the old contents or the new, never a part.
-pub fn write_atomically(path: &Path, contents: &str) -> Result<()> {
-    let write = || {
-        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
-        let readable = std::os::unix::fs::PermissionsExt::from_mode(0o666);
-        let mut file = tempfile::Builder::new().permissions(readable).tempfile_in(folder)?;
-        file.write_all(contents.as_bytes())?;
-        file.as_file().sync_all()?;
-        file.persist(path).map(drop).map_err(io::Error::from)
-    };
-    write().map_err(Error::io(path))
+/// Where a finding is to be stored.
+pub enum Place {
+    Free {
+        id: String,
+        folder: PathBuf,
+    },
+    /// The same case is there already, with files that the user may have edited.
+    Taken(Box<Record>),
 }
 
 /// An output folder, held by one process at a time.
@@ -83,10 +35,20 @@ pub struct Store {
     _lock: File,
 }
 
+/// Whether all of a finding's files are as quantfuzz wrote them.
+pub fn is_unedited(folder: &Path) -> bool {
+    let written = Written::in_folder(folder);
+    FINDING_FILES.iter().all(|name| written.may_replace(name))
+}
+
 impl Store {
     const FINDINGS: &str = "findings";
-    /// The sightings that are not minimized yet, beyond the first of each id.
-    const WAITING: &str = "waiting";
+    /// The occurrences that are not minimized yet, beyond the first of each bucket.
+    pub const WAITING: &str = "waiting";
+    /// Examples of the graphs on which TVM could not be judged.
+    pub const UNJUDGED: &str = "unjudged";
+    pub const MODELS: &str = "models";
+    pub const SEEDS: &str = "seeds";
     /// Where a finding is put together, or taken apart, out of readers' sight.
     const SCRATCH: &str = ".scratch";
 
@@ -104,36 +66,65 @@ impl Store {
         folder.join(Self::FINDINGS).is_dir()
     }
 
+    /// Whether a path is one of those in an output folder that hold no finding.
+    pub fn is_bookkeeping(path: &Path) -> bool {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        let is_history = name.starts_with("campaign") && name.ends_with(".json");
+        (is_history || [Self::WAITING, Self::UNJUDGED, Self::MODELS, Self::SEEDS].contains(&&*name))
+            && path.parent().is_some_and(Self::is_at)
+    }
+
     pub fn root(&self) -> &Path {
         &self.root
     }
 
-    /// Where the finding with this id is kept. A place that holds anything damaged is passed over.
-    pub fn folder(&self, id: &str) -> PathBuf {
-        let is_usable = |folder: &PathBuf| {
-            let skipped = &mut Skipped::default();
-            !folder.exists() || Record::load(&folder.join(CASE_FILE), skipped).is_ok() && skipped.0.is_empty()
-        };
-        let mut folders = alternatives(id).map(|name| self.root.join(Self::FINDINGS).join(name));
-        folders.find(is_usable).expect("there is no end of names")
+    pub fn has_folder(&self, id: &str) -> bool {
+        self.root.join(Self::FINDINGS).join(id).exists()
     }
 
-    pub fn record(&self, id: &str) -> Option<Record> {
-        Record::load(&self.folder(id).join(CASE_FILE), &mut Skipped::default()).ok()?
+    /// The place for the finding that a case records. It keeps its id unless another bug has that, here or
+    /// where `is_taken` says. It replaces only unedited files: of the same bug, or of a case that it `covers`.
+    pub fn place(&self, id: &str, case: &Case, is_taken: impl Fn(&str) -> bool, covers: &[PathBuf]) -> Place {
+        let mut is_contested = false;
+        for name in alternatives(id) {
+            let folder = self.root.join(Self::FINDINGS).join(&name);
+            let stored = Record::load(&folder.join(CASE_FILE), &mut Skipped::default()).ok().flatten();
+            let is_covered = stored.as_ref().is_some_and(|stored| covers.contains(&stored.path));
+            let same = stored.as_ref().filter(|stored| are_recorded_alike(&stored.case, case));
+            let is_other_bug = (stored.is_some() && same.is_none() || is_taken(&name)) && !is_covered;
+            is_contested |= is_other_bug || same.is_some();
+            match same {
+                _ if is_other_bug => {}
+                Some(same) if is_unedited(&folder) => return Place::Free { id: same.id().into(), folder },
+                Some(same) if (&same.case.graph, &same.case.options) == (&case.graph, &case.options) => {
+                    return Place::Taken(same.clone().into());
+                }
+                None if !folder.exists() || (is_covered && is_unedited(&folder)) => {
+                    return Place::Free { id: if is_contested { name } else { id.into() }, folder };
+                }
+                _ => {}
+            }
+        }
+        unreachable!("there is no end of names")
     }
 
-    /// Stores a sighting that has no finding of its own, and gives its file.
-    pub fn keep_waiting(&self, case: &Case) -> Result<PathBuf> {
-        let (folder, text) = (self.root.join(Self::WAITING), case.to_json());
+    /// Adds a JSON file to one of the folders, under another name if need be, and gives its path.
+    pub fn add(&self, folder: &str, name: &str, contents: &[u8]) -> Result<PathBuf> {
+        let folder = self.root.join(folder);
         fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
-        let name = format!("{}-{}", case.route, digest(&text));
-        let mut files = alternatives(&name).map(|name| folder.join(format!("{name}.json")));
-        let file = files.find(|file| !file.exists() || fs::read_to_string(file).is_ok_and(|stored| stored == text));
+        let mut files = alternatives(name).map(|name| folder.join(format!("{name}.json")));
+        let file = files.find(|file| !file.exists() || fs::read(file).is_ok_and(|stored| stored == contents));
         let file = file.expect("there is no end of names");
-        write_atomically(&file, &text).map(|()| file)
+        write_atomically(&file, contents).map(|()| file)
     }
 
-    /// The sightings that wait in an output folder.
+    /// Adds a case that is no finding to one of the folders, and gives its file.
+    pub fn add_case(&self, folder: &str, case: &Case) -> Result<PathBuf> {
+        let text = case.to_json();
+        self.add(folder, &format!("{}-{}", case.route, digest(&text)), text.as_bytes())
+    }
+
+    /// The occurrences that wait in an output folder.
     pub fn waiting(out: &Path, skipped: &mut Skipped) -> Result<Vec<Record>> {
         let folder = out.join(Self::WAITING);
         if folder.is_dir() { Record::all(&folder, skipped) } else { Ok(vec![]) }
@@ -147,26 +138,18 @@ impl Store {
         Ok(scratch)
     }
 
-    /// Stores a finding's files. A new finding appears whole or not at all.
-    pub fn save(&self, id: &str, files: &[(&str, String)]) -> Result<PathBuf> {
-        let folder = self.folder(id);
-        let write_into = |folder: &Path| {
-            files.iter().try_for_each(|(name, contents)| write_atomically(&folder.join(name), contents))
-        };
+    /// Has `write` fill a finding's folder. A new finding appears whole or not at all.
+    pub fn save(&self, folder: &Path, write: impl FnOnce(&Path) -> Result<()>) -> Result<()> {
         if folder.is_dir() {
-            write_into(&folder)?;
-        } else {
-            let scratch = self
-                .empty_scratch()
-                .and_then(|scratch| fs::create_dir(&scratch).map(|()| scratch))
-                .map_err(Error::io(&self.root))?;
-            write_into(&scratch)?;
-            fs::rename(scratch, &folder).map_err(Error::io(&folder))?;
+            return write(folder);
         }
-        Ok(folder)
+        let scratch = self.empty_scratch().and_then(|scratch| fs::create_dir(&scratch).map(|()| scratch));
+        let scratch = scratch.map_err(Error::io(&self.root))?;
+        write(&scratch)?;
+        fs::rename(scratch, folder).map_err(Error::io(folder))
     }
 
-    /// Removes a stored case, with the other files of its finding. A file that someone added stays.
+    /// Removes a stored case, with the other files of its finding. A file that someone added or edited stays.
     pub fn remove(&self, case: &Path) -> Result<()> {
         let removed = match case.parent().filter(|_| case.ends_with(CASE_FILE)) {
             Some(folder) => self.remove_finding(folder),
@@ -176,9 +159,15 @@ impl Store {
     }
 
     fn remove_finding(&self, folder: &Path) -> io::Result<()> {
-        let own = FINDING_FILES.iter().map(|name| folder.join(name)).filter(|file| file.exists()).collect_vec();
+        let written = Written::in_folder(folder);
+        if written.lists(CASE_FILE) && !written.may_replace(CASE_FILE) {
+            return Ok(());
+        }
+        let prose = [REPORT_FILE, REPRO_FILE].into_iter().filter(|name| written.may_replace(name));
+        let own = prose.chain([EVIDENCE_FILE, Written::FILE, CASE_FILE]).map(|name| folder.join(name));
+        let own = own.filter(|file| file.exists()).collect_vec();
         if fs::read_dir(folder)?.count() > own.len() {
-            return own.iter().rev().try_for_each(fs::remove_file);
+            return own.iter().try_for_each(fs::remove_file);
         }
         fs::rename(folder, self.empty_scratch()?)?;
         self.empty_scratch().map(drop)

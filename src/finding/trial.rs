@@ -6,6 +6,7 @@ use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::inputs::SAMPLES;
 use crate::judge::{Bug, Depth, Harness, Judgement};
+use crate::same::is_recorded;
 use crate::worker::Stage;
 
 /// A flaky bug is sought in up to this many processes when it must be told from a fixed one.
@@ -48,7 +49,7 @@ pub fn once(harness: &mut Harness, case: &Case, is_sought: Sought) -> Result<Opt
 
 /// As `once`, in a process that has run nothing before.
 pub fn afresh(harness: &mut Harness, case: &Case, is_sought: Sought) -> Result<Option<Bug>> {
-    harness.worker(case.route)?.refresh();
+    harness.restart(case.route)?;
     once(harness, case, is_sought)
 }
 
@@ -63,7 +64,7 @@ pub fn persist(harness: &mut Harness, case: &Case, processes: usize, is_sought: 
             break;
         }
         if number % BATCHES == 0 {
-            harness.worker(case.route)?.refresh();
+            harness.restart(case.route)?;
         }
         judgement = run(harness, &batch)?;
     }
@@ -129,11 +130,11 @@ impl Trial {
     }
 }
 
-/// Judges a stored finding's case as it stands, since its id belongs to that. One lucky run does not
-/// clear a flaky one.
+/// Judges a stored finding's case as it stands. One lucky run does not clear a flaky one.
 pub fn revisit(harness: &mut Harness, case: &Case) -> Result<Judgement> {
-    let Some(expected) = case.expected.as_ref().filter(|expected| expected.flaky) else {
-        return harness.examine(case, Depth::AsItIs, |_| false);
-    };
-    persist(harness, case, MOST_PROCESSES, &|bug| super::is_recorded(bug, expected))
+    let is_sought = &|bug: &Bug| is_recorded(case, bug);
+    match case.expected.as_ref().is_some_and(|expected| expected.flaky) {
+        true => persist(harness, case, MOST_PROCESSES, is_sought),
+        false => harness.examine(case, Depth::AsItIs, is_sought),
+    }
 }

@@ -157,6 +157,12 @@ impl Graph {
         self.nodes.iter().filter(|node| !node.op.is_boundary())
     }
 
+    /// The names of the operators, or if there are none of the quantizes and dequantizes.
+    pub fn main_operators(&self) -> BTreeSet<&'static str> {
+        let has_operators = self.operators().next().is_some();
+        self.nodes.iter().filter(|node| node.op.is_boundary() != has_operators).map(|node| node.op.name()).collect()
+    }
+
     /// Whether it has a node of a user's file, for which there is no operator of ours.
     pub fn has_foreign(&self) -> bool {
         self.nodes.iter().any(|node| matches!(node.op, Op::Foreign(_)))

@@ -284,6 +284,11 @@ pub fn features<'a>(case: &Case, types: &Types, nodes: impl IntoIterator<Item = 
     with_nodes(overall_features(case), case, types, nodes)
 }
 
+/// The features of a whole case. An invalid one has none.
+pub fn all_features(case: &Case) -> Features {
+    case.types().map(|types| features(case, &types, &case.graph.nodes)).unwrap_or_default()
+}
+
 /// Adds the features of these nodes.
 pub fn with_nodes<'a>(
     mut features: Features,

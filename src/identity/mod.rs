@@ -1,15 +1,13 @@
-//! What makes two bugs the same one. `docs/architecture.md` defines the words.
+//! The features of a case, and the id and title that they give its bug.
 
 mod features;
 mod id;
-mod pattern;
-mod sign;
 mod standing;
 #[cfg(test)]
 pub mod tests;
 
-pub use features::{Feature, Features, Property, Setting, constant_codes, features, overall_features, with_nodes};
-pub use id::{VERSION, id, title};
-pub use pattern::Pattern;
-pub use sign::Sign;
+pub use features::{
+    Feature, Features, Property, Setting, all_features, constant_codes, features, overall_features, with_nodes,
+};
+pub use id::{Fingerprint, VERSION, title};
 pub use standing::Standing;

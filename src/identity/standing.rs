@@ -1,8 +1,8 @@
-//! What reduction has found out about a bug, which decides its id, its title and its pattern.
+//! What reduction has found out about a bug, which decides its id and its title.
 
 use itertools::Itertools;
 
-use super::{Feature, Pattern, features, id, title};
+use super::{Feature, Fingerprint, features, title};
 use crate::case::Expected;
 use crate::judge::Bug;
 
@@ -24,8 +24,9 @@ impl Standing {
         Self { is_minimal, is_flaky: expected.flaky, is_general: expected.general }
     }
 
-    pub fn pattern(self, bug: &Bug) -> Pattern {
-        if self.is_general { Pattern::of(bug).of_any_graph() } else { Pattern::of(bug) }
+    /// Whether the bug may have nothing to do with the operators of its case.
+    pub fn needs_no_operator(self) -> bool {
+        self.is_general || (self.is_flaky && !self.is_minimal)
     }
 
     pub fn blamed_op(self, bug: &Bug) -> Option<&'static str> {
@@ -36,14 +37,13 @@ impl Standing {
     }
 
     pub fn id(self, bug: &Bug, version: u32) -> String {
-        if self.is_general {
-            self.pattern(bug).id(None, self.is_minimal, version)
-        } else if self.is_flaky && !self.is_minimal {
+        let fingerprint = Fingerprint::of(bug);
+        if self.is_flaky && !self.is_minimal && !self.is_general {
             // Nothing shows that the operator matters.
-            format!("{}-{}-flaky", bug.case.route, Pattern::of(bug).sign)
-        } else {
-            id(bug, self.is_minimal, version)
+            return format!("{}-{fingerprint}-flaky", bug.case.route);
         }
+        let blamed = bug.blamed_op().filter(|_| !self.is_general);
+        fingerprint.id(&bug.case, blamed, self.is_minimal, self.is_general, version)
     }
 
     pub fn title(self, bug: &Bug) -> String {

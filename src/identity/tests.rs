@@ -1,5 +1,5 @@
 use super::*;
-use crate::case::Case;
+use crate::case::{Case, Expected};
 use crate::graph::ValueId;
 use crate::judge::{Bug, Kind, Symptom, Violation};
 use crate::tensor::{DType, Interval, array};
@@ -34,9 +34,13 @@ pub fn wrong_pool(kind: Kind, attributes: &str, zero_point: u8) -> Bug {
 
 pub const PADDED: &str = r#""kernel": [1, 2], "pads": [0, 1, 0, 1]"#;
 
+fn id(bug: &Bug, version: u32) -> String {
+    Standing { is_minimal: true, ..Standing::default() }.id(bug, version)
+}
+
 #[test]
 fn an_id_depends_on_features_and_kind_but_not_on_sizes() {
-    let id = |kind, attributes| id(&wrong_pool(kind, attributes, 0), true, VERSION);
+    let id = |kind, attributes| id(&wrong_pool(kind, attributes, 0), VERSION);
     let plain = id(Kind::OneStep, r#""kernel": [1, 2]"#);
     assert_eq!(plain, id(Kind::OneStep, r#""kernel": [1, 3]"#));
     assert_ne!(plain, id(Kind::OneStep, PADDED));
@@ -44,71 +48,27 @@ fn an_id_depends_on_features_and_kind_but_not_on_sizes() {
 }
 
 #[test]
-fn a_known_bug_explains_only_sightings_that_have_what_it_needs() {
-    let (mild, padded) =
-        (Pattern::of(&wrong_pool(Kind::OneStep, "", 0)), Pattern::of(&wrong_pool(Kind::Value, PADDED, 0)));
-    assert!(mild.covers(&wrong_pool(Kind::OneStep, PADDED, 9)) && !mild.covers(&wrong_pool(Kind::Value, "", 0)));
-    assert!(padded.covers(&wrong_pool(Kind::OneStep, PADDED, 9)) && !padded.covers(&wrong_pool(Kind::Value, "", 9)));
-}
-
-fn crash(route: &str, message: &str, nodes: &str) -> Bug {
-    let case = Case::from_json(&format!(
-        r#"{{"version": 1, "route": "{route}", "samples": [{{"v0": [1]}}], "graph": {{
-            "inputs": [{{"id": "v0", "shape": [1, 1], "type": {{"dtype": "float32"}}}}],
-            "nodes": [{nodes}], "outputs": ["v2"]}}}}"#
-    ));
-    let failure = serde_json::json!({
-        "stage": "compile", "kind": "ValueError", "message": message, "frames": ["a.py:f"], "log": "", "died": false
-    });
-    let crash = crate::judge::Crash::new(serde_json::from_value(failure).unwrap());
-    Bug::new(case.unwrap(), Symptom::Crash(crash))
-}
-
-#[test]
-fn an_error_without_a_message_does_not_hide_another_cause() {
-    let product = |message, left| {
-        let nodes = format!(
-            r#"{{"op": {{"matmul": {{}}}}, "inputs": ["v0", "v0"], "outputs": ["v1"]}},
-               {{"op": {{"{left}": {{}}}}, "inputs": ["v1"], "outputs": ["v3"]}},
-               {{"op": {{"mul": {{}}}}, "inputs": ["v3", "v1"], "outputs": ["v2"]}}"#
-        );
-        crash("autoquant-relay", message, &nodes)
-    };
-    let of_two_quantized = Pattern::of(&product("", "relu"));
-    assert!(of_two_quantized.covers(&product("", "relu6")) && !of_two_quantized.covers(&product("", "sigmoid")));
-    assert!(Pattern::of(&product("why", "relu")).covers(&product("why", "sigmoid")));
-}
-
-#[test]
-fn a_boundary_of_the_wrong_type_explains_a_crash_after_it() {
-    let graph = |via_int32| {
-        let nodes = format!(
-            r#"{{"op": {{"quantize": {{}}}}, "inputs": ["v0"], "outputs": ["v1"], "type": {{"dtype": "uint8", "scale": 1}}}},
-               {{"op": {{"dequantize": {{"via_int32": {via_int32}}}}}, "inputs": ["v1"], "outputs": ["v2"]}}"#
-        );
-        crash("torch-relax", "Divide by zero", &nodes)
-    };
-    let mistyped = Pattern::of(&Bug { case: graph(true).case, ..wrong_pool(Kind::Dtype, "", 0) });
-    assert!(mistyped.covers(&graph(true)) && !mistyped.covers(&graph(false)));
-}
-
-#[test]
-fn a_newer_feature_narrows_a_stored_pattern_and_leaves_its_id() {
+fn a_newer_feature_leaves_an_older_id_as_it_is() {
     let (plain, mut returning) = (wrong_pool(Kind::Value, "", 0), wrong_pool(Kind::Value, "", 0));
     returning.case.graph.outputs.push(ValueId(0));
-    assert_eq!(id(&returning, true, 1), id(&plain, true, 1));
-    assert_ne!(id(&returning, true, 2), id(&plain, true, 2));
-    assert!(Pattern::of(&returning).covers(&returning) && !Pattern::of(&returning).covers(&plain));
+    assert_eq!(id(&returning, 1), id(&plain, 1));
+    assert_ne!(id(&returning, 2), id(&plain, 2));
 }
 
 #[test]
 fn each_stored_id_follows_from_its_case() {
+    let mut count = 0;
     for case in crate::finding::load_cases(["corpus", "tests/formats"], &mut Default::default()).unwrap() {
-        let Some((pattern, expected)) = Pattern::recorded(&case).zip(case.expected) else { continue };
-        let recorded = expected.id.as_deref().unwrap();
-        let passes: Vec<_> = pattern.features.iter().filter_map(Feature::pass).collect();
-        let mut words = recorded.strip_prefix(&format!("{}-", case.route)).unwrap().split('-');
-        let blamed = words.find(|word| !passes.contains(word));
-        assert_eq!(pattern.id(blamed, !expected.unreduced, expected.identity()), recorded);
+        let Some(expected @ Expected { id: Some(id), symptom: Some(symptom), .. }) = &case.expected else { continue };
+        let fingerprint = match (serde_json::from_value(symptom.clone().into()), symptom.split_once('-')) {
+            (Ok(kind), _) => Fingerprint::Wrong(kind),
+            (_, Some(("silent", error))) => Fingerprint::Silent(error.into()),
+            (_, Some(("anonymous", error))) => Fingerprint::Anonymous(error.into()),
+            _ => Fingerprint::Crash(symptom.clone()),
+        };
+        let (blamed, version) = (crate::same::recorded_op(&case), expected.identity.unwrap_or(1));
+        assert_eq!(fingerprint.id(&case, blamed, !expected.unreduced, expected.general, version), *id);
+        count += 1;
     }
+    assert!(count > 250);
 }

@@ -8,7 +8,7 @@ use super::crop;
 use super::lower::{Lowering, Piece};
 use super::session::Session;
 use super::steps::{Plan, Step};
-use super::stopped::{ends, first_stopping, is_same_crash};
+use super::stopped::{ends, first_stopping};
 use super::subject::overlay;
 use super::triage::Triage;
 use crate::case::Case;
@@ -17,6 +17,7 @@ use crate::graph::{self, ValueId};
 use crate::judge::{Bug, Harness, Stop, Symptom};
 use crate::model::{Model, Node};
 use crate::ops::{Framework, Op, Quantize};
+use crate::same::Signature;
 use crate::tensor::{Data, Element, Seeded};
 
 /// How many times the cut takes in the steps before it, while the bug does not show.
@@ -103,7 +104,9 @@ fn shown(harness: &mut Harness, triage: &Triage, case: &Case) -> Result<Option<B
     }
     let is_structural = triage.culprit().and_then(|layer| layer.kind).map(|kind| kind.is_structural());
     let is_same = |bug: &&Bug| match (&bug.symptom, &triage.crash) {
-        (Symptom::Crash(own), Some(crash)) => is_same_crash(own, crash),
+        (Symptom::Crash(own), Some(crash)) => {
+            Signature::of_crash(own).is_like_with_other_names(&Signature::of_crash(crash))
+        }
         // A wrong shape of no elements shows as a wrong value of its `Shape`.
         (Symptom::Wrong(violation), None) => {
             let is_alike = is_structural.is_none_or(|own| own == violation.kind.is_structural());

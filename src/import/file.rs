@@ -8,6 +8,7 @@ use std::str::FromStr;
 use serde::Serialize;
 
 use crate::error::{Error, Result};
+use crate::finding::{files_under, has_extension};
 use crate::tensor::Shape;
 
 const LFS_POINTER: &[u8] = b"version https://git-lfs";
@@ -49,17 +50,6 @@ impl FromStr for InputShape {
     }
 }
 
-/// The files in a folder for which `is_wanted` holds, in order of their names.
-pub fn files_in(folder: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<Vec<PathBuf>> {
-    let entries = folder.read_dir().and_then(|entries| entries.map(|entry| Ok(entry?.path())).collect());
-    let mut files: Vec<PathBuf> = entries.map_err(Error::io(folder))?;
-    // macOS leaves a hidden twin beside each file that it copies.
-    let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
-    files.retain(|path| !path.is_dir() && !is_hidden(path) && is_wanted(path));
-    files.sort();
-    Ok(files)
-}
-
 /// Where a model's inputs come from: NumPy files and folders of them, or else a seed.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
@@ -72,12 +62,10 @@ pub struct Inputs {
 
 impl Inputs {
     pub(super) fn files(&self) -> Result<Vec<PathBuf>> {
-        let is_array = |path: &Path| {
-            path.extension().is_some_and(|end| ["npz", "npy"].iter().any(|own| end.eq_ignore_ascii_case(own)))
-        };
+        let is_array = |path: &Path| has_extension(path, "npz") || has_extension(path, "npy");
         let mut files = vec![];
         for path in &self.paths {
-            let found = if path.is_dir() { files_in(path, is_array)? } else { vec![path.clone()] };
+            let found = files_under(path, is_array)?;
             if found.is_empty() {
                 return Err(Error::Input(format!("{} has no .npz or .npy file", path.display())));
             }

@@ -197,6 +197,41 @@ impl Bench<'_> {
         })
     }
 
+    /// Rules anew on a legal layer that has no legal values, if it is biased. `nudged` gives the framework's
+    /// first result under slightly other scales, which shows its ties.
+    pub fn test_bias(
+        &self,
+        layer: &mut Layer,
+        theirs: &Stored,
+        nudged: impl FnOnce() -> Result<Option<Vec<Stored>>>,
+    ) -> Result<()> {
+        let differs = layer.own.as_ref().is_some_and(|own| own.in_steps && own.first.is_some());
+        if layer.basis != Basis::Framework || layer.status != Ruling::Legal || !differs {
+            return Ok(());
+        }
+        let (actual, expected) = (&self.lowering.tensors[&layer.tensor].read()?, &theirs.read()?);
+        let (leeway, pair) = (self.leeway(&layer.step)?, &Pair { actual, expected, float: None, is_quantized: true });
+        if leeway.bias(pair, |_| false).is_none() || leeway.rounds_inside() || self.is_end_to_end {
+            return Ok(());
+        }
+        let runs: Vec<_> = nudged()?.iter().flatten().map(Stored::read).try_collect()?;
+        let is_tie = |at: usize| {
+            runs.iter().any(|run| run.as_slice().map(|run| run[at]) != expected.as_slice().map(|own| own[at]))
+        };
+        let Some(offset) = leeway.bias(pair, is_tie) else { return Ok(()) };
+        let index = unravel(offset, &theirs.shape);
+        let place = Place { tvm: actual[&index[..]], framework: expected[&index[..]], index };
+        let detail = format!(
+            "{}, and it is off in the same way on many elements",
+            place.describe(&layer.tensor, self.framework)
+        );
+        (layer.status, layer.kind, layer.detail) = match runs.is_empty() {
+            true => (Ruling::Undecided, None, Some(format!("{detail}, which may all be ties"))),
+            false => (Ruling::Guilty, Some(Kind::OneStep), Some(format!("{detail} that are no ties"))),
+        };
+        Ok(())
+    }
+
     /// `expected` holds the framework's results on TVM's operands, if it took them.
     pub fn layer(&self, step: &Step, expected: Option<&[Stored]>) -> Result<Layer> {
         let Lowering { model, tensors, .. } = self.lowering;

@@ -25,7 +25,7 @@ mod triage;
 pub use cut::cut;
 pub use difference::Difference;
 pub use drift::{Drift, EXACT_DB};
-pub use file::{InputShape, Inputs, files_in};
+pub use file::{InputShape, Inputs};
 pub use layer::{Basis, Layer};
 pub use session::{Changes, Session};
 pub use survey::{Baseline, triage};

@@ -56,6 +56,15 @@ fn text(path: &Path) -> Result<&str> {
     path.to_str().ok_or_else(|| Error::Input(format!("{}: its name is not valid UTF-8; rename it", path.display())))
 }
 
+/// A step for the framework to run, on TVM's operands where it returned them.
+fn with_operands(step: &Step, model: &Model, tvm: &Tensors) -> Value {
+    let names = step.operands(model);
+    let operands = names.iter().filter_map(|name| Some((name, tvm.get(*name).or(model.tensors.get(*name))?)));
+    let from_tvm = names.iter().filter(|name| tvm.contains_key(**name)).collect_vec();
+    let operands: BTreeMap<_, _> = operands.collect();
+    json!({"nodes": step.nodes, "results": step.results, "operands": operands, "from_tvm": from_tvm})
+}
+
 impl Session {
     pub fn open(
         path: &Path,
@@ -97,6 +106,7 @@ impl Session {
         let (path, scratch) = (text(&self.path)?, text(self.scratch.path())?);
         arguments["file"] = json!({
             "reader": reader, "path": path, "scratch": scratch, "fixes_sizes": fixes_sizes, "decomposes": decomposes,
+            "is_trusted": harness.runs_scripts(),
         });
         let modules = &[&readers[..], modules!("model" / "qf_tasks")].concat();
         let call = Call { modules, function, arguments, timeout: harness.timeout * runs as u32 };
@@ -167,15 +177,21 @@ impl Session {
         steps: &[Step],
         tvm: &Tensors,
     ) -> Result<Result<Vec<Option<Outputs>>, Stop>> {
-        let request = |step: &Step| {
-            let names = step.operands(model);
-            let operands = names.iter().filter_map(|name| Some((name, tvm.get(*name).or(model.tensors.get(*name))?)));
-            let from_tvm = names.iter().filter(|name| tvm.contains_key(**name)).collect_vec();
-            let operands: BTreeMap<_, _> = operands.collect();
-            json!({"nodes": step.nodes, "results": step.results, "operands": operands, "from_tvm": from_tvm})
-        };
-        let arguments = json!({"inputs": model.feeds(), "steps": steps.iter().map(request).collect_vec()});
+        let steps = steps.iter().map(|step| with_operands(step, model, tvm)).collect_vec();
+        let arguments = json!({"inputs": model.feeds(), "steps": steps});
         self.task(harness, "replay", 1, arguments)
+    }
+
+    /// The framework's first result of a step, once for each scale moved slightly up or down.
+    pub(super) fn nudged(
+        &self,
+        harness: &mut Harness,
+        model: &Model,
+        step: &Step,
+        tvm: &Tensors,
+    ) -> Result<Option<Outputs>> {
+        let arguments = json!({"inputs": model.feeds(), "step": with_operands(step, model, tvm)});
+        Ok(self.task(harness, "nudged", 1, arguments)?.ok())
     }
 
     /// Writes arrays as one `.npz` file.

@@ -9,15 +9,17 @@ use super::steps::{Plan, Step};
 use super::triage::Triage;
 use crate::case::Verdict;
 use crate::error::Result;
-use crate::judge::{Crash, Harness, Stop};
+use crate::judge::{Harness, Stop};
 use crate::model::Model;
+use crate::same::Signature;
 use crate::worker::Stage;
 
 /// What to do about operators that TVM lacks, by a part of their names.
 const WAYS_AROUND: [(&[&str], &str); 3] = [
     (
         &["QLinear", "QGemm", "ConvInteger"],
-        "Relax takes these layers between DequantizeLinear and QuantizeLinear: quantize with QuantFormat.QDQ.",
+        "Relax takes these layers between DequantizeLinear and QuantizeLinear: quantize with QuantFormat.QDQ. \
+        --route onnx-relay checks the model on Relay, which has them.",
     ),
     (
         &["MatMulNBits"],
@@ -29,17 +31,11 @@ const WAYS_AROUND: [(&[&str], &str); 3] = [
     ),
 ];
 
-/// Whether two graphs crash alike. An error may quote their tensors, which they name differently.
-pub fn is_same_crash(own: &Crash, other: &Crash) -> bool {
-    const OPENING_WORDS: usize = 4;
-    let place = |Crash { failure, .. }: &Crash| (failure.stage, failure.kind.clone(), failure.frames.clone());
-    let opening = |crash: &Crash| crash.gist.split_whitespace().take(OPENING_WORDS).join(" ");
-    own.signature() == other.signature() || (place(own) == place(other) && opening(own) == opening(other))
-}
-
 fn is_same(stop: &Stop, other: &Stop) -> bool {
     match (stop, other) {
-        (Stop::Bug(crash), Stop::Bug(other)) => is_same_crash(crash, other),
+        (Stop::Bug(crash), Stop::Bug(other)) => {
+            Signature::of_crash(crash).is_like_with_other_names(&Signature::of_crash(other))
+        }
         // A refusal lists what a part of the model lacks, so its words change.
         _ => stop.verdict() == other.verdict(),
     }

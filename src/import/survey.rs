@@ -207,11 +207,15 @@ pub fn triage(
     let mut notes = Vec::from_iter((session.options.executor != asked).then(|| {
         "It ran in Relay's VM, since the graph executor takes neither run-time shapes nor branches.".to_string()
     }));
+    let left_out = model.left_out.join(", ");
+    notes.extend(
+        (!left_out.is_empty()).then(|| format!("TVM imports one entry point, so this was left out: {left_out}.")),
+    );
     // A crash must repeat in a fresh process, as must a failure of the machine.
     if let Err(stop) = plain.as_ref().map_err(Stop::clone)
         && stop.verdict() != Verdict::Unsupported
     {
-        harness.worker(route)?.refresh();
+        harness.restart(route)?;
         plain = session.run(harness, &survey.samples, None, Stage::Run)?;
         let aside = || format!("A first run ended in {}, which did not repeat in a fresh process.", stop.reason());
         notes.extend(plain.is_ok().then(aside));

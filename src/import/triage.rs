@@ -19,6 +19,8 @@ pub struct Triage {
     pub route: Route,
     /// As TVM understood it.
     pub target: String,
+    /// The version of TVM.
+    pub tvm: String,
     pub verdict: Verdict,
     /// The bug in a few words, if there is one.
     pub title: Option<String>,
@@ -46,10 +48,11 @@ impl Triage {
     fn new(route: Route, verdict: Verdict, detail: String) -> Self {
         let (title, crash, layers, culprit, blamed, notes, survey, stopped_at, narrowed, model, tensors) =
             Default::default();
-        let target = String::new();
+        let (target, tvm) = Default::default();
         Self {
             route,
             target,
+            tvm,
             verdict,
             title,
             detail,
@@ -163,18 +166,6 @@ impl Triage {
             Conclusion::Undecided(_, reason) => Self::new(route, Verdict::Undecided, reason),
         };
         Self { model: Some(model.clone()), ..triage }
-    }
-
-    /// Adds what the routes that were tried before this one said, in refusing the model.
-    pub fn after(&mut self, refusals: Vec<Self>) {
-        for Self { route, detail, notes, .. } in refusals {
-            if self.verdict == Verdict::Unsupported {
-                self.detail += &format!("; {route} does not support it either: {detail}");
-            } else {
-                self.notes.push(format!("{route} does not support the model: {detail}"));
-            }
-            self.notes.extend(notes);
-        }
     }
 
     /// Moves the blame for a guilty region from its last operator to the first that is wrong.

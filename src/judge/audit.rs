@@ -5,7 +5,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use super::violation::{Kind, Violation, upstream};
+use super::violation::{Kind, Side, Violation, upstream};
 use crate::case::Case;
 use crate::graph::{Types, ValueId};
 use crate::interpret::{Interpreter, Legal, points};
@@ -34,7 +34,7 @@ pub enum Party {
 
 #[derive(Clone, Default)]
 pub struct Audit {
-    /// The worst for each guilty output, in order of execution.
+    /// The worst for each guilty output, in order of execution. One that is a step off both ways has two.
     pub violations: Vec<Violation>,
     /// For each output and sample, the widest interval.
     pub widths: BTreeMap<(usize, usize), f64>,
@@ -146,27 +146,28 @@ impl<'a> Auditor<'a> {
         reached
     }
 
-    /// The kind of the worst error in `actual`, and its offset.
-    fn worst(&self, value: ValueId, legal: &Legal, actual: &Tensor) -> Option<(Kind, usize)> {
-        let excesses = legal.stored.iter().zip(actual).map(|(legal, actual)| legal.excess(*actual));
-        let mut worst = None;
-        for (offset, excess) in excesses.enumerate().filter(|(_, excess)| *excess > 0.0) {
+    /// The first offset in `actual` of each kind of error, and for one step of each side.
+    fn errors(&self, value: ValueId, legal: &Legal, actual: &Tensor) -> BTreeMap<(Kind, Option<Side>), usize> {
+        let mut errors = BTreeMap::new();
+        for (offset, (interval, value_there)) in legal.stored.iter().zip(actual).enumerate() {
+            let excess = interval.excess(*value_there);
+            if excess <= 0.0 {
+                continue;
+            }
             let is_tie = || {
                 let ty = &self.types[value];
                 let grid = ty.quant()?.each(&ty.shape).nth(offset)?;
                 let real = legal.unrounded.as_ref()?.as_slice()?[offset];
                 Some(real.is_point() && (grid.position(real.lo) - actual.as_slice()?[offset]).abs() == 0.5)
             };
-            let kind = match excess <= self.unit(value) * (1.0 + STEP_NOISE) {
-                false => return Some((Kind::Value, offset)),
-                true if is_tie() == Some(true) => Kind::Tie,
-                true => Kind::OneStep,
+            let error = match excess <= self.unit(value) * (1.0 + STEP_NOISE) {
+                false => return [((Kind::Value, None), offset)].into(),
+                true if is_tie() == Some(true) => (Kind::Tie, None),
+                true => (Kind::OneStep, Some(Side::of(*interval, *value_there))),
             };
-            if worst.is_none_or(|(known, _)| kind > known) {
-                worst = Some((kind, offset));
-            }
+            errors.entry(error).or_insert(offset);
         }
-        worst
+        errors
     }
 
     /// With `recomputes`, a step may read any legal value of a float operand, not only the one that
@@ -180,9 +181,10 @@ impl<'a> Auditor<'a> {
         // What follows a wrong shape or type cannot be judged.
         let spoilt = self.downstream(malformed.iter().map(|violation| violation.value));
         malformed.retain(|violation| !spoilt.contains(&violation.value));
-        let mut found: BTreeMap<usize, Violation> =
-            malformed.into_iter().map(|violation| (violation.output, violation)).collect();
-        let is_judged = |output: &usize| !found.contains_key(output) && !spoilt.contains(&graph.outputs[*output]);
+        let mut found = malformed;
+        let is_judged = |output: &usize| {
+            found.iter().all(|other| other.output != *output) && !spoilt.contains(&graph.outputs[*output])
+        };
         let judged: Vec<usize> = (0..batches.len()).filter(is_judged).collect();
 
         let (interpreter, mut widths) = (Interpreter::new(graph, self.types, rules), BTreeMap::new());
@@ -196,22 +198,25 @@ impl<'a> Auditor<'a> {
                         let is_loose = recomputes && self.types[value].dtype().is_float();
                         if is_loose { recomputed(&actual, &legal.stored) } else { points(&actual) }
                     });
-                    let known = found.get(&output).map(|violation| violation.kind);
-                    if known == Some(Kind::Value) {
+                    if found.iter().any(|other| other.output == output && other.kind == Kind::Value) {
                         continue;
                     }
-                    if let Some((kind, offset)) =
-                        self.worst(value, legal, &actual).filter(|(kind, _)| Some(*kind) > known)
-                    {
-                        let violation = self.violation(kind, output, &batches[output], legal.stored.clone());
-                        found.insert(output, Violation { sample, offset, actual, ..violation });
+                    for ((kind, side), offset) in self.errors(value, legal, &actual) {
+                        found.retain(|other| other.output != output || other.kind >= kind);
+                        if !found
+                            .iter()
+                            .any(|other| other.output == output && (other.kind > kind || other.side() == side))
+                        {
+                            let violation = self.violation(kind, output, &batches[output], legal.stored.clone());
+                            found.push(Violation { sample, offset, actual: actual.clone(), ..violation });
+                        }
                     }
                 }
                 observed
             });
         }
-        let mut violations: Vec<_> = found.into_values().collect();
-        violations.sort_by_key(|violation| graph.producer(violation.value));
+        let mut violations = found;
+        violations.sort_by_key(|violation| (graph.producer(violation.value), violation.output, violation.side()));
         for earlier in 0..violations.len() {
             let reached = self.downstream([violations[earlier].value]);
             let cause = violations[earlier].blamed(graph).map(|at| graph.nodes[at].op.name());

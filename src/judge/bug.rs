@@ -55,6 +55,11 @@ impl Bug {
         }
     }
 
+    /// Whether it is a crash that comes from how the toolchain was built, and not from TVM's source.
+    pub fn is_build_fault(&self) -> bool {
+        matches!(&self.symptom, Symptom::Crash(crash) if crash.build_fault().is_some())
+    }
+
     /// Whether an output has the wrong shape or type.
     pub fn is_mistyped(&self) -> bool {
         self.violation().is_some_and(|violation| matches!(violation.kind, Kind::Shape | Kind::Dtype))

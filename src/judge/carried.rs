@@ -11,7 +11,7 @@ use crate::case::Verdict;
 use crate::graph::{Node, ValueId};
 use crate::ops::attributes::Attributes;
 use crate::ops::{Argument, Op};
-use crate::tensor::{Tensor, array};
+use crate::tensor::{Interval, Tensor, array};
 use crate::worker::Batch;
 
 impl Auditor<'_> {
@@ -23,8 +23,8 @@ impl Auditor<'_> {
         Some((tensor, ty.dtype().is_float()))
     }
 
-    /// The first element of an output that is too far from the framework's.
-    fn departure(&self, output: usize, sample: usize, tvm: &Batch, reference: &Batch) -> Option<Violation> {
+    /// The first element of an output that is too far from the framework's, and whether that proves TVM wrong.
+    fn departure(&self, output: usize, sample: usize, tvm: &Batch, reference: &Batch) -> Option<(Violation, bool)> {
         let (graph, none) = (&self.case.graph, &Attributes::new());
         let value = graph.outputs[output];
         let seen = |at: usize| {
@@ -45,16 +45,15 @@ impl Auditor<'_> {
         let float = Some(ty.dtype()).filter(|dtype| dtype.is_float());
         let pair = &Pair { actual: &actual, expected: &expected, float, is_quantized: ty.is_quantized() };
         // Where the framework's value is not finite, a repro has no bounds to hold TVM's against.
-        let legal = leeway.legal(pair);
-        let offset = legal.iter().zip(&actual).position(|(legal, actual)| legal.excess(*actual) > 0.0)?;
-        let violation = self.violation(Kind::Value, output, tvm, legal);
-        (!leeway.rounds_inside()).then_some(Violation {
-            sample,
-            offset,
-            actual,
-            reference: Some(expected),
-            ..violation
-        })
+        let mut legal = leeway.legal(pair);
+        let departure = legal.iter().zip(&actual).position(|(legal, actual)| legal.excess(*actual) > 0.0);
+        let (kind, offset) =
+            departure.map(|at| (Kind::Value, at)).or_else(|| Some((Kind::OneStep, leeway.bias(pair, |_| false)?)))?;
+        if kind == Kind::OneStep {
+            *legal.iter_mut().nth(offset)? = Interval::point(*expected.iter().nth(offset)?);
+        }
+        let violation = self.violation(kind, output, tvm, legal);
+        Some((Violation { sample, offset, actual, reference: Some(expected), ..violation }, !leeway.rounds_inside()))
     }
 
     fn agrees(&self, output: usize, sample: usize, tvm: &Batch, reference: &Batch) -> bool {
@@ -84,7 +83,14 @@ impl Auditor<'_> {
         let samples = || 0..self.samples.len();
         if violations.is_empty() {
             let first = |at: usize| samples().find_map(|sample| self.departure(at, sample, &tvm[at], &reference[at]));
-            violations.extend((0..tvm.len()).filter_map(first));
+            let (proven, open): (Vec<_>, Vec<_>) =
+                (0..tvm.len()).filter_map(first).partition(|(_, is_proof)| *is_proof);
+            if let (true, Some((violation, _))) = (proven.is_empty(), open.first()) {
+                let note =
+                    format!("{}, but one legal flip inside the operator may explain that", violation.detail(self.case));
+                return done(Judgement::noting(Verdict::Undecided, note));
+            }
+            violations.extend(proven.into_iter().map(|(violation, _)| violation));
         }
         let all_agree = || {
             (0..tvm.len())

@@ -17,7 +17,7 @@ use crate::program;
 use crate::route::Route;
 use crate::tensor::Tensor;
 use crate::toolchain::Toolchains;
-use crate::worker::{Coverage, Inferred, Reply, Request, Versions, Worker, room};
+use crate::worker::{Coverage, Failure, Inferred, Reply, Request, Runner, Versions, Worker, room};
 
 /// How many inputs a program is run on at each further size.
 const RESIZED_SAMPLES: usize = 12;
@@ -31,18 +31,35 @@ pub enum Screened {
     Stops(Box<Judgement>),
 }
 
+/// An estimate of a request's cost, in which a hundred is about a second.
+fn cost(Request { case, samples, timeout, .. }: &Request, types: &Types, is_new: bool, reply: &Reply) -> u64 {
+    const ELEMENTS_PER_UNIT: usize = 20_000;
+    /// Less than a hang takes, so that its reduction still gets a few steps.
+    const HANG: u64 = 800;
+    if reply.failure.as_ref().is_some_and(|failure| failure.kind == Failure::TIMEOUT) {
+        return (100 * timeout.as_secs()).min(HANG);
+    }
+    let tracing = if case.route.preload().iter().any(|module| module.contains("torch")) { 20 } else { 0 };
+    let compile = if samples.is_empty() { 0 } else { 8 + 2 * case.graph.nodes.len() };
+    (1 + types.elements() * samples.len() / ELEMENTS_PER_UNIT + usize::from(is_new) * (tracing + compile)) as u64
+}
+
 /// Compiles cases with real TVM and judges them. It keeps one warm worker for each toolchain.
 pub struct Harness {
     pub(super) toolchains: Toolchains,
     pub(super) venues: super::venue::Venues,
     routes: Vec<Route>,
-    workers: BTreeMap<Tvm, Worker>,
+    workers: BTreeMap<Tvm, Box<dyn Runner>>,
     pub(crate) timeout: Duration,
     pub(crate) coverage: Coverage,
     /// The places in TVM that runs have reported since this was last emptied.
     pub(crate) reached: Vec<u32>,
     /// Whether a case that can join a pack does. A request without samples then only enlists it.
     pub(super) is_packing: bool,
+    /// What its requests have cost so far. Unlike their time, this is the same in every run of one seed.
+    pub(crate) work: u64,
+    /// The last program, which a worker keeps compiled.
+    compiled: String,
 }
 
 impl Harness {
@@ -61,7 +78,26 @@ impl Harness {
             coverage: Coverage::Off,
             reached: vec![],
             is_packing: false,
+            work: 0,
+            compiled: String::new(),
         }
+    }
+
+    #[cfg(test)]
+    pub(crate) fn with_runner(tvm: Tvm, runner: impl Runner + 'static) -> Self {
+        Self { workers: [(tvm, Box::new(runner) as _)].into(), ..Self::new(Toolchains::default()) }
+    }
+
+    /// Makes the route's next request run in a process that has run nothing before.
+    pub(crate) fn restart(&mut self, route: Route) -> Result<()> {
+        self.compiled.clear();
+        self.worker(route).map(Runner::refresh)
+    }
+
+    /// Forgets whatever work that was broken off has left in it and in its workers.
+    pub(crate) fn reset(&mut self) {
+        (self.is_packing, self.reached, self.compiled) = Default::default();
+        self.workers.values_mut().for_each(|worker| worker.refresh());
     }
 
     /// Starts the workers for these routes now, with all that the routes import.
@@ -70,15 +106,16 @@ impl Harness {
         routes.iter().try_for_each(|route| self.worker(*route).map(drop))
     }
 
-    pub(crate) fn worker(&mut self, route: Route) -> Result<&mut Worker> {
-        Ok(match self.workers.entry(route.tvm()) {
+    pub(crate) fn worker(&mut self, route: Route) -> Result<&mut dyn Runner> {
+        let worker = match self.workers.entry(route.tvm()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
                 let routes = self.routes.iter().chain([&route]).filter(|other| other.tvm() == route.tvm());
                 let preload = routes.flat_map(|route| route.preload()).copied().unique().collect();
-                entry.insert(Worker::start(self.toolchains.get(route.tvm())?, preload)?)
+                entry.insert(Box::new(Worker::start(self.toolchains.get(route.tvm())?, preload)?))
             }
-        })
+        };
+        Ok(worker.as_mut())
     }
 
     /// The routes whose workers have started with all that they import.
@@ -87,7 +124,7 @@ impl Harness {
     }
 
     pub(crate) fn versions(&mut self, route: Route) -> Result<Versions> {
-        Ok(self.worker(route)?.versions.clone())
+        Ok(self.worker(route)?.versions().clone())
     }
 
     pub(super) fn request(&mut self, case: &Case, types: &Types, samples: &[Vec<Tensor>]) -> Result<Reply> {
@@ -96,10 +133,11 @@ impl Harness {
             (false, []) => program::standalone(&program::screening(case, types)?),
             (false, _) => program::standalone(&program::functions(case, types)?),
         };
-        let inputs = &case.graph.inputs.iter().map(|input| &types[input.id]).collect_vec();
-        let request = Request { source, inputs, samples, timeout: self.timeout, coverage: self.coverage };
+        let request = Request { case, source, samples, timeout: self.timeout, coverage: self.coverage };
         let mut reply = self.attend(case.route, &case.options, |worker| worker.run(&request))?;
         self.reached.append(&mut reply.coverage);
+        self.work += cost(&request, types, *source != self.compiled, &reply);
+        self.compiled.clone_from(source);
         Ok(reply)
     }
 
@@ -138,6 +176,7 @@ impl Harness {
     /// it is judged as it is, a program with open sizes is run at other sizes too.
     pub(crate) fn examine(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
         let mut judgement = self.examine_as_sized(case, depth, &is_known)?;
+        judgement.tvm = Some(self.versions(case.route)?.tvm);
         let goes_on = judgement.verdict.is_correct() && depth != Depth::AsItIs;
         for mut resized in if goes_on { other_sizes(case) } else { vec![] } {
             inputs::fill(&mut resized, RESIZED_SAMPLES);
@@ -145,7 +184,7 @@ impl Harness {
             judgement.executions += other.executions;
             // The sizes are ours, so a framework that does not take them is at no fault.
             if !other.verdict.is_correct() && other.verdict != Verdict::ReferenceFault {
-                return Ok(Judgement { executions: judgement.executions, ..other });
+                return Ok(Judgement { executions: judgement.executions, tvm: judgement.tvm, ..other });
             }
         }
         Ok(judgement)

@@ -152,7 +152,7 @@ pub fn inquire<S: Subject>(
         Ok(_) => false,
     };
     if is_unconfirmed {
-        harness.worker(subject.route())?.refresh();
+        harness.restart(subject.route())?;
         run = subject.run(harness)?;
     }
     let unrepeated = first.filter(|_| !matches!(run, Err(Stop::Bug(_))));

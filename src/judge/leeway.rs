@@ -19,6 +19,9 @@ const SUMS: &str = "attention conv cum det dft dot einsum gemm grid gru inv line
 /// PyTorch does not say which of several equal values these give the index of.
 const UNORDERED: [&str; 6] = ["topk", "sort", "argsort", "kthvalue", "median", "mode"];
 
+/// If this many legal flips each went either way, they would pass for a bias three times in a million.
+const FEWEST_BIASED: usize = 24;
+
 /// One node, with what is known of its operands.
 pub struct Seen<'a> {
     pub op: &'a str,
@@ -171,9 +174,36 @@ impl Leeway<'_> {
         })
     }
 
-    /// Whether the step rounds inside itself, so that a legal flip may move its results by any amount.
+    /// The offset of an element that shows a bias: TVM is a step off on a large share of a lone operator's
+    /// results, and always the same way, or always towards or away from one value. Rounding in another order errs
+    /// both ways, and another rule for ties moves only what the framework rounded to one parity. Elements
+    /// for which `is_tie` holds do not count.
+    pub fn bias(&self, pair: &Pair, is_tie: impl Fn(usize) -> bool) -> Option<usize> {
+        let operators = self.nodes.iter().filter(|node| !node.quantizes() && !node.dequantizes()).count();
+        let (least, most) = pair.expected.iter().minmax().into_option()?;
+        // The ends may be saturated, and are then right however they were rounded.
+        let elements = itertools::izip!(0.., pair.actual, pair.expected)
+            .filter(|(at, _, expected)| ![least, most].contains(expected) && !is_tie(*at))
+            .collect_vec();
+        let off = elements.iter().filter(|(_, actual, expected)| actual != expected).collect_vec();
+        let signs = off.iter().sorted_by(|a, b| a.2.total_cmp(b.2)).map(|(_, actual, expected)| actual < expected);
+        let (even, odd): (Vec<&&(usize, &f64, &f64)>, Vec<_>) =
+            off.iter().partition(|(.., expected)| *expected % 2.0 == 0.0);
+        let rarer = if even.len() < odd.len() { even } else { odd };
+        let values = rarer.iter().map(|(.., expected)| **expected as i64).unique().count();
+        let is_common = off.len() >= FEWEST_BIASED && 4 * off.len() >= elements.len();
+        let is_biased = is_common && 4 * rarer.len() >= off.len() && values >= 3 && signs.dedup().count() <= 2;
+        (is_biased && pair.float.is_none() && operators <= 1).then(|| rarer[0].0)
+    }
+
+    /// Whether the step chooses a scale and computes on with what it has quantized, so that a legal flip may
+    /// move its results by any amount.
     pub fn rounds_inside(&self) -> bool {
-        self.nodes.iter().any(|node| node.name().contains("dynamic"))
+        self.nodes.iter().enumerate().any(|(at, node)| {
+            let (op, is_last) = (node.op.to_lowercase(), at + 1 == self.nodes.len());
+            let only_quantizes = node.quantizes() || op == "dynamicquantizelinear";
+            op.contains("dynamic") && op.contains("quantize") && !(is_last && only_quantizes)
+        })
     }
 }
 
@@ -187,6 +217,30 @@ mod tests {
         let attributes = &Attributes::new();
         let leeway = Leeway { nodes: vec![Seen { op, attributes, operands: vec![Some((vector(x), true))] }] };
         leeway.departure(&Pair { actual: &vector(actual), expected: &vector(expected), float, is_quantized: false })
+    }
+
+    #[test]
+    fn truncating_is_a_bias_and_no_rule_for_ties_or_second_rounding_is() {
+        let attributes = &Attributes::new();
+        let leeway = Leeway { nodes: vec![Seen { op: "QLinearPool", attributes, operands: vec![] }] };
+        let is_biased = |window: f64, round: fn(f64) -> f64, is_tie: &dyn Fn(f64) -> bool| {
+            let exact = array(&[400], (-200..200).map(|sum| f64::from(sum) / window));
+            let (actual, expected) = (&exact.mapv(round), &exact.mapv(f64::round_ties_even));
+            leeway.bias(&Pair { actual, expected, float: None, is_quantized: false }, |at| is_tie(exact[at])).is_some()
+        };
+        let is_tie = |x: f64| x.fract().abs() == 0.5;
+        assert!(is_biased(27.0, f64::floor, &is_tie) && is_biased(8.0, f64::trunc, &is_tie));
+        assert!(!is_biased(2.0, |x| (x + 0.5).floor(), &|_| false) && !is_biased(2.0, f64::floor, &is_tie));
+        assert!(!is_biased(27.0, |x| ((x * 0.7).round() + (x * 0.3).round()).round(), &is_tie));
+    }
+
+    #[test]
+    fn only_dynamic_quantization_rounds_inside() {
+        let attributes = &Attributes::new();
+        let rounds = |op| Leeway { nodes: vec![Seen { op, attributes, operands: vec![] }] }.rounds_inside();
+        let ops =
+            ["quantized::linear_dynamic", "DynamicQuantizeMatMul", "DynamicQuantizeLinear", "DYNAMIC_UPDATE_SLICE"];
+        assert_eq!(ops.map(rounds), [true, true, false, false]);
     }
 
     #[test]

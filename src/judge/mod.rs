@@ -22,16 +22,15 @@ mod violation;
 pub use audit::{Audit, Auditor, Party};
 pub use autoquant::LIMITS;
 pub use bug::{Bug, Symptom};
-pub use crash::Crash;
+pub use crash::{Crash, without_variables};
 pub use foreign::Array;
 pub use harness::{Harness, Screened};
 pub use inquiry::{Account, Conclusion, Depth, Exposure, Inquiry, Subject, inquire};
 pub use leeway::{Leeway, Pair, Seen, is_sum};
-pub use pack::Memory;
 pub use ruling::{Ruling, agreement, typical};
 pub use stop::Stop;
 pub use trial::Trial;
-pub use violation::{Kind, Violation};
+pub use violation::{Kind, Side, Violation};
 
 use crate::case::Verdict;
 
@@ -49,12 +48,16 @@ pub struct Judgement {
     pub(crate) is_close: Option<bool>,
     /// Why the verdict is `unsupported`, `reference-fault` or `undecided`.
     pub(crate) note: Option<String>,
-    /// A crash that came first, and did not repeat.
+    /// A crash that came first and did not repeat, or that of `exposed_crash`.
     pub(crate) aside: Option<String>,
+    /// How TVM fails on the same graph with its intermediate tensors as outputs.
+    pub(crate) exposed_crash: Option<Bug>,
     /// How many samples TVM ran.
     pub(crate) executions: usize,
     /// The target, as TVM understood it.
     pub(crate) target: Option<String>,
+    /// The version of TVM.
+    pub(crate) tvm: Option<String>,
 }
 
 impl Judgement {
@@ -67,12 +70,14 @@ impl Judgement {
             is_close: None,
             note: None,
             aside: None,
+            exposed_crash: None,
             executions: 0,
             target: None,
+            tvm: None,
         }
     }
 
-    fn noting(verdict: Verdict, note: String) -> Self {
+    pub(crate) fn noting(verdict: Verdict, note: String) -> Self {
         Self { note: Some(note), ..Self::new(verdict) }
     }
 

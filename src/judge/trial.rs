@@ -17,6 +17,7 @@ pub struct Trial<'a> {
     samples: Vec<Vec<Tensor>>,
     /// How many outputs the last compile had.
     exposed: usize,
+    exposed_crash: Option<Bug>,
 }
 
 /// What the programs of one case returned.
@@ -53,7 +54,7 @@ impl<'a> Trial<'a> {
 
     pub fn new(case: &'a Case, types: &'a Types) -> Self {
         let samples = (0..case.samples.len()).map(|sample| case.tensors(sample)).collect();
-        Self { case, types, samples, exposed: case.graph.outputs.len() }
+        Self { case, types, samples, exposed: case.graph.outputs.len(), exposed_crash: None }
     }
 
     fn compile(&self, harness: &mut Harness, case: Case) -> Result<Result<Run, Stop>> {
@@ -66,8 +67,9 @@ impl<'a> Trial<'a> {
         })
     }
 
-    pub fn judgement(&self, inquiry: Inquiry<Comparison>) -> Judgement {
-        let aside = inquiry.aside();
+    pub fn judgement(self, inquiry: Inquiry<Comparison>) -> Judgement {
+        let exposed = |crash: &Bug| format!("with its tensors exposed, it ends in {}", crash.title());
+        let aside = inquiry.aside().or(self.exposed_crash.as_ref().map(exposed));
         let judgement = match inquiry.conclusion {
             Conclusion::Stopped(stop) => stopped(self.case, stop),
             Conclusion::EndToEnd(whole, _) | Conclusion::Stepwise(whole, None) => whole.judgement,
@@ -82,7 +84,7 @@ impl<'a> Trial<'a> {
                 Judgement { executions: whole.judgement.executions, ..Judgement::noting(Verdict::Undecided, reason) }
             }
         };
-        Judgement { aside, ..judgement }
+        Judgement { aside, exposed_crash: self.exposed_crash, ..judgement }
     }
 }
 
@@ -108,7 +110,11 @@ impl Subject for Trial<'_> {
         };
         let count = case.graph.outputs.len();
         let is_new = count != std::mem::replace(&mut self.exposed, count) && count != self.case.graph.outputs.len();
-        is_new.then(|| self.compile(harness, case)).transpose()
+        let run = is_new.then(|| self.compile(harness, case.clone())).transpose()?;
+        if let Some(Err(Stop::Bug(crash))) = &run {
+            self.exposed_crash = Some(crashed(&case, crash.clone()));
+        }
+        Ok(run)
     }
 
     fn account(&mut self, _: &mut Harness, run: &Run) -> Result<Comparison> {

@@ -18,7 +18,7 @@ use crate::graph::Graph;
 use crate::options::{Key, Options};
 use crate::route::Route;
 use crate::source::modules;
-use crate::worker::{Call, Failure, Origin, Reply, Stage, Worker};
+use crate::worker::{Call, Failure, Origin, Reply, Runner, Stage};
 use crate::{compiler, interrupt, program, toolchain};
 
 const SCRIPT_ERROR: &str = "BuildScriptError";
@@ -49,9 +49,7 @@ impl Answer for Reply {
     }
 
     fn failed(failure: Failure) -> Self {
-        let mut reply = Self::default();
-        reply.failure = Some(failure);
-        reply
+        Self { failure: Some(failure), ..Self::default() }
     }
 }
 
@@ -72,7 +70,7 @@ fn unrunnable<A: Answer>(reason: String) -> A {
 /// Whether the server went away. One that is frozen looks like a hang, and cannot be told from one.
 fn is_loss(failure: &Failure, options: &Options) -> bool {
     let is_remote = options.device.as_ref().is_some_and(|device| device.rpc);
-    is_remote && (failure.kind == CONNECTION_LOST || (failure.stage == Stage::Run && failure.kind == "SIGALRM"))
+    is_remote && (failure.kind == CONNECTION_LOST || (failure.stage == Stage::Run && failure.kind == Failure::TIMEOUT))
 }
 
 fn only(options: &Options, keys: &[Key]) -> Options {
@@ -85,6 +83,11 @@ impl Harness {
     /// The case as the user's flags would have it compiled and run.
     pub(crate) fn deployed(&self, case: &Case) -> Case {
         Case { options: self.toolchains.deployment().fixed().over(case.options.clone()), ..case.clone() }
+    }
+
+    /// Whether the user allows the code in cases and model files to run.
+    pub(crate) fn runs_scripts(&self) -> bool {
+        self.toolchains.deployment().run_scripts
     }
 
     fn ask<T: DeserializeOwned>(
@@ -218,10 +221,10 @@ impl Harness {
             return Ok(());
         }
         // TVM raises the error of a script that misuses it. The model then makes no difference.
-        self.worker(route)?.refresh();
+        self.restart(route)?;
         let simplest = self.rehearse(route, &only(options, &[Key::Device, Key::Cpu, Key::Build]))?.map(Crash::new);
-        self.worker(route)?.refresh();
-        match simplest.filter(|simplest| simplest.signature() == Crash::new(failure.clone()).signature()) {
+        self.restart(route)?;
+        match simplest.filter(|simplest| simplest.fingerprint() == Crash::new(failure.clone()).fingerprint()) {
             Some(crash) if !crash.is_external() => {
                 Err(Error::Input(format!("the build script fails on {route} with any model: {}", crash.title())))
             }
@@ -233,7 +236,7 @@ impl Harness {
         &mut self,
         route: Route,
         options: &Options,
-        request: &mut impl FnMut(&mut Worker) -> Result<A>,
+        request: &mut impl FnMut(&mut dyn Runner) -> Result<A>,
     ) -> Result<A> {
         let worker = self.worker(route)?;
         worker.serve(options.build.as_ref());
@@ -255,7 +258,7 @@ impl Harness {
         &mut self,
         route: Route,
         options: &Options,
-        mut request: impl FnMut(&mut Worker) -> Result<A>,
+        mut request: impl FnMut(&mut dyn Runner) -> Result<A>,
     ) -> Result<A> {
         if let Some(obstacle) = self.obstacle(route, options)? {
             return Ok(unrunnable(obstacle));

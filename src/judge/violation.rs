@@ -64,6 +64,26 @@ impl fmt::Display for Kind {
     }
 }
 
+/// On which side of the legal values a wrong one lies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Side {
+    Low,
+    High,
+}
+
+impl Side {
+    pub fn of(legal: Interval, actual: f64) -> Self {
+        if actual < legal.lo { Self::Low } else { Self::High }
+    }
+}
+
+impl fmt::Display for Side {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.serialize(f)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Violation {
     pub kind: Kind,
@@ -112,10 +132,14 @@ impl Violation {
         Some((*self.legal.iter().nth(self.offset)?, *self.actual.iter().nth(self.offset)?))
     }
 
+    /// Which way it is off, if by one step. Truncating and rounding up are two bugs.
+    pub fn side(&self) -> Option<Side> {
+        self.worst().filter(|_| self.kind == Kind::OneStep).map(|(legal, actual)| Side::of(legal, actual))
+    }
+
     pub fn title(&self, graph: &Graph) -> String {
         let op = self.blamed(graph).map_or("a returned input", |at| graph.nodes[at].op.name());
-        let is_low = self.worst().is_some_and(|(legal, actual)| actual < legal.lo);
-        self.kind.title(op, if is_low { "low" } else { "high" })
+        self.kind.title(op, &self.side().map(|side| side.to_string()).unwrap_or_default())
     }
 
     /// What is wrong with the tensor that is called `name`, in the implementation that `place` names.

@@ -4,22 +4,14 @@ use itertools::Itertools;
 
 use super::{Location, Reason, Suspect};
 use crate::digest;
-use crate::identity::{Feature, Sign, features};
+use crate::identity::{Feature, Fingerprint, all_features};
 use crate::judge::{Bug, Crash, Kind, Symptom};
 use crate::ops::Usage::*;
 use crate::options::Tvm;
 use crate::worker::Stage;
 
-/// How the title begins of a crash that comes from how the toolchain was built, and not from TVM's source.
-pub const BUILD_FAULT: &str = "this build's LLVM";
-
-pub fn is_build_fault(bug: &Bug) -> bool {
-    bug.title().starts_with(BUILD_FAULT)
-}
-
 /// What tells two mistakes in one function apart: the attributes and the uses of operands that a bug needs.
 fn condition(bug: &Bug) -> String {
-    let Ok(types) = bug.case.types() else { return String::new() };
     let name = |feature: Feature| match feature {
         Feature::Attribute(name, _) => Some(name),
         // Those are matters of types and ranks.
@@ -28,7 +20,7 @@ fn condition(bug: &Bug) -> String {
         Feature::Usage(_) | Feature::Symbolic | Feature::Late | Feature::ReturnedInput => Some(feature.title()),
         _ => None,
     };
-    let names = features(&bug.case, &types, &bug.case.graph.nodes).into_iter().filter_map(name).unique().join(", ");
+    let names = all_features(&bug.case).into_iter().filter_map(name).unique().join(", ");
     if names.is_empty() { names } else { format!(" with {names}") }
 }
 
@@ -50,16 +42,16 @@ fn of_error(bug: &Bug, crash: &Crash, pass: Option<&str>) -> String {
     let (graph, mut operators) = (&bug.case.graph, bug.case.graph.operators());
     let operator = if is_late { operators.next() } else { operators.last() }.or(graph.nodes.last());
     let place = pass.filter(|_| !legalizes).or(operator.map(|node| node.op.name())).unwrap_or_default();
-    format!("{}: {place}: crash-{}", bug.case.route.tvm(), digest(&crash.statement()))
+    format!("{}: {place}: crash-{}", bug.case.route.tvm(), digest(crash.statement()))
 }
 
 /// The cause of a bug that is not minimized, if its error names a place. Nothing says yet which of its
 /// operators and passes it needs.
 pub fn provisional_cause(bug: &Bug) -> Option<String> {
     match &bug.symptom {
-        _ if is_build_fault(bug) => Some(bug.title()),
-        Symptom::Crash(crash) if Sign::of(bug).is_telling() => {
-            Some(format!("{}: crash-{}", bug.case.route.tvm(), digest(&crash.statement())))
+        _ if bug.is_build_fault() => Some(bug.title()),
+        Symptom::Crash(crash) if Fingerprint::of(bug).is_telling() => {
+            Some(format!("{}: crash-{}", bug.case.route.tvm(), digest(crash.statement())))
         }
         _ => None,
     }
@@ -67,7 +59,7 @@ pub fn provisional_cause(bug: &Bug) -> Option<String> {
 
 /// The cause of a minimized bug, if it is located or its error names a place.
 pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
-    if is_build_fault(bug) {
+    if bug.is_build_fault() {
         return Some(bug.title());
     }
     // The layout that is asked for makes no other pass of TVM's.
@@ -77,7 +69,7 @@ pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
         // One line may raise many errors, one for each rank and type.
         (Some(Suspect { reason: Reason::Raised, file, line, .. }), _) => Some(format!("{file}:{line}: crash")),
         (_, Symptom::Crash(crash))
-            if Sign::of(bug).is_telling() && first.is_none_or(|first| first.reason != Reason::OnTheStack) =>
+            if Fingerprint::of(bug).is_telling() && first.is_none_or(|first| first.reason != Reason::OnTheStack) =>
         {
             Some(of_error(bug, crash, pass))
         }

@@ -8,22 +8,19 @@ mod spectrum;
 #[cfg(test)]
 mod tests;
 mod trace;
-mod twins;
 
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-pub use cause::{BUILD_FAULT, cause, provisional_cause};
+pub use cause::{cause, provisional_cause};
 pub use passes::needed_passes;
 pub use relatives::{Relatives, plainest};
-pub use twins::are_twins;
 
 use crate::case::Verdict;
 use crate::error::Result;
-use crate::identity::Sign;
+use crate::identity::Fingerprint;
 use crate::judge::{Bug, Harness, Symptom};
-use crate::route::Route;
 use crate::worker::{Origin, Stage};
 
 /// Why a line is suspect, the strongest reason first.
@@ -76,9 +73,6 @@ pub struct Location {
     pub suspects: Vec<Suspect>,
     /// The first pass after which the module is wrong, or in which TVM fails.
     pub pass: Option<String>,
-    /// The other routes on which the same graph was seen to fail alike.
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    pub also_on: Vec<Route>,
 }
 
 impl Location {
@@ -100,7 +94,7 @@ impl Location {
 
 /// Locates a minimized bug that shows in every run. One that every graph shows has no relatives.
 pub fn locate(harness: &mut Harness, bug: &Bug, relatives: Option<&Relatives>) -> Result<Location> {
-    if bug.verdict() == Verdict::Timeout || cause::is_build_fault(bug) {
+    if bug.verdict() == Verdict::Timeout || bug.is_build_fault() {
         return Ok(Location::default());
     }
     let optional = passes::first_wrong(harness, bug)?;
@@ -109,13 +103,14 @@ pub fn locate(harness: &mut Harness, bug: &Bug, relatives: Option<&Relatives>) -
     if !has_stack && (relatives.is_none() || dies_in_tvm && bug.stage() != Some(Stage::Run)) {
         return Ok(Location { pass: optional, ..Location::default() });
     }
-    let (witnesses, also_on) = relatives.map(|all| all.witnesses(harness, bug)).transpose()?.unwrap_or_default();
+    let witnesses = relatives.map(|all| all.witnesses(harness, bug)).transpose()?.unwrap_or_default();
     // It goes last, so that what TVM does once in a process is not held against it.
     let Some(mut failing) = trace::of_bug(harness, bug)? else {
-        return Ok(Location { pass: optional, suspects: vec![], also_on });
+        return Ok(Location { pass: optional, suspects: vec![] });
     };
     // A type error is that of whoever wrote the call, not of the pass that came upon it.
-    let is_own_error = bug.stage() == Some(Stage::Compile) && !matches!(Sign::of(bug), Sign::Anonymous(_));
+    let is_own_error =
+        bug.stage() == Some(Stage::Compile) && !matches!(Fingerprint::of(bug), Fingerprint::Anonymous(_));
     let failed = failing.pass.clone().filter(|pass| is_own_error && pass != "InferType");
     let is_native = matches!(&bug.symptom, Symptom::Crash(crash) if crash.failure.origin == Origin::Native);
     let is_in_cpp = is_native && is_own_error && failing.pass == failed && !failing.has_culprit();
@@ -123,5 +118,5 @@ pub fn locate(harness: &mut Harness, bug: &Bug, relatives: Option<&Relatives>) -
     if optional.is_some() || is_in_cpp {
         failing.keep_within(pass.as_deref());
     }
-    Ok(Location { suspects: spectrum::suspects(bug, &failing, &witnesses), pass, also_on })
+    Ok(Location { suspects: spectrum::suspects(bug, &failing, &witnesses), pass })
 }

@@ -5,10 +5,10 @@ use serde_json::json;
 use super::trace;
 use crate::case::{Case, Verdict};
 use crate::error::Result;
-use crate::identity::Sign;
 use crate::judge::{Bug, Depth, Harness};
 use crate::options::{Fq2i, Key, Options, Tvm};
 use crate::program;
+use crate::same::Signature;
 use crate::worker::Stage;
 
 /// The options with none of the passes that a user may do without.
@@ -57,16 +57,16 @@ pub fn needed_passes(case: &Case) -> Vec<&'static str> {
 /// How TVM does on the bug's graph under some options.
 struct Showing {
     runs: bool,
-    signs: Vec<Sign>,
+    signs: Vec<Signature>,
 }
 
 fn showing(harness: &mut Harness, bug: &Bug, options: &Options) -> Result<Showing> {
     if *options == bug.case.options {
-        return Ok(Showing { runs: bug.stage().is_none(), signs: vec![Sign::of(bug)] });
+        return Ok(Showing { runs: bug.stage().is_none(), signs: vec![Signature::of(bug)] });
     }
     let case = Case { options: hastened(options), ..bug.sequence() };
     let judgement = harness.examine(&case, Depth::AsItIs, |_| true)?;
-    let signs = judgement.reportable(bug.verdict() == Verdict::Rounding).map(Sign::of).collect();
+    let signs = judgement.reportable(bug.verdict() == Verdict::Rounding).map(Signature::of).collect();
     Ok(Showing { runs: judgement.executions > 0, signs })
 }
 
@@ -92,7 +92,7 @@ pub fn first_wrong(harness: &mut Harness, bug: &Bug) -> Result<Option<String>> {
     if !has_steps {
         return Ok(None);
     }
-    let (own, mut before) = (Sign::of(bug), showing(harness, bug, &plain(&bug.case))?);
+    let (own, mut before) = (Signature::of(bug), showing(harness, bug, &plain(&bug.case))?);
     let has_it = |showing: &Showing| showing.signs.iter().any(|sign| sign.includes(&own));
     for (name, options) in prefixes(&bug.case) {
         if has_it(&before) {

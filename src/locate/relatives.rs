@@ -1,7 +1,5 @@
 //! The cases near a bug's own, which pass or fail alike, and whose traces bear witness.
 
-use std::collections::BTreeSet;
-
 use itertools::Itertools;
 use serde_json::{Value, json};
 
@@ -11,11 +9,12 @@ use crate::case::Case;
 use crate::error::Result;
 use crate::generate::inputs;
 use crate::graph::{Node, Open};
-use crate::identity::{Sign, features};
+use crate::identity::features;
 use crate::judge::{Bug, Depth, Harness};
 use crate::ops::Op;
 use crate::options::{Key, Options};
 use crate::route::Route;
+use crate::same::Signature;
 use crate::worker::Stage;
 
 const SAMPLES: usize = 16;
@@ -51,15 +50,10 @@ pub fn plainest(route: Route, options: &Options) -> Option<[Case; 2]> {
     Some([cases.next()?, cases.next()?])
 }
 
-/// The operators, or if there are none the quantizes and dequantizes.
-fn operators(case: &Case) -> BTreeSet<&'static str> {
-    let has_operators = case.graph.operators().next().is_some();
-    case.graph.nodes.iter().filter(|node| node.op.is_boundary() != has_operators).map(|node| node.op.name()).collect()
-}
-
 /// What a passing case says of the code that it shares with the bug's.
 fn acquittal(bug: &Bug, passing: &Case) -> Testimony {
-    let has_them = operators(&bug.case).iter().all(|op| passing.graph.nodes.iter().any(|node| node.op.name() == *op));
+    let has_them =
+        bug.case.graph.main_operators().iter().all(|op| passing.graph.nodes.iter().any(|node| node.op.name() == *op));
     if has_them { Testimony::Neighbour } else { Testimony::Stranger }
 }
 
@@ -90,18 +84,14 @@ fn respelled(harness: &Harness, case: &Case) -> Vec<Case> {
     let at_opset = |opset| Case { options: Options { opset, ..case.options.clone() }, ..case.clone() };
     let shares_compiler = |route: &Route| route.tvm() == case.route.tvm() && !route.compiler().quantizes();
     let routes = harness.routes().iter().copied().unique().filter(shares_compiler);
-    let on_route = |route: Route| {
-        let mut other = Case { route, ..case.clone() };
-        other.options.keep(&route.options());
-        other
-    };
-    let others = opsets.map(at_opset).chain(routes.filter(|_| shares_compiler(&case.route)).map(on_route));
+    let others =
+        opsets.map(at_opset).chain(routes.filter(|_| shares_compiler(&case.route)).map(|route| case.on(route)));
     others.filter(|other| other != case && other.check().is_ok()).collect()
 }
 
 /// Whether a respelled case fails alike or passes, if it does either.
 fn verdict(harness: &mut Harness, bug: &Bug, case: &Case) -> Result<Option<Testimony>> {
-    let is_alike = |other: &Bug| Sign::of(other) == Sign::of(bug);
+    let is_alike = |other: &Bug| Signature::of(other) == Signature::of(bug);
     let case = Case { options: passes::hastened(&case.options), ..case.clone() };
     let judgement = match bug.stage() {
         Some(Stage::Convert) => harness.screen(&case)?,
@@ -120,7 +110,7 @@ impl Relatives {
         let form = |case: &Case| {
             let types = case.types().ok()?;
             let ranks = case.graph.values().map(|id| types[id].rank()).collect_vec();
-            Some((operators(case), features(case, &types, &case.graph.nodes), ranks))
+            Some((case.graph.main_operators(), features(case, &types, &case.graph.nodes), ranks))
         };
         let sizes =
             |case: &&Case| case.types().ok().map(|types| case.graph.values().map(|id| types[id].size()).collect_vec());
@@ -131,15 +121,14 @@ impl Relatives {
         reformed.chain(resized).take(MOST_NEIGHBOURS).collect()
     }
 
-    /// The traces of the relatives, and the other routes on which the bug shows.
-    pub(super) fn witnesses(&self, harness: &mut Harness, bug: &Bug) -> Result<(Vec<Witness>, Vec<Route>)> {
+    /// The traces of the relatives.
+    pub(super) fn witnesses(&self, harness: &mut Harness, bug: &Bug) -> Result<Vec<Witness>> {
         let passing = strangers(bug).into_iter().chain(self.neighbours(bug).into_iter().cloned());
         let mut cases = passing.map(|case| (acquittal(bug, &case), case)).collect_vec();
         cases.extend(self.sighting.clone().map(|case| (Testimony::Accomplice, case)));
-        let mut also_on = vec![];
+
         for case in respelled(harness, &bug.case) {
             let Some(testimony) = verdict(harness, bug, &case)? else { continue };
-            also_on.extend((testimony == Testimony::Accomplice && case.route != bug.case.route).then_some(case.route));
             cases.push((testimony, case));
         }
         let mut witnesses = vec![];
@@ -152,6 +141,6 @@ impl Relatives {
             }
             witnesses.push(Witness::new(testimony, &trace));
         }
-        Ok((witnesses, also_on))
+        Ok(witnesses)
     }
 }

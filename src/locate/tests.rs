@@ -4,6 +4,7 @@ use super::*;
 use crate::identity::tests::{PADDED, wrong_pool};
 use crate::judge::Kind;
 use crate::options::Options;
+use crate::route::Route;
 
 const IMPORTER: &str = "relay/frontend/pytorch.py";
 

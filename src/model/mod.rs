@@ -105,6 +105,9 @@ pub struct Model {
     #[serde(default)]
     pub hidden: BTreeSet<String>,
     pub opset: Option<u8>,
+    /// The other entry points in the file, which TVM does not import.
+    #[serde(default)]
+    pub left_out: Vec<String>,
     #[serde(default)]
     pub has_open_sizes: bool,
     /// For each axis of a tensor, the name of its size if that is open.

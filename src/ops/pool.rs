@@ -145,6 +145,13 @@ fn in_torch(
     node.call(&format!("F.{kind}_pool{rank}d"), &format!("{:?}{keywords}{more}", window.kernel(rank)))
 }
 
+/// Whether a pool can take an operand of rank 3 or 5 here. PyTorch has quantized kernels for those on fbgemm.
+fn is_line_or_volume(site: &Site) -> bool {
+    let is_direct = site.dialect.framework == Framework::Torch && !site.needs_onnx() && !site.is_converted();
+    let has_kernel = is_direct && site.is_float_or_codes() && !site.qnnpack_codes();
+    site.is_line_or_volume() || (has_kernel && matches!(site.rank(), 3 | 5))
+}
+
 impl MaxPool2d {
     fn window(&self) -> Window {
         let Self { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth, .. } = *self;
@@ -154,7 +161,7 @@ impl MaxPool2d {
 
 impl Operator for MaxPool2d {
     fn fits(site: &Site) -> bool {
-        site.is_line_or_volume()
+        is_line_or_volume(site)
             || (site.rank() == 4 && site.is_float_or_codes() && (site.is_float() || site.has_opset(12)))
     }
 
@@ -233,7 +240,7 @@ impl AvgPool2d {
 
 impl Operator for AvgPool2d {
     fn fits(site: &Site) -> bool {
-        site.or_in_halves(|site| site.is_line_or_volume() || (site.rank() == 4 && site.is_float_or_codes()))
+        site.or_in_halves(|site| is_line_or_volume(site) || (site.rank() == 4 && site.is_float_or_codes()))
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
@@ -308,7 +315,7 @@ impl Operator for AvgPool2d {
 
 impl Operator for AdaptiveAvgPool2d {
     fn fits(site: &Site) -> bool {
-        (site.is_line_or_volume() || (site.rank() == 4 && site.is_float_or_codes())) && !site.needs_onnx()
+        (is_line_or_volume(site) || (site.rank() == 4 && site.is_float_or_codes())) && !site.needs_onnx()
     }
 
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {

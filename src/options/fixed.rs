@@ -58,8 +58,8 @@ impl Fixed {
     /// Whether a generated graph keeps this option's default, unless it is fixed.
     pub fn forbids_drawing(&self, key: Key) -> bool {
         let is_for_llvm = self.values.get(&Key::Device).is_none_or(|device| device["target"]["kind"] == "llvm");
-        // A mutant must not inherit a stored case's script or device.
-        matches!(key, Key::Device | Key::Build)
+        // A mutant must not inherit a stored case's script or device, or a way of compiling that TVM forbids.
+        matches!(key, Key::Device | Key::Build | Key::SkipLegalize)
             || self.displaces(key)
             || (self.has(Key::Build) && BEFORE_A_SCRIPT.contains(&key))
             || (!is_for_llvm && FOR_LLVM.contains(&key))

@@ -55,8 +55,11 @@ pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
 }
 
 /// The members of a pack are all built before any runs, and PyTorch has one quantized engine at a time.
+/// At LLVM's default level a pack gains nothing, so those graphs are built just as a user builds them.
 pub fn can_pack(case: &Case) -> bool {
-    case.options.engine == Options::default().engine && case.route.compiler().pack(&case.options).is_some()
+    case.options.fast_codegen
+        && case.options.engine == Options::default().engine
+        && case.route.compiler().pack(&case.options).is_some()
 }
 
 /// The whole program of a case that can be packed, as a member of a pack. It runs only in a worker.

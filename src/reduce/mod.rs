@@ -19,13 +19,13 @@ mod values;
 
 use std::collections::HashSet;
 
-use self::order::complexity;
+use self::order::{complexity, is_no_larger};
 use crate::case::Case;
 use crate::error::Result;
 
 pub use floats::as_floats;
 pub use samples::fewest_samples;
-pub use structure::{plainer_kin, without_last_boundaries, without_last_operator};
+pub use structure::{plainer_kin, without_last_boundaries, without_last_operator, without_operator};
 
 /// What must stay true of a case.
 pub trait Predicate {
@@ -117,20 +117,24 @@ impl<'a, P: Predicate> Reducer<'a, P> {
         let mut candidate = edit(case)?;
         candidate.prune();
         bias::keep_faithful(case, &mut candidate);
-        let types = candidate.check().ok()?;
-        let is_simpler = complexity(&candidate, &types) < complexity(case, &case.types().ok()?);
-        (is_simpler && self.predicate.admits(&candidate)).then_some(candidate)
+        let (types, before) = (candidate.types().ok()?, case.types().ok()?);
+        let is_simpler = is_no_larger((&candidate, &types), (case, &before))
+            && complexity(&candidate, &types) < complexity(case, &before);
+        (is_simpler && candidate.check().is_ok() && self.predicate.admits(&candidate)).then_some(candidate)
     }
 
     /// Tries all the edits as one candidate.
     fn attempt(&mut self, edits: &[Edit]) -> Result<Attempt> {
+        if self.predicate.is_spent() {
+            return Ok(Attempt::Nothing);
+        }
         let (mut candidate, mut applied) = (self.best.clone(), 0);
         for edit in edits {
             if let Some(next) = self.apply(edit, &candidate) {
                 (candidate, applied) = (next, applied + 1);
             }
         }
-        if applied == 0 || self.predicate.is_spent() {
+        if applied == 0 {
             return Ok(Attempt::Nothing);
         }
         let samples = if self.search { &[][..] } else { &candidate.samples };
@@ -191,7 +195,8 @@ pub fn plainer(case: &Case) -> Vec<Case> {
     let candidates = passes.into_iter().flat_map(|edits| edits(case)).filter_map(|edit| edit(case));
     let pruned = |mut candidate: Case| {
         candidate.prune();
-        candidate.check().is_ok().then_some(candidate)
+        let (types, before) = (candidate.types().ok()?, case.types().ok()?);
+        (is_no_larger((&candidate, &types), (case, &before)) && candidate.check().is_ok()).then_some(candidate)
     };
     candidates.filter_map(pruned).collect()
 }

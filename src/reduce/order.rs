@@ -65,6 +65,15 @@ fn data(data: &Data, ty: &TensorType) -> usize {
     }
 }
 
+/// Whether no tensor of a candidate is larger than its parent's largest. A plainer attribute, such as a
+/// divisor of 1, can make one of any size. Tiny tensors are exempt, so that padding can still be dropped.
+pub fn is_no_larger(candidate: (&Case, &Types), parent: (&Case, &Types)) -> bool {
+    const TINY: usize = 256;
+    let largest =
+        |(case, types): (&Case, &Types)| case.graph.values().map(|id| types[id].size()).fold(TINY, usize::max);
+    largest(candidate) <= largest(parent)
+}
+
 pub fn complexity(case: &Case, types: &Types) -> Complexity {
     let graph = &case.graph;
     let tensors = || graph.values().map(|value| &types[value]);

@@ -170,6 +170,21 @@ pub fn substitute(case: &Case) -> Vec<Edit> {
     case.graph.operators().map(|node| replace(node.outputs[0])).collect()
 }
 
+/// The case without its nodes of one operator, and with all others. There is none if no other is left.
+pub fn without_operator(case: &Case, op: &str) -> Option<Case> {
+    let (mut rest, graph) = (case.clone(), &case.graph);
+    let (removed, kept): (Vec<_>, Vec<_>) = graph.nodes.iter().partition(|node| node.op.name() == op);
+    let is_read = |value: &ValueId| kept.iter().any(|node| node.inputs.contains(value));
+    let results = kept.iter().flat_map(|node| node.outputs.iter().copied());
+    let activations = graph.activations();
+    rest.graph.outputs = results
+        .filter(|value| graph.outputs.contains(value) || (!is_read(value) && activations.contains(value)))
+        .collect();
+    cut(&mut rest, &removed.iter().flat_map(|node| node.outputs.iter().copied()).filter(is_read).collect_vec())?;
+    rest.prune();
+    rest.check().is_ok().then_some(rest)
+}
+
 fn last_operator(case: &Case) -> Option<usize> {
     case.graph.nodes.iter().rposition(|node| !node.op.is_boundary())
 }

@@ -148,3 +148,20 @@ fn operators_on_a_weight_alone_go_even_where_they_cannot_be_folded() {
     let case = reduce(&Case::from_json(&case.to_string()).unwrap(), &mut Holds(holds, 0)).unwrap().case;
     assert!(!case.to_string().contains("sigmoid"), "{case}");
 }
+
+#[test]
+fn no_candidate_is_larger_than_its_parent() {
+    // This is a scale of 1.7, and with the default divisor it would be one of fourteen million.
+    let resize = json!({"resize": {"factors": [14_260_634, 14_260_634], "divisors": [8_388_608, 8_388_608]}});
+    let graph = json!({
+        "inputs": [{"id": "v0", "shape": [1, 2, 5, 5], "type": {"dtype": "float32"}}],
+        "nodes": [{"op": resize, "inputs": ["v0"], "outputs": ["v1"]}],
+        "outputs": ["v1"],
+    });
+    let case = json!({"version": 2, "route": "onnx-relax", "graph": graph, "samples": [{"v0": vec![1; 50]}]});
+    let holds = |case: &Case| {
+        assert!(case.types().unwrap().elements() < 1000, "{case:?}");
+        case.graph.nodes.iter().any(|node| node.op.chosen().contains_key("factors"))
+    };
+    assert!(reduce(&Case::from_json(&case.to_string()).unwrap(), &mut Holds(holds, 0)).unwrap().is_minimal);
+}

@@ -8,6 +8,15 @@ use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 use super::terminal;
 use crate::finding::{Outcome, Replayed, Skipped, Status, Unreadable};
 
+/// The suite as a document, without the characters that XML has no way to write.
+fn document(suite: TestSuite) -> String {
+    let xml = Report::new("quantfuzz").add_test_suite(suite).to_string().expect("the report is written to memory");
+    xml.replace(
+        |c| matches!(c, '\0'..='\x08' | '\x0b' | '\x0c' | '\x0e'..='\x1f' | '\u{fffe}' | '\u{ffff}'),
+        "\u{fffd}",
+    )
+}
+
 pub fn report(results: &[Replayed], skipped: &Skipped) -> String {
     let test = |result: &Replayed| {
         let mut status = TestCaseStatus::success();
@@ -25,14 +34,14 @@ pub fn report(results: &[Replayed], skipped: &Skipped) -> String {
         test.set_classname(result.outcome.route.to_string()).set_time(Duration::from_secs_f64(result.seconds));
         test
     };
-    let (mut suite, mut report) = (TestSuite::new("replay"), Report::new("quantfuzz"));
+    let mut suite = TestSuite::new("replay");
     suite.add_test_cases(results.iter().map(test));
     for Unreadable { path, reason } in &skipped.0 {
         let mut status = TestCaseStatus::non_success(NonSuccessKind::Error);
         status.set_message(reason);
         suite.add_test_case(TestCase::new(path, status));
     }
-    report.add_test_suite(suite).to_string().expect("the report is written to memory")
+    document(suite)
 }
 
 /// One file of a `check`.
@@ -61,7 +70,14 @@ pub fn checks<'a>(files: impl Iterator<Item = Checked<'a>>) -> String {
         test.set_time(Duration::from_secs_f64(seconds));
         test
     };
-    let (mut suite, mut report) = (TestSuite::new("check"), Report::new("quantfuzz"));
+    let mut suite = TestSuite::new("check");
     suite.add_test_cases(files.map(test));
-    report.add_test_suite(suite).to_string().expect("the report is written to memory")
+    document(suite)
+}
+
+#[test]
+fn an_odd_name_leaves_the_file_well_formed() {
+    let path = Path::new("a\u{ffff}\u{1}<.onnx");
+    let xml = checks([Checked { path, result: Err("\u{fffe}".into()), failures: None, seconds: 0.0 }].into_iter());
+    assert!(xml.contains("&lt;.onnx") && !xml.contains(['\u{ffff}', '\u{fffe}', '\u{1}']), "{xml}");
 }

@@ -103,7 +103,9 @@ pub fn layers(triage: &Triage) -> String {
     }
     let unknown = layers.iter().filter_map(|layer| Some((layer.unknown.as_ref()?, &layer.op))).into_group_map();
     if !unknown.is_empty() {
-        lines.push(format!("* Only compared with {framework}, where a bug of one step can pass as rounding:"));
+        lines.push(format!(
+            "* Only compared with {framework}, where a step off counts as rounding unless it is biased:"
+        ));
         lines.extend(
             unknown
                 .iter()

@@ -6,7 +6,7 @@ use super::listing::Listing;
 use crate::error::Result;
 use crate::finding::Finding;
 use crate::judge::{Kind, Symptom};
-use crate::locate::{BUILD_FAULT, Suspect};
+use crate::locate::Suspect;
 use crate::options::Tvm;
 
 const SHOWN_SUSPECTS: usize = 3;
@@ -16,6 +16,13 @@ const LONGEST_SCRIPT: usize = 8000;
 /// An indented code block, which no text can close.
 fn code(text: &str) -> String {
     text.lines().map(|line| format!("    {line}").trim_end().to_string()).join("\n")
+}
+
+/// A block of Python, in a longer fence than any that it holds.
+fn python(source: &str) -> String {
+    let longest = source.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let fence = "`".repeat(longest.max(2) + 1);
+    format!("{fence}python\n{source}\n{fence}")
 }
 
 fn escape(text: &str) -> String {
@@ -93,7 +100,7 @@ fn cause(finding: &Finding) -> String {
         )
     };
     let build = "This comes from how the toolchain was built. It is no bug in TVM's source, so do not file it there.";
-    let assurance = finding.title.starts_with(BUILD_FAULT).then(|| build.into()).or(finding.location.assurance());
+    let assurance = finding.bug.is_build_fault().then(|| build.into()).or(finding.location.assurance());
     let suspects = finding.location.suspects.iter().take(SHOWN_SUSPECTS).map(suspect);
     let text = assurance.as_deref().map(escape).into_iter().chain(suspects).join("\n\n");
     if text.is_empty() { text } else { format!("### Cause\n\n{text}\n\n") }
@@ -104,10 +111,8 @@ fn steps(finding: &Finding, Listing { preamble, script }: &Listing) -> String {
     if script.len() > LONGEST_SCRIPT {
         return format!("{}\n\nRun the attached {whole}", code(&finding.bug.case.to_string()));
     }
-    format!(
-        "<details><summary>Imports and helpers</summary>\n\n```python\n{preamble}\n```\n\n</details>\n\n\
-         ```python\n{script}\n```\n\n{whole}"
-    )
+    let [preamble, script] = [preamble, script].map(|text| python(text));
+    format!("<details><summary>Imports and helpers</summary>\n\n{preamble}\n\n</details>\n\n{script}\n\n{whole}")
 }
 
 fn narrowing(finding: &Finding) -> String {
@@ -156,4 +161,10 @@ pub fn report(finding: &Finding) -> Result<String> {
         id = finding.id,
         narrowing = narrowing(finding),
     ))
+}
+
+#[test]
+fn no_script_can_close_its_fence() {
+    assert_eq!(python("a = 1"), "```python\na = 1\n```");
+    assert_eq!(python("# ```"), "````python\n# ```\n````");
 }

@@ -8,21 +8,31 @@ mod markdown;
 pub mod model;
 pub mod terminal;
 
-use crate::error::Result;
-use crate::finding::{CASE_FILE, EVIDENCE_FILE, Finding, REPORT_FILE, REPRO_FILE, Store, Summary, Versioned, repro};
+use std::path::PathBuf;
 
-/// Writes a finding's folder. A minimized finding does not give way to an unreduced one.
-pub fn save(store: &Store, finding: &Finding) -> Result<Summary> {
-    if let Some(stored) = store.record(&finding.id).filter(|stored| stored.is_minimal() && !finding.standing.is_minimal)
-    {
-        return Ok(stored.summary());
-    }
-    let record = finding.record(&store.folder(&finding.id));
+use crate::error::Result;
+use crate::finding::{
+    CASE_FILE, EVIDENCE_FILE, Finding, Place, REPORT_FILE, REPRO_FILE, Store, Summary, Versioned, Written, repro,
+};
+use crate::same::Known;
+
+/// Writes a finding's folder, in place of the stored cases that it `covers`. It gets another id if a `known`
+/// bug or another finding has its own.
+pub fn save(store: &Store, finding: &mut Finding, known: &Known, covers: &[PathBuf]) -> Result<Summary> {
+    let folder;
+    (finding.id, folder) = match store.place(&finding.id, &finding.case(), |id| known.has_id(id), covers) {
+        Place::Free { id, folder } => (id, folder),
+        Place::Taken(stored) => {
+            finding.id = stored.id().into();
+            return Ok(stored.summary());
+        }
+    };
+    let record = finding.record(&folder);
     let files = [
         (REPRO_FILE, repro(finding)?),
         (REPORT_FILE, markdown::report(finding)?),
         (EVIDENCE_FILE, record.evidence.to_json()),
         (CASE_FILE, record.case.to_json()),
     ];
-    store.save(&finding.id, &files).map(|_| record.summary())
+    store.save(&folder, |folder| Written::in_folder(folder).write(&files)).map(|()| record.summary())
 }

@@ -7,13 +7,11 @@ use serde::{Deserialize, Serialize};
 
 use crate::case::Verdict;
 use crate::error::{Error, Result};
-use crate::finding::{Skipped, Versioned, case_files, write_atomically};
+use crate::finding::{Skipped, Store, Versioned, case_files, write_atomically};
 use crate::import::{Difference, Layer, Triage};
 use crate::judge::Ruling;
 use crate::route::Route;
 use crate::{digest, history};
-
-const FOLDER: &str = "models";
 
 /// How far a layer's result is from the framework's.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
@@ -75,13 +73,13 @@ impl ModelRecord {
 
     /// Replaces any earlier verdict on this file and route.
     pub fn save(&self, out: &Path) -> Result<()> {
-        let folder = out.join(FOLDER);
+        let folder = out.join(Store::MODELS);
         fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
         write_atomically(&folder.join(format!("{}-{}.json", self.route, digest(&self.name))), &self.to_json())
     }
 
     pub fn all(out: &Path, skipped: &mut Skipped) -> Result<Vec<Self>> {
-        let folder = out.join(FOLDER);
+        let folder = out.join(Store::MODELS);
         let files = if folder.is_dir() { case_files(&folder)? } else { vec![] };
         Ok(files.iter().filter_map(|path| skipped.or_note(path, Self::read(path)).flatten()).collect())
     }

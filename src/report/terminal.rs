@@ -81,7 +81,7 @@ pub fn record(record: &Record) -> String {
     let state = if record.is_minimal() { "" } else { ", not minimized" };
     let parts = [
         format!("{}: {}", expected.verdict, record.title()),
-        case.comment.clone().unwrap_or_default(),
+        case.comment.clone().filter(|comment| comment != record.title()).unwrap_or_default(),
         indent(&case.to_string()),
         evidence.error.as_deref().map_or(evidence.detail.clone(), indent),
         values.unwrap_or_default(),
@@ -100,13 +100,22 @@ pub fn outcome(outcome: &Outcome) -> String {
     }
 }
 
+/// The route and the TVM that a verdict is about.
+pub fn subject(outcome: &Outcome) -> String {
+    format!("on {}, with TVM {}", outcome.route, outcome.tvm.as_deref().unwrap_or_default())
+}
+
 /// What a case recorded, and what it gives now.
 pub fn change(result: &Replayed) -> String {
     let named = |verdict, id: &Option<String>| {
         format!("{verdict}{}", id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default())
     };
     let before = result.expected.as_ref().map_or("no bug".into(), |expected| named(expected.verdict, &expected.id));
-    format!("expected {before}, but TVM {} gives {}", result.tvm, named(result.outcome.verdict, &result.outcome.id))
+    format!(
+        "expected {before}, but TVM {} gives {}",
+        result.outcome.tvm.as_deref().unwrap_or_default(),
+        named(result.outcome.verdict, &result.outcome.id)
+    )
 }
 
 pub fn replayed(result: &Replayed) -> String {

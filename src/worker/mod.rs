@@ -12,6 +12,7 @@ mod usage;
 use std::time::Duration;
 
 use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 pub use protocol::{Batch, Call, Coverage, Failure, Inferred, Origin, Reply, Request, Stage, Versions};
 
@@ -23,6 +24,33 @@ use crate::toolchain::Toolchain;
 
 /// The reply of a worker that hides PyTorch to a request that needs it.
 const NEEDS_TORCH: &[u8] = br#"{"needs": "torch"}"#;
+
+/// Runs programs in the frameworks and in one TVM. A [`Worker`] is the real one.
+pub trait Runner: Send {
+    fn versions(&self) -> &Versions;
+
+    /// Runs a case's program. A crash in it is a reply; an error means that the runner itself is broken.
+    fn run(&mut self, request: &Request) -> Result<Reply>;
+
+    /// Calls a Python function, and gives what it returns or how it failed.
+    fn call_json(&mut self, call: &Call) -> Result<Result<Value, Failure>>;
+
+    /// Readies it for requests with this build script. What a script registers in TVM stays in its
+    /// process, where it would change the stock build or another script's.
+    fn serve(&mut self, script: Option<&Script>);
+
+    /// Makes the next request run in a process that has run nothing before.
+    fn refresh(&mut self);
+}
+
+impl dyn Runner + '_ {
+    pub fn call<T: DeserializeOwned>(&mut self, call: &Call) -> Result<Result<T, Failure>> {
+        match self.call_json(call)? {
+            Ok(answer) => serde_json::from_value(answer).map(Ok).map_err(protocol::garbage),
+            Err(failure) => Ok(Err(failure)),
+        }
+    }
+}
 
 /// One toolchain's worker, which is replaced whenever it fails.
 pub struct Worker {
@@ -81,9 +109,14 @@ impl Worker {
             process.explain(failure);
         }
     }
+}
 
-    /// Runs a program. A crash in it is a reply; an error means that the worker itself is broken.
-    pub fn run(&mut self, request: &Request) -> Result<Reply> {
+impl Runner for Worker {
+    fn versions(&self) -> &Versions {
+        &self.versions
+    }
+
+    fn run(&mut self, request: &Request) -> Result<Reply> {
         if let Err(lack) = room::check(request.encoding_bytes()) {
             return Ok(Reply::out_of_memory(lack));
         }
@@ -96,23 +129,19 @@ impl Worker {
         Ok(reply)
     }
 
-    /// Calls a Python function, and gives what it returns or how it failed.
-    pub fn call<T: DeserializeOwned>(&mut self, call: &Call) -> Result<Result<T, Failure>> {
+    fn call_json(&mut self, call: &Call) -> Result<Result<Value, Failure>> {
         let mut answer = self.exchange((call.encode(), vec![]), call.timeout, |reply| Call::decode(&reply.header))?;
         self.explain(answer.as_mut().err());
         Ok(answer)
     }
 
-    /// Readies it for requests with this build script. What a script registers in TVM stays in its
-    /// process, where it would change the stock build or another script's.
-    pub fn serve(&mut self, script: Option<&Script>) {
+    fn serve(&mut self, script: Option<&Script>) {
         if self.script.as_ref() != script && std::mem::replace(&mut self.script, script.cloned()).is_some() {
             self.refresh();
         }
     }
 
-    /// Makes the next request run in a process that has run nothing before.
-    pub fn refresh(&mut self) {
+    fn refresh(&mut self) {
         self.process.take_if(|process| process.send(br#"{"retire": true}"#, &[]).is_err());
     }
 }

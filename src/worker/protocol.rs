@@ -7,8 +7,9 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 
+use crate::case::Case;
 use crate::error::{Error, Result};
-use crate::tensor::{DType, Shape, Tensor, TensorType, array};
+use crate::tensor::{DType, Shape, Tensor, array};
 
 /// Which places in TVM's Python code a reply lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -22,8 +23,9 @@ pub enum Coverage {
 }
 
 pub struct Request<'a> {
+    pub case: &'a Case,
+    /// Its program.
     pub source: &'a str,
-    pub inputs: &'a [&'a TensorType],
     /// The inputs of each run. With none, the model is only converted.
     pub samples: &'a [Vec<Tensor>],
     pub timeout: Duration,
@@ -38,10 +40,11 @@ impl Request<'_> {
 
     pub(super) fn encode(&self) -> (Vec<u8>, Vec<u8>) {
         let mut payload = vec![];
-        for (position, ty) in self.inputs.iter().enumerate() {
+        let types: Vec<_> = self.case.graph.inputs.iter().map(|input| input.ty()).collect();
+        for (position, ty) in types.iter().enumerate() {
             ty.dtype().write(self.samples.iter().flat_map(|sample| &sample[position]).copied(), &mut payload);
         }
-        let inputs: Vec<_> = self.inputs.iter().map(|ty| json!({"dtype": ty.dtype(), "shape": ty.shape})).collect();
+        let inputs: Vec<_> = types.iter().map(|ty| json!({"dtype": ty.dtype(), "shape": ty.shape})).collect();
         let header = json!({
             "source": self.source,
             "inputs": inputs,
@@ -86,7 +89,7 @@ impl Call<'_> {
     }
 }
 
-fn garbage(what: impl fmt::Display) -> Error {
+pub(super) fn garbage(what: impl fmt::Display) -> Error {
     Error::Worker(format!("it sent a bad reply: {what}"))
 }
 
@@ -157,6 +160,8 @@ pub struct Failure {
 impl Failure {
     /// The kind of a request that the machine gave next to no CPU time.
     pub const STARVED: &str = "Starvation";
+    /// The kind of one that ran past its time limit.
+    pub const TIMEOUT: &str = "SIGALRM";
 
     pub fn of_machine(stage: Stage, kind: &str, message: String) -> Self {
         let (origin, frames, log) = (Origin::Elsewhere, vec![], String::new());
@@ -219,7 +224,7 @@ impl Inferred {
 pub struct Reply {
     /// The outputs of each function that ran: `reference`, `exported` or `tvm`.
     #[serde(default)]
-    runs: Vec<(String, Vec<Batch>)>,
+    pub runs: Vec<(String, Vec<Batch>)>,
     pub failure: Option<Failure>,
     /// Screening showed that the passes change nothing.
     #[serde(default)]

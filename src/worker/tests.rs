@@ -37,7 +37,7 @@ fn call(worker: &mut Worker, line: &str) -> Result<Value, Failure> {
     let imports = "import os, signal, subprocess, sys, tempfile, time, tvm";
     let source = format!("{imports}\ndef f(stage):\n    stage('compile')\n    {line}");
     let timeout = Duration::from_millis(500);
-    worker.call(&Call { modules: &[("task", &source)], function: "f", arguments: json!({}), timeout }).unwrap()
+    worker.call_json(&Call { modules: &[("task", &source)], function: "f", arguments: json!({}), timeout }).unwrap()
 }
 
 #[test]

@@ -77,7 +77,7 @@ fn linked_relu(length: usize) -> String {
 fn check(fault: &str, flags: &str) -> Value {
     let folder = scratch();
     let ran = with_fault(fault, &format!("check {flags}"), &folder, &write(&folder, "relu.json", RELU));
-    assert!(ran.status < 2, "{}", ran.stderr);
+    assert!(ran.status != 2, "{}", ran.stderr);
     ran.json
 }
 

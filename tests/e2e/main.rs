@@ -12,5 +12,7 @@ mod input;
 mod models;
 mod page;
 mod passes;
+mod same_bug;
 mod sightings;
+mod statuses;
 mod tflite;

@@ -197,7 +197,7 @@ fn inputs_that_do_not_suit_the_model_are_refused_with_the_cause() {
 fn neither_byte_order_nor_a_nan_is_laid_to_tvm() {
     let check = |inputs| quantfuzz("check", &[&file("quantize.onnx"), &"--inputs", &file(inputs)]);
     assert_result(&check("big-endian.npz"), 0, json!({"verdict": "match"}));
-    assert_eq!(check("nan.npz").status, 0);
+    assert!(matches!(check("nan.npz").json["verdict"].as_str(), Some("match" | "rounding" | "undecided")));
 }
 
 #[test]
@@ -206,4 +206,70 @@ fn the_tvm_that_is_named_is_the_one_that_is_checked() {
     let check = |line| quantfuzz(line, &[&file("quantize.onnx"), &"--tvm-path", &fork.path()]);
     assert_result(&check("check --shape 3"), 0, json!({"route": "onnx-relay"}));
     assert_refused(check("check --route onnx-relax"), "the TVM that you named is relay");
+}
+
+#[test]
+fn a_layer_without_legal_values_passes_ties_and_no_truncation() {
+    let ran = quantfuzz("check --route torch-relay", &[&file("pools/even.pt"), &file("pools/uneven.pt")]);
+    for (result, basis) in results::<2>(&ran).iter().zip(["intervals", "framework"]) {
+        assert_eq!([&result["verdict"], &result["layers"][1]["basis"]], ["wrong-result", basis], "{result}");
+    }
+    let (out, inputs) = (scratch(), file("pools/uneven.npz"));
+    let found = quantfuzz("minimize --inputs", &[&inputs, &file("pools/uneven.pt"), &"--out", &out.path()]);
+    assert_result(&found, 1, json!({"blamed_op": "aten::adaptive_avg_pool3d"}));
+    assert!(repro_fails("relay", &found.json, None));
+    let ties = on_model("check --route onnx-relay --fix-sizes", "pools/with-ties", None);
+    assert_result(&ties, 0, json!({"verdict": "rounding"}));
+    assert!(layers(&ties)[0]["basis"] == "framework" && layers(&ties)[0]["own"]["bias"].as_f64() > Some(0.2));
+}
+
+#[test]
+fn a_model_that_todays_tvm_refuses_is_not_judged_and_not_tried_on_another() {
+    let expected = json!({"verdict": "unsupported", "route": "onnx-relax", "tvm": "0.27.0.post1"});
+    assert_result(&on_model("check", "pools/with-ties", None), 3, expected.clone());
+    assert_result(&on_model("minimize --fail-on none", "pools/with-ties", Some(scratch().path())), 0, expected);
+}
+
+#[test]
+fn an_invalid_model_at_any_depth_of_a_folder_is_bad_input() {
+    let folder = scratch();
+    std::os::unix::fs::symlink(file("invalid"), folder.path().join("inner")).unwrap();
+    write(&folder, "weights.h5", "");
+    let ran = quantfuzz("check", &[&folder.path()]);
+    assert!(
+        results::<3>(&ran).iter().all(|result| result["error"].to_string().contains("checker rejects")),
+        "{}",
+        ran.json
+    );
+    assert_eq!((ran.status, &ran.json["left_out"]), (2, &json!([folder.path().join("weights.h5")])));
+}
+
+#[test]
+fn a_pytorch_file_runs_no_code_unless_it_is_allowed_to() {
+    for (toolchain, plain, count) in [("relax", "plain.pt2", 3), ("relay", "plain.pt", 1)] {
+        let folder = build_models(toolchain, "unsafe_files.py", &[toolchain]);
+        let check = |line: &str| Ran::from(command(line, &[]).current_dir(&folder).output().unwrap());
+        let ran = check(&format!("check --shape 4,2 code {plain}"));
+        let (plain, others) = ran.json["results"].as_array().unwrap().split_last().unwrap();
+        assert!(others.iter().all(|result| result["error"].to_string().contains("--run-scripts")), "{}", ran.json);
+        assert_eq!((others.len(), folder.join("marker").exists()), (count, false));
+        assert!(plain["verdict"].is_string(), "{plain}");
+        if toolchain == "relax" {
+            assert_refused(check("check --shape 9,2 plain.pt2"), "break its guards");
+        } else {
+            check("check --shape 4,2 --run-scripts code");
+            assert!(folder.join("marker").exists());
+        }
+    }
+}
+
+#[test]
+fn an_error_of_pytorchs_own_inside_the_importer_is_no_crash_of_tvm() {
+    let broken = "\nimport torch.export.exported_program as program\nprogram._decompose_exported_program = None\n";
+    let tvm = edited_tvm("relax", "relax/frontend/torch/exported_program_translator.py", |source| {
+        source.to_string() + broken
+    });
+    let folder = scratch();
+    let case = write(&folder, "case.json", RELU.replace("onnx-relax", "torch-relax"));
+    assert_result(&quantfuzz("check", &[&case, &"--tvm-path", &tvm.path()]), 3, json!({"verdict": "reference-fault"}));
 }

@@ -15,11 +15,12 @@ fn file(name: &str) -> PathBuf {
 
 #[test]
 fn a_right_model_passes_and_one_without_a_defined_result_is_not_judged() {
-    let ran = quantfuzz("check", &[&file("right"), &file("unspecified")]);
+    let ran = quantfuzz("check", &[&file("right"), &file("unspecified"), &file("signatures")]);
     let [right, unspecified] = [0, 1].map(|at| &ran.json["results"][at]);
     assert!(right["verdict"] == "match" || right["verdict"] == "rounding", "{right}");
-    assert_eq!((ran.status, &right["route"]), (0, &json!("tflite-relax")));
+    assert_eq!((ran.status, &right["route"]), (3, &json!("tflite-relax")));
     assert_eq!(unspecified["verdict"], "undecided");
+    assert!(ran.json["results"][2]["notes"].to_string().contains("left out: the signature decode"), "{}", ran.json);
 }
 
 #[test]
@@ -50,4 +51,5 @@ fn a_truncated_or_foreign_file_is_refused() {
     for (bytes, cause) in [(&whole[..whole.len() / 2], "truncated"), (b"GIF89a and so on", "not a TFLite model")] {
         assert_refused(quantfuzz("check", &[&write(&folder, "bad.tflite", bytes)]), cause);
     }
+    assert_refused(quantfuzz("check", &[&file("unsorted")]), "out of order");
 }

@@ -29,7 +29,8 @@ def write(name: str, nodes: list[Any], x: Any, weights: dict[str, Any], **option
         [helper.make_empty_tensor_value_info("y")],
         [numpy_helper.from_array(np.asarray(value), key) for key, value in weights.items()],
     )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=9)
+    opsets = [helper.make_opsetid(d, 1 if d else 13) for d in {"", *(n.domain for n in nodes)}]
+    model = helper.make_model(graph, opset_imports=opsets, ir_version=9)
     onnx.save(model, FOLDER / f"{name}.onnx", **options)
     np.savez(FOLDER / f"{name}.npz", x=x)
 
@@ -158,6 +159,33 @@ def scripts() -> None:
     np.save(FOLDER / "row.npy", f32([[1, 2, 3, 4]]))
 
 
+def pools() -> None:
+    """Pools of three axes, of which quantfuzz has no rule for the second, and a pool of ties."""
+    (FOLDER / "pools").mkdir()
+    for name, pool in [("even", nn.AvgPool3d(3)), ("uneven", nn.AdaptiveAvgPool3d(4))]:
+        model = Calling(
+            lambda x, pool=pool: pool(torch.quantize_per_tensor(x, 0.05, 128, torch.quint8))
+        )
+        volume = RANDOM.normal(size=(1, 4, 9, 9, 9)).astype(f32)
+        torch.jit.trace(model, torch.tensor(volume)).save(FOLDER / f"pools/{name}.pt")
+        np.savez(FOLDER / f"pools/{name}.npz", x=volume)
+    ties = node("QLinearAveragePool", "x s z s z", "y", kernel_shape=[2], domain="com.microsoft")
+    write(
+        "pools/with-ties",
+        [ties],
+        RANDOM.randint(0, 256, (1, 4, 200)).astype(u8),
+        {"s": f32(0.5), "z": u8(0)},
+    )
+
+
+def invalid_models() -> None:
+    (FOLDER / "invalid").mkdir()
+    x = f32([1, 2])
+    write("invalid/dangling", [node("Add", "x nowhere", "y")], x, {})
+    write("invalid/mistyped", [node("Add", "x w", "y")], x, {"w": u8([1])})
+    write("invalid/unsorted", [node("Relu", "t", "y"), node("Abs", "x", "t")], x, {})
+
+
 def there_and_back(x: Any) -> Any:
     import torch.ao.quantization.fx._decomposed
 
@@ -181,6 +209,8 @@ if TOOLCHAIN == "relay":
     onnx_models()
     folder_of_models()
     scripts()
+    pools()
+    invalid_models()
     torch.jit.save(torch.jit.trace(Pooled(), torch.ones(1, 2, 6, 6)), FOLDER / "pooled.pt")
     torch.save(nn.Linear(2, 2).state_dict(), FOLDER / "weights.pt")
 else:

@@ -16,7 +16,7 @@ def read(stage: Callable[[str], None], scratch: str) -> dict[str, Any]:
     """Each test of one node on plain tensors, described as a model that has run."""
     tests = {}
     for folder in sorted((Path(onnx.__file__).parent / "backend/test/data/node").iterdir()):
-        model = Model(str(folder / "model.onnx"))
+        model = Model(str(folder / "model.onnx"), is_trusted=False)
         graph = model.graph
         types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
         if len(graph.node) != 1 or not types <= PLAIN_TYPES:

@@ -4,9 +4,10 @@ import sys
 from pathlib import Path
 
 import numpy as np
+from ai_edge_litert import schema_py_generated as schema
 
 sys.path[0] = str(Path(__file__).parents[2] / "python/prelude")
-from tflite_models import lite_constant, lite_operator, lite_tensor, tflite_model  # noqa: E402
+from tflite_models import lite_bytes, lite_constant, lite_operator, lite_tensor, tflite_model  # noqa: E402
 
 FOLDER, RANDOM = Path(sys.argv[1]), np.random.RandomState(0)
 STRIDES = {"strideH": 1, "strideW": 1}
@@ -47,3 +48,15 @@ write("unspecified", [lite_operator("MAXIMUM", ["x", "x"], ["y"])], x=x, y=y)
 # quantfuzz has no operator for this one.
 x, y = lite_tensor(IMAGE, "float32"), lite_tensor(IMAGE, "float32")
 write("foreign", [lite_operator("SQUARE", ["x"], ["y"])], x=x, y=y)
+
+relus = [lite_operator("RELU", ["t"], ["y"]), lite_operator("RELU", ["x"], ["t"])]
+write("unsorted", relus, x=x, t=lite_tensor(IMAGE, "float32"), y=y)
+
+write("signatures", [lite_operator("RELU", ["x"], ["y"])], x=x, y=y)
+model = schema.ModelT.InitFromPackedBuf((FOLDER / "signatures.tflite").read_bytes())
+model.subgraphs *= 2
+model.signatureDefs = [schema.SignatureDefT(), schema.SignatureDefT()]
+for index, signature in enumerate(model.signatureDefs):
+    signature.signatureKey, signature.subgraphIndex = ["encode", "decode"][index], index
+    signature.inputs = signature.outputs = []
+(FOLDER / "signatures.tflite").write_bytes(lite_bytes(model))

@@ -110,7 +110,7 @@ fn gist(failure: &Failure) -> String {
     CLASSES.replace(line.unwrap_or_default().trim(), "").into()
 }
 
-fn without_variables(text: &str) -> String {
+pub fn without_variables(text: &str) -> String {
     VARIABLE.iter().fold(text.into(), |text, (pattern, stand_in)| pattern.replace_all(&text, *stand_in).into())
 }
 
@@ -120,7 +120,7 @@ impl Crash {
     }
 
     pub fn is_timeout(&self) -> bool {
-        self.failure.kind == "SIGALRM"
+        self.failure.kind == Failure::TIMEOUT
     }
 
     /// Whether the machine is at fault: its memory, its disk, its linker, or a signal from outside.
@@ -138,7 +138,8 @@ impl Crash {
         refusal::is_refusal(self)
     }
 
-    fn build_fault(&self) -> Option<&'static str> {
+    /// What the toolchain's LLVM rejects, if that is the error and TVM's source is not at fault.
+    pub fn build_fault(&self) -> Option<&'static str> {
         let Failure { message, log, .. } = &self.failure;
         let (_, rejected) = BUILD_FAULTS.into_iter().find(|(mark, _)| message.contains(mark) || log.contains(mark))?;
         Some(rejected)
@@ -169,10 +170,19 @@ impl Crash {
         format!("{}|{}|{}|{first}", self.failure.stage, self.failure.kind, self.native_frames())
     }
 
-    /// Whether the two errors make one statement in one place.
-    pub fn is_akin(&self, other: &Self) -> bool {
-        let is_restated = self.failure.frames == other.failure.frames && self.statement() == other.statement();
-        self.signature() == other.signature() || is_restated && !self.is_anonymous()
+    /// The error's class, its stage and what it says, without what varies or names a place in TVM.
+    pub fn error(&self) -> String {
+        let (Failure { stage, kind, .. }, text) = (&self.failure, self.readable());
+        // Where there is no place, the particulars are all that tells two errors apart.
+        let said = if self.is_anonymous() { &text } else { PARTICULARS.split(&text).next().unwrap_or_default() };
+        let said = without_variables(&said.split_whitespace().join(" "));
+        self.build_fault().map_or_else(|| format!("{kind} in {stage}: {said:.LONGEST_GIST$}"), String::from)
+    }
+
+    /// The innermost functions of TVM's Python and C++, if they say where the error is.
+    pub fn frames(&self) -> Option<String> {
+        let has_place = self.build_fault().is_none() && !self.is_anonymous();
+        has_place.then(|| format!("{} {}", self.place().unwrap_or_default(), self.native_frames()))
     }
 
     /// The innermost Python function of TVM's that is not plumbing.
@@ -187,8 +197,8 @@ impl Crash {
         names.map(|name| name.as_str()).tail(NATIVE_DEPTH).join(",")
     }
 
-    /// The same for every occurrence of one crash, wherever TVM is installed.
-    pub fn signature(&self) -> String {
+    /// What an id is made of. It is the same wherever TVM is installed.
+    pub fn fingerprint(&self) -> String {
         match self.build_fault() {
             Some(mark) => format!("build|{mark}"),
             // The frames of a type error show only who happened to ask for the types.

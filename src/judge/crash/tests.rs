@@ -61,7 +61,7 @@ fn only_a_signal_from_outside_is_the_machines() {
 
 #[test]
 fn a_signature_ignores_numbers_shapes_types_and_names() {
-    let signature = |message: &str| crash("InternalError", message, "").signature();
+    let signature = |message: &str| crash("InternalError", message, "").fingerprint();
     let first = signature("InternalError: Check failed: a == b (8 vs. 16) : v3_in of uint8 has shape(T.int64(2),2,4)");
     assert_eq!(first, signature("[12:00:01] /src/op.cc:9: Check failed: a == b (1 vs. -2) : v10 of int8 has shape(7)"));
     assert_ne!(first, signature("Check failed: a == c (8 vs. 16) : v3_in of uint8 has shape(2)"));
@@ -76,7 +76,7 @@ fn one_check_reached_from_two_callers_is_two_crashes() {
         crash("TVMError", &(trace + "TVMError: cannot make uint from negative value -2"), "")
     };
     assert_eq!(from("tanh").gist, "cannot make uint from negative value -2");
-    assert_ne!(from("tanh").signature(), from("pad").signature());
+    assert_ne!(from("tanh").fingerprint(), from("pad").fingerprint());
 }
 
 #[test]

@@ -84,9 +84,8 @@ fn reference_fault(harness: &mut Harness, mut case: Case) -> Option<String> {
     let types = case.types().unwrap();
     let in_place_of_tvm = "convert = lambda model: model\ncompile_model = reference\n";
     let source = &program::standalone(&(program::functions(&case, &types).unwrap() + in_place_of_tvm));
-    let inputs = &case.graph.inputs.iter().map(|input| &types[input.id]).collect_vec();
     let samples = &(0..case.samples.len()).map(|sample| case.tensors(sample)).collect_vec();
-    let request = Request { source, inputs, samples, timeout: Harness::TIMEOUT, coverage: Coverage::Off };
+    let request = Request { case: &case, source, samples, timeout: Harness::TIMEOUT, coverage: Coverage::Off };
     let mut reply = harness.worker(case.route).unwrap().run(&request).unwrap();
     let fault = match reply.take("reference") {
         Some(outputs) => {

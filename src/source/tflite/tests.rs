@@ -20,9 +20,8 @@ fn fault(harness: &mut Harness, case: &Case) -> Option<String> {
     let case = &case.exposed(types);
     let without_tvm = "convert = bytes\ncompile_model = lambda model: lambda *inputs: []";
     let source = &program::standalone(&(program::functions(case, types).unwrap() + without_tvm));
-    let inputs = &case.graph.inputs.iter().map(|input| &types[input.id]).collect_vec();
     let samples = &(0..case.samples.len()).map(|sample| case.tensors(sample)).collect_vec();
-    let request = Request { source, inputs, samples, timeout: Duration::from_secs(60), coverage: Coverage::Off };
+    let request = Request { case, source, samples, timeout: Duration::from_secs(60), coverage: Coverage::Off };
     let mut reply = harness.worker(case.route).unwrap().run(&request).unwrap();
     let Some(outputs) = reply.take("reference") else { return Some(format!("{:?}", reply.failure.unwrap().message)) };
     let violation =

@@ -16,7 +16,7 @@ pub struct Aten;
 static FORMAT: Format = Format {
     extensions: &["pt2"],
     about: "an exported program",
-    readers: modules!("model" / "qf_trace", "model" / "qf_exported"),
+    readers: modules!("model" / "qf_allowed", "model" / "qf_trace", "model" / "qf_exported"),
 };
 
 /// The expression that exports `model`.

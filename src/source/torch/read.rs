@@ -75,14 +75,52 @@ fn binary(call: &Reading, name: &'static str, relu: bool) -> Option<Spelled> {
     Some((name, json!({"value": value}), 1))
 }
 
-fn pool(call: &Reading, name: &'static str, key: &str, value: Value) -> Option<Spelled> {
-    let kernel = call.pair("kernel_size", [1; 2])?;
-    let (stride, ceil_mode) = (call.pair("stride", kernel)?, call.node.get_or("ceil_mode", false)?);
-    Some((
-        name,
-        json!({"kernel": kernel, "stride": stride, "pads": call.pads()?, "ceil_mode": ceil_mode, key: value}),
-        1,
-    ))
+/// A pool's size along depth, height and width. It may be given once for all of its `rank` axes.
+fn per_axis(call: &Reading, name: &str, rank: usize, absent: usize) -> Option<Option<[usize; 3]>> {
+    let sizes = call.node.get(name).map(|size| vec![size]).or_else(|| call.node.get_or(name, vec![]))?;
+    let sizes = if sizes.len() == 1 { sizes.repeat(rank) } else { sizes };
+    Some([vec![absent; 3 - rank], sizes].concat().try_into().ok())
+}
+
+fn pool(call: &Reading, name: &str) -> Option<Spelled> {
+    let (kind, rank) = name.strip_suffix('d')?.rsplit_once("_pool")?;
+    let rank: usize =
+        rank.parse().ok().filter(|rank| (1..=3).contains(rank) && call.shape().is_some_and(|x| x.len() == rank + 2))?;
+    if kind == "adaptive_avg" {
+        let ([depth, height, width], x) = (per_axis(call, "output_size", rank, 1)??, call.shape()?);
+        if rank < 3 || depth == x[2] {
+            return Some(("adaptive_avg_pool2d", json!({"size": [height, width]}), 1));
+        }
+        let [depth, height, width] = [(x[2], depth), (x[3], height), (x[4], width)]
+            .map(|(from, to)| from.checked_div(to).filter(|_| from % to == 0));
+        return Some((
+            "avg_pool2d",
+            json!({"kernel": [height?, width?], "stride": [height, width], "depth": [depth?, depth, 0]}),
+            1,
+        ));
+    }
+    let kernel = per_axis(call, "kernel_size", rank, 1)??;
+    let (stride, pads) =
+        (per_axis(call, "stride", rank, 1)?.unwrap_or(kernel), per_axis(call, "padding", rank, 0)?.unwrap_or([0; 3]));
+    let mut attributes = json!({
+        "kernel": kernel[1..],
+        "stride": stride[1..],
+        "pads": pads[1..].repeat(2),
+        "depth": [kernel[0], stride[0], pads[0]],
+        "ceil_mode": call.node.get_or("ceil_mode", false)?,
+    });
+    match (kind, per_axis(call, "dilation", rank, 1)?.unwrap_or([1; 3])) {
+        ("max" | "quantized_max", [1, height, width]) => {
+            attributes["dilation"] = json!([height, width]);
+            Some(("max_pool2d", attributes, 1))
+        }
+        ("avg", _) => {
+            attributes["count_include_pad"] = json!(call.node.get_or("count_include_pad", true)?);
+            attributes["divisor_override"] = json!(call.node.get_or("divisor_override", None::<usize>)?);
+            Some(("avg_pool2d", attributes, 1))
+        }
+        _ => None,
+    }
 }
 
 fn pad(call: &Reading, fill: &str, key: &str) -> Option<Spelled> {
@@ -189,16 +227,7 @@ fn spell(call: &Reading) -> Option<Spelled> {
         "hardsigmoid" => plain("hardsigmoid"),
         "hardswish" => plain("hardswish"),
         "abs" => plain("abs"),
-        "max_pool2d" | "quantized_max_pool2d" => {
-            pool(call, "max_pool2d", "dilation", json!(call.pair("dilation", [1; 2])?))
-        }
-        "avg_pool2d" => {
-            let mut spelled =
-                pool(call, "avg_pool2d", "count_include_pad", json!(node.get_or("count_include_pad", true)?))?;
-            spelled.1["divisor_override"] = json!(node.get_or("divisor_override", None::<usize>)?);
-            Some(spelled)
-        }
-        "adaptive_avg_pool2d" => Some(("adaptive_avg_pool2d", json!({"size": call.pair("output_size", [1; 2])?}), 1)),
+        _ if name.contains("_pool") => pool(call, name),
         "mean" if call.is_absent("dtype") => {
             let axes = node.get_or("dim", (0..call.shape()?.len() as i64).collect_vec())?;
             Some(("mean", json!({"axes": axes, "keep_dims": node.get_or("keepdim", false)?}), 1))

@@ -13,7 +13,7 @@ pub struct Script;
 static FORMAT: Format = Format {
     extensions: &["pt", "pth"],
     about: "TorchScript",
-    readers: modules!("model" / "qf_trace", "model" / "qf_script"),
+    readers: modules!("model" / "qf_allowed", "model" / "qf_trace", "model" / "qf_script"),
 };
 
 /// The expression that imports the traced module named `model`.

@@ -1,0 +1,48 @@
+//! Minimizes an occurrence, and finds out whether its bug is a new one.
+
+use super::ledger::Settled;
+use crate::error::Result;
+use crate::finding::{self, Minimized, Watcher};
+use crate::judge::{Bug, Harness};
+use crate::same::{Explanation, Known, KnownBug};
+
+/// How the reduction of an occurrence ends, and its minimized bug with how many compiles that took. `like`
+/// gives the other occurrences that a new bug may explain, by their tickets.
+pub fn settle(
+    harness: &mut Harness,
+    known: &Known,
+    bug: &Bug,
+    watcher: Watcher,
+    like: impl FnOnce(&KnownBug) -> Vec<(usize, Bug)>,
+) -> Result<(Settled, Option<(Bug, usize)>)> {
+    // It may have been queued just before the bug that explains it was minimized.
+    let bug = match known.explain(harness, bug)? {
+        Explanation::Known(id) => return Ok((Settled::Known(id), None)),
+        Explanation::New(bug) => bug,
+    };
+    let Some(mut minimized) = finding::shrink(harness, &bug, watcher)? else { return Ok((Settled::Inherited, None)) };
+    let Minimized { finding, compiles, .. } = &minimized;
+    let standing = finding.standing;
+    if !standing.is_minimal && !standing.is_flaky {
+        return Ok((Settled::Unfinished(minimized.finding.into()), None));
+    }
+    let found = KnownBug::found(harness, finding)?;
+    let reduced = (standing.is_minimal && !standing.is_general).then(|| (finding.bug.clone(), *compiles));
+    let settled = match (known.identify(harness, &found, &finding.bug)?, minimized.cause.take()) {
+        (Some(id), _) => Settled::Known(id),
+        (None, _) if !standing.is_minimal => Settled::Unfinished(minimized.finding.into()),
+        (None, Some(cause)) => {
+            known.add(found);
+            Settled::Effect(cause.into(), minimized.finding.versions)
+        }
+        (None, None) => {
+            minimized.locate(harness)?;
+            let mut explained = vec![];
+            for (ticket, other) in like(&found) {
+                explained.extend(found.explains(harness, &other)?.then_some(ticket));
+            }
+            Settled::New(minimized.finding.into(), found.into(), explained)
+        }
+    };
+    Ok((settled, reduced))
+}
