@@ -23,6 +23,7 @@ NAMESPACES = (
 EFFECTS = "save$|load|_file|print|rpc|triton|torchbind"
 OPERATOR = re.compile(
     rf"torch\.ops\.({NAMESPACES})\.(?!\w*({EFFECTS}|save\.))\w+(\.[a-zA-Z]\w*)?"
+    r"|torch\.ops\.export\.access_subclass_inner_tensor\.default"
     r"|torch\._?sym_\w+|math\.(ceil|floor|trunc)"
     r"|_operator\.(getitem|add|sub|mul|(true|floor)div|mod|pow|neg|pos|abs"
     r"|[lg][et]|eq|ne|and_|or_|not_|[lr]shift)"
