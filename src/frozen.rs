@@ -5,14 +5,14 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use crate::case::Case;
-use crate::finding::{case_files, load_case};
+use crate::finding::case_files;
 use crate::identity::features;
 use crate::{digest, program};
 
 fn version_1_cases() -> Vec<(PathBuf, Case)> {
     let files = ["corpus", "tests/formats/v1"].into_iter().flat_map(|folder| case_files(Path::new(folder)).unwrap());
     files
-        .map(|path| (load_case(&path).unwrap(), path))
+        .map(|path| (Case::from_json(&std::fs::read_to_string(&path).unwrap()).unwrap(), path))
         .filter(|(case, _)| case.version == 1)
         .map(|(a, b)| (b, a))
         .collect()
@@ -20,7 +20,7 @@ fn version_1_cases() -> Vec<(PathBuf, Case)> {
 
 fn line(case: &Case) -> String {
     let types = case.types().unwrap();
-    let features = features(case, &types, &case.graph.nodes).into_iter().filter(|feature| feature.since() == 1);
+    let features = features(case, &types, &case.graph.nodes).into_iter();
     let names = features.map(|feature| feature.to_string()).sorted().dedup().join(" ");
     format!("{} {names}", digest(&program::functions(case, &types).unwrap()))
 }

@@ -6,6 +6,7 @@ use std::time::SystemTime;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use crate::case::{Case, Verdict};
 use crate::error::Result;
@@ -55,7 +56,7 @@ pub struct Tally {
 
 impl Tally {
     pub fn new() -> Self {
-        Self { verdicts: Verdict::ALL.map(|verdict| (verdict, 0)).into(), ..Self::default() }
+        Self { verdicts: Verdict::VARIANTS.iter().map(|verdict| (*verdict, 0)).collect(), ..Self::default() }
     }
 
     pub fn graphs(&self) -> u64 {

@@ -38,7 +38,6 @@ mod ops;
 mod options;
 mod program;
 mod reduce;
-mod released;
 mod report;
 mod route;
 mod same;
@@ -53,10 +52,10 @@ pub use case::{Case, Verdict};
 #[doc(hidden)]
 pub use cli::main;
 pub use error::Error;
+pub use generate::cases;
 pub use graph::CaseError;
 pub use judge::{Array, Harness, Judgement};
-pub use released::{Route, cases};
-pub use route::Route as AnyRoute;
+pub use route::Route;
 pub use toolchain::Toolchains;
 
 /// A short, stable fingerprint of some text.

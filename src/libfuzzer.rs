@@ -52,7 +52,7 @@ impl Deadline {
 
 impl Target {
     /// `known` holds folders of cases or findings. The environment may name a build script and a device.
-    pub fn on(toolchains: Toolchains, route: Route, known: &[PathBuf]) -> Result<Self> {
+    pub fn new(toolchains: Toolchains, route: Route, known: &[PathBuf]) -> Result<Self> {
         let mut deployment = Deployment::from_environment().map_err(Error::Input)?;
         deployment.patience = Patience::of_campaign(None);
         let toolchains = toolchains.deploying(&deployment)?;

@@ -1,12 +1,10 @@
 //! Routes: each is a source and a compiler that go together.
 
-use std::fmt;
 use std::path::Path;
-use std::str::FromStr;
 
-use clap::builder::PossibleValue;
 use itertools::Itertools;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
+use strum::VariantArray;
 
 use crate::compiler::{Autoquant, Compiler, Relax, Relay};
 use crate::device;
@@ -15,8 +13,6 @@ use crate::options::{Key, Options, Tvm};
 use crate::source::{self, Format, Source};
 
 struct Row {
-    name: &'static str,
-    about: &'static str,
     source: &'static dyn Source,
     compiler: &'static dyn Compiler,
     /// The options that need this source and this compiler together.
@@ -25,85 +21,52 @@ struct Row {
     screened: usize,
 }
 
-macro_rules! routes {
-    ($($constant:ident = $row:expr;)*) => {
-        #[allow(non_camel_case_types)]
-        #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        enum Name { $($constant,)* }
-
-        static TABLE: &[Row] = &[$($row,)*];
-
-        impl Route {
-            $(pub const $constant: Self = Self(Name::$constant);)*
-            pub const ALL: &[Self] = &[$(Self::$constant,)*];
-        }
-    };
-}
-
-routes! {
-    ONNX_RELAX = Row {
-        name: "onnx-relax",
-        about: "ONNX into Relax",
-        source: &source::Onnx,
-        compiler: &Relax,
-        options: &[],
-        screened: 8,
-    };
-    TORCH_RELAX = Row {
-        name: "torch-relax",
-        about: "PyTorch into Relax, through torch.export or ONNX",
-        source: &source::Aten,
-        compiler: &Relax,
-        options: &[],
-        screened: 0,
-    };
-    TORCH_RELAY = Row {
-        name: "torch-relay",
-        about: "Quantized TorchScript into Relay",
-        source: &source::Script,
-        compiler: &Relay,
-        options: &[],
-        screened: 2,
-    };
-    ONNX_RELAY = Row {
-        name: "onnx-relay",
-        about: "ONNX into Relay",
-        source: &source::Onnx,
-        compiler: &Relay,
-        options: &[Key::Fq2i],
-        screened: 2,
-    };
-    AUTOQUANT_RELAY = Row {
-        name: "autoquant-relay",
-        about: "A float model through relay.quantize",
-        source: &source::Float,
-        compiler: &Autoquant,
-        options: &[],
-        screened: 16,
-    };
-    TFLITE_RELAX = Row {
-        name: "tflite-relax",
-        about: "TFLite into Relax",
-        source: &source::Lite,
-        compiler: &Relax,
-        options: &[],
-        screened: 8,
-    };
-}
-
 /// One way into TVM. Later releases add more.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Deserialize)]
-#[serde(try_from = "String")]
-pub struct Route(Name);
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    clap::ValueEnum,
+    strum::Display,
+    strum::VariantArray,
+)]
+#[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
+#[non_exhaustive]
+pub enum Route {
+    /// ONNX into Relax
+    OnnxRelax,
+    /// PyTorch into Relax, through torch.export or ONNX
+    TorchRelax,
+    /// Quantized TorchScript into Relay
+    TorchRelay,
+    /// ONNX into Relay
+    OnnxRelay,
+    /// A float model through relay.quantize
+    AutoquantRelay,
+    /// TFLite into Relax
+    TfliteRelax,
+}
 
 impl Route {
-    fn row(self) -> &'static Row {
-        &TABLE[self.number()]
-    }
+    pub const ALL: [Self; Self::VARIANTS.len()] = *Self::VARIANTS.first_chunk().expect("the lengths are equal");
 
-    /// Its place in the table.
-    pub(crate) fn number(self) -> usize {
-        self.0 as usize
+    fn row(self) -> Row {
+        match self {
+            Self::OnnxRelax => Row { source: &source::Onnx, compiler: &Relax, options: &[], screened: 8 },
+            Self::TorchRelax => Row { source: &source::Aten, compiler: &Relax, options: &[], screened: 0 },
+            Self::TorchRelay => Row { source: &source::Script, compiler: &Relay, options: &[], screened: 2 },
+            Self::OnnxRelay => Row { source: &source::Onnx, compiler: &Relay, options: &[Key::Fq2i], screened: 2 },
+            Self::AutoquantRelay => Row { source: &source::Float, compiler: &Autoquant, options: &[], screened: 16 },
+            Self::TfliteRelax => Row { source: &source::Lite, compiler: &Relax, options: &[], screened: 8 },
+        }
     }
 
     /// The routes that are named, each once, or all if none is.
@@ -172,50 +135,5 @@ impl Route {
     pub(crate) fn dialect(self, options: &Options) -> Dialect {
         let Options { opset, flow, engine, via_onnx, .. } = *options;
         Dialect { framework: self.source().framework(options), opset, flow, engine, is_exported: via_onnx }
-    }
-}
-
-impl fmt::Display for Route {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(self.row().name)
-    }
-}
-
-impl fmt::Debug for Route {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        fmt::Display::fmt(self, f)
-    }
-}
-
-impl FromStr for Route {
-    type Err = String;
-
-    fn from_str(name: &str) -> Result<Self, String> {
-        let route = Self::ALL.iter().copied().find(|route| route.row().name == name);
-        route.ok_or_else(|| format!("there is no route {name:?}; the routes are {}", Self::ALL.iter().join(", ")))
-    }
-}
-
-impl TryFrom<String> for Route {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
-    }
-}
-
-impl Serialize for Route {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
-    }
-}
-
-impl clap::ValueEnum for Route {
-    fn value_variants<'a>() -> &'a [Self] {
-        Self::ALL
-    }
-
-    fn to_possible_value(&self) -> Option<PossibleValue> {
-        Some(PossibleValue::new(self.row().name).help(self.row().about))
     }
 }

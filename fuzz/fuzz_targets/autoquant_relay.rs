@@ -1,3 +1,3 @@
 #![no_main]
 
-quantfuzz_fuzz::tvm_target!(AUTOQUANT_RELAY);
+quantfuzz_fuzz::tvm_target!(AutoquantRelay);

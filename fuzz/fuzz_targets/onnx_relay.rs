@@ -1,3 +1,3 @@
 #![no_main]
 
-quantfuzz_fuzz::tvm_target!(ONNX_RELAY);
+quantfuzz_fuzz::tvm_target!(OnnxRelay);

@@ -1,3 +1,3 @@
 #![no_main]
 
-quantfuzz_fuzz::tvm_target!(TFLITE_RELAX);
+quantfuzz_fuzz::tvm_target!(TfliteRelax);

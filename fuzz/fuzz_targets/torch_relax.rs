@@ -1,3 +1,3 @@
 #![no_main]
 
-quantfuzz_fuzz::tvm_target!(TORCH_RELAX);
+quantfuzz_fuzz::tvm_target!(TorchRelax);

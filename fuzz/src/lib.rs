@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, process};
 
 use quantfuzz::libfuzzer::{Deadline, Target};
-use quantfuzz::{AnyRoute, Case, Error, Toolchains};
+use quantfuzz::{Case, Error, Route, Toolchains};
 
 const COUNTERS: usize = 1 << 17;
 /// ClusterFuzzLite drops a crash that takes 30 s to reproduce, whatever the options file says.
@@ -43,7 +43,7 @@ fn abort(alarm: &str) -> ! {
     process::abort()
 }
 
-fn start(route: AnyRoute) -> Result<Target, Error> {
+fn start(route: Route) -> Result<Target, Error> {
     let deadline = is_reproducing().then(|| Deadline { at: Instant::now() + REPRODUCTION, abort });
     if let Some(cache) = shipped("toolchains") {
         // SAFETY: libFuzzer's other thread only watches the size of the process.
@@ -53,7 +53,7 @@ fn start(route: AnyRoute) -> Result<Target, Error> {
     let named = |list: OsString| env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect();
     let known = env::var_os("QUANTFUZZ_KNOWN").map_or_else(|| vec![corpus()], named);
     let toolchains = Toolchains::new(variable("QUANTFUZZ_PYTHON"), variable("QUANTFUZZ_TVM_PATH"))?;
-    let mut target = Target::on(toolchains, route, &known)?;
+    let mut target = Target::new(toolchains, route, &known)?;
     target.deadline = deadline;
     Ok(target)
 }
@@ -62,7 +62,7 @@ fn start(route: AnyRoute) -> Result<Target, Error> {
 pub fn run(case: &Case) {
     let mut target = TARGET.lock().expect("a panic aborts");
     let reach = |place: u32| TVM_COVERAGE.0[place as usize % COUNTERS].store(1, Ordering::Relaxed);
-    let started = target.take().map_or_else(|| start(case.any_route()), Ok);
+    let started = target.take().map_or_else(|| start(case.route()), Ok);
     match started.and_then(|started| target.insert(started).run(case, reach)) {
         Ok(None) => {}
         Ok(Some(alarm)) => abort(&alarm),
@@ -86,7 +86,7 @@ macro_rules! tvm_target {
 
         impl Arbitrary<'_> for Generated {
             fn arbitrary(bytes: &mut Unstructured) -> Result<Self> {
-                Ok(Self(quantfuzz::AnyRoute::$route.case(bytes.bytes(bytes.len())?)))
+                Ok(Self(quantfuzz::Case::from_bytes(quantfuzz::Route::$route, bytes.bytes(bytes.len())?)))
             }
         }
 

@@ -84,8 +84,8 @@ mod tests {
     #[test]
     fn pruning_keeps_every_place_of_every_route() {
         let seed = |route, places: &[u32]| Seed { case: generate(&[], &Settings::new(route)), places: places.into() };
-        let [wide, within, beyond] = [&[1, 2, 3][..], &[2, 3], &[3, 4]].map(|places| seed(Route::ONNX_RELAX, places));
-        let elsewhere = seed(Route::ONNX_RELAY, &[1]);
+        let [wide, within, beyond] = [&[1, 2, 3][..], &[2, 3], &[3, 4]].map(|places| seed(Route::OnnxRelax, places));
+        let elsewhere = seed(Route::OnnxRelay, &[1]);
         let kept = prune(vec![within, elsewhere.clone(), wide.clone(), beyond.clone()]);
         assert_eq!(kept, [wide, beyond, elsewhere]);
     }

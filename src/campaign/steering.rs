@@ -113,7 +113,7 @@ impl Steering {
         };
         Self {
             hazards: corpus.iter().filter(is_crash).filter_map(hazard).collect(),
-            rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(settings.route.number() as u64)),
+            rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(settings.route as u64)),
             settings,
             experience: HashMap::default(),
             proposals: 0,
@@ -300,7 +300,7 @@ mod tests {
 
     /// The graphs of a campaign on a TVM that refuses one operator.
     fn campaign(refused: &str, count: usize) -> Vec<Case> {
-        let mut steering = Steering::new(Settings::new(Route::ONNX_RELAX), 1, &[], &[]);
+        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
         let step = |_| {
             let case = steering.propose().remove(0);
             steering.learn(&case, !names(&case).contains(refused));
@@ -312,7 +312,7 @@ mod tests {
     #[test]
     fn guidance_covers_more_than_chance_does() {
         let covered = |cases: Vec<Case>| cases.iter().flat_map(traits).unique_by(|each| each.key).count();
-        let mut steering = Steering::new(Settings::new(Route::ONNX_RELAX), 1, &[], &[]);
+        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
         let unguided = covered((0..40).map(|_| steering.unguided()).collect());
         let guided = covered(campaign("none", OPENING + 40).split_off(OPENING));
         assert!(5 * guided > 6 * unguided, "{guided} {unguided}");
@@ -320,7 +320,7 @@ mod tests {
 
     #[test]
     fn most_operators_under_an_integer_rewrite_stand_between_a_dequantize_and_a_quantize() {
-        let mut steering = Steering::new(Settings::new(Route::ONNX_RELAY), 1, &[], &[]);
+        let mut steering = Steering::new(Settings::new(Route::OnnxRelay), 1, &[], &[]);
         let cases = std::iter::repeat_with(|| steering.unguided()).filter(|case| case.options.fq2i != Fq2i::Off);
         let enclosed = |case: Case| case.graph.operators().map(|node| is_enclosed(&case.graph, node)).collect_vec();
         let counts = cases.take(60).flat_map(enclosed).counts();
@@ -331,7 +331,7 @@ mod tests {
     fn no_mutant_of_a_stored_case_is_invalid_or_compiled_as_tvm_forbids() {
         let corpus = crate::finding::load_cases(["corpus"], &mut Default::default()).unwrap();
         assert!(corpus.iter().any(|case| case.options.skip_legalize));
-        for &route in Route::ALL {
+        for route in Route::ALL {
             let mut steering = Steering::new(Settings::new(route), 1, &corpus, &[]);
             for case in (0..200).map(|_| steering.candidate()) {
                 assert!(case.check().is_ok() && !case.options.skip_legalize, "{case:?}");
@@ -348,7 +348,7 @@ mod tests {
 
     #[test]
     fn the_opening_is_longer_while_no_graph_runs() {
-        let mut steering = Steering::new(Settings::new(Route::ONNX_RELAX), 1, &[], &[]);
+        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
         let case = steering.unguided();
         steering.proposals = 2 * OPENING;
         steering.learn(&case, false);
@@ -359,7 +359,7 @@ mod tests {
 
     #[test]
     fn a_crash_repels_its_own_kind_of_graph_and_not_its_operator() {
-        let mut steering = Steering::new(Settings::new(Route::ONNX_RELAX), 1, &[], &[]);
+        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
         let convolutions = std::iter::repeat_with(|| steering.unguided()).filter(|case| names(case).contains("conv2d"));
         let [crash, other] = convolutions.take(2).collect_array().unwrap();
         let before = [&crash, &other].map(|case| steering.promise(case));

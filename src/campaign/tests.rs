@@ -155,12 +155,12 @@ impl Observer for Silent {
 
 #[test]
 fn a_panic_on_one_graph_costs_that_graph_and_hangs_no_job() {
-    let ((store, folder), plan) = (store(), plan(&[Route::TFLITE_RELAX], Budget::Cases(10)));
+    let ((store, folder), plan) = (store(), plan(&[Route::TfliteRelax], Budget::Cases(10)));
     let plan = Plan { settings: vec![Settings { ops: Some(vec!["relu", "add"]), ..plan.settings[0].clone() }], ..plan };
     let harness = &|| relax(|_, node| (node.op.name() == "add").then(|| panic!("ours")));
     let history = History::load(folder.path(), &mut Skipped::default()).unwrap();
     let report = run(&plan, harness, &store, history, &Silent).unwrap();
-    let tally = &report.run.routes[&Route::TFLITE_RELAX];
+    let tally = &report.run.routes[&Route::TfliteRelax];
     assert_eq!((tally.graphs(), report.own_errors, report.error.is_none()), (10, vec!["a panic: ours".into()], true));
     assert!(tally.verdicts[&crate::Verdict::Undecided] > 0 && tally.compiled > 0, "{tally:?}");
 }
@@ -184,7 +184,7 @@ fn plan(routes: &[Route], budget: Budget) -> Plan {
 #[test]
 fn each_route_gets_exactly_its_cases() {
     let ((store, _folder), known) = (store(), &Known::default());
-    let routes = [Route::ONNX_RELAX, Route::ONNX_RELAY];
+    let routes = [Route::OnnxRelax, Route::OnnxRelay];
     let (mut schedule, mut ledger, mut counts) =
         (Schedule::new(&plan(&routes, Budget::Cases(7))), Ledger::new(&store, known), [0; 2]);
     while let task @ Task::Fuzz(route, count) = schedule.next(&mut ledger) {
@@ -198,7 +198,7 @@ fn each_route_gets_exactly_its_cases() {
 fn a_job_waits_for_what_another_may_find_and_reduces_it_after_the_budget() {
     let ((store, _folder), known) = (store(), &Known::default());
     let (mut schedule, mut ledger) =
-        (Schedule::new(&plan(&[Route::TORCH_RELAY], Budget::Cases(1))), Ledger::new(&store, known));
+        (Schedule::new(&plan(&[Route::TorchRelay], Budget::Cases(1))), Ledger::new(&store, known));
     let fuzzing = schedule.next(&mut ledger);
     assert!(matches!(schedule.next(&mut ledger), Task::Wait));
     add(&mut ledger, &mut two_bugs(), &[pool("max", false)]);

@@ -3,33 +3,26 @@ use serde::{Deserialize, Serialize};
 use super::{Case, Verdict};
 
 /// What a stored case gave when it was recorded.
+#[serde_with::skip_serializing_none]
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub struct Expected {
     pub verdict: Verdict,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub id: Option<String>,
     /// The version of the rules that made the id; without one, the first.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub identity: Option<u32>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
     /// The kind of wrong result, or a digest of the error with its frames.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub symptom: Option<String>,
     /// How the bug shows, in words that name no place in TVM.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub signature: Option<String>,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub blamed_op: Option<String>,
     /// The id of the finding of which this is another form.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub duplicate_of: Option<String>,
     /// The crash comes from how the toolchain was built.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub build_fault: bool,
     /// What the findings of one cause share.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub cause: Option<String>,
     /// The campaign ended before it could reduce the case.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
@@ -40,10 +33,8 @@ pub struct Expected {
     /// The bug needs no operator in particular.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub general: bool,
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub first_seen_s: Option<f64>,
     /// The version of TVM.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
     pub tvm: Option<String>,
 }
 

@@ -44,7 +44,7 @@ impl Case {
         Self { version: GRAPH_VERSION, comment: None, route, options, graph, samples, expected: None }
     }
 
-    pub fn any_route(&self) -> Route {
+    pub fn route(&self) -> Route {
         self.route
     }
 

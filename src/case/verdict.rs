@@ -1,10 +1,10 @@
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+use strum::{Display, VariantArray};
 
 /// What a run of a case showed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display, VariantArray)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Verdict {
     /// TVM agrees with the framework: codes exactly, and floats within float error.
@@ -26,11 +26,6 @@ pub enum Verdict {
 }
 
 impl Verdict {
-    pub(crate) const ALL: [Self; 8] = {
-        use Verdict::*;
-        [Match, Rounding, WrongResult, Crash, Timeout, Unsupported, ReferenceFault, Undecided]
-    };
-
     /// Whether TVM was judged and found right.
     pub(crate) fn is_correct(self) -> bool {
         matches!(self, Self::Match | Self::Rounding)
@@ -44,11 +39,5 @@ impl Verdict {
     /// Whether this is a bug in TVM.
     pub fn is_bug(self) -> bool {
         matches!(self, Self::WrongResult | Self::Crash | Self::Timeout)
-    }
-}
-
-impl fmt::Display for Verdict {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }

@@ -7,6 +7,7 @@ use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
 use itertools::Itertools;
+use strum::VariantArray;
 
 use super::say;
 use crate::campaign::{Observer, Report};
@@ -117,7 +118,7 @@ pub fn summary(report: &Report, out: &Path) -> String {
     let header = ["route", "TVM", "compiled", "inputs"]
         .map(String::from)
         .into_iter()
-        .chain(Verdict::ALL.map(|verdict| verdict.to_string()));
+        .chain(Verdict::VARIANTS.iter().map(Verdict::to_string));
     let rows = report.run.routes.iter().map(|(route, tally)| {
         let counts = [tally.compiled, tally.executions].into_iter().chain(tally.verdicts.values().copied());
         [route.to_string(), tally.tvm.clone().unwrap_or_default()]

@@ -10,7 +10,7 @@ use itertools::Itertools;
 use walkdir::WalkDir;
 
 use super::store::{CASE_FILE, EVIDENCE_FILE, Store};
-use super::{Skipped, read_json, twins};
+use super::{Skipped, migrate, read_json};
 use crate::case::{Case, pretty};
 use crate::digest;
 use crate::error::{Error, Result};
@@ -26,7 +26,7 @@ pub fn load_case(path: &Path) -> Result<Case> {
     }
     let text = fs::read_to_string(path).map_err(Error::io(path))?;
     let case = Case::from_json(&text).and_then(|case| case.check().map(|_| case)).map_err(|error| problem(&error))?;
-    Ok(twins::migrated(case, path))
+    Ok(migrate::migrated(case, path))
 }
 
 /// The case that a libFuzzer target of this route makes of a file.
@@ -34,7 +34,7 @@ pub fn load_artifact(path: &Path, route: Route) -> Result<Case> {
     if fs::metadata(path).map_err(Error::io(path))?.len() > MAX_ARTIFACT_BYTES {
         return Err(Error::Input(format!("{}: an artifact may be 1 MB at most", path.display())));
     }
-    Ok(route.case(&fs::read(path).map_err(Error::io(path))?))
+    Ok(Case::from_bytes(route, &fs::read(path).map_err(Error::io(path))?))
 }
 
 pub fn has_extension(path: &Path, extension: &str) -> bool {

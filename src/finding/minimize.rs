@@ -15,6 +15,7 @@ use crate::options::{Options, Pass, Tvm};
 use crate::program;
 use crate::reduce::{self, Predicate};
 use crate::same::Signature;
+use crate::tensor::Shape;
 use crate::worker::Stage;
 
 /// How many samples each candidate is tried on, since a change of scale or size moves the inputs
@@ -218,6 +219,10 @@ impl Predicate for SameBug<'_> {
         }
     }
 
+    fn shapes(&mut self, case: &Case) -> Result<Option<Vec<Shape>>> {
+        self.harness.shapes(case)
+    }
+
     fn is_spent(&self) -> bool {
         let spent = (self.harness.work - self.start) as f64 / BUDGET as f64;
         (self.watcher)(&self.best.case, spent) || spent >= 1.0
@@ -298,8 +303,8 @@ fn shown_again(harness: &mut Harness, bug: &Bug) -> Result<Option<(Trial, Bug)>>
     Trial::of(harness, bug, &|other| likeness.is_same(other))
 }
 
-/// Minimizes a sighting until its budget is spent or `watcher` says to stop. One that never shows again is kept as it is, as
-/// flaky. Gives `None` only for one that follows from an earlier guilty step.
+/// Minimizes a sighting until its budget is spent or `watcher` says to stop. One that never shows again is kept as
+/// it is, as flaky. Gives `None` only for one that follows from an earlier guilty step.
 pub fn shrink(harness: &mut Harness, sighting: &Bug, watcher: Watcher) -> Result<Option<Minimized>> {
     let is_inherited = sighting.violation().is_some_and(|violation| violation.inherited_from.is_some());
     let own = if is_inherited { isolated(harness, sighting)? } else { Some(sighting.clone()) };

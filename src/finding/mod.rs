@@ -7,6 +7,7 @@ mod evidence;
 mod export;
 mod files;
 mod general;
+mod migrate;
 mod minimize;
 mod record;
 mod replay;
@@ -16,7 +17,6 @@ mod store;
 #[cfg(test)]
 mod tests;
 mod trial;
-mod twins;
 mod versioned;
 
 use std::path::{Path, PathBuf};
@@ -77,7 +77,7 @@ impl Finding {
     }
 
     pub fn with_standing(bug: Bug, standing: Standing, versions: Versions) -> Self {
-        let (id, title) = (standing.id(&bug, identity::VERSION), standing.title(&bug));
+        let (id, title) = (standing.id(&bug), standing.title(&bug));
         let (variations, location) = Default::default();
         Self { id, title, bug, standing, first_seen_s: 0.0, variations, location, versions, timeout: Harness::TIMEOUT }
     }
@@ -169,10 +169,8 @@ impl Outcome {
         let (standing, bug) = (recorded.map(Standing::recorded).unwrap_or_default(), shown(case, judgement, strict));
         let id = |bug: &Bug| match recorded {
             Some(expected) if is_recorded(case, bug) => expected.id.clone(),
-            Some(expected) => {
-                alternatives(&standing.id(bug, identity::VERSION)).find(|id| Some(id) != expected.id.as_ref())
-            }
-            None => bug.stage().map(|_| standing.id(bug, identity::VERSION)),
+            Some(expected) => alternatives(&standing.id(bug)).find(|id| Some(id) != expected.id.as_ref()),
+            None => bug.stage().map(|_| standing.id(bug)),
         };
         Self {
             path,

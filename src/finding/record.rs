@@ -9,7 +9,6 @@ use super::{Evidence, Outcome, Skipped, Summary, Versioned, case_files, load_cas
 use crate::case::{Case, Expected};
 use crate::error::{Error, Result};
 use crate::locate::needed_passes;
-use crate::same::{is_build_fault, recorded_op};
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -92,7 +91,7 @@ impl Record {
             id: self.expected.id.clone(),
             title: self.expected.title.clone(),
             stage: self.evidence.stage,
-            blamed_op: self.evidence.blamed_op.clone().or_else(|| recorded_op(&self.case).map(String::from)),
+            blamed_op: self.evidence.blamed_op.clone().or(self.expected.blamed_op.clone()),
             detail: self.evidence.detail.clone(),
         };
         let graph = &self.case.graph;
@@ -105,7 +104,7 @@ impl Record {
             minimized: self.is_minimal(),
             flaky: self.expected.flaky,
             cause: self.cause().into(),
-            build_fault: is_build_fault(&self.expected),
+            build_fault: self.expected.build_fault,
             duplicate_of: self.expected.duplicate_of.clone(),
             suspects: self.evidence.location.suspects.clone(),
             pass: self.evidence.location.pass.clone(),

@@ -1,10 +1,10 @@
 //! Runs a stored case again, and compares what it gives with what it recorded.
 
-use std::fmt;
 use std::path::Path;
 use std::time::Instant;
 
 use serde::Serialize;
+use strum::Display;
 
 use super::{Finding, Outcome, revisit, shown};
 use crate::case::{Case, Expected, Verdict};
@@ -14,8 +14,9 @@ use crate::identity::Standing;
 use crate::judge::{Depth, Harness};
 use crate::same::is_recorded;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Status {
     Expected,
     /// It has a bug that it did not record, or TVM can no longer be judged on it.
@@ -24,12 +25,6 @@ pub enum Status {
     Fixed,
     /// It cannot run here: it needs a device, or leave to run its build script.
     Skipped,
-}
-
-impl fmt::Display for Status {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
 }
 
 #[derive(Clone, Debug, Serialize)]

@@ -114,10 +114,10 @@ fn causes_lead_with_relax_and_end_with_the_faults_of_the_build() {
         summary
     };
     let findings = [
-        summary(Route::ONNX_RELAY, "build", true),
-        summary(Route::TORCH_RELAY, "old", false),
-        summary(Route::ONNX_RELAX, "today's", false),
-        summary(Route::ONNX_RELAY, "old", false),
+        summary(Route::OnnxRelay, "build", true),
+        summary(Route::TorchRelay, "old", false),
+        summary(Route::OnnxRelax, "today's", false),
+        summary(Route::OnnxRelay, "old", false),
     ];
     let groups: Vec<_> = by_cause(&findings).iter().map(|group| (group.cause, group.findings.len())).collect();
     assert_eq!(groups, [("today's", 1), ("old", 2), ("build", 1)]);

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use super::numbers::Theme;
+use super::config::Theme;
 use super::style::Style;
 use super::{config, inputs};
 use crate::case::Case;
@@ -125,13 +125,18 @@ impl<'a> Builder<'a> {
         // The parent's scales need not be `float16` numbers.
         self.style.half = false;
         let activations = self.graph.activations();
-        let is_live =
-            |value: &ValueId| activations.contains(value) && self.types[*value].size() <= config::MAX_ELEMENTS;
-        let is_readable = |value: &ValueId| {
-            !self.types[*value].dtype().is_narrow()
-                && self.types[*value].quant().is_none_or(|quant| quant.block.is_none())
-        };
-        self.live = self.graph.values().filter(is_live).filter(is_readable).collect();
+        self.live = self.graph.values().filter(|value| activations.contains(value) && self.can_read(*value)).collect();
+        let inherited =
+            self.live.iter().find_map(|value| self.existing_codes(*value)).filter(|_| self.style.is_tflite());
+        self.style.dtypes = inherited.map_or(self.style.dtypes.clone(), |codes| vec![self.types[codes].dtype()]);
+    }
+
+    /// Whether further operators may be built on a tensor. TFLite has no cast for indices or truth values.
+    pub fn can_read(&self, value: ValueId) -> bool {
+        let ty = &self.types[value];
+        let is_unusual = ty.dtype().is_narrow() || ty.quant().is_some_and(|quant| quant.block.is_some());
+        let is_data = ty.element.grid().is_some() || ty.dtype().is_float();
+        ty.size() <= config::MAX_ELEMENTS && !is_unusual && (is_data || !self.style.is_tflite())
     }
 
     pub fn is_onnx(&self) -> bool {
@@ -185,8 +190,7 @@ impl<'a> Builder<'a> {
             return float;
         }
         let dtype = self.dice.pick(&self.style.dtypes);
-        let may_be_per_axis = self.style.dialect.framework != Framework::Torch;
-        let element = self.quantized(&self.examples[&value].clone(), dtype, may_be_per_axis);
+        let element = self.quantized(&self.examples[&value].clone(), dtype, true);
         self.quantize_to(value, element)
     }
 
@@ -212,7 +216,7 @@ impl<'a> Builder<'a> {
     /// The codes of `value` that quantized kernels can read, if the graph has them.
     pub fn existing_codes(&self, value: ValueId) -> Option<ValueId> {
         let is_codes =
-            |value: &ValueId| self.types[*value].dtype().is_byte() && self.types[*value].element.grid().is_some();
+            |id: &ValueId| self.style.has_kernels(self.types[*id].dtype()) && self.types[*id].element.grid().is_some();
         [value].into_iter().chain(self.twins.get(&value).copied()).find(is_codes)
     }
 

@@ -1,6 +1,5 @@
 //! The generator's ranges and ratios. A list is picked from evenly, so repeats are weights.
 
-use super::numbers::Theme;
 use crate::tensor::DType;
 
 /// Operators in a graph. Compile time grows with them, and few bugs need more than two.
@@ -15,29 +14,8 @@ pub const QUANTIZING: &[&str] = &["dynamic_linear", "dynamic_quantize", "matmul_
 /// Operators that are drawn more often: they fit only images, and have the most attributes.
 pub const FAVOURED: &[&str] = &["conv2d", "conv2d", "conv_transpose2d", "avg_pool2d", "max_pool2d"];
 
-/// The operators whose quantized form PyTorch can export to ONNX.
-pub const EXPORTABLE: &[&str] = &[
-    "relu",
-    "leaky_relu",
-    "sigmoid",
-    "tanh",
-    "hardsigmoid",
-    "hardswish",
-    "add",
-    "mul",
-    "linear",
-    "conv1d",
-    "conv2d",
-    "conv_transpose2d",
-    "max_pool2d",
-    "avg_pool2d",
-    "adaptive_avg_pool2d",
-    "mean",
-    "concat",
-    "reshape",
-    "flatten",
-    "resize",
-];
+/// Those that are favoured in TFLite besides, since its models are made of them.
+pub const FAVOURED_IN_TFLITE: &[&str] = &["conv2d", "conv2d", "linear", "linear", "add", "concat", "resize"];
 
 pub const RANKS: &[usize] = &[4, 2, 4, 3, 1, 4, 2, 4, 3, 1, 5, 0];
 pub const BATCHES: &[usize] = &[1, 1, 2];
@@ -50,6 +28,16 @@ pub const WIDE_SIZES: &[usize] = &[3, 4, 5, 2, 8, 1, 16];
 pub const RELAX_CODES: &[u8] = &[0, 0, 0, 15, 50];
 pub const RELAY_CODES: &[u8] = &[100, 100, 100, 50, 0];
 pub const TORCH_CODES: &[u8] = &[100, 100, 100, 75];
+pub const TFLITE_CODES: &[u8] = &[100, 100, 85, 60, 30];
+/// The type of a TFLite graph's codes.
+pub const TFLITE_TYPES: &[DType] = &[DType::Int8, DType::Uint8, DType::Int8, DType::Uint8, DType::Int8, DType::Int16];
+/// The percentage of TFLite's weights that are inputs of the model.
+pub const COMPUTED_WEIGHTS: u8 = 6;
+/// The percentage of graphs with kernels that the framework gets wrong. A crash can still be found on them.
+pub const WITH_UNSOUND_KERNELS: u8 = 3;
+/// The percentage of TFLite graphs with a transposed convolution that are converted to NCHW. TVM 0.27 crashes
+/// on one in NHWC, which hides all else.
+pub const CONVERTED_TO_NCHW: u8 = 85;
 /// The percentage of PyTorch models that are quantized dynamically.
 pub const DYNAMIC_MODELS: u8 = 18;
 /// The percentage of float results that are quantized at once, for a whole graph.
@@ -75,6 +63,18 @@ pub const WEIGHT_CODES: &[f64] = &[127.0, 127.0, 20.0, 3.0];
 /// this magnitude that cannot saturate.
 pub const UNSATURATING_WEIGHT: f64 = 63.0;
 
+/// What a graph is about. Without one, the operators that belong together would seldom meet.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Theme {
+    /// Quantized convolutions, pools and dense layers.
+    Layers,
+    Transformer,
+    /// Arithmetic on codes, as low-bit weights need.
+    Integers,
+    /// Linear layers whose weights torchao holds.
+    WeightOnly,
+}
+
 /// What a graph on each TVM is about. The newer operators would crowd out Relay's quantized kernels.
 pub const RELAX_THEMES: &[Theme] = {
     use Theme::*;
@@ -82,70 +82,12 @@ pub const RELAX_THEMES: &[Theme] = {
 };
 /// The percentage of other graphs that may hold a transformer's operators.
 pub const OTHER_TRANSFORMERS: u8 = 8;
+/// Where no more operators than this are allowed, a theme rules none out.
+pub const FEW_OPERATORS: usize = 33;
 /// The percentage of a transformer's steps that are a whole idiom, and of an integer graph's that work on integers.
 pub const IDIOMS: u8 = 25;
 pub const ON_INTEGERS: u8 = 80;
-/// The operators that convolutional networks and plain stacks of layers lack.
-pub const BEYOND_LAYERS: &[&str] = &[
-    "div",
-    "remainder",
-    "pow",
-    "maximum",
-    "minimum",
-    "compare",
-    "is_nan",
-    "where",
-    "prelu",
-    "bitwise",
-    "shift",
-    "not",
-    "sqrt",
-    "rsqrt",
-    "reciprocal",
-    "erf",
-    "exp",
-    "log",
-    "neg",
-    "round",
-    "silu",
-    "rms_norm",
-    "log_softmax",
-    "squared_difference",
-    "sum",
-    "prod",
-    "reduce_max",
-    "reduce_min",
-    "argmax",
-    "gather",
-    "expand",
-    "squeeze",
-    "unsqueeze",
-];
-/// Those of them that read or give plain integers or truth values, which quantized TorchScript models leave out.
-pub const WITH_INTEGERS: &[&str] = &["compare", "is_nan", "where", "bitwise", "shift", "not", "argmax", "gather"];
-/// TVM refuses the usual form of these in an exported program, so few graphs hold them.
-pub const REFUSED_IN_ATEN: &[&str] = &["shift", "reduce_min"];
-/// The operators that a transformer shares with them.
-pub const IN_TRANSFORMERS: &[&str] = &[
-    "add",
-    "sub",
-    "mul",
-    "cast",
-    "clip",
-    "gelu",
-    "linear",
-    "matmul",
-    "softmax",
-    "layer_norm",
-    "mean",
-    "concat",
-    "split",
-    "reshape",
-    "flatten",
-    "transpose",
-    "slice",
-];
-/// Operators that are drawn more often there and on integers, for their many forms.
+/// Operators that are drawn more often in transformers and on integers, for their many forms.
 pub const MANY_FORMS: &[&str] =
     &["gather", "gather", "div", "div", "sub", "pow", "where", "slice", "expand", "reshape"];
 /// The types in which integers are worked on. Low-bit weights come packed in bytes.

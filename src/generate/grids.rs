@@ -32,7 +32,7 @@ impl Builder<'_> {
     pub fn grid(&mut self, range: Interval, dtype: DType) -> Grid {
         let (min, max) = dtype.range();
         let headroom = self.dice.pick(config::HEADROOM);
-        if dtype.is_float8() {
+        if dtype.is_float8() || (self.style.is_tflite() && dtype == DType::Int16) {
             return Grid::new(self.scale(range.magnitude().max(NARROWEST_RANGE) * headroom / max), 0);
         }
         let scale = self.scale(range.width().max(NARROWEST_RANGE) * headroom / (max - min));
@@ -47,7 +47,7 @@ impl Builder<'_> {
     pub fn quantized(&mut self, values: &Intervals, dtype: DType, may_be_per_axis: bool) -> Element {
         let axis = self.dice.between(0, values.ndim().max(1) - 1);
         let is_long = values.shape().get(axis).is_some_and(|size| *size > 1);
-        if !(may_be_per_axis && self.style.per_axis && is_long && self.dice.sometimes()) {
+        if !(may_be_per_axis && self.style.is_qdq() && self.style.per_axis && is_long && self.dice.sometimes()) {
             return Element::quantized(dtype, self.grid(range(values), dtype));
         }
         let grids = values.axis_iter(Axis(axis)).map(|slice| self.grid(range(slice), dtype)).collect();

@@ -3,12 +3,12 @@
 use itertools::Itertools;
 
 use super::builder::Builder;
-use super::{config, grids, inputs};
+use super::{Settings, config, grids, inputs};
 use crate::case::Case;
 use crate::graph::{Node, ValueId};
+use crate::ops::lite::{self, Fused, Output};
 use crate::ops::{self, Dequantize, Dialect, Engine, Flow, Framework, Op, OpKind, Operand, Site};
-use crate::options::Options;
-use crate::route::Route;
+use crate::options::{Key, Options, Pass, Phase};
 use crate::tensor::{DType, Element, Grid, Shape, TensorType};
 
 /// The form in which an operator reads its first operand: codes of this type, or else a float.
@@ -24,6 +24,7 @@ fn has_reference(kind: &OpKind, shape: &[usize], dtype: DType, dialect: Dialect)
         (Framework::Torch, _) if shape.is_empty() => dialect.engine != Engine::Qnnpack,
         // PyTorch mistakes the layout of an image of one pixel when it enlarges it.
         (Framework::Torch, "resize" | "adaptive_avg_pool2d") => !shape.ends_with(&[1, 1]),
+        (Framework::Lite, name) => lite::builtin(name).is_some_and(|builtin| !builtin.unsound.contains(&dtype)),
         _ => true,
     }
 }
@@ -33,19 +34,20 @@ impl Builder<'_> {
         let element = form.map_or(Element::FLOAT, |dtype| Element::quantized(dtype, Grid::new(1.0, 0)));
         let exists = form.is_none() || self.style.dialect.framework != Framework::Float;
         exists
-            && form.is_none_or(|dtype| has_reference(kind, shape, dtype, self.style.dialect))
-            && (kind.fits)(&Site { dialect: self.style.dialect, x: &TensorType::new(shape.to_vec(), element) })
+            && form
+                .is_none_or(|dtype| self.style.unsound_kernels || has_reference(kind, shape, dtype, self.style.dialect))
+            && kind.fits(&Site { dialect: self.style.dialect, x: &TensorType::new(shape.to_vec(), element) })
     }
 
     /// The form in which `kind` fits, if any. Most operators take the second only if `is_open`.
     pub fn form_for(&self, kind: &OpKind, shape: &[usize], forms: [Form; 2], is_open: bool) -> Option<Form> {
-        let count = if is_open || config::QUANTIZING.contains(&kind.name) { 2 } else { 1 };
+        let count = if is_open || self.style.is_tflite() || config::QUANTIZING.contains(&kind.name) { 2 } else { 1 };
         forms.into_iter().take(count).find(|form| self.fits(kind, shape, *form))
     }
 
     /// Both forms, the preferred one first.
     pub fn forms(&mut self, value: Option<ValueId>) -> [Form; 2] {
-        let bytes = self.style.dtypes.iter().copied().filter(|dtype| dtype.is_byte()).collect_vec();
+        let bytes = self.style.dtypes.iter().copied().filter(|dtype| self.style.has_kernels(*dtype)).collect_vec();
         let existing = value.and_then(|value| self.existing_codes(value)).map(|codes| self.types[codes].dtype());
         let codes = Some(existing.unwrap_or_else(|| self.dice.pick(&bytes)));
         if self.dice.chance(self.style.codes) { [codes, None] } else { [None, codes] }
@@ -65,7 +67,11 @@ impl Builder<'_> {
             (_, 0) => config::BATCHES,
             _ => config::SIZES,
         };
-        (0..rank).map(|axis| self.dice.pick(sizes(axis))).collect()
+        let mut shape: Shape = (0..rank).map(|axis| self.dice.pick(sizes(axis))).collect();
+        if self.style.is_tflite() && rank > 2 {
+            shape[1..].rotate_left(1);
+        }
+        shape
     }
 
     /// Picks an operator, then makes an input that it fits.
@@ -113,20 +119,31 @@ impl Builder<'_> {
             let dtypes = if x.dtype.is_float() { config::CASTS_OF_FLOATS } else { config::CASTS_OF_INTEGERS };
             return Some(Element::plain(self.dice.pick(dtypes)));
         }
-        if x.quant.is_none() || !op.has_own_grid(self.style.dialect.framework) {
-            return None;
-        }
+        let (mut op, bytes) = (op.clone(), self.style.dtypes.iter().copied().filter(|dtype| dtype.is_byte()));
+        let dtypes = match &mut op {
+            Op::Lite(kernel) => {
+                // A converter fits the grid to the fused activation, whose bounds then only repeat those of the codes.
+                kernel.form.fused = self.dice.pick(&[kernel.form.fused, Fused::None]);
+                match (kernel.builtin().output(&x), x.dtype) {
+                    (Output::Own, dtype) => vec![dtype],
+                    (Output::AnyCodes, DType::Int8) => vec![DType::Int8, DType::Uint8, DType::Int16],
+                    (Output::AnyCodes, dtype) => vec![dtype, DType::Int8],
+                    _ => return None,
+                }
+            }
+            op if x.quant.is_none() || !op.has_own_grid(self.style.dialect.framework) => return None,
+            Op::Requantize(_) => bytes.collect(),
+            _ => vec![x.dtype],
+        };
         if self.dice.rarely() {
             return Some(x);
         }
-        let bytes = self.style.dtypes.iter().copied().filter(|dtype| dtype.is_byte()).collect_vec();
-        let dtype = if let Op::Requantize(_) = op { self.dice.pick(&bytes) } else { x.dtype };
+        let dtype = self.dice.pick(&dtypes);
         if let Op::Softmax(_) = op {
             // Both frameworks' kernels are written for this grid alone.
             return Some(Element::quantized(dtype, Grid::new(1.0 / 256.0, dtype.range().0 as i32)));
         }
-        let reals =
-            self.preview(&Node::new(op.clone(), inputs.to_vec(), vec![], Some(x.clone()))).remove(0).1.unrounded;
+        let reals = self.preview(&Node::new(op, inputs.to_vec(), vec![], Some(x.clone()))).remove(0).1.unrounded;
         let range = grids::range(reals.iter().flatten());
         // The kernels refuse an output scale that is far finer than the input's.
         Some(if range.width() < config::NARROWEST_STEPS * x.step() {
@@ -153,7 +170,7 @@ impl Builder<'_> {
 
     fn apply_with(&mut self, kind: &OpKind, x: ValueId, adapt: impl Fn(Operand) -> Operand) -> Vec<ValueId> {
         let ty = self.types[x].clone();
-        let (op, wanted) = (kind.draw)(&mut self.dice, &Site { dialect: self.style.dialect, x: &ty });
+        let (op, wanted) = kind.draw(&mut self.dice, &Site { dialect: self.style.dialect, x: &ty });
         let mut inputs = vec![x];
         for operand in wanted {
             inputs.push(self.operand(adapt(operand), &inputs));
@@ -206,9 +223,7 @@ impl Builder<'_> {
     pub fn offer(&mut self, results: Vec<ValueId>) {
         for result in results {
             let result = self.settled(result);
-            if self.types[result].size() <= config::MAX_ELEMENTS {
-                self.live.push(result);
-            }
+            self.live.extend(self.can_read(result).then_some(result));
         }
     }
 
@@ -237,8 +252,8 @@ impl Builder<'_> {
         if outputs.is_empty() {
             let rank = self.dice.pick(config::RANKS);
             let shape = self.shape(rank);
-            let is_torch = self.style.dialect.framework == Framework::Torch;
-            let source = self.source(shape, is_torch.then_some(self.style.dtypes[0]));
+            let is_quantized = matches!(self.style.dialect.framework, Framework::Torch | Framework::Lite);
+            let source = self.source(shape, is_quantized.then_some(self.style.dtypes[0]));
             let is_input = self.types[source].is_quantized() && self.graph.producer(source).is_none();
             outputs.push(if is_input { self.dequantize(source, DType::Float32) } else { source });
         }
@@ -263,16 +278,31 @@ impl Builder<'_> {
         }
     }
 
-    pub fn grow(mut self, route: Route, options: Options) -> Case {
-        self.choose_theme(route.tvm(), &options);
+    /// Usually gives a transposed convolution with its channels last the pass that moves them to the front.
+    fn convert_layout(&mut self, passes: &mut Vec<Pass>) {
+        let is_transposed = |node: &Node| matches!(&node.op, Op::Lite(own) if matches!(own.op, Op::ConvTranspose2d(_)));
+        let pass: Pass = "ConvertLayoutToNCHW".parse().expect("a declared pass");
+        if self.graph.nodes.iter().any(is_transposed)
+            && !passes.contains(&pass)
+            && self.dice.chance(config::CONVERTED_TO_NCHW)
+        {
+            passes.insert(passes.partition_point(|pass| pass.phase() <= Phase::Operators), pass);
+        }
+    }
+
+    pub fn grow(mut self, settings: &Settings, mut options: Options) -> Case {
+        self.choose_theme(settings.route.tvm(), &options);
         let count = self.dice.pick(if self.live.is_empty() { config::OPERATORS } else { config::ADDED_OPERATORS });
         let least = if self.style.openers.is_empty() { 0 } else { 3 };
         self.add_operators(count.max(least), &options);
         self.choose_outputs();
         self.graph.prune();
         self.nest();
+        if !settings.fixed.has(Key::Passes) {
+            self.convert_layout(&mut options.passes);
+        }
         let sample = inputs::first(&self.graph);
-        let mut case = Case::new(route, options, self.graph, vec![sample]);
+        let mut case = Case::new(settings.route, options, self.graph, vec![sample]);
         case.renumber();
         super::open::draw(&mut self.dice, &mut case);
         case

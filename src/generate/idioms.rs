@@ -5,9 +5,9 @@ use serde_json::{Value, json};
 
 use super::builder::Builder;
 use super::config;
-use super::numbers::Theme;
+use super::config::Theme;
 use crate::graph::ValueId;
-use crate::ops::{Framework, Operand};
+use crate::ops::Operand;
 use crate::tensor::{DType, Element, Shape, TensorType};
 
 /// The widths of a token's vector. They are even, so that two 4-bit codes fill a byte.
@@ -121,9 +121,7 @@ impl Builder<'_> {
         let TensorType { shape, element } = self.types[packed].clone();
         let (name, value) = if is_high { ("shift", 4) } else { ("bitwise", 15) };
         let syntax = if self.is_onnx() { "function" } else { self.dice.mostly(&["operator", "function"]) };
-        let is_refused = !self.is_onnx() && config::REFUSED_IN_ATEN.contains(&name);
-        let is_drawn = if is_refused { self.dice.rarely() } else { self.dice.evenly() };
-        if is_drawn && self.allowed(name).is_some_and(|kind| self.takes_plain(kind, &shape, element.dtype)) {
+        if self.dice.evenly() && self.allowed(name).is_some_and(|kind| self.takes_plain(kind, &shape, element.dtype)) {
             return self.named(name, json!({"value": value, "syntax": syntax}), &[packed]);
         }
         let mut attributes: Value = json!({"value": 16, "syntax": syntax});
@@ -170,7 +168,7 @@ impl Builder<'_> {
 
     /// Adds one of the theme's idioms, if the user allows the operators of any.
     pub fn add_idiom(&mut self) -> Option<()> {
-        matches!(self.style.dialect.framework, Framework::Onnx | Framework::Aten).then_some(())?;
+        self.style.is_qdq().then_some(())?;
         let idioms = if self.theme == Theme::Integers { OF_INTEGERS } else { OF_TRANSFORMERS };
         let idioms =
             idioms.iter().filter(|(_, needs)| needs.iter().all(|name| self.allowed(name).is_some())).collect_vec();

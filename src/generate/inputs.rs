@@ -5,7 +5,6 @@ use itertools::Itertools;
 
 use super::aim::{Aim, Edge};
 use super::config;
-use super::numbers::{domains, folded};
 use crate::case::{Case, Sample};
 use crate::graph::{Graph, Input, ValueId};
 use crate::ops::Op;
@@ -172,4 +171,20 @@ pub(super) fn fill_patterned(case: &mut Case, count: usize) {
     let (source, rng) = (Source::new(&case.graph), &mut rng_for(&case.graph));
     let drawn = (0..count - case.samples.len()).map(|number| source.patterned(rng, number));
     case.samples.extend(drawn.map(|tensors| sample(&case.graph, &tensors)));
+}
+
+/// The domains that the readers of an input set for it.
+fn domains(graph: &Graph, input: &Input) -> Vec<Interval> {
+    let reads =
+        graph.nodes.iter().flat_map(|node| node.inputs.iter().positions(|x| *x == input.id).map(move |at| (node, at)));
+    reads.filter_map(|(node, at)| node.op.domain(at, input.element.dtype)).collect()
+}
+
+/// A value of `dtype` within `domain`: `x` itself if it lies there.
+pub fn folded(x: f64, domain: Interval, dtype: DType) -> f64 {
+    if dtype.is_float() {
+        return (if domain.lo < 0.0 { x } else { x.abs() }).clamp(domain.lo, domain.hi);
+    }
+    let (min, max) = dtype.range();
+    Interval::point(x).wrap((domain.lo.ceil().max(min), domain.hi.floor().min(max))).lo
 }

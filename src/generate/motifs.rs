@@ -9,7 +9,7 @@ use serde_json::json;
 use super::builder::Builder;
 use super::config;
 use crate::graph::ValueId;
-use crate::ops::{self, Framework, Operand, Site};
+use crate::ops::{self, Operand, Site};
 use crate::options::{Motif, Options};
 use crate::tensor::{DType, Element, Interval, Shape};
 
@@ -34,6 +34,21 @@ fn needs(motif: Motif) -> &'static [&'static str] {
         Motif::NormalizedConvolution => &["conv2d", "batch_norm", "relu"],
         Motif::Reshapes => &["reshape", "relu"],
         Motif::Constants => &["add", "mul"],
+    }
+}
+
+/// The operators in a row of which TFLite's importer makes a motif.
+fn in_tflite(motif: Motif) -> &'static [&'static str] {
+    match motif {
+        Motif::ParallelProducts => &["linear", "linear"],
+        Motif::ChainedProducts => &["linear", "matmul", "matmul"],
+        Motif::ProductOfSum => &["add", "matmul"],
+        Motif::ProductOfTranspose => &["transpose", "matmul", "linear"],
+        Motif::ConcatOfTransposes => &["transpose", "concat"],
+        Motif::DyingOperand => &["mul", "reshape", "add", "sub"],
+        Motif::ProductOfGather => &["gather", "matmul"],
+        Motif::Reshapes => &["reshape", "reshape"],
+        _ => &[],
     }
 }
 
@@ -298,14 +313,14 @@ impl Builder<'_> {
     /// Applies the named operator to `x`, if it fits.
     fn try_apply(&mut self, name: &str, x: ValueId) -> Option<ValueId> {
         let kind = ops::kind(name)?;
-        (kind.fits)(&Site { dialect: self.style.dialect, x: &self.types[x] }).then(|| self.apply(kind, x)[0])
+        kind.fits(&Site { dialect: self.style.dialect, x: &self.types[x] }).then(|| self.apply(kind, x)[0])
     }
 
     fn normalized_convolution(&mut self) -> Option<ValueId> {
         let shape = self.shape(4);
         let x = self.activation(shape);
         let site = Site { dialect: self.style.dialect, x: &self.types[x].clone() };
-        let (conv, wanted) = (ops::kind("conv2d")?.draw)(&mut self.dice, &site);
+        let (conv, wanted) = ops::kind("conv2d")?.draw(&mut self.dice, &site);
         let Operand::Weight { shape, .. } = wanted.into_iter().next()? else { return None };
         let weight = self.operand(Operand::Constant { shape, low: -1.0, high: 1.0 }, &[x]);
         let sums = self.node(conv, vec![x, weight], None)[0];
@@ -362,10 +377,26 @@ impl Builder<'_> {
         self.add_operator();
     }
 
+    /// A motif of TFLite's operators, mostly on floats, which are what the passes look for.
+    fn add_in_tflite(&mut self, motif: Motif) {
+        let kinds = self.style.kinds.clone();
+        let (codes, requantizing, live) = (self.style.codes, self.style.requantizing, std::mem::take(&mut self.live));
+        (self.style.codes, self.style.requantizing) = (codes / 4, 0);
+        for name in in_tflite(motif) {
+            self.style.kinds = Vec::from_iter(self.allowed(name));
+            self.live.truncate(if motif == Motif::ParallelProducts { 1 } else { usize::MAX });
+            self.add_operator();
+        }
+        (self.style.kinds, self.style.codes, self.style.requantizing) = (kinds, codes, requantizing);
+        self.live.splice(..0, live);
+    }
+
     fn add_motif(&mut self, motif: Motif) {
         let results = match motif {
             Motif::Any => vec![],
             Motif::After(names) => return self.after(names),
+            Motif::Repetition => self.repetition().into_iter().collect(),
+            _ if self.style.is_tflite() => return self.add_in_tflite(motif),
             Motif::ParallelProducts => self.parallel_products(),
             Motif::ChainedProducts => vec![self.chained_products()],
             Motif::ProductOfSum => vec![self.product_of_sum()],
@@ -375,23 +406,22 @@ impl Builder<'_> {
             Motif::DyingOperand => self.dying_operand(),
             Motif::NormalizedConvolution => self.normalized_convolution().into_iter().collect(),
             Motif::Reshapes => self.reshapes().into_iter().collect(),
-            Motif::Repetition => self.repetition().into_iter().collect(),
             Motif::Constants => self.constants().into_iter().collect(),
         };
-        let small =
-            results.into_iter().filter(|result| self.types[*result].size() <= config::MAX_ELEMENTS).collect_vec();
-        self.live.extend(small);
+        let readable = results.into_iter().filter(|result| self.can_read(*result)).collect_vec();
+        self.live.extend(readable);
     }
 
     /// Adds the motifs of the case's passes or a block, and a few operators after them; or else `count` operators.
     pub fn add_operators(&mut self, count: usize, options: &Options) {
-        let has_floats = matches!(self.style.dialect.framework, Framework::Onnx | Framework::Aten);
+        let has_floats = self.style.is_qdq() || self.style.is_tflite();
         let is_allowed = |name: &&str| self.style.allowed.iter().any(|kind| kind.name == *name);
         let is_buildable = |motif: &Motif| *motif != Motif::Any && has_floats && needs(*motif).iter().all(is_allowed);
         let motifs =
             options.passes.iter().map(|pass| pass.motif()).filter(is_buildable).take(MOST_MOTIFS).collect_vec();
         motifs.iter().for_each(|motif| self.add_motif(*motif));
-        let has_block = motifs.is_empty() && self.dice.chance(WITH_BLOCK) && self.add_block();
+        let has_block =
+            motifs.is_empty() && !self.style.is_tflite() && self.dice.chance(WITH_BLOCK) && self.add_block();
         let count = if motifs.is_empty() && !has_block { count } else { self.dice.pick(FOLLOWERS) };
         (0..count).for_each(|_| self.add_operator());
     }

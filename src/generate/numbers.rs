@@ -4,39 +4,12 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::builder::Builder;
-use super::config;
-use crate::graph::{Graph, Input, ValueId};
-use crate::ops::{Framework, Op, OpKind, Site};
+use super::config::{self, Theme};
+use super::inputs::folded;
+use crate::graph::ValueId;
+use crate::ops::{Op, OpKind, Site, Tag};
 use crate::options::{Options, Toolkit, Tvm};
-use crate::tensor::{DType, Element, Interval, Shape, TensorType};
-
-/// What a graph is about. Without one, the operators that belong together would seldom meet.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Theme {
-    /// Quantized convolutions, pools and dense layers.
-    Layers,
-    Transformer,
-    /// Arithmetic on codes, as low-bit weights need.
-    Integers,
-    /// Linear layers whose weights torchao holds.
-    WeightOnly,
-}
-
-/// The domains that the readers of an input set for it.
-pub fn domains(graph: &Graph, input: &Input) -> Vec<Interval> {
-    let reads =
-        graph.nodes.iter().flat_map(|node| node.inputs.iter().positions(|x| *x == input.id).map(move |at| (node, at)));
-    reads.filter_map(|(node, at)| node.op.domain(at, input.element.dtype)).collect()
-}
-
-/// A value of `dtype` within `domain`: `x` itself if it lies there.
-pub fn folded(x: f64, domain: Interval, dtype: DType) -> f64 {
-    if dtype.is_float() {
-        return (if domain.lo < 0.0 { x } else { x.abs() }).clamp(domain.lo, domain.hi);
-    }
-    let (min, max) = dtype.range();
-    Interval::point(x).wrap((domain.lo.ceil().max(min), domain.hi.floor().min(max))).lo
-}
+use crate::tensor::{DType, Data, Element, Interval, Shape, TensorType};
 
 /// Whether ONNX Runtime has a kernel for these integers, without which nothing confirms a finding.
 fn has_kernel(name: &str, dtype: DType) -> bool {
@@ -55,7 +28,8 @@ impl Builder<'_> {
 
     /// A node of the named operator, with one result.
     pub fn named(&mut self, name: &str, attributes: Value, inputs: &[ValueId]) -> ValueId {
-        let op: Op = serde_json::from_value(json!({name: attributes})).expect("the generator names operators rightly");
+        let op = if self.style.is_tflite() { json!({"tflite": {name: attributes}}) } else { json!({name: attributes}) };
+        let op: Op = serde_json::from_value(op).expect("the generator names operators rightly");
         self.node(op, inputs.to_vec(), None)[0]
     }
 
@@ -65,9 +39,8 @@ impl Builder<'_> {
             (self.theme, self.style.openers) = (Theme::WeightOnly, &["linear"]);
             return self.style.kinds.extend(self.allowed("linear"));
         }
-        let is_beyond = |kind: &&OpKind| config::BEYOND_LAYERS.contains(&kind.name);
-        let has_integers =
-            tvm == Tvm::Relax && matches!(self.style.dialect.framework, Framework::Onnx | Framework::Aten);
+        let is_beyond = |kind: &&OpKind| !kind.has(Tag::Layers);
+        let has_integers = tvm == Tvm::Relax && self.style.is_qdq();
         // Without a cast, integers can stand only among operators that take them.
         let may_cast = self.allowed("cast").is_some();
         let mut themes = match has_integers {
@@ -83,20 +56,13 @@ impl Builder<'_> {
         }
         themes.retain(|theme| *theme != Theme::Integers || may_cast || self.style.allowed.iter().any(is_beyond));
         self.theme = self.dice.pick(&themes);
-        let is_narrow = self.style.allowed.len() <= config::BEYOND_LAYERS.len();
+        let is_narrow = self.style.allowed.len() <= config::FEW_OPERATORS || self.style.is_tflite();
         let suits = |kind: &&OpKind| match self.theme {
             _ if is_narrow => true,
             Theme::Layers => !is_beyond(kind),
-            _ => {
-                is_beyond(kind)
-                    || config::IN_TRANSFORMERS.contains(&kind.name)
-                    || self.style.openers.contains(&kind.name)
-            }
+            _ => kind.has(Tag::Transformers) || self.style.openers.contains(&kind.name),
         };
         let mut kinds = self.style.kinds.iter().copied().filter(suits).collect_vec();
-        if self.style.dialect.framework == Framework::Aten && !is_narrow && !self.dice.rarely() {
-            kinds.retain(|kind| !config::REFUSED_IN_ATEN.contains(&kind.name));
-        }
         if self.theme != Theme::Layers {
             let again = config::MANY_FORMS.iter().filter_map(|name| kinds.iter().find(|kind| kind.name == *name));
             kinds.extend(again.copied().collect_vec());
@@ -109,10 +75,9 @@ impl Builder<'_> {
     /// Whether `kind` works on plain numbers of this type and shape.
     pub fn takes_plain(&self, kind: &OpKind, shape: &[usize], dtype: DType) -> bool {
         let x = &TensorType::new(shape.to_vec(), Element::plain(dtype));
-        let is_arithmetic = config::BEYOND_LAYERS.contains(&kind.name) || config::IN_TRANSFORMERS.contains(&kind.name);
-        (is_arithmetic || ["relu", "abs"].contains(&kind.name))
+        (kind.has(Tag::Transformers) || ["relu", "abs"].contains(&kind.name))
             && (has_kernel(kind.name, dtype) || !self.is_onnx())
-            && (kind.fits)(&Site { dialect: self.style.dialect, x })
+            && kind.fits(&Site { dialect: self.style.dialect, x })
     }
 
     fn is_plain(&self, value: ValueId, dtype: DType) -> bool {
@@ -132,13 +97,8 @@ impl Builder<'_> {
             let x = self.as_float(x);
             return self.apply(compare, x)[0];
         }
-        let has_codes = matches!(self.style.dialect.framework, Framework::Onnx | Framework::Aten);
-        if has_codes
-            && !dtype.is_float()
-            && dtype != DType::Bool
-            && self.allowed("cast").is_some()
-            && self.dice.sometimes()
-        {
+        let is_integer = !dtype.is_float() && dtype != DType::Bool;
+        if self.style.is_qdq() && is_integer && self.allowed("cast").is_some() && self.dice.sometimes() {
             let codes = if dtype.is_byte() { dtype } else { self.dice.pick(&[DType::Uint8, DType::Int8]) };
             let codes =
                 alike.iter().find_map(|x| self.existing_codes(*x)).unwrap_or_else(|| self.source(shape, Some(codes)));
@@ -190,11 +150,30 @@ impl Builder<'_> {
         input
     }
 
+    /// As `within`, for TFLite, which has no such clip but takes the maximum and the minimum of codes too.
+    fn confined(&mut self, mut x: ValueId, domain: Interval) -> ValueId {
+        /// No generated float comes near this.
+        const FAR: f64 = 1e5;
+        let element = self.types[x].element.clone();
+        let ((min, max), Interval { lo, hi }) = (element.dtype.range(), domain);
+        let (low, high) = element.grid().map_or((lo, hi), |grid| (grid.position(lo).ceil(), grid.position(hi).floor()));
+        for (name, bound, is_needed) in [("maximum", low, low > min), ("minimum", high, high < max.min(FAR))] {
+            if is_needed {
+                let bound = Data::Values([element.dtype.nearest(bound)].into());
+                let bound = self.constant(TensorType::new(vec![], element.clone()), bound);
+                x = self.named(name, json!({}), &[x, bound]);
+            }
+        }
+        x
+    }
+
     /// Replaces each activation that could leave the operator's domain. Constants are drawn within it.
     pub fn keep_within_domain(&mut self, op: &Op, inputs: &mut [ValueId]) {
         for (position, x) in inputs.iter_mut().enumerate() {
             let is_free = self.graph.constant(*x).is_none() && !self.types[*x].is_quantized();
-            if let Some(domain) = op.domain(position, self.types[*x].dtype()).filter(|_| is_free) {
+            if self.style.is_tflite() && (self.types[*x].is_quantized() || self.types[*x].dtype().is_float()) {
+                *x = op.domain(position, DType::Float32).map_or(*x, |domain| self.confined(*x, domain));
+            } else if let Some(domain) = op.domain(position, self.types[*x].dtype()).filter(|_| is_free) {
                 *x = self.within(*x, domain);
             }
         }

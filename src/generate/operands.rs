@@ -2,11 +2,11 @@
 
 use super::builder::Builder;
 use super::config;
-use super::numbers::Theme;
+use super::config::Theme;
 use crate::graph::ValueId;
 use crate::interpret::points;
-use crate::ops::{Engine, Framework, Operand};
-use crate::tensor::{DType, Data, Element, Grid, Quant, Seeded, Shape, TensorType, array};
+use crate::ops::{Dice, Engine, Framework, Operand};
+use crate::tensor::{DType, Data, Element, Grid, Interval, Quant, Seeded, Shape, TensorType, array};
 
 impl Builder<'_> {
     /// A new activation: codes of `dtype`, or if that is `None` a float, usually quantized.
@@ -24,14 +24,16 @@ impl Builder<'_> {
         let spread = points(&array(&shape, ends.take(shape.iter().product())));
         let codes = dtype.unwrap_or_else(|| self.dice.pick(&self.style.dtypes));
         let element = match shape.iter().product() {
-            1 => Element::quantized(codes, self.grid(crate::tensor::Interval::new(-span, span), codes)),
+            1 => Element::quantized(codes, self.grid(Interval::new(-span, span), codes)),
             _ => self.quantized(&spread, codes, dtype.is_none()),
         };
         if dtype.is_none() && self.is_onnx() && self.dice.chance(config::INT32_INPUTS) {
             let scale = self.scale(span / config::INT32_SPAN);
             return self.input(shape, Element::quantized(DType::Int32, Grid::new(scale, 0)));
         }
-        if framework != Framework::Torch && self.dice.evenly() {
+        if framework != Framework::Torch
+            && self.dice.chance(if self.style.is_tflite() { Dice::USUALLY } else { Dice::EVENLY })
+        {
             return self.input(shape, element);
         }
         let float = if self.style.half && self.dice.evenly() { DType::Float16 } else { DType::Float32 };
@@ -61,30 +63,60 @@ impl Builder<'_> {
         }
     }
 
+    /// A tensor with just the type of `x`: one that the graph has, a constant or an input.
+    fn alike(&mut self, shape: Shape, x: ValueId) -> ValueId {
+        let ty = TensorType::new(shape, self.types[x].element.clone());
+        let (live, (min, max)) = (self.live.iter().rfind(|id| self.types[**id] == ty).copied(), ty.dtype().range());
+        match live.filter(|_| self.dice.sometimes()) {
+            Some(live) => live,
+            None if self.dice.rarely() => self.seeded(ty, min, max),
+            None => self.input(ty.shape, ty.element),
+        }
+    }
+
+    /// A constant with reals from `low` to `high`.
+    fn reals(&mut self, shape: Shape, (low, high): (f64, f64), x: ValueId) -> ValueId {
+        let dtype = self.types[x].dtype();
+        if !self.style.is_tflite() || dtype.is_float() {
+            return self.seeded(TensorType::new(shape, Element::FLOAT), low, high);
+        }
+        let grid = self.grid(Interval::new(low.min(0.0), high), dtype);
+        let [low, high] = [low, high].map(|real| dtype.nearest(grid.position(real)));
+        self.seeded(TensorType::new(shape, Element::quantized(dtype, grid)), low, high)
+    }
+
     /// The type and greatest magnitude of the codes of a weight that multiplies `x`.
     fn weight_codes(&mut self, x: ValueId) -> (DType, f64) {
         let (dialect, x) = (self.style.dialect, self.types[x].dtype());
         // ONNX Runtime has no kernel for signed inputs with unsigned weights.
+        let is_unsigned = self.is_onnx() && x != DType::Int8 && self.dice.sometimes();
         let dtype =
-            if self.is_onnx() && x != DType::Int8 && self.dice.sometimes() { DType::Uint8 } else { DType::Int8 };
-        let may_saturate = dtype == DType::Int8 && x.is_byte() && (self.is_onnx() || dialect.engine == Engine::Fbgemm);
+            if is_unsigned || (self.style.is_tflite() && x == DType::Uint8) { DType::Uint8 } else { DType::Int8 };
+        let adds_pairs = self.is_onnx() || (dialect.engine == Engine::Fbgemm && !self.style.is_tflite());
+        let may_saturate = dtype == DType::Int8 && x.is_byte() && adds_pairs;
         let magnitude = self.dice.pick(config::WEIGHT_CODES);
         (dtype, if may_saturate { magnitude.min(config::UNSATURATING_WEIGHT) } else { magnitude })
     }
 
     fn quantized_weight(&mut self, shape: Shape, axis: Option<usize>, x: ValueId) -> ValueId {
         let (dtype, magnitude) = self.weight_codes(x);
-        let axis = axis.filter(|axis| self.style.per_axis && shape[*axis] > 1 && self.dice.usually());
+        // TFLite's signed weights are symmetric, and its unsigned ones have one scale.
+        let [is_symmetric, is_per_tensor] =
+            [DType::Int8, DType::Uint8].map(|own| self.style.is_tflite() && dtype == own);
+        let axis = axis.filter(|axis| self.style.per_axis && !is_per_tensor && shape[*axis] > 1 && self.dice.usually());
         let centre = if dtype == DType::Uint8 { 128 } else { 0 };
-        let is_offset = axis.is_none() && self.dice.sometimes();
+        let is_offset = axis.is_none() && !is_symmetric && self.dice.sometimes();
         let zero_point = centre + if is_offset { self.dice.pick(&[3, -2, 11]) } else { 0 };
         let grids = (0..axis.map_or(1, |axis| shape[axis])).map(|_| {
             let wanted = self.dice.pick(config::HEADROOM) / magnitude;
             Grid::new(self.scale(wanted), zero_point)
         });
         let element = Element { dtype, quant: Some(Quant { grids: grids.collect(), axis, block: None }) };
+        if self.style.is_tflite() && self.types[x].is_quantized() && self.dice.chance(config::COMPUTED_WEIGHTS) {
+            return self.input(shape, element);
+        }
         let centre = f64::from(centre);
-        self.seeded(TensorType::new(shape, element), centre - magnitude - 1.0, centre + magnitude)
+        self.seeded(TensorType::new(shape, element), centre - magnitude - f64::from(!is_symmetric), centre + magnitude)
     }
 
     /// A dequantized matrix of low-bit codes, with a grid for each group of neighbours in a row.
@@ -93,7 +125,7 @@ impl Builder<'_> {
         let (group, dtype) =
             (groups[self.dice.between(0, groups.len().min(3) - 1)], self.dice.mostly(&[DType::Int4, DType::Int8]));
         // A few grids in turn tell the groups apart, and leave the dice for the rest of the graph.
-        let few: Vec<_> = (0..5).map(|_| self.grid(crate::tensor::Interval::new(-1.0, 1.0), dtype)).collect();
+        let few: Vec<_> = (0..5).map(|_| self.grid(Interval::new(-1.0, 1.0), dtype)).collect();
         let grids = few.into_iter().cycle().take(rows * depth / group).collect();
         let element = Element { dtype, quant: Some(Quant { grids, axis: Some(1), block: Some(group) }) };
         let codes = self.seeded(TensorType::new(vec![rows, depth], element), dtype.range().0, dtype.range().1);
@@ -104,7 +136,8 @@ impl Builder<'_> {
         if self.types[x].is_quantized() {
             return self.quantized_weight(shape, axis, x);
         }
-        if matches!(self.style.dialect.framework, Framework::Torch | Framework::Float) || self.dice.rarely() {
+        let is_seldom_quantized = self.style.is_tflite() && self.dice.rarely();
+        if !is_seldom_quantized && (!self.style.is_qdq() || self.dice.rarely()) {
             return self.seeded(TensorType::new(shape, Element::FLOAT), -0.7, 0.7);
         }
         if let (&[rows, depth], Theme::WeightOnly, true) = (&shape[..], self.theme, axis == Some(0))
@@ -137,7 +170,8 @@ impl Builder<'_> {
             let data = Data::Values(values.map(|value| DType::Float32.nearest(value)).collect());
             return self.constant(TensorType::new(vec![size], Element::FLOAT), data);
         }
-        let in_integers = self.is_onnx() && (is_quantized || self.dice.usually());
+        let in_integers =
+            if is_quantized { self.is_onnx() || self.style.is_tflite() } else { self.is_onnx() && self.dice.usually() };
         let Some((input, weight)) = input.zip(weight).filter(|_| in_integers) else {
             return self.seeded(TensorType::new(vec![size], Element::FLOAT), -1.0, 1.0);
         };
@@ -162,7 +196,8 @@ impl Builder<'_> {
             Operand::Weight { shape, axis } => self.weight(shape, axis, x),
             Operand::QuantizedWeight(shape) => self.quantized_weight(shape, Some(0), x),
             Operand::Bias(size) => self.bias(size, x, before[1]),
-            Operand::Constant { shape, low, high } => self.seeded(TensorType::new(shape, Element::FLOAT), low, high),
+            Operand::Constant { shape, low, high } => self.reals(shape, (low, high), x),
+            Operand::Alike(shape) => self.alike(shape, x),
             Operand::Bytes(shape) => {
                 let (dtype, magnitude) = self.weight_codes(x);
                 let low = if dtype == DType::Uint8 { 0.0 } else { -magnitude };

@@ -1,7 +1,7 @@
 //! What is chosen once for a whole case: which operators and features it may use.
 
 use super::{Settings, config};
-use crate::ops::{self, Dialect, Dice, Flow, Framework, KINDS, OpKind, Site, onnx};
+use crate::ops::{self, Dialect, Dice, Flow, Framework, KINDS, OpKind, Site, Tag, onnx};
 use crate::options::{Fq2i, Options, Tvm};
 use crate::route::Route;
 use crate::tensor::{DType, Element, Grid, TensorType};
@@ -52,9 +52,26 @@ pub struct Style {
     pub odd_spellings: bool,
     /// Whether a dynamic quantize may lead into an integer product.
     pub dynamic_products: bool,
+    /// Whether operators read codes on which the framework itself is wrong.
+    pub unsound_kernels: bool,
 }
 
 impl Style {
+    /// Whether images have their channels last, and operators are TFLite's builtins.
+    pub fn is_tflite(&self) -> bool {
+        self.dialect.framework == Framework::Lite
+    }
+
+    /// Whether any float operator may stand between a dequantize and a quantize, with any scales.
+    pub fn is_qdq(&self) -> bool {
+        matches!(self.dialect.framework, Framework::Onnx | Framework::Aten)
+    }
+
+    /// Whether there are quantized kernels for codes of this type.
+    pub fn has_kernels(&self, dtype: DType) -> bool {
+        dtype.is_byte() || (self.is_tflite() && dtype == DType::Int16)
+    }
+
     pub fn draw(dice: &mut Dice, settings: &Settings, options: &Options) -> Self {
         let dialect = settings.route.dialect(options);
         let is_onnx = dialect.framework == Framework::Onnx;
@@ -79,6 +96,7 @@ impl Style {
         match dialect.framework {
             _ if is_as_quantized => {}
             Framework::Onnx if dialect.opset >= 21 && dice.evenly() => dtypes.extend([DType::Uint16, DType::Int16]),
+            Framework::Lite => dtypes = vec![dice.pick(config::TFLITE_TYPES)],
             Framework::Aten if dice.rarely() => dtypes.push(DType::Int16),
             Framework::Torch if dialect.flow != Flow::Direct || dialect.is_exported || !dice.rarely() => {
                 dtypes = vec![DType::Uint8]
@@ -91,7 +109,9 @@ impl Style {
         let blocks =
             is_modern && dialect.opset >= 21 && dice.chance(if narrow.is_some() { Dice::RARELY } else { WITH_BLOCKS });
         let kinds = if few.len() > 2 && !is_dynamic && dice.evenly() { few } else { allowed.clone() };
-        let favoured = config::FAVOURED.iter().filter_map(|name| kinds.iter().find(|kind| kind.name == *name));
+        let more = config::FAVOURED_IN_TFLITE.iter().filter(|_| dialect.framework == Framework::Lite);
+        let favoured =
+            config::FAVOURED.iter().chain(more).filter_map(|name| kinds.iter().find(|kind| kind.name == *name));
         Self {
             dialect,
             kinds: kinds.iter().chain(favoured).copied().collect(),
@@ -108,7 +128,8 @@ impl Style {
                 Framework::Onnx => dice.pick(config::RELAX_CODES),
                 Framework::Torch if is_dynamic => 0,
                 Framework::Torch => dice.pick(config::TORCH_CODES),
-                Framework::Aten | Framework::Lite | Framework::Float => 0,
+                Framework::Lite => dice.pick(config::TFLITE_CODES),
+                Framework::Aten | Framework::Float => 0,
             },
             requantizing: match dialect.framework {
                 _ if is_as_quantized => 100,
@@ -124,15 +145,17 @@ impl Style {
             blocks,
             odd_spellings: is_onnx && dice.sometimes(),
             dynamic_products: allows("dynamic_linear") || allows("matmul_integer"),
+            unsound_kernels: dialect.framework == Framework::Lite && dice.chance(config::WITH_UNSOUND_KERNELS),
         }
     }
 }
 
 fn is_offered(kind: &OpKind, dialect: Dialect) -> bool {
     match dialect.framework {
-        _ if dialect.is_exported => config::EXPORTABLE.contains(&kind.name),
-        Framework::Float => !config::BEYOND_LAYERS.contains(&kind.name),
-        Framework::Torch => !config::WITH_INTEGERS.contains(&kind.name),
+        _ if dialect.is_exported => kind.has(Tag::Exportable),
+        Framework::Float => kind.has(Tag::Layers),
+        Framework::Torch => !kind.has(Tag::Indices),
+        Framework::Lite => (kind.plain)().is_boundary() || ops::lite::builtin(kind.name).is_some(),
         _ => true,
     }
 }
@@ -149,8 +172,6 @@ pub fn available(kind: &OpKind, route: Route) -> bool {
     elements.extend((route.tvm() == Tvm::Relax).then_some(Element::plain(DType::Uint8)));
     itertools::iproduct!(dialects, elements, 1..=4).any(|(dialect, element, rank)| {
         let exists = element.quant.is_none() || dialect.framework != Framework::Float;
-        exists
-            && is_offered(kind, dialect)
-            && (kind.fits)(&Site { dialect, x: &TensorType::new(vec![2; rank], element) })
+        exists && is_offered(kind, dialect) && kind.fits(&Site { dialect, x: &TensorType::new(vec![2; rank], element) })
     })
 }

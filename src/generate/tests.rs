@@ -15,7 +15,8 @@ pub fn seeded(cases: u32) -> Config {
 
 pub fn any_case() -> impl Strategy<Value = Case> {
     let bytes = proptest::collection::vec(any::<u8>(), 0..BYTES);
-    (proptest::sample::select(Route::ALL), bytes).prop_map(|(route, bytes)| generate(&bytes, &Settings::new(route)))
+    (proptest::sample::select(&Route::ALL[..]), bytes)
+        .prop_map(|(route, bytes)| generate(&bytes, &Settings::new(route)))
 }
 
 fn stream(route: Route, count: usize) -> impl Iterator<Item = Case> {
@@ -60,7 +61,7 @@ proptest! {
 fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
     let (mut attributes, mut options, mut seen) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
     let mut ranks = BTreeSet::new();
-    for &route in Route::ALL {
+    for route in Route::ALL {
         let mut names = BTreeSet::new();
         for case in stream(route, 4000) {
             let types = case.types().unwrap();
@@ -96,16 +97,16 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
 #[test]
 fn a_mutant_is_compiled_for_the_target_that_was_asked_for() {
     let cpu = Cpu::try_from("core-avx2".to_string()).unwrap();
-    let mut settings = Settings::new(Route::ONNX_RELAX);
+    let mut settings = Settings::new(Route::OnnxRelax);
     settings.fixed.set(Key::Cpu, Some(&cpu));
-    for (parent, byte) in stream(Route::ONNX_RELAX, 50).zip((0..=255).step_by(5)) {
+    for (parent, byte) in stream(Route::OnnxRelax, 50).zip((0..=255).step_by(5)) {
         assert_eq!(mutate(&parent, &[byte; 64], &settings).options.cpu, cpu);
     }
 }
 
 #[test]
 fn only_the_named_operators_are_used() {
-    let settings = Settings { ops: Some(vec!["conv2d", "relu"]), ..Settings::new(Route::ONNX_RELAX) };
+    let settings = Settings { ops: Some(vec!["conv2d", "relu"]), ..Settings::new(Route::OnnxRelax) };
     let mut rng = fastrand::Rng::with_seed(3);
     let cases = (0..300).map(|_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &settings));
     let (wanted, mut names) = (BTreeSet::from(["conv2d", "dequantize", "quantize", "relu"]), BTreeSet::new());
@@ -123,7 +124,7 @@ fn aiming_reaches_edges_that_as_many_patterned_inputs_miss() {
         aim::Aim::new(&case.graph, &case.types().unwrap(), samples).reached().count()
     };
     let count = |fill: fn(&mut Case)| {
-        let filled = stream(Route::ONNX_RELAX, 150).map(|mut case| {
+        let filled = stream(Route::OnnxRelax, 150).map(|mut case| {
             fill(&mut case);
             reached(&case)
         });
@@ -132,4 +133,26 @@ fn aiming_reaches_edges_that_as_many_patterned_inputs_miss() {
     let (aimed, even) = (count(|case| drop(inputs::fill(case, 128))), count(|case| inputs::fill_evenly(case, 128)));
     let patterned = count(|case| inputs::fill_patterned(case, 128));
     assert!(aimed > patterned && patterned > even, "{aimed} {patterned} {even}");
+}
+
+#[test]
+fn tflite_graphs_and_their_mutants_are_valid_and_reach_every_operator_and_form() {
+    let (settings, mut rng) = (Settings::new(Route::TfliteRelax), fastrand::Rng::with_seed(5));
+    let mut bytes = || (0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>();
+    let mut seen = BTreeSet::new();
+    for _ in 0..1000 {
+        let parent = generate(&bytes(), &settings);
+        for case in [mutate(&parent, &bytes(), &settings), parent] {
+            let types = case.check().unwrap_or_else(|error| panic!("{error}{case:?}"));
+            assert_eq!(Case::from_json(&case.to_json()).unwrap(), case);
+            seen.extend(features(&case, &types, &case.graph.nodes).iter().map(ToString::to_string));
+            seen.extend(case.graph.nodes.iter().map(|node| node.op.name().to_string()));
+        }
+    }
+    let forms = "fused=relu fused=relu6 fused=relu_n1_to_1 depthwise multiplier groups dilation keep_num_dims regrouped \
+        trim output_padding adj_x adj_y beta wide_bias bare_bias absent_bias odd_spelling int8 int16 \
+        weight_per_axis broadcast scalar symbolic passes=ConvertLayoutToNCHW";
+    for wanted in crate::ops::lite::builtins().map(|builtin| builtin.kind.name).chain(forms.split(' ')) {
+        assert!(seen.contains(wanted), "{wanted} is never generated");
+    }
 }

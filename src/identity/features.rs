@@ -63,17 +63,6 @@ pub enum Feature {
 }
 
 impl Feature {
-    /// The first version of ids that counts it. A new feature that an older case can have needs a new version.
-    pub fn since(&self) -> u32 {
-        match self {
-            Self::Option(Key::SkipLegalize, _) => 2,
-            Self::Option(..) | Self::Attribute(..) | Self::Activation(_) | Self::Weight(_) | Self::Mixture(..) => 1,
-            Self::Quantized | Self::Nested | Self::Scalar | Self::OutOfRange | Self::Rescale => 1,
-            Self::Usage(usage) => usage.since(),
-            Self::ReturnedInput | Self::RepeatedOutput | Self::Symbolic | Self::Late | Self::SecondUser => 2,
-        }
-    }
-
     /// The name of the pass, if it is one.
     pub fn pass(&self) -> Option<&str> {
         if let Self::Option(Key::Passes, Setting::Is(name)) = self { Some(name) } else { None }

@@ -10,7 +10,7 @@ use crate::case::Case;
 use crate::digest;
 use crate::judge::{Bug, Kind, Symptom};
 
-/// The newest version of the rules for ids. A stored case names its own.
+/// The version of these rules, which a stored case names beside its id.
 pub const VERSION: u32 = 2;
 
 /// How a bug shows, as a word in an id. A crash holds its verdict and a digest of its error.
@@ -46,13 +46,12 @@ impl Fingerprint {
 
     /// The id of a bug that shows so on this case. That of a minimized one is the same for every seed.
     /// One that `is_general` needs only its options.
-    pub fn id(&self, case: &Case, blamed: Option<&str>, is_minimal: bool, is_general: bool, version: u32) -> String {
+    pub fn id(&self, case: &Case, blamed: Option<&str>, is_minimal: bool, is_general: bool) -> String {
         let mut features = all_features(case);
         features.retain(|feature| !is_general || matches!(feature, Feature::Option(..)));
         let has_operators = !is_general && !matches!(self, Self::Silent(_));
         let ops = if has_operators { case.graph.main_operators() } else { BTreeSet::new() };
-        let known = features.iter().filter(|feature| feature.since() <= version);
-        let needs = format!("{ops:?}{:?}", known.map(Feature::to_string).collect::<BTreeSet<_>>());
+        let needs = format!("{ops:?}{:?}", features.iter().map(Feature::to_string).collect::<BTreeSet<_>>());
         let op = blamed.unwrap_or("graph").replace("::", "_");
         // An error from C++ does not say in which pass it was raised.
         let passes = features.iter().filter_map(Feature::pass).filter(|_| is_minimal);

@@ -36,14 +36,14 @@ impl Standing {
         bug.blamed_op().or(crashing).filter(|_| !self.is_general)
     }
 
-    pub fn id(self, bug: &Bug, version: u32) -> String {
+    pub fn id(self, bug: &Bug) -> String {
         let fingerprint = Fingerprint::of(bug);
         if self.is_flaky && !self.is_minimal && !self.is_general {
             // Nothing shows that the operator matters.
             return format!("{}-{fingerprint}-flaky", bug.case.route);
         }
         let blamed = bug.blamed_op().filter(|_| !self.is_general);
-        fingerprint.id(&bug.case, blamed, self.is_minimal, self.is_general, version)
+        fingerprint.id(&bug.case, blamed, self.is_minimal, self.is_general)
     }
 
     pub fn title(self, bug: &Bug) -> String {

@@ -34,13 +34,13 @@ pub fn wrong_pool(kind: Kind, attributes: &str, zero_point: u8) -> Bug {
 
 pub const PADDED: &str = r#""kernel": [1, 2], "pads": [0, 1, 0, 1]"#;
 
-fn id(bug: &Bug, version: u32) -> String {
-    Standing { is_minimal: true, ..Standing::default() }.id(bug, version)
+fn id(bug: &Bug) -> String {
+    Standing { is_minimal: true, ..Standing::default() }.id(bug)
 }
 
 #[test]
 fn an_id_depends_on_features_and_kind_but_not_on_sizes() {
-    let id = |kind, attributes| id(&wrong_pool(kind, attributes, 0), VERSION);
+    let id = |kind, attributes| id(&wrong_pool(kind, attributes, 0));
     let plain = id(Kind::OneStep, r#""kernel": [1, 2]"#);
     assert_eq!(plain, id(Kind::OneStep, r#""kernel": [1, 3]"#));
     assert_ne!(plain, id(Kind::OneStep, PADDED));
@@ -48,27 +48,23 @@ fn an_id_depends_on_features_and_kind_but_not_on_sizes() {
 }
 
 #[test]
-fn a_newer_feature_leaves_an_older_id_as_it_is() {
-    let (plain, mut returning) = (wrong_pool(Kind::Value, "", 0), wrong_pool(Kind::Value, "", 0));
-    returning.case.graph.outputs.push(ValueId(0));
-    assert_eq!(id(&returning, 1), id(&plain, 1));
-    assert_ne!(id(&returning, 2), id(&plain, 2));
-}
-
-#[test]
-fn each_stored_id_follows_from_its_case() {
+fn each_id_that_todays_rules_stored_follows_from_its_case() {
     let mut count = 0;
     for case in crate::finding::load_cases(["corpus", "tests/formats"], &mut Default::default()).unwrap() {
-        let Some(expected @ Expected { id: Some(id), symptom: Some(symptom), .. }) = &case.expected else { continue };
+        let Some(expected @ Expected { id: Some(id), symptom: Some(symptom), identity: Some(VERSION), .. }) =
+            &case.expected
+        else {
+            continue;
+        };
         let fingerprint = match (serde_json::from_value(symptom.clone().into()), symptom.split_once('-')) {
             (Ok(kind), _) => Fingerprint::Wrong(kind),
             (_, Some(("silent", error))) => Fingerprint::Silent(error.into()),
             (_, Some(("anonymous", error))) => Fingerprint::Anonymous(error.into()),
             _ => Fingerprint::Crash(symptom.clone()),
         };
-        let (blamed, version) = (crate::same::recorded_op(&case), expected.identity.unwrap_or(1));
-        assert_eq!(fingerprint.id(&case, blamed, !expected.unreduced, expected.general, version), *id);
+        let blamed = expected.blamed_op.as_deref();
+        assert_eq!(fingerprint.id(&case, blamed, !expected.unreduced, expected.general), *id);
         count += 1;
     }
-    assert!(count > 250);
+    assert!(count > 80);
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 
 use itertools::{Itertools, MinMaxResult};
 
-use super::crop;
 use super::lower::{Lowering, Piece};
 use super::session::Session;
 use super::steps::{Plan, Step};
@@ -13,12 +12,12 @@ use super::subject::overlay;
 use super::triage::Triage;
 use crate::case::Case;
 use crate::error::{Error, Result};
-use crate::graph::{self, ValueId};
+use crate::graph::ValueId;
 use crate::judge::{Bug, Harness, Stop, Symptom};
 use crate::model::{Model, Node};
-use crate::ops::{Framework, Op, Quantize};
+use crate::reduce::with_float_inputs;
 use crate::same::Signature;
-use crate::tensor::{Data, Element, Seeded};
+use crate::tensor::{Data, Seeded};
 
 /// How many times the cut takes in the steps before it, while the bug does not show.
 const WIDENINGS: usize = 6;
@@ -79,24 +78,6 @@ fn reseeded(case: &Case, is_chosen: impl Fn(ValueId) -> bool) -> Case {
     case
 }
 
-/// A PyTorch model takes floats, so each quantized input becomes a float and a quantize.
-fn with_float_inputs(mut case: Case) -> Case {
-    for at in 0..case.graph.inputs.len() {
-        let (input, codes) = (case.graph.inputs[at].clone(), case.graph.unused_id());
-        let Some(grid) = input.element.grid().filter(|_| case.dialect().framework == Framework::Torch) else {
-            continue;
-        };
-        let reals = case.samples[0][&input.id].tensor(&input.ty()).mapv_into(|code| (grid.real(code) as f32).into());
-        case.samples[0].insert(input.id, Data::of(&reals));
-        case.graph.inputs[at].element = Element::FLOAT;
-        case.graph.redirect(input.id, codes);
-        let quantize =
-            graph::Node::new(Op::Quantize(Quantize::default()), vec![input.id], vec![codes], Some(input.element));
-        case.graph.nodes.insert(0, quantize);
-    }
-    case
-}
-
 /// The model's bug, if the case shows it.
 fn shown(harness: &mut Harness, triage: &Triage, case: &Case) -> Result<Option<Bug>> {
     if case.check().is_err() {
@@ -136,9 +117,8 @@ impl Cutter<'_> {
     fn piece(&mut self, step: &Step, form: Form) -> Result<Option<Piece>> {
         let piece = if form.is_carried { self.lowering.carried(step) } else { self.lowering.piece(step).ok() };
         let piece = piece.and_then(|piece| if form.is_open { piece.opened(self.lowering.model) } else { Some(piece) });
-        let Some(piece) = piece.map(|piece| Piece { case: with_float_inputs(piece.case.clone()), ..piece }) else {
-            return Ok(None);
-        };
+        let Some(mut piece) = piece else { return Ok(None) };
+        with_float_inputs(&mut piece.case);
         Ok(shown(self.harness, self.triage, &piece.case)?.map(|_| piece))
     }
 
@@ -187,11 +167,8 @@ impl Cutter<'_> {
     }
 
     /// The bug on a piece that shows it, with as little of the user's data as it needs.
-    fn cut(&mut self, Piece { mut case, weights, holds_weights, .. }: Piece) -> Result<Option<Cut>> {
+    fn cut(&mut self, Piece { case, weights, holds_weights, .. }: Piece) -> Result<Option<Cut>> {
         let (triage, is_weight) = (self.triage, |id| weights.contains(&id));
-        if case.graph.has_foreign() {
-            case = crop::smallest(self.harness, case, |harness, case| Ok(shown(harness, triage, case)?.is_some()))?;
-        }
         let (none, activations) = (BTreeSet::new, values(&case, |id| !is_weight(id)));
         let mut bug = |case: &Case| shown(self.harness, triage, case);
         if let Some(bug) = bug(&reseeded(&case, |_| true))? {

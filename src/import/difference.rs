@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::drift::Power;
 use crate::error::Result;
-use crate::judge::{agreement, typical};
+use crate::judge::{agrees, typical};
 use crate::model::Stored;
 use crate::tensor::{number, unravel};
 
@@ -47,7 +47,6 @@ impl Difference {
         let (actual, expected) = (tvm.read()?, framework.read()?);
         let (size, count) = (typical(expected.iter().copied()), tvm.size() as f64);
         let float = framework.float_type();
-        let bound = |value| float.map_or(0.0, |dtype| agreement(dtype, value, size));
         let sqnr_db = match framework.is_quantized() {
             true => Power::of(&tvm.reals()?, &framework.reals()?).sqnr_db(),
             false => Power::of(&actual, &expected).sqnr_db(),
@@ -57,7 +56,7 @@ impl Difference {
         let mut differing = 0.0;
         for (offset, (&tvm, &theirs)) in actual.iter().zip(&expected).enumerate() {
             let gap = tvm - theirs;
-            if tvm == theirs || (gap.is_finite() && gap.abs() <= bound(theirs)) || (tvm.is_nan() && theirs.is_nan()) {
+            if agrees(float, tvm, theirs, size) {
                 continue;
             }
             differing += 1.0;

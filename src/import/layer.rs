@@ -1,5 +1,7 @@
 //! Rules on one step of a model, from the operands that TVM gave it.
 
+use std::collections::BTreeSet;
+
 use itertools::{Itertools, izip};
 use serde::Serialize;
 
@@ -7,9 +9,9 @@ use super::difference::{Difference, Place};
 use super::lower::{Lowering, Piece};
 use super::steps::{Plan, Step};
 use crate::error::{Error, Result};
-use crate::judge::{Audit, Auditor, Kind, Leeway, Pair, Party, Ruling, Seen, Trial, is_sum};
+use crate::judge::{Audit, Auditor, Departure, Kind, Leeway, Pair, Party, Ruling, Seen, Trial, is_sum};
 use crate::model::Stored;
-use crate::tensor::{DType, Tensor, unravel};
+use crate::tensor::{DType, unravel};
 use crate::worker::{Batch, room};
 
 /// How many float operators before a step a compiler is taken to fold into it.
@@ -60,6 +62,8 @@ struct Fault {
     detail: String,
 }
 
+type Ruled = (Ruling, Option<Fault>);
+
 impl Piece {
     /// Holds these results of the step against its legal values.
     pub fn audit(&self, party: Party, results: &[Batch]) -> Audit {
@@ -86,6 +90,16 @@ fn malformed(name: &str, actual: &Stored, expected: &Stored) -> Option<Fault> {
     (actual.dtype() != expected.dtype()).then_some(Fault { kind: Kind::Dtype, detail })
 }
 
+/// Gives the framework's first result of a step under slightly other scales, which shows its ties.
+pub type Nudged<'a> = &'a mut dyn FnMut() -> Result<Option<Vec<Stored>>>;
+
+/// The offsets at which a result moves with its scales; none if those cannot be moved.
+fn ties(result: &Stored, nudged: Nudged) -> Result<Option<BTreeSet<usize>>> {
+    let (own, runs): (_, Vec<_>) = (result.read()?, nudged()?.iter().flatten().map(Stored::read).try_collect()?);
+    let moved = runs.iter().flat_map(|run| run.iter().zip(&own).positions(|(a, b)| a != b));
+    Ok((!runs.is_empty()).then(|| moved.collect()))
+}
+
 /// Rules on the steps of one run of TVM.
 pub struct Bench<'a> {
     /// Its tensors are TVM's, and the framework's where TVM returned none.
@@ -108,24 +122,30 @@ impl Bench<'_> {
         Ok(Leeway { nodes: seen.collect::<Result<_>>()? })
     }
 
-    /// The first result that is further from the framework's than rounding explains.
-    fn departure(&self, step: &Step, actual: &[Stored], expected: &[Stored]) -> Result<Option<Fault>> {
-        for (name, tvm, theirs) in izip!(&step.results, actual, expected) {
+    /// The ruling on a step that has no legal values, by its first result that is too far from the framework's.
+    fn by_framework(&self, step: &Step, actual: &[Stored], expected: &[Stored], nudged: Nudged) -> Result<Ruled> {
+        // A legal flip inside such a step may move its results by any amount.
+        let is_long = self.is_end_to_end || step.nodes(self.lowering.model).any(|node| node.composite);
+        for (at, name, tvm, theirs) in izip!(0.., &step.results, actual, expected) {
             if let Some(fault) = malformed(name, tvm, theirs) {
-                return Ok(Some(fault));
+                return Ok((Ruling::Guilty, Some(fault)));
             }
             if tvm.equals(theirs)? {
                 continue;
             }
             let (actual, expected) = (&tvm.read()?, &theirs.read()?);
             let pair = Pair { actual, expected, float: theirs.float_type(), is_quantized: theirs.is_quantized() };
-            if let Some(offset) = self.leeway(step)?.departure(&pair) {
-                let index = unravel(offset, &theirs.shape);
-                let place = Place { tvm: actual[&index[..]], framework: expected[&index[..]], index };
-                return Ok(Some(Fault { kind: Kind::Value, detail: place.describe(name, self.framework) }));
-            }
+            let departure = self.leeway(step)?.rule(&pair, || if at == 0 { ties(theirs, nudged) } else { Ok(None) })?;
+            let Some(Departure { kind, offset, doubt, .. }) = departure else { continue };
+            let index = unravel(offset, &theirs.shape);
+            let place = Place { tvm: actual[&index[..]], framework: expected[&index[..]], index };
+            let bias = if kind == Kind::OneStep { ", and many elements are off in the same way" } else { "" };
+            let but = doubt.map(|doubt| format!(", but {doubt}")).unwrap_or_default();
+            let detail = format!("{}{bias}{but}", place.describe(name, self.framework));
+            let ruling = if is_long || doubt.is_some() { Ruling::Undecided } else { Ruling::Guilty };
+            return Ok((ruling, Some(Fault { kind, detail })));
         }
-        Ok(None)
+        Ok((Ruling::Legal, None))
     }
 
     /// Whether the results are legal if the float operators before the step were folded into it. The
@@ -140,12 +160,7 @@ impl Bench<'_> {
     }
 
     /// The ruling by the legal values, or why the step has none.
-    fn by_intervals(
-        &self,
-        step: &Step,
-        actual: &[Stored],
-        expected: &[Stored],
-    ) -> Result<Result<(Ruling, Option<Fault>), String>> {
+    fn by_intervals(&self, step: &Step, actual: &[Stored], expected: &[Stored]) -> Result<Result<Ruled, String>> {
         let piece = match self.lowering.piece(step) {
             Ok(piece) => piece,
             Err(reason) => return Ok(Err(reason)),
@@ -159,81 +174,17 @@ impl Bench<'_> {
         let own = first_fault(step, &audit);
         let own = own.filter(|fault| fault.kind.is_structural() || !self.is_legal_if_folded(step, &results));
         Ok(Ok(match Ruling::of(own.is_none(), theirs.is_none()) {
-            Ruling::Legal if !audit.is_bounded() => match self.departure(step, actual, expected)? {
-                Some(Fault { kind, detail }) => (
-                    Ruling::Undecided,
-                    Some(Fault { kind, detail: format!("{detail}, and no answer is agreed there") }),
-                ),
-                None => (Ruling::Legal, None),
-            },
+            Ruling::Legal if !audit.is_bounded() => {
+                let (_, fault) = self.by_framework(step, actual, expected, &mut || Ok(None))?;
+                let fault = fault.map(|own| Fault { detail: own.detail + ", and no answer is agreed there", ..own });
+                (if fault.is_some() { Ruling::Undecided } else { Ruling::Legal }, fault)
+            }
             ruling => (ruling, theirs.or(own)),
         }))
     }
 
-    /// Whether an operand holds a value for which the step has no agreed answer: NaN, or an infinity
-    /// on its way to an integer.
-    fn reads_undefined(&self, step: &Step, results: &[Stored]) -> Result<bool> {
-        let gives_integers = !results.iter().all(Stored::is_float);
-        let is_undefined = |tensor: Tensor| tensor.iter().any(|x| x.is_nan() || (gives_integers && x.is_infinite()));
-        let operands =
-            step.operands(self.lowering.model).into_iter().filter_map(|name| self.lowering.tensors.get(name));
-        operands.filter(|operand| operand.is_float()).try_fold(false, |any, x| Ok(any || is_undefined(x.read()?)))
-    }
-
-    fn by_framework(&self, step: &Step, actual: &[Stored], expected: &[Stored]) -> Result<(Ruling, Option<Fault>)> {
-        // A legal flip inside such a step may move its results by any amount.
-        let is_opaque = || {
-            let is_composite = step.nodes(self.lowering.model).any(|node| node.composite);
-            Ok::<_, Error>(self.is_end_to_end || is_composite || self.leeway(step)?.rounds_inside())
-        };
-        Ok(match self.departure(step, actual, expected)? {
-            None => (Ruling::Legal, None),
-            Some(fault) if fault.kind.is_structural() => (Ruling::Guilty, Some(fault)),
-            Some(Fault { kind, detail }) if self.reads_undefined(step, expected)? => {
-                let detail = format!("{detail}, but it reads NaN or an infinity, for which no answer is agreed");
-                (Ruling::Undecided, Some(Fault { kind, detail }))
-            }
-            Some(fault) => (if is_opaque()? { Ruling::Undecided } else { Ruling::Guilty }, Some(fault)),
-        })
-    }
-
-    /// Rules anew on a legal layer that has no legal values, if it is biased. `nudged` gives the framework's
-    /// first result under slightly other scales, which shows its ties.
-    pub fn test_bias(
-        &self,
-        layer: &mut Layer,
-        theirs: &Stored,
-        nudged: impl FnOnce() -> Result<Option<Vec<Stored>>>,
-    ) -> Result<()> {
-        let differs = layer.own.as_ref().is_some_and(|own| own.in_steps && own.first.is_some());
-        if layer.basis != Basis::Framework || layer.status != Ruling::Legal || !differs {
-            return Ok(());
-        }
-        let (actual, expected) = (&self.lowering.tensors[&layer.tensor].read()?, &theirs.read()?);
-        let (leeway, pair) = (self.leeway(&layer.step)?, &Pair { actual, expected, float: None, is_quantized: true });
-        if leeway.bias(pair, |_| false).is_none() || leeway.rounds_inside() || self.is_end_to_end {
-            return Ok(());
-        }
-        let runs: Vec<_> = nudged()?.iter().flatten().map(Stored::read).try_collect()?;
-        let is_tie = |at: usize| {
-            runs.iter().any(|run| run.as_slice().map(|run| run[at]) != expected.as_slice().map(|own| own[at]))
-        };
-        let Some(offset) = leeway.bias(pair, is_tie) else { return Ok(()) };
-        let index = unravel(offset, &theirs.shape);
-        let place = Place { tvm: actual[&index[..]], framework: expected[&index[..]], index };
-        let detail = format!(
-            "{}, and it is off in the same way on many elements",
-            place.describe(&layer.tensor, self.framework)
-        );
-        (layer.status, layer.kind, layer.detail) = match runs.is_empty() {
-            true => (Ruling::Undecided, None, Some(format!("{detail}, which may all be ties"))),
-            false => (Ruling::Guilty, Some(Kind::OneStep), Some(format!("{detail} that are no ties"))),
-        };
-        Ok(())
-    }
-
     /// `expected` holds the framework's results on TVM's operands, if it took them.
-    pub fn layer(&self, step: &Step, expected: Option<&[Stored]>) -> Result<Layer> {
+    pub fn layer(&self, step: &Step, expected: Option<&[Stored]>, nudged: Nudged) -> Result<Layer> {
         let Lowering { model, tensors, .. } = self.lowering;
         let actual = step.results.iter().map(|name| tensors[name].clone()).collect_vec();
         let mut operands = step.operands(model).into_iter().filter_map(|name| tensors.get(name));
@@ -244,7 +195,7 @@ impl Bench<'_> {
                 Ok(ruled) => (Basis::Intervals, ruled),
                 Err(reason) => {
                     unknown = Some(reason);
-                    (Basis::Framework, self.by_framework(step, &actual, expected)?)
+                    (Basis::Framework, self.by_framework(step, &actual, expected, nudged)?)
                 }
             },
             None => {

@@ -5,7 +5,6 @@
 //! operators are known, and otherwise against the framework.
 
 mod carry;
-mod crop;
 mod cut;
 mod difference;
 mod drift;

@@ -39,16 +39,16 @@ fn one_step(tensor: &Tensor, is_float: bool) -> f64 {
 fn the_interpreter_accepts_onnx_node_tests_and_rejects_them_moved_by_two_steps() {
     let (scratch, mut harness) = (tempfile::tempdir().unwrap(), Harness::new(Toolchains::default()));
     let (modules, arguments) = (
-        &[readers(Route::ONNX_RELAY.source().format().unwrap()), vec![READER]].concat(),
+        &[readers(Route::OnnxRelay.source().format().unwrap()), vec![READER]].concat(),
         json!({"scratch": scratch.path()}),
     );
     let call = Call { modules, function: "read", arguments, timeout: Harness::TIMEOUT };
-    let tests: BTreeMap<String, Model> = harness.worker(Route::ONNX_RELAY).unwrap().call(&call).unwrap().unwrap();
+    let tests: BTreeMap<String, Model> = harness.worker(Route::OnnxRelay).unwrap().call(&call).unwrap().unwrap();
 
     let (mut covered, mut operators, mut failures) = (0, BTreeSet::new(), vec![]);
     for (name, model) in &tests {
         let step = Step { nodes: vec![0], results: model.outputs.clone() };
-        let lowering = Lowering::new(model, &model.tensors, Route::ONNX_RELAX, &Options::default());
+        let lowering = Lowering::new(model, &model.tensors, Route::OnnxRelax, &Options::default());
         let Ok(piece) = lowering.piece(&step) else { continue };
         covered += 1;
         operators.insert(&*model.nodes[0].op);

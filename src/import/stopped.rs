@@ -76,11 +76,16 @@ pub fn first_stopping(
             return Ok(None);
         }
     }
+    bisect(passing, failing, stops).map(Some)
+}
+
+/// The greatest count that passes, between one that does and one that `fails`.
+pub fn bisect(mut passing: usize, mut failing: usize, mut fails: impl FnMut(usize) -> Result<bool>) -> Result<usize> {
     while passing + 1 < failing {
         let middle = passing.midpoint(failing);
-        *(if stops(middle)? { &mut failing } else { &mut passing }) = middle;
+        *(if fails(middle)? { &mut failing } else { &mut passing }) = middle;
     }
-    Ok(Some(passing))
+    Ok(passing)
 }
 
 /// The changes that the user has not asked for and that might help, each with what to say if it does.

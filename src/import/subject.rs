@@ -198,11 +198,7 @@ impl Subject for Examinee<'_> {
         let bench = Bench { lowering, plan, framework: route.reference(), is_end_to_end };
         let rule = |(step, expected): &Replayed| {
             crate::interrupt::check()?;
-            let mut layer = bench.layer(step, expected.as_deref())?;
-            if let Some(expected) = expected {
-                bench.test_bias(&mut layer, &expected[0], || self.session.nudged(harness, model, step, tvm))?;
-            }
-            Ok::<_, crate::Error>(layer)
+            bench.layer(step, expected.as_deref(), &mut || self.session.nudged(harness, model, step, tvm))
         };
         let mut layers: Vec<_> = steps.iter().map(rule).try_collect()?;
         excuse_layouts(model, tvm, &mut layers);

@@ -9,7 +9,7 @@ use serde::Serialize;
 use super::drift::Drift;
 use super::file::Inputs;
 use super::session::{Outputs, Session};
-use super::stopped::explain;
+use super::stopped::{bisect, explain};
 use super::subject::{Examinee, Exposed};
 use super::triage::Triage;
 use crate::case::Verdict;
@@ -122,18 +122,10 @@ fn run_plain(
 fn first_stopping(harness: &mut Harness, session: &Session, samples: &[Feeds], stop: &Stop) -> Result<usize> {
     let is_early =
         matches!(stop, Stop::Bug(crash) if crash.failure.stage != Stage::Run) || stop.verdict() == Verdict::Unsupported;
-    let (mut passing, mut failing) = (0, samples.len());
-    if failing == 1 || is_early && session.run(harness, &samples[..1], None, Stage::Run)?.is_err() {
+    if samples.len() == 1 || is_early && session.run(harness, &samples[..1], None, Stage::Run)?.is_err() {
         return Ok(0);
     }
-    while passing + 1 < failing {
-        let middle = passing.midpoint(failing);
-        match session.run(harness, &samples[..middle], None, Stage::Run)? {
-            Ok(_) => passing = middle,
-            Err(_) => failing = middle,
-        }
-    }
-    Ok(passing)
+    bisect(0, samples.len(), |count| Ok(session.run(harness, &samples[..count], None, Stage::Run)?.is_err()))
 }
 
 fn affordable(model: &Model) -> usize {
@@ -203,7 +195,8 @@ pub fn triage(
         _ => session.reference(harness, &samples)?,
     };
     let mut survey = Survey { samples, names: model.outputs.clone(), tvm: vec![], framework };
-    let mut plain = run_plain(harness, session, &survey.samples, may_choose_executor)?;
+    let run = |harness: &mut Harness| run_plain(harness, session, &survey.samples, may_choose_executor);
+    let (plain, aside) = harness.confirmed(route, |_| false, run)?;
     let mut notes = Vec::from_iter((session.options.executor != asked).then(|| {
         "It ran in Relay's VM, since the graph executor takes neither run-time shapes nor branches.".to_string()
     }));
@@ -211,15 +204,7 @@ pub fn triage(
     notes.extend(
         (!left_out.is_empty()).then(|| format!("TVM imports one entry point, so this was left out: {left_out}.")),
     );
-    // A crash must repeat in a fresh process, as must a failure of the machine.
-    if let Err(stop) = plain.as_ref().map_err(Stop::clone)
-        && stop.verdict() != Verdict::Unsupported
-    {
-        harness.restart(route)?;
-        plain = session.run(harness, &survey.samples, None, Stage::Run)?;
-        let aside = || format!("A first run ended in {}, which did not repeat in a fresh process.", stop.reason());
-        notes.extend(plain.is_ok().then(aside));
-    }
+    notes.extend(aside.map(|aside| format!("Before this, {aside}.")));
     let (mut triage, sample) = match plain {
         Ok(outputs) => {
             survey.tvm = outputs.into_iter().map(|outputs| model.on_grids(outputs)).collect();

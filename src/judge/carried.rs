@@ -4,14 +4,15 @@ use itertools::Itertools;
 
 use super::audit::Auditor;
 use super::compare::Comparison;
-use super::leeway::{Leeway, Pair, Seen};
-use super::violation::{Kind, Violation, upstream};
-use super::{Judgement, Stop, agreement, typical};
+use super::leeway::{Departure, Leeway, Pair, Seen};
+use super::ruling::{agrees, typical};
+use super::violation::{Violation, upstream};
+use super::{Judgement, Stop};
 use crate::case::Verdict;
 use crate::graph::{Node, ValueId};
 use crate::ops::attributes::Attributes;
 use crate::ops::{Argument, Op};
-use crate::tensor::{Interval, Tensor, array};
+use crate::tensor::{Tensor, array};
 use crate::worker::Batch;
 
 impl Auditor<'_> {
@@ -23,8 +24,14 @@ impl Auditor<'_> {
         Some((tensor, ty.dtype().is_float()))
     }
 
-    /// The first element of an output that is too far from the framework's, and whether that proves TVM wrong.
-    fn departure(&self, output: usize, sample: usize, tvm: &Batch, reference: &Batch) -> Option<(Violation, bool)> {
+    /// The first element of an output that is too far from the framework's, and any doubt that it proves TVM wrong.
+    fn departure(
+        &self,
+        output: usize,
+        sample: usize,
+        tvm: &Batch,
+        reference: &Batch,
+    ) -> Option<(Violation, Option<&str>)> {
         let (graph, none) = (&self.case.graph, &Attributes::new());
         let value = graph.outputs[output];
         let seen = |at: usize| {
@@ -44,24 +51,18 @@ impl Auditor<'_> {
         let [actual, expected] = [tvm, reference].map(|batch| self.stored(output, batch, sample));
         let float = Some(ty.dtype()).filter(|dtype| dtype.is_float());
         let pair = &Pair { actual: &actual, expected: &expected, float, is_quantized: ty.is_quantized() };
-        // Where the framework's value is not finite, a repro has no bounds to hold TVM's against.
-        let mut legal = leeway.legal(pair);
-        let departure = legal.iter().zip(&actual).position(|(legal, actual)| legal.excess(*actual) > 0.0);
-        let (kind, offset) =
-            departure.map(|at| (Kind::Value, at)).or_else(|| Some((Kind::OneStep, leeway.bias(pair, |_| false)?)))?;
-        if kind == Kind::OneStep {
-            *legal.iter_mut().nth(offset)? = Interval::point(*expected.iter().nth(offset)?);
-        }
+        // A biased node is only ever cut out of a model in which its ties were set aside.
+        let Departure { kind, offset, legal, doubt } = leeway.rule(pair, || Ok(Some([].into()))).ok()??;
+        let has_bounds = legal.iter().nth(offset)?.is_bounded();
+        let doubt = doubt.or((!has_bounds).then_some("a repro would have no bounds to hold it against"));
         let violation = self.violation(kind, output, tvm, legal);
-        Some((Violation { sample, offset, actual, reference: Some(expected), ..violation }, !leeway.rounds_inside()))
+        Some((Violation { sample, offset, actual, reference: Some(expected), ..violation }, doubt))
     }
 
     fn agrees(&self, output: usize, sample: usize, tvm: &Batch, reference: &Batch) -> bool {
         let (dtype, expected) = (self.types[self.case.graph.outputs[output]].dtype(), reference.values(sample));
-        let size = typical(expected.iter().copied());
-        let agrees =
-            |(a, b): (&f64, &f64)| a == b || (a - b).abs() <= agreement(dtype, *b, size) || a.is_nan() && b.is_nan();
-        tvm.values(sample).iter().zip(expected).all(agrees)
+        let (float, size) = (dtype.is_float().then_some(dtype), typical(expected.iter().copied()));
+        tvm.values(sample).iter().zip(expected).all(|(actual, expected)| agrees(float, *actual, *expected, size))
     }
 
     /// Why the case is not judged, if its foreign nodes record other results than the framework gives.
@@ -84,11 +85,12 @@ impl Auditor<'_> {
         if violations.is_empty() {
             let first = |at: usize| samples().find_map(|sample| self.departure(at, sample, &tvm[at], &reference[at]));
             let (proven, open): (Vec<_>, Vec<_>) =
-                (0..tvm.len()).filter_map(first).partition(|(_, is_proof)| *is_proof);
-            if let (true, Some((violation, _))) = (proven.is_empty(), open.first()) {
-                let note =
-                    format!("{}, but one legal flip inside the operator may explain that", violation.detail(self.case));
-                return done(Judgement::noting(Verdict::Undecided, note));
+                (0..tvm.len()).filter_map(first).partition(|(_, doubt)| doubt.is_none());
+            if let ([], [(violation, Some(doubt)), ..]) = (&proven[..], &open[..]) {
+                return done(Judgement::noting(
+                    Verdict::Undecided,
+                    format!("{}, but {doubt}", violation.detail(self.case)),
+                ));
             }
             violations.extend(proven.into_iter().map(|(violation, _)| violation));
         }

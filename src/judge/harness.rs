@@ -15,9 +15,10 @@ use crate::graph::{Types, ValueId};
 use crate::options::Tvm;
 use crate::program;
 use crate::route::Route;
-use crate::tensor::Tensor;
+use crate::source::modules;
+use crate::tensor::{Shape, Tensor};
 use crate::toolchain::Toolchains;
-use crate::worker::{Coverage, Failure, Inferred, Reply, Request, Runner, Versions, Worker, room};
+use crate::worker::{Call, Coverage, Failure, Inferred, Reply, Request, Runner, Versions, Worker, room};
 
 /// How many inputs a program is run on at each further size.
 const RESIZED_SAMPLES: usize = 12;
@@ -139,6 +140,15 @@ impl Harness {
         self.work += cost(&request, types, *source != self.compiled, &reply);
         self.compiled.clone_from(source);
         Ok(reply)
+    }
+
+    /// The shapes of a case's outputs in its framework, unless that rejects it.
+    pub(crate) fn shapes(&mut self, case: &Case) -> Result<Option<Vec<Shape>>> {
+        let Ok(program) = case.types().and_then(|types| program::with_sample(case, &types)) else { return Ok(None) };
+        let (modules, arguments) = (modules!("model" / "qf_shapes"), serde_json::json!({"program": program}));
+        let call = Call { modules, function: "shapes", arguments, timeout: self.timeout };
+        self.work += 1;
+        Ok(self.worker(case.route)?.call(&call)?.ok())
     }
 
     /// Takes the case as far as it goes without generating code.

@@ -65,18 +65,10 @@ pub enum Conclusion<A> {
     Undecided(A, String),
 }
 
-/// A conclusion, and the crash that came before it and did not repeat.
+/// A conclusion, and what is to be said of a crash that came before it and did not repeat.
 pub struct Inquiry<A> {
     pub conclusion: Conclusion<A>,
-    pub unrepeated: Option<Crash>,
-}
-
-impl<A> Inquiry<A> {
-    /// What to add to a verdict, so that a crash that was seen once is not passed over in silence.
-    pub fn aside(&self) -> Option<String> {
-        let crash = self.unrepeated.as_ref()?;
-        Some(format!("a first run ended in {}, which did not repeat in a fresh process", crash.title()))
-    }
+    pub aside: Option<String>,
 }
 
 impl Depth {
@@ -137,28 +129,41 @@ fn conclude<S: Subject>(
     })
 }
 
-/// Judges a subject. A crash for which `is_known` does not hold must repeat in a fresh process, as
-/// must a failure of the machine.
+impl Harness {
+    /// Runs something. A crash for which `is_known` does not hold must repeat in a fresh process, as must a failure
+    /// of the machine. One that does not repeat is described, so that it is not passed over in silence.
+    pub(crate) fn confirmed<T>(
+        &mut self,
+        route: Route,
+        is_known: impl Fn(&Crash) -> bool,
+        mut run: impl FnMut(&mut Self) -> Result<Result<T, Stop>>,
+    ) -> Result<(Result<T, Stop>, Option<String>)> {
+        let crash = match run(self)? {
+            Err(Stop::Bug(crash)) if !is_known(&crash) => Some(crash.title()),
+            Err(Stop::Unjudged(Verdict::Undecided, _)) => None,
+            first => return Ok((first, None)),
+        };
+        self.restart(route)?;
+        let second = run(self)?;
+        let crash = crash.filter(|_| !matches!(second, Err(Stop::Bug(_))));
+        Ok((
+            second,
+            crash.map(|crash| format!("a first run ended in {crash}, which did not repeat in a fresh process")),
+        ))
+    }
+}
+
+/// Judges a subject, with its crash `confirmed`.
 pub fn inquire<S: Subject>(
     subject: &mut S,
     harness: &mut Harness,
     depth: Depth,
     is_known: impl Fn(&Crash) -> bool,
 ) -> Result<Inquiry<S::Account>> {
-    let (mut run, mut first) = (subject.run(harness)?, None);
-    let is_unconfirmed = match &run {
-        Err(Stop::Bug(crash)) => !is_known(first.insert(crash.clone())),
-        Err(Stop::Unjudged(verdict, _)) => *verdict == Verdict::Undecided,
-        Ok(_) => false,
-    };
-    if is_unconfirmed {
-        harness.restart(subject.route())?;
-        run = subject.run(harness)?;
-    }
-    let unrepeated = first.filter(|_| !matches!(run, Err(Stop::Bug(_))));
+    let (run, aside) = harness.confirmed(subject.route(), is_known, |harness| subject.run(harness))?;
     let conclusion = match run {
         Ok(plain) => conclude(subject, harness, &plain, depth)?,
         Err(stop) => Conclusion::Stopped(stop),
     };
-    Ok(Inquiry { conclusion, unrepeated })
+    Ok(Inquiry { conclusion, aside })
 }

@@ -2,11 +2,16 @@
 //!
 //! Each element has a bound of its own. `docs/triage.md` gives the formulas and their reasons.
 
+use std::collections::BTreeSet;
+
 use itertools::Itertools;
 use ndarray::{Axis, Zip};
 
-use super::typical;
+use super::ruling::typical;
+use super::violation::Kind;
+use crate::error::Result;
 use crate::ops::attributes::Attributes;
+use crate::ops::holding;
 use crate::tensor::{DType, Interval, Intervals, Tensor};
 
 /// Libraries approximate a function differently, and sum in other orders. In roundings of `float32`
@@ -92,7 +97,44 @@ pub struct Pair<'a> {
     pub is_quantized: bool,
 }
 
+/// An element that is further from the framework's than rounding explains.
+pub struct Departure {
+    pub kind: Kind,
+    pub offset: usize,
+    /// The values that each element may have.
+    pub legal: Intervals,
+    /// Why it does not prove TVM wrong, if it does not.
+    pub doubt: Option<&'static str>,
+}
+
 impl Leeway<'_> {
+    /// Rules on one result. If it looks biased, `ties` is asked for the offsets at which the framework met a tie.
+    pub fn rule(
+        &self,
+        pair: &Pair,
+        ties: impl FnOnce() -> Result<Option<BTreeSet<usize>>>,
+    ) -> Result<Option<Departure>> {
+        let mut legal = self.legal(pair);
+        if let Some(offset) = Self::departure(pair, &legal) {
+            let floats = self.nodes.iter().flat_map(|node| node.operands.iter().flatten()).filter(|(_, is)| *is);
+            let is_undefined =
+                floats.flat_map(|(x, _)| x).any(|x| x.is_nan() || x.is_infinite() && pair.float.is_none());
+            let doubt = holding([
+                ("it reads NaN or an infinity, for which no answer is agreed", is_undefined),
+                ("one legal flip inside the operator may explain that", self.rounds_inside()),
+            ]);
+            return Ok(Some(Departure { kind: Kind::Value, offset, legal, doubt: doubt.first().copied() }));
+        }
+        if self.rounds_inside() || self.bias(pair, |_| false).is_none() {
+            return Ok(None);
+        }
+        let ties = ties()?;
+        Ok(self.bias(pair, |at| ties.as_ref().is_some_and(|ties| ties.contains(&at))).map(|offset| {
+            legal.zip_mut_with(pair.expected, |legal, expected| *legal = Interval::point(*expected));
+            Departure { kind: Kind::OneStep, offset, legal, doubt: ties.is_none().then_some("those may all be ties") }
+        }))
+    }
+
     /// How many steps apart the two may round a result that holds integers.
     fn steps(&self, is_quantized: bool) -> f64 {
         let Some(last) = self.nodes.last() else { return 0.0 };
@@ -150,7 +192,7 @@ impl Leeway<'_> {
     }
 
     /// The values that each element of TVM's may have.
-    pub fn legal(&self, pair: &Pair) -> Intervals {
+    fn legal(&self, pair: &Pair) -> Intervals {
         if self.is_reordering(pair) == Some(true) {
             return Zip::from(pair.actual)
                 .and(pair.expected)
@@ -165,20 +207,18 @@ impl Leeway<'_> {
         })
     }
 
-    /// The offset of the first element that is further from the framework's than rounding explains.
-    pub fn departure(&self, pair: &Pair) -> Option<usize> {
-        let mut elements = itertools::izip!(self.legal(pair), pair.actual, pair.expected);
-        elements.position(|(legal, actual, expected)| match expected.is_finite() {
-            true => legal.excess(*actual) > 0.0,
-            false => actual != expected && !(actual.is_nan() && expected.is_nan()),
-        })
+    /// The offset of the first element outside its legal values, or else of one that only the framework has not finite.
+    fn departure(pair: &Pair, legal: &Intervals) -> Option<usize> {
+        let is_lost = |(a, b): (&f64, &f64)| !b.is_finite() && a != b && !(a.is_nan() && b.is_nan());
+        let outside = legal.iter().zip(pair.actual).position(|(legal, actual)| legal.excess(*actual) > 0.0);
+        outside.or_else(|| pair.actual.iter().zip(pair.expected).position(is_lost))
     }
 
     /// The offset of an element that shows a bias: TVM is a step off on a large share of a lone operator's
     /// results, and always the same way, or always towards or away from one value. Rounding in another order errs
     /// both ways, and another rule for ties moves only what the framework rounded to one parity. Elements
     /// for which `is_tie` holds do not count.
-    pub fn bias(&self, pair: &Pair, is_tie: impl Fn(usize) -> bool) -> Option<usize> {
+    fn bias(&self, pair: &Pair, is_tie: impl Fn(usize) -> bool) -> Option<usize> {
         let operators = self.nodes.iter().filter(|node| !node.quantizes() && !node.dequantizes()).count();
         let (least, most) = pair.expected.iter().minmax().into_option()?;
         // The ends may be saturated, and are then right however they were rounded.
@@ -198,7 +238,7 @@ impl Leeway<'_> {
 
     /// Whether the step chooses a scale and computes on with what it has quantized, so that a legal flip may
     /// move its results by any amount.
-    pub fn rounds_inside(&self) -> bool {
+    fn rounds_inside(&self) -> bool {
         self.nodes.iter().enumerate().any(|(at, node)| {
             let (op, is_last) = (node.op.to_lowercase(), at + 1 == self.nodes.len());
             let only_quantizes = node.quantizes() || op == "dynamicquantizelinear";
@@ -216,7 +256,8 @@ mod tests {
         let vector = |values: &[f64]| array(&[values.len()], values.iter().copied());
         let attributes = &Attributes::new();
         let leeway = Leeway { nodes: vec![Seen { op, attributes, operands: vec![Some((vector(x), true))] }] };
-        leeway.departure(&Pair { actual: &vector(actual), expected: &vector(expected), float, is_quantized: false })
+        let pair = Pair { actual: &vector(actual), expected: &vector(expected), float, is_quantized: false };
+        leeway.rule(&pair, || Ok(None)).unwrap().map(|departure| departure.offset)
     }
 
     #[test]

@@ -60,3 +60,9 @@ pub fn agreement(dtype: DType, value: f64, typical: f64) -> f64 {
     let roundings = if dtype == DType::Float16 { 2.0 } else { 1024.0 };
     roundings * dtype.roundoff() * value.abs().max(typical)
 }
+
+/// Whether TVM's element agrees with the framework's, among values of a `typical` size.
+pub fn agrees(float: Option<DType>, actual: f64, expected: f64, typical: f64) -> bool {
+    let (gap, bound) = ((actual - expected).abs(), float.map_or(0.0, |dtype| agreement(dtype, expected, typical)));
+    actual == expected || (gap.is_finite() && gap <= bound) || (actual.is_nan() && expected.is_nan())
+}

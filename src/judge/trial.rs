@@ -69,7 +69,7 @@ impl<'a> Trial<'a> {
 
     pub fn judgement(self, inquiry: Inquiry<Comparison>) -> Judgement {
         let exposed = |crash: &Bug| format!("with its tensors exposed, it ends in {}", crash.title());
-        let aside = inquiry.aside().or(self.exposed_crash.as_ref().map(exposed));
+        let aside = inquiry.aside.or(self.exposed_crash.as_ref().map(exposed));
         let judgement = match inquiry.conclusion {
             Conclusion::Stopped(stop) => stopped(self.case, stop),
             Conclusion::EndToEnd(whole, _) | Conclusion::Stepwise(whole, None) => whole.judgement,

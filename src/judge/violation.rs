@@ -1,9 +1,9 @@
 //! An output that is not what it should be.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use super::autoquant::LIMITS;
 use crate::case::Case;
@@ -12,8 +12,9 @@ use crate::ops::Op;
 use crate::tensor::{DType, Interval, Intervals, Tensor, number, unravel};
 
 /// The kind of error. Two bugs in one operator are told apart by it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum Kind {
     /// A legal difference from the framework.
     Drift,
@@ -58,15 +59,10 @@ impl Kind {
     }
 }
 
-impl fmt::Display for Kind {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
-    }
-}
-
 /// On which side of the legal values a wrong one lies.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Side {
     Low,
     High,
@@ -75,12 +71,6 @@ pub enum Side {
 impl Side {
     pub fn of(legal: Interval, actual: f64) -> Self {
         if actual < legal.lo { Self::Low } else { Self::High }
-    }
-}
-
-impl fmt::Display for Side {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

@@ -91,7 +91,7 @@ fn a_cause_ignores_grids_and_the_size_of_an_error_but_tells_attributes_apart() {
 
 #[test]
 fn every_route_has_two_plainest_graphs() {
-    for &route in Route::ALL {
+    for route in Route::ALL {
         let [first, second] = plainest(route, &Options::default()).unwrap_or_else(|| panic!("{route}"));
         assert_ne!(first.graph.nodes[0].op.name(), second.graph.nodes[0].op.name());
     }

@@ -59,17 +59,36 @@ pub use usage::{Usage, holding};
 
 use self::attributes::Attributes;
 
+/// In which graphs an operator is drawn.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tag {
+    /// Convolutional networks and plain stacks of layers.
+    Layers,
+    /// Transformers, and arithmetic on integers.
+    Transformers,
+    /// It reads or gives plain integers or truth values, which quantized TorchScript models leave out.
+    Indices,
+    /// PyTorch can export its quantized form to ONNX.
+    Exportable,
+}
+
+/// An operator that has a row in the table.
+pub trait Registered {
+    const KIND: OpKind;
+}
+
 /// One row of the operator table: a precondition, and a way to draw an operator that meets it.
 pub struct OpKind {
     pub name: &'static str,
-    pub fits: fn(&Site) -> bool,
-    pub draw: fn(&mut Dice, &Site) -> (Op, Vec<Operand>),
+    tags: &'static [Tag],
+    fits: fn(&Site) -> bool,
+    draw: fn(&mut Dice, &Site) -> (Op, Vec<Operand>),
     /// The operator with every attribute at its default.
     pub plain: fn() -> Op,
 }
 
 macro_rules! operators {
-    ($($name:literal => $module:ident::$op:ident,)*) => {
+    ($($name:literal => $module:ident::$op:ident [$($tag:ident),*],)*) => {
         #[derive(Clone, Debug, PartialEq, Deserialize)]
         pub enum Op {
             $(#[serde(rename = $name)] $op($module::$op),)*
@@ -81,18 +100,23 @@ macro_rules! operators {
             Foreign(Box<Foreign>),
         }
 
-        /// The operators that are generated.
-        pub const KINDS: &[OpKind] = &[$(OpKind {
-            name: $name,
-            fits: $module::$op::fits,
-            draw: |dice, site| {
-                let (op, operands) = $module::$op::draw(dice, site);
-                (Op::$op(op), operands)
-            },
-            plain: || Op::$op(Default::default()),
-        },)*];
+                $(impl Registered for $module::$op {
+            const KIND: OpKind = OpKind {
+                name: $name,
+                tags: &[$(Tag::$tag),*],
+                fits: Self::fits,
+                draw: |dice, site| {
+                    let (op, operands) = Self::draw(dice, site);
+                    (Op::$op(op), operands)
+                },
+                plain: || Op::$op(Default::default()),
+            };
+        })*
 
-        impl Op {
+        /// The operators that are generated.
+        pub const KINDS: &[OpKind] = &[$($module::$op::KIND,)*];
+
+impl Op {
             pub fn name(&self) -> &'static str {
                 match self {
                     $(Self::$op(_) => $name,)*
@@ -149,85 +173,85 @@ macro_rules! operators {
 }
 
 operators! {
-    "quantize" => boundary::Quantize,
-    "dequantize" => boundary::Dequantize,
-    "requantize" => boundary::Requantize,
-    "cast" => cast::Cast,
-    "relu" => activation::Relu,
-    "relu6" => activation::Relu6,
-    "clip" => activation::Clip,
-    "leaky_relu" => activation::LeakyRelu,
-    "sigmoid" => activation::Sigmoid,
-    "tanh" => activation::Tanh,
-    "hardsigmoid" => activation::Hardsigmoid,
-    "hardswish" => activation::Hardswish,
-    "abs" => activation::Abs,
-    "gelu" => activation::Gelu,
-    "add" => binary::Add,
-    "sub" => binary::Sub,
-    "mul" => binary::Mul,
-    "add_scalar" => binary::AddScalar,
-    "mul_scalar" => binary::MulScalar,
-    "linear" => matmul::Linear,
-    "gemm" => matmul::Gemm,
-    "matmul" => matmul::Matmul,
-    "conv1d" => conv::Conv1d,
-    "conv2d" => conv::Conv2d,
-    "conv_transpose2d" => conv_transpose::ConvTranspose2d,
-    "dynamic_quantize" => dynamic::DynamicQuantize,
-    "dynamic_linear" => dynamic::DynamicLinear,
-    "matmul_integer" => integer::MatmulInteger,
-    "conv_integer" => integer::ConvInteger,
-    "max_pool2d" => pool::MaxPool2d,
-    "avg_pool2d" => pool::AvgPool2d,
-    "adaptive_avg_pool2d" => pool::AdaptiveAvgPool2d,
-    "global_avg_pool2d" => global_pool::GlobalAvgPool2d,
-    "global_max_pool2d" => global_pool::GlobalMaxPool2d,
-    "mean" => reduction::Mean,
-    "softmax" => normalize::Softmax,
-    "layer_norm" => normalize::LayerNorm,
-    "batch_norm" => normalize::BatchNorm,
-    "concat" => movement::Concat,
-    "split" => slice::Split,
-    "reshape" => movement::Reshape,
-    "flatten" => movement::Flatten,
-    "transpose" => movement::Transpose,
-    "slice" => slice::Slice,
-    "pad" => pad::Pad,
-    "resize" => resize::Resize,
-    "div" => division::Div,
-    "remainder" => division::Remainder,
-    "pow" => division::Pow,
-    "maximum" => selection::Maximum,
-    "minimum" => selection::Minimum,
-    "compare" => selection::Compare,
-    "is_nan" => selection::IsNan,
-    "where" => selection::Where,
-    "prelu" => selection::Prelu,
-    "bitwise" => bits::Bitwise,
-    "shift" => bits::Shift,
-    "not" => bits::Not,
-    "sqrt" => elementary::Sqrt,
-    "rsqrt" => elementary::Rsqrt,
-    "reciprocal" => elementary::Reciprocal,
-    "erf" => elementary::Erf,
-    "exp" => elementary::Exp,
-    "log" => elementary::Log,
-    "neg" => elementary::Neg,
-    "round" => elementary::Round,
-    "silu" => transformer::Silu,
-    "rms_norm" => transformer::RmsNorm,
-    "log_softmax" => transformer::LogSoftmax,
-    "squared_difference" => transformer::SquaredDifference,
-    "sum" => reduction::Sum,
-    "prod" => reduction::Prod,
-    "reduce_max" => reduction::ReduceMax,
-    "reduce_min" => reduction::ReduceMin,
-    "argmax" => argmax::Argmax,
-    "gather" => gather::Gather,
-    "expand" => axes::Expand,
-    "squeeze" => axes::Squeeze,
-    "unsqueeze" => axes::Unsqueeze,
+    "quantize" => boundary::Quantize [Layers],
+    "dequantize" => boundary::Dequantize [Layers],
+    "requantize" => boundary::Requantize [Layers],
+    "cast" => cast::Cast [Layers, Transformers],
+    "relu" => activation::Relu [Layers, Exportable],
+    "relu6" => activation::Relu6 [Layers],
+    "clip" => activation::Clip [Layers, Transformers],
+    "leaky_relu" => activation::LeakyRelu [Layers, Exportable],
+    "sigmoid" => activation::Sigmoid [Layers, Exportable],
+    "tanh" => activation::Tanh [Layers, Exportable],
+    "hardsigmoid" => activation::Hardsigmoid [Layers, Exportable],
+    "hardswish" => activation::Hardswish [Layers, Exportable],
+    "abs" => activation::Abs [Layers],
+    "gelu" => activation::Gelu [Layers, Transformers],
+    "add" => binary::Add [Layers, Transformers, Exportable],
+    "sub" => binary::Sub [Layers, Transformers],
+    "mul" => binary::Mul [Layers, Transformers, Exportable],
+    "add_scalar" => binary::AddScalar [Layers],
+    "mul_scalar" => binary::MulScalar [Layers],
+    "linear" => matmul::Linear [Layers, Transformers, Exportable],
+    "gemm" => matmul::Gemm [Layers],
+    "matmul" => matmul::Matmul [Layers, Transformers],
+    "conv1d" => conv::Conv1d [Layers, Exportable],
+    "conv2d" => conv::Conv2d [Layers, Exportable],
+    "conv_transpose2d" => conv_transpose::ConvTranspose2d [Layers, Exportable],
+    "dynamic_quantize" => dynamic::DynamicQuantize [Layers],
+    "dynamic_linear" => dynamic::DynamicLinear [Layers],
+    "matmul_integer" => integer::MatmulInteger [Layers],
+    "conv_integer" => integer::ConvInteger [Layers],
+    "max_pool2d" => pool::MaxPool2d [Layers, Exportable],
+    "avg_pool2d" => pool::AvgPool2d [Layers, Exportable],
+    "adaptive_avg_pool2d" => pool::AdaptiveAvgPool2d [Layers, Exportable],
+    "global_avg_pool2d" => global_pool::GlobalAvgPool2d [Layers],
+    "global_max_pool2d" => global_pool::GlobalMaxPool2d [Layers],
+    "mean" => reduction::Mean [Layers, Transformers, Exportable],
+    "softmax" => normalize::Softmax [Layers, Transformers],
+    "layer_norm" => normalize::LayerNorm [Layers, Transformers],
+    "batch_norm" => normalize::BatchNorm [Layers],
+    "concat" => movement::Concat [Layers, Transformers, Exportable],
+    "split" => slice::Split [Layers, Transformers],
+    "reshape" => movement::Reshape [Layers, Transformers, Exportable],
+    "flatten" => movement::Flatten [Layers, Transformers, Exportable],
+    "transpose" => movement::Transpose [Layers, Transformers],
+    "slice" => slice::Slice [Layers, Transformers],
+    "pad" => pad::Pad [Layers],
+    "resize" => resize::Resize [Layers, Exportable],
+    "div" => division::Div [Transformers],
+    "remainder" => division::Remainder [Transformers],
+    "pow" => division::Pow [Transformers],
+    "maximum" => selection::Maximum [Transformers],
+    "minimum" => selection::Minimum [Transformers],
+    "compare" => selection::Compare [Transformers, Indices],
+    "is_nan" => selection::IsNan [Transformers, Indices],
+    "where" => selection::Where [Transformers, Indices],
+    "prelu" => selection::Prelu [Transformers],
+    "bitwise" => bits::Bitwise [Transformers, Indices],
+    "shift" => bits::Shift [Transformers, Indices],
+    "not" => bits::Not [Transformers, Indices],
+    "sqrt" => elementary::Sqrt [Transformers],
+    "rsqrt" => elementary::Rsqrt [Transformers],
+    "reciprocal" => elementary::Reciprocal [Transformers],
+    "erf" => elementary::Erf [Transformers],
+    "exp" => elementary::Exp [Transformers],
+    "log" => elementary::Log [Transformers],
+    "neg" => elementary::Neg [Transformers],
+    "round" => elementary::Round [Transformers],
+    "silu" => transformer::Silu [Transformers],
+    "rms_norm" => transformer::RmsNorm [Transformers],
+    "log_softmax" => transformer::LogSoftmax [Transformers],
+    "squared_difference" => transformer::SquaredDifference [Transformers],
+    "sum" => reduction::Sum [Transformers],
+    "prod" => reduction::Prod [Transformers],
+    "reduce_max" => reduction::ReduceMax [Transformers],
+    "reduce_min" => reduction::ReduceMin [Transformers],
+    "argmax" => argmax::Argmax [Transformers, Indices],
+    "gather" => gather::Gather [Transformers, Indices],
+    "expand" => axes::Expand [Transformers],
+    "squeeze" => axes::Squeeze [Transformers],
+    "unsqueeze" => axes::Unsqueeze [Transformers],
 }
 
 impl Op {
@@ -235,6 +259,27 @@ impl Op {
     pub fn is_boundary(&self) -> bool {
         matches!(self, Self::Quantize(_) | Self::Dequantize(_))
             || matches!(self, Self::Foreign(foreign) if foreign.is_boundary())
+    }
+}
+
+impl OpKind {
+    pub fn has(&self, tag: Tag) -> bool {
+        self.tags.contains(&tag)
+    }
+
+    pub fn fits(&self, site: &Site) -> bool {
+        match site.dialect.framework == Framework::Lite && !(self.plain)().is_boundary() {
+            true => lite::builtin(self.name).is_some_and(|builtin| builtin.fits(site)),
+            false => (self.fits)(site),
+        }
+    }
+
+    /// Draws the operator at a site that it fits, and says which further operands it needs.
+    pub fn draw(&self, dice: &mut Dice, site: &Site) -> (Op, Vec<Operand>) {
+        let builtin = lite::builtin(self.name).filter(|_| site.dialect.framework == Framework::Lite);
+        let Some(builtin) = builtin else { return (self.draw)(dice, site) };
+        let (kernel, operands) = lite::Kernel::draw(dice, builtin, site);
+        (kernel.into(), operands)
     }
 }
 

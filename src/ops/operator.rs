@@ -133,11 +133,13 @@ impl Site<'_> {
 pub enum Operand {
     /// Another activation of the first operand's kind.
     Peer(Shape),
+    /// An activation or a constant with just the first operand's type, scale and zero point.
+    Alike(Shape),
     /// A weight, which may have a scale for each index along `axis`.
     Weight { shape: Shape, axis: Option<usize> },
     /// A bias to go with the weight before it.
     Bias(usize),
-    /// A float constant.
+    /// A constant with reals in this range. It is a float, but for a quantized kernel of TFLite's.
     Constant { shape: Shape, low: f64, high: f64 },
     /// A quantized weight, whatever the first operand is.
     QuantizedWeight(Shape),

@@ -1,19 +1,17 @@
 //! What sets one use of an operator apart, beyond its attributes and element types.
 
-use std::fmt;
-
-use serde::Serialize;
+use strum::Display;
 
 use super::promotion::is_integer;
 use crate::tensor::TensorType;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Usage {
     /// An operator on images has an operand with one axis besides the batch and the channels, or with three.
-    #[serde(rename = "in_1d")]
+    #[strum(serialize = "in_1d")]
     In1d,
-    #[serde(rename = "in_3d")]
+    #[strum(serialize = "in_3d")]
     In3d,
     /// A slice has a negative step.
     Backwards,
@@ -52,27 +50,9 @@ pub enum Usage {
 }
 
 impl Usage {
-    /// The first version of ids that counts it.
-    pub fn since(self) -> u32 {
-        use Usage::*;
-        match self {
-            In1d | In3d => 2,
-            Bias | Broadcast | Depthwise | LeftBatched | LeftVector | LeftZeroPoint => 1,
-            MixedSigns | RightBatched | RightVector | RightZeroPoint | RuntimeScale | VectorZeroPoint => 1,
-            Multiplier | Regrouped => 2,
-            Backwards | CopiedSize | CrossedBounds | Integers | NoAxes | Number | Promotion | Uneven | Variadic => 2,
-        }
-    }
-
     /// The usages of an operator that takes integers as well as reals.
     pub fn of_numbers(x: &TensorType) -> Vec<Self> {
         holding([(Self::Integers, is_integer(x.dtype()) && !x.is_quantized())])
-    }
-}
-
-impl fmt::Display for Usage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

@@ -1,14 +1,16 @@
 //! The values that options take.
 
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
+use strum::Display;
 
 use crate::ops::require;
 
 /// The two generations of TVM.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, clap::ValueEnum, Display,
+)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Tvm {
     Relax,
     Relay,
@@ -23,12 +25,6 @@ impl Tvm {
             Self::Relax => 27,
             Self::Relay => 21,
         }
-    }
-}
-
-impl fmt::Display for Tvm {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

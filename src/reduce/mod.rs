@@ -7,6 +7,7 @@
 mod bias;
 mod floats;
 mod images;
+mod opaque;
 mod order;
 mod quantization;
 mod samples;
@@ -22,10 +23,11 @@ use std::collections::HashSet;
 use self::order::{complexity, is_no_larger};
 use crate::case::Case;
 use crate::error::Result;
+use crate::tensor::Shape;
 
 pub use floats::as_floats;
 pub use samples::fewest_samples;
-pub use structure::{plainer_kin, without_last_boundaries, without_last_operator, without_operator};
+pub use structure::{plainer_kin, with_float_inputs, without_last_boundaries, without_last_operator, without_operator};
 
 /// What must stay true of a case.
 pub trait Predicate {
@@ -37,6 +39,11 @@ pub trait Predicate {
     /// The candidate, if the predicate holds of it. With `search`, other samples may be tried, and
     /// the one for which it holds replaces the candidate's own.
     fn test(&mut self, candidate: &Case, search: bool) -> Result<Option<Case>>;
+
+    /// The shapes of the outputs of a case with foreign nodes, if its framework runs it.
+    fn shapes(&mut self, _case: &Case) -> Result<Option<Vec<Shape>>> {
+        Ok(None)
+    }
 
     /// Whether to give up before the fixed point.
     fn is_spent(&self) -> bool {
@@ -171,6 +178,21 @@ impl<'a, P: Predicate> Reducer<'a, P> {
         Ok(())
     }
 
+    /// Crops a case with foreign nodes. Other samples than its own may be invalid for them, so none is tried.
+    fn crop(&mut self) -> Result<()> {
+        let search = std::mem::replace(&mut self.search, false);
+        let mut crops = opaque::crops(&self.best).into_iter();
+        while let Some(crop) = crops.next().filter(|_| !self.predicate.is_spent()) {
+            let cropped = crop(&self.best).map(|case| opaque::retyped(case, |case| self.predicate.shapes(case)));
+            let Some(cropped) = cropped.transpose()?.flatten() else { continue };
+            if self.attempt(&[Box::new(move |_| Some(cropped.clone()))])? == Attempt::Accepted {
+                crops = opaque::crops(&self.best).into_iter();
+            }
+        }
+        self.search = search;
+        Ok(())
+    }
+
     fn run_to_fixed_point(&mut self, passes: &[Pass]) -> Result<()> {
         loop {
             let before = self.best.clone();
@@ -211,6 +233,7 @@ pub fn isolate(case: &Case, predicate: &mut impl Predicate) -> Result<Option<Cas
 /// Shrinks a valid case of which the predicate holds.
 pub fn reduce(case: &Case, predicate: &mut impl Predicate) -> Result<Reduced> {
     let mut reducer = Reducer::new(case, predicate);
+    reducer.crop()?;
     reducer.run_to_fixed_point(&GRAPH_PASSES)?;
     reducer.run_to_fixed_point(&[pass(settings::reset_time_savers, Mode::Together)])?;
     // The graph is now fixed, so each of these candidates costs a run and no compile.

@@ -26,7 +26,7 @@ mod tests {
 
     #[test]
     fn only_the_needed_samples_stay_and_in_order() {
-        let case = Route::ONNX_RELAX.case(&[]);
+        let case = Case::from_bytes(Route::OnnxRelax, &[]);
         let needed = [case.samples[24].clone(), case.samples[96].clone()];
         let kept = fewest_samples(&case, |case| Ok(needed.iter().all(|sample| case.samples.contains(sample))));
         assert_eq!(kept.unwrap().samples, needed);

@@ -25,7 +25,7 @@ enum Slot {
     Scales(ValueId),
 }
 
-fn leaves(case: &Case) -> impl Iterator<Item = (ValueId, &Shape)> {
+pub fn leaves(case: &Case) -> impl Iterator<Item = (ValueId, &Shape)> {
     let inputs = case.graph.inputs.iter().map(|input| (input.id, &input.shape));
     inputs.chain(case.graph.constants.iter().map(|constant| (constant.id, &constant.shape)))
 }

@@ -8,7 +8,7 @@ use crate::generate::other_sizes;
 use crate::graph::{Constant, Input, Node, Open, ValueId};
 use crate::interpret::Interpreter;
 use crate::ops::{self, Framework, Op, Quantize};
-use crate::tensor::{Data, Element, Intervals, Tensor, TensorType, array};
+use crate::tensor::{Data, Element, Intervals, Tensor, TensorType};
 
 /// The axes of a result that follow the graph's open sizes, each under a name of its own.
 fn open_axes(case: &Case, value: ValueId) -> Vec<Open> {
@@ -48,24 +48,32 @@ fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
     for &value in values {
         // An earlier edit of the pass may have removed the tensor.
         let (legal, ty) = (recorded.get(&value)?, &types[value]);
-        let (at, stored) = (case.graph.producer(value).unwrap_or_default(), nearest(legal, ty));
-        let id = case.graph.unused_id();
-        let mut input = Input::new(id, ty.shape.clone(), ty.element.clone());
-        input.open = open_axes(case, value);
-        let (mut data, mut stand_in) = (stored.clone(), id);
-        if let Some(grid) = ty.element.grid().filter(|_| case.dialect().framework == Framework::Torch) {
-            // A PyTorch model takes floats only, so the codes are made by a quantize.
-            (input.element, stand_in) = (Element::FLOAT, ValueId(id.0 + 1));
-            data = array(&ty.shape, stored.iter().map(|code| Element::FLOAT.dtype.nearest(grid.real(*code))));
-            let quantize =
-                Node::new(Op::Quantize(Quantize::default()), vec![id], vec![stand_in], Some(ty.element.clone()));
-            case.graph.nodes.insert(at, Node { nested: case.graph.nodes[at].nested, ..quantize });
-        }
+        let input = Input {
+            open: open_axes(case, value),
+            ..Input::new(case.graph.unused_id(), ty.shape.clone(), ty.element.clone())
+        };
+        case.samples[0].insert(input.id, Data::of(&nearest(legal, ty)));
+        case.graph.redirect(value, input.id);
         case.graph.inputs.push(input);
-        case.samples[0].insert(id, Data::of(&data));
-        case.graph.redirect(value, stand_in);
     }
+    with_float_inputs(case);
     Some(())
+}
+
+/// A PyTorch model takes floats only, so each quantized input becomes a float and a quantize before its first reader.
+pub fn with_float_inputs(case: &mut Case) {
+    for at in 0..if case.dialect().framework == Framework::Torch { case.graph.inputs.len() } else { 0 } {
+        let (input, codes) = (case.graph.inputs[at].clone(), case.graph.unused_id());
+        let Some(grid) = input.element.grid() else { continue };
+        let reals = case.samples[0][&input.id].tensor(&input.ty()).mapv_into(|code| (grid.real(code) as f32).into());
+        case.samples[0].insert(input.id, Data::of(&reals));
+        case.graph.inputs[at].element = Element::FLOAT;
+        case.graph.redirect(input.id, codes);
+        let reader = case.graph.nodes.iter().position(|node| node.inputs.contains(&codes));
+        let nested = reader.is_some_and(|reader| case.graph.nodes[reader].nested);
+        let quantize = Node::new(Op::Quantize(Quantize::default()), vec![input.id], vec![codes], Some(input.element));
+        case.graph.nodes.insert(reader.unwrap_or(case.graph.nodes.len()), Node { nested, ..quantize });
+    }
 }
 
 /// Keeps only the node that computes `result`, and if `wrapped` the dequantizes before it and the

@@ -61,8 +61,7 @@ proptest! {
 fn a_tflite_maximum_keeps_both_operands() {
     let is_maximum = |node: &&crate::graph::Node| node.op.name() == "maximum";
     let mut rng = fastrand::Rng::with_seed(5);
-    let mut draw =
-        || generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Settings::new(Route::TFLITE_RELAX));
+    let mut draw = || generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Settings::new(Route::TfliteRelax));
     let cases = std::iter::repeat_with(&mut draw).filter(|case| case.graph.nodes.iter().any(|node| is_maximum(&node)));
     for case in cases.take(8).flat_map(|case| plainer(&case)) {
         assert!(case.graph.nodes.iter().filter(is_maximum).all(|node| node.inputs.len() == 2), "{case}");
@@ -74,12 +73,12 @@ fn a_quantized_relu_reduces_to_one_element() {
     let expected = "torch-relay\nv0 = input [0] : [1] float32\nv1 = quantize(v0) : [1] uint8(0.5, 0)\n\
                     v2 = relu(v1) : [1] uint8(0.5, 0)\nreturn v2";
     let holds = |case: &Case| has(case, "relu", "quantized");
-    assert_eq!(minimum(Route::TORCH_RELAY, holds), [expected; 8]);
+    assert_eq!(minimum(Route::TorchRelay, holds), [expected; 8]);
 }
 
 #[test]
 fn a_convolution_keeps_only_the_feature_that_the_predicate_needs() {
-    for text in minimum(Route::ONNX_RELAX, |case| has(case, "conv2d", "bias") && !has(case, "conv2d", "quantized")) {
+    for text in minimum(Route::OnnxRelax, |case| has(case, "conv2d", "bias") && !has(case, "conv2d", "quantized")) {
         assert!(text.contains(") : [1, 1, 1, 1] float32\nreturn"), "{text}");
         assert!(text.starts_with("onnx-relax\n"), "{text}");
     }
@@ -131,7 +130,7 @@ fn a_bug_that_kindred_operators_share_reduces_to_one_of_them() {
             .iter()
             .any(|op| has(case, op, "fq2i=on") && case.graph.operators().any(|node| node.op.name() == *op))
     };
-    assert!(minimum(Route::ONNX_RELAY, holds).iter().all(|text| text.contains("= sigmoid(")));
+    assert!(minimum(Route::OnnxRelay, holds).iter().all(|text| text.contains("= sigmoid(")));
 }
 
 #[test]

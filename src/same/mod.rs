@@ -13,6 +13,6 @@ mod tests;
 mod trigger;
 
 pub use known::{Explanation, Known, KnownBug};
-pub use recorded::{are_recorded_alike, is_build_fault, is_recorded, recorded_op};
+pub use recorded::{are_recorded_alike, is_recorded};
 pub use signature::Signature;
 pub use trigger::Trigger;

@@ -78,6 +78,9 @@ fn a_record_of_any_format_outlives_a_renamed_function_and_not_another_error() {
     for _ in ["format 3", "format 2"] {
         assert!(is_recorded(&stored, &renamed) && !is_recorded(&stored, &other));
         stored.expected.as_mut().unwrap().signature = None;
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, stored.to_json()).unwrap();
+        stored = crate::finding::load_case(file.path()).unwrap();
     }
 }
 
@@ -99,11 +102,11 @@ fn each_stored_finding_has_a_signature_and_each_wrong_result_its_operator() {
     {
         let signature = recorded::signature(expected);
         assert!(
-            signature.is_some() || is_build_fault(expected) || expected.verdict == crate::Verdict::Timeout,
+            signature.is_some() || expected.build_fault || expected.verdict == crate::Verdict::Timeout,
             "{expected:?}"
         );
         let names_a_step =
             matches!(signature, Some(Signature::Wrong(kind, _)) if kind != crate::judge::Kind::Calibration);
-        assert!(!names_a_step || recorded_op(case).is_some(), "{expected:?}");
+        assert!(!names_a_step || case.expected.as_ref().unwrap().blamed_op.as_deref().is_some(), "{expected:?}");
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
+use strum::Display;
 
 use crate::case::Case;
 use crate::error::{Error, Result};
@@ -100,8 +101,9 @@ pub struct Versions {
     pub onnxruntime: Option<String>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
 #[serde(rename_all = "lowercase")]
+#[strum(serialize_all = "lowercase")]
 pub enum Stage {
     /// The framework makes the model.
     Build,
@@ -115,12 +117,6 @@ pub enum Stage {
 impl Stage {
     pub fn is_tvm(self) -> bool {
         !matches!(self, Self::Build | Self::Reference)
-    }
-}
-
-impl fmt::Display for Stage {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.serialize(f)
     }
 }
 

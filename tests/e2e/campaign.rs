@@ -64,7 +64,7 @@ fn every_route_runs_and_counts_each_graph_once() {
     let out = scratch();
     let ran = quantfuzz("fuzz --ops relu,linear --target llvm --cases 3 --jobs 1 --seed 4 --out", &[&out.path()]);
     let routes = ran.json["routes"].as_object().unwrap_or_else(|| panic!("{}", ran.stderr));
-    assert_eq!(routes.len(), quantfuzz::AnyRoute::ALL.len());
+    assert_eq!(routes.len(), quantfuzz::Route::ALL.len());
     for (route, tally) in routes {
         let judged: u64 = tally["verdicts"].as_object().unwrap().values().map(|count| count.as_u64().unwrap()).sum();
         let compiled = tally["compiled"].as_u64().unwrap();

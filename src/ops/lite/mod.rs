@@ -1,21 +1,41 @@
 //! TFLite's operators. Each is one of ours, with its axes in TFLite's order and the options that
 //! only TFLite has. Its shapes and legal results are those of the operator inside.
 
+mod builtin;
+mod call;
+mod elementwise;
+mod layers;
 mod litert;
-mod table;
+mod movement;
+mod reduction;
+mod spelling;
 mod view;
 
 use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-pub use table::{BUILTINS, Builtin, Output, SAMPLINGS, Sampling, VARIANTS};
+pub use builtin::{Builtin, Output};
+pub use call::Found;
+pub use spelling::read;
 
 use self::view::View;
 use super::attributes::{self, Attributes, settings};
 use super::operator::{Framework, Operator, Signature, Site, require};
-use super::{Evaluation, Op, Usage, holding};
+use super::{Dice, Evaluation, Op, Operand, Usage, holding};
 use crate::tensor::{DType, Element, Interval, Intervals, Shape, TensorType};
+
+/// The percentage of operators with a fused activation, among those that can have one.
+const WITH_FUSED_ACTIVATION: u8 = 45;
+
+pub fn builtins() -> impl Iterator<Item = &'static Builtin> {
+    [layers::BUILTINS, elementwise::BUILTINS, reduction::BUILTINS, movement::BUILTINS].into_iter().flatten()
+}
+
+/// TFLite's form of our operator of this name, if it has one.
+pub fn builtin(name: &str) -> Option<&'static Builtin> {
+    builtins().find(|builtin| builtin.kind.name == name)
+}
 
 /// An activation that an operator applies to its own result.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -100,14 +120,14 @@ impl From<Kernel> for Op {
 impl Kernel {
     /// The operator of this name, with its own attributes and those of its form in one map.
     pub fn named(name: &str, attributes: Attributes) -> Result<Self, String> {
-        let builtin = Builtin::of(name).ok_or_else(|| format!("TFLite has no {name}"))?;
+        let builtin = builtin(name).ok_or_else(|| format!("TFLite has no {name}"))?;
         let (form, own): (Attributes, Attributes) = attributes.into_iter().partition(|(key, _)| builtin.takes(key));
         let op = serde_json::from_value(serde_json::json!({name: own})).map_err(|error| error.to_string())?;
         Ok(Self { op, form: serde_json::from_value(form.into()).map_err(|error| error.to_string())? })
     }
 
     pub fn builtin(&self) -> &'static Builtin {
-        Builtin::of(self.op.name()).expect("a kernel is made from a row of the table")
+        builtin(self.op.name()).expect("a kernel is made from a row of the table")
     }
 
     pub fn attributes(&self) -> Attributes {
@@ -126,7 +146,6 @@ impl Kernel {
     fn check_layer(&self, operands: &[&TensorType]) -> Result<(), String> {
         let (x, weight, bias) = (operands[0], operands[1], operands.get(2));
         let Form { wide_bias, bare_bias, absent_bias, depthwise, .. } = self.form;
-        require!(bias.is_some() || depthwise || self.op.name() != "conv2d", "CONV_2D needs a bias");
         require!(bias.is_none() || !absent_bias, "its bias is not absent");
         require!(bias.is_some() && x.is_quantized() || !(wide_bias || bare_bias), "it has no quantized bias");
         require!(!wide_bias || x.dtype() == DType::Int16, "only int16 goes with an int64 bias");
@@ -151,9 +170,35 @@ impl Kernel {
         Ok(())
     }
 
+    /// Draws the builtin, with a fused activation or in its less usual spelling where it can have that.
+    pub fn draw(dice: &mut Dice, builtin: &Builtin, site: &Site) -> (Self, Vec<Operand>) {
+        let (attributes, operands) = (builtin.draw)(dice, builtin, site);
+        let attributes = serde_json::from_value(attributes).expect("attributes are a map");
+        let mut kernel = Self::named(builtin.kind.name, attributes).expect("they are the operator's own");
+        let is_floor = kernel.op.chosen().contains_key("rounding_mode");
+        let (may_fuse, may_be_odd) = match &kernel.op {
+            Op::Concat(_) => (false, false),
+            Op::Slice(slice) => (false, slice.step == 1 && slice.start >= 0),
+            _ if builtin.takes("fused") => (!is_floor, !is_floor && site.x.dtype() != DType::Int16),
+            op => (false, op.chosen().get("axes").is_none_or(|axes| axes[1].is_null())),
+        };
+        if may_fuse && dice.chance(WITH_FUSED_ACTIVATION) {
+            kernel.form.fused = dice.pick(&Fused::ALL[1..]);
+        } else {
+            kernel.form.odd_spelling = may_be_odd && builtin.takes("odd_spelling") && dice.sometimes();
+        }
+        let is_kept = site.x.is_quantized() && matches!(builtin.output(&site.x.element), Output::Kept);
+        let peer = |operand| match operand {
+            Operand::Peer(shape) if is_kept => Operand::Alike(shape),
+            Operand::Peer(shape) if dice.rarely() => Operand::Constant { shape, low: -4.0, high: 4.0 },
+            other => other,
+        };
+        (kernel, operands.into_iter().map(peer).collect())
+    }
+
     /// The operands that hold data of the first one's kind.
     fn peers<'a>(&self, operands: &'a [&'a TensorType]) -> &'a [&'a TensorType] {
-        if self.builtin().has_weights() || self.op.name() == "gather" { &operands[..1] } else { operands }
+        if self.builtin().has_weights || matches!(self.op, Op::Gather(_)) { &operands[..1] } else { operands }
     }
 }
 
@@ -168,8 +213,11 @@ impl Operator for Kernel {
         if self.form.unspecified {
             return Ok(shapes);
         }
-        require!(self.op.name() != "concat" || self.form.fused == Fused::None, "LiteRT ignores its fused activation");
-        if self.builtin().has_weights() {
+        require!(
+            !matches!(self.op, Op::Concat(_)) || self.form.fused == Fused::None,
+            "LiteRT ignores its fused activation"
+        );
+        if self.builtin().has_weights {
             self.check_layer(operands)?;
         }
         let x = operands[0];
@@ -189,7 +237,7 @@ impl Operator for Kernel {
             Output::Own => signature.inherited(true)?,
             Output::Plain if self.form.narrow_indices => Element::plain(DType::Int32),
             Output::AnyCodes | Output::Plain => self.op.element(signature, 0)?,
-            Output::Kept => {
+            Output::Kept | Output::KeptIfSigned => {
                 let is_even = self.peers(signature.operands).iter().all(|peer| peer.element == *x);
                 require!(is_even, "its operands must have one scale and zero point");
                 signature.inherited(false)?
@@ -210,7 +258,9 @@ impl Operator for Kernel {
         }
         let mut results = View::of(self, eval.operands).expect("shapes were checked").evaluate(eval, operands);
         if eval.rules.litert_kernels && eval.operands[0].is_quantized() {
-            litert::widen(self, eval, operands, &mut results[0]);
+            let run = &mut litert::Run { attributes: self.op.attributes(), eval, operands, result: &mut results[0] };
+            let steps = (self.builtin().litert)(run);
+            results[0].mapv_inplace(|y| y.widen(steps * eval.output_step()));
         }
         results[0].mapv_inplace(|x| self.form.fused.apply(x));
         results
@@ -222,7 +272,7 @@ impl Operator for Kernel {
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        let (x, is_linear) = (&operands[0].shape, self.op.name() == "linear");
+        let (x, is_linear) = (&operands[0].shape, matches!(self.op, Op::Linear(_)));
         let mut usages = self.op.usages(operands);
         usages.retain(|usage| *usage != Usage::Depthwise);
         usages.extend(holding([

@@ -68,7 +68,7 @@ fn adjoint(is_swapped: bool, ty: &TensorType) -> Result<Change, String> {
 impl View {
     pub fn of(kernel: &Kernel, operands: &[&TensorType]) -> Result<Self, String> {
         let (mut op, form, x) = (kernel.op.clone(), &kernel.form, operands[0]);
-        let (is_image, has_weights) = (kernel.builtin().is_image && x.rank() == 4, kernel.builtin().has_weights());
+        let (is_image, has_weights) = (kernel.builtin().is_image && x.rank() == 4, kernel.builtin().has_weights);
         let second = |rank: Option<usize>| {
             let second = operands.get(1).filter(|second| rank.is_none_or(|rank| second.rank() == rank));
             second.ok_or("its second operand is missing, or has the wrong rank")

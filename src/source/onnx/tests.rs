@@ -43,7 +43,7 @@ fn drawn() -> BTreeSet<String> {
     let node = Regex::new(r#"node\("(\w+)", (\[.*?\]), (\[.*?\])(.*)"#).unwrap();
     let attribute = Regex::new(r", (\w+)=").unwrap();
     let mut drawn = BTreeSet::new();
-    for model in cases(Route::ONNX_RELAX, 6000).flat_map(|case| spelling(&case)) {
+    for model in cases(Route::OnnxRelax, 6000).flat_map(|case| spelling(&case)) {
         for (_, [operator, inputs, outputs, rest]) in node.captures_iter(&model).map(|found| found.extract()) {
             if rest.contains("domain=") {
                 continue;
@@ -64,10 +64,10 @@ fn every_attribute_and_optional_input_of_onnx_is_drawn() {
     let drawn = drawn();
     let operator = |choice: &str| choice.split(' ').next().unwrap().to_string();
     let operators = drawn.iter().map(|choice| operator(choice)).dedup().collect_vec();
-    let arguments = json!({"operators": operators, "oldest": 10, "newest": Route::ONNX_RELAX.tvm().newest_opset()});
+    let arguments = json!({"operators": operators, "oldest": 10, "newest": Route::OnnxRelax.tvm().newest_opset()});
     let call = Call { modules: &[SCHEMAS], function: "choices", arguments, timeout: Harness::TIMEOUT };
     let mut harness = Harness::new(Toolchains::default());
-    let choices: BTreeMap<String, String> = harness.worker(Route::ONNX_RELAX).unwrap().call(&call).unwrap().unwrap();
+    let choices: BTreeMap<String, String> = harness.worker(Route::OnnxRelax).unwrap().call(&call).unwrap().unwrap();
     assert!(choices.len() > 150, "only {} choices", choices.len());
     let missed = choices.iter().filter(|(choice, _)| !drawn.contains(*choice));
     let missed: BTreeSet<_> = missed.map(|(choice, name)| format!("{}.{name}", operator(choice))).collect();
@@ -99,6 +99,6 @@ fn reference_fault(harness: &mut Harness, mut case: Case) -> Option<String> {
 #[test]
 fn onnx_runtime_takes_generated_models_and_gives_legal_results() {
     let mut harness = Harness::new(Toolchains::default());
-    let faults = cases(Route::ONNX_RELAX, 200).filter_map(|case| reference_fault(&mut harness, case)).collect_vec();
+    let faults = cases(Route::OnnxRelax, 200).filter_map(|case| reference_fault(&mut harness, case)).collect_vec();
     assert!(faults.len() <= 2, "{}", faults.join("\n\n"));
 }

@@ -1,6 +1,5 @@
 //! TFLite, into Relax, with LiteRT's reference kernels as the reference.
 
-mod call;
 mod read;
 #[cfg(test)]
 mod tests;

@@ -8,7 +8,7 @@ use crate::case::Case;
 use crate::generate::{BYTES, Settings, generate, inputs};
 use crate::graph::Node;
 use crate::judge::{Auditor, Harness, Party};
-use crate::ops::lite::Builtin;
+use crate::ops::lite::builtin;
 use crate::program;
 use crate::route::Route;
 use crate::toolchain::Toolchains;
@@ -36,11 +36,11 @@ fn fault(harness: &mut Harness, case: &Case) -> Option<String> {
 fn litert_runs_generated_models_within_its_widenings() {
     const COUNT: usize = 300;
     let (mut harness, mut rng) = (Harness::new(Toolchains::default()), fastrand::Rng::with_seed(1));
-    let settings = Settings::new(Route::TFLITE_RELAX);
+    let settings = Settings::new(Route::TfliteRelax);
     let is_sound = |case: &Case| {
         let types = case.types().unwrap();
         let is_unsound = |node: &Node| {
-            Builtin::of(node.op.name()).is_some_and(|builtin| builtin.unsound.contains(&types[node.inputs[0]].dtype()))
+            builtin(node.op.name()).is_some_and(|builtin| builtin.unsound.contains(&types[node.inputs[0]].dtype()))
         };
         !case.graph.nodes.iter().any(is_unsound)
     };

@@ -4,12 +4,11 @@ use std::collections::BTreeMap;
 
 use itertools::Itertools;
 
-use super::call;
 use crate::graph::{CaseError, Graph, Node, Types, ValueId};
 use crate::ops::python::{self, block, function};
 use crate::ops::{Op, require};
 use crate::source::Draft;
-use crate::tensor::{Grid, Quant, TensorType};
+use crate::tensor::{DType, Grid, Quant, TensorType};
 
 /// The scale, zero point and axis as further arguments.
 fn quantization(quant: Option<&Quant>) -> String {
@@ -30,8 +29,7 @@ fn tensor(graph: &Graph, id: ValueId, ty: &TensorType) -> String {
 /// where that is the input's times the weight's.
 fn bias(graph: &Graph, types: &Types, node: &Node) -> Result<Option<(ValueId, String)>, String> {
     let (Op::Lite(kernel), &[x, weight, bias]) = (&node.op, &node.inputs[..]) else { return Ok(None) };
-    let Some(quant) = types[weight].quant().filter(|_| kernel.builtin().has_weights() && !kernel.form.unspecified)
-    else {
+    let Some(quant) = types[weight].quant().filter(|_| kernel.builtin().has_weights && !kernel.form.unspecified) else {
         return Ok(None);
     };
     let constant = graph.constant(bias).ok_or("its bias must be a constant")?;
@@ -41,6 +39,23 @@ fn bias(graph: &Graph, types: &Types, node: &Node) -> Result<Option<(ValueId, St
     let wide = if kernel.form.wide_bias { ".astype(\"int64\")" } else { "" };
     let values = python::array(&constant.data, &types[bias]);
     Ok(Some((bias, format!("lite_constant({values}{wide}{})", quantization(quant.as_ref())))))
+}
+
+/// The Python expression of a node.
+fn operator(node: &Node, types: &Types) -> Result<String, String> {
+    let [inputs, outputs] = &[&node.inputs, &node.outputs].map(|ids| ids.iter().map(ValueId::to_string).collect_vec());
+    let (operands, results) = (&types.of(&node.inputs), &types.of(&node.outputs));
+    let (name, float, codes) = match &node.op {
+        Op::Lite(kernel) => return kernel.write([inputs, outputs], [operands, results]),
+        Op::Foreign(foreign) => return foreign.tflite(inputs, outputs),
+        Op::Quantize(_) => ("QUANTIZE", operands[0], results[0]),
+        Op::Dequantize(_) => ("DEQUANTIZE", results[0], operands[0]),
+        op => return Err(format!("on this route it is written {{\"tflite\": {{\"{}\": ...}}}}", op.name())),
+    };
+    let has_kernel = matches!(codes.dtype(), DType::Int8 | DType::Uint8 | DType::Int16);
+    let is_plain = operands.len() == 1 && float.dtype() == DType::Float32 && node.op.chosen().is_empty();
+    require!(has_kernel && is_plain, "TFLite goes between float32 and int8, uint8 or int16, with no attributes");
+    Ok(format!("lite_operator({name:?}, {inputs:?}, {outputs:?})"))
 }
 
 /// The types that the file states. With an open batch they are those of one fixed size, as a converter leaves them.
@@ -70,7 +85,7 @@ pub fn builder(draft: &Draft) -> Result<String, CaseError> {
             if let Some((id, text)) = bias(graph, types, node)? {
                 require!(*biases.entry(id).or_insert(text.clone()) == text, "its bias has another scale elsewhere");
             }
-            call::line(node, &types.of(&node.inputs), &types.of(&node.outputs))
+            operator(node, types)
         };
         operators.push(spell().map_err(|reason| CaseError::at_node(position, node, reason))? + ",");
     }
