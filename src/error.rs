@@ -1,8 +1,6 @@
 use std::io;
 use std::path::{Path, PathBuf};
 
-use crate::graph::CaseError;
-
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A fault in the input or the environment. A fault in TVM is not an error but a verdict.
@@ -30,5 +28,19 @@ pub enum Error {
 impl Error {
     pub(crate) fn io(path: &Path) -> impl FnOnce(io::Error) -> Self {
         move |error| Self::Io { path: path.into(), error }
+    }
+}
+
+/// Why a case cannot be used, and where in it.
+#[derive(Clone, Debug, thiserror::Error)]
+#[error("{place}: {reason}")]
+pub struct CaseError {
+    place: String,
+    reason: String,
+}
+
+impl CaseError {
+    pub(crate) fn new(place: impl Into<String>, reason: impl Into<String>) -> Self {
+        Self { place: place.into(), reason: reason.into() }
     }
 }

@@ -4,10 +4,9 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use crate::case::Case;
-use crate::finding::case_files;
-use crate::identity::features;
-use crate::{digest, program};
+use crate::case::{Case, features, program};
+use crate::digest;
+use crate::store::case_files;
 
 fn version_1_cases() -> Vec<(PathBuf, Case)> {
     let files = ["corpus", "tests/formats/v1"].into_iter().flat_map(|folder| case_files(Path::new(folder)).unwrap());

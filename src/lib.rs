@@ -12,51 +12,39 @@
 //! # Ok::<(), quantfuzz::Error>(())
 //! ```
 
-mod bench;
 mod campaign;
 mod case;
+mod check;
 mod cli;
-mod compiler;
-mod device;
 mod error;
-mod finding;
+mod frontend;
 #[cfg(test)]
 mod frozen;
 mod generate;
-mod graph;
-mod history;
-mod identity;
-mod import;
-mod interpret;
 mod interrupt;
-mod judge;
+mod ir;
+#[cfg(test)]
+mod layering;
 #[doc(hidden)]
 pub mod libfuzzer;
-mod locate;
-mod model;
-mod ops;
-mod options;
-mod program;
-mod reduce;
+mod oracle;
 mod report;
 mod route;
-mod same;
-mod source;
+mod runner;
 #[cfg(test)]
 mod stand_in;
-mod tensor;
-mod toolchain;
-mod worker;
+mod store;
+mod target;
+mod triage;
 
 pub use case::{Case, Verdict};
 #[doc(hidden)]
 pub use cli::main;
-pub use error::Error;
+pub use error::{CaseError, Error};
 pub use generate::cases;
-pub use graph::CaseError;
-pub use judge::{Array, Harness, Judgement};
+pub use oracle::{Array, Harness, Judgement};
 pub use route::Route;
-pub use toolchain::Toolchains;
+pub use runner::Toolchains;
 
 /// A short, stable fingerprint of some text.
 fn digest(text: impl AsRef<[u8]>) -> String {

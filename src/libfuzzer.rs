@@ -7,18 +7,17 @@ use std::thread;
 use std::time::Instant;
 
 use crate::case::Case;
-use crate::device::{Deployment, Patience};
 use crate::error::{Error, Result};
-use crate::finding::{self, Finding, Minimized, Skipped, alternatives, load_cases};
 use crate::generate::{Settings, generate};
-use crate::interpret::Interpreter;
-use crate::judge::{Bug, Depth, Harness};
-use crate::reduce::{self, Predicate};
+use crate::ir::Interpreter;
+use crate::oracle::{Bug, Depth, Harness};
 use crate::report::terminal;
 use crate::route::Route;
-use crate::same::{Explanation, Known, KnownBug, Signature};
-use crate::toolchain::Toolchains;
-use crate::worker::Coverage;
+use crate::runner::{Coverage, Toolchains};
+use crate::store::{Skipped, load_cases};
+use crate::target::{Deployment, Patience};
+use crate::triage::reduce::{self, Predicate};
+use crate::triage::{Explanation, Finding, Known, KnownBug, Minimized, Signature, alternatives};
 
 /// Runs generated cases in real TVM, and tells new bugs from known ones.
 pub struct Target {
@@ -75,7 +74,7 @@ impl Target {
         }
         let unreduced = Finding::new(*bug.clone(), false, 0.0, self.harness.versions(bug.case.route)?);
         let _watching = self.deadline.take().map(|deadline| deadline.watch(alarm(&unreduced)));
-        let minimized = finding::shrink(&mut self.harness, &bug, &|_, _| false)?;
+        let minimized = crate::triage::shrink(&mut self.harness, &bug, &|_, _| false)?;
         let Some(Minimized { finding, cause, .. }) = minimized else { return Ok(None) };
         if let Some(cause) = cause {
             return self.identify(&cause);

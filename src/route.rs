@@ -6,11 +6,9 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use crate::compiler::{Autoquant, Compiler, Relax, Relay};
-use crate::device;
-use crate::ops::{Dialect, require};
-use crate::options::{Key, Options, Tvm};
-use crate::source::{self, Format, Source};
+use crate::frontend::{self, Format, Source};
+use crate::ir::{Dialect, require};
+use crate::target::{Autoquant, Compiler, Key, Options, Relax, Relay, Tvm, device};
 
 struct Row {
     source: &'static dyn Source,
@@ -60,12 +58,12 @@ impl Route {
 
     fn row(self) -> Row {
         match self {
-            Self::OnnxRelax => Row { source: &source::Onnx, compiler: &Relax, options: &[], screened: 8 },
-            Self::TorchRelax => Row { source: &source::Aten, compiler: &Relax, options: &[], screened: 0 },
-            Self::TorchRelay => Row { source: &source::Script, compiler: &Relay, options: &[], screened: 2 },
-            Self::OnnxRelay => Row { source: &source::Onnx, compiler: &Relay, options: &[Key::Fq2i], screened: 2 },
-            Self::AutoquantRelay => Row { source: &source::Float, compiler: &Autoquant, options: &[], screened: 16 },
-            Self::TfliteRelax => Row { source: &source::Lite, compiler: &Relax, options: &[], screened: 8 },
+            Self::OnnxRelax => Row { source: &frontend::Onnx, compiler: &Relax, options: &[], screened: 8 },
+            Self::TorchRelax => Row { source: &frontend::Aten, compiler: &Relax, options: &[], screened: 0 },
+            Self::TorchRelay => Row { source: &frontend::Script, compiler: &Relay, options: &[], screened: 2 },
+            Self::OnnxRelay => Row { source: &frontend::Onnx, compiler: &Relay, options: &[Key::Fq2i], screened: 2 },
+            Self::AutoquantRelay => Row { source: &frontend::Float, compiler: &Autoquant, options: &[], screened: 16 },
+            Self::TfliteRelax => Row { source: &frontend::Lite, compiler: &Relax, options: &[], screened: 8 },
         }
     }
 

@@ -5,13 +5,11 @@ use serde_json::{Value, json};
 
 use crate::case::Case;
 use crate::error::Result;
-use crate::finding::Finding;
-use crate::graph::Node;
-use crate::interpret::{Interpreter, points};
-use crate::judge::{Bug, Depth, Harness};
-use crate::options::{Script, Tvm};
-use crate::tensor::Intervals;
-use crate::worker::{Batch, Call, Failure, Reply, Request, Runner, Stage, Versions};
+use crate::ir::{Interpreter, Intervals, Node, points};
+use crate::oracle::{Bug, Depth, Harness};
+use crate::runner::{Batch, Call, Failure, Reply, Request, Runner, Stage, Versions};
+use crate::target::{Script, Tvm};
+use crate::triage::Finding;
 
 /// What becomes of one node.
 pub enum Fault {
@@ -107,5 +105,5 @@ pub fn first_bug(harness: &mut Harness, case: &Case) -> Bug {
 /// The finding that the first bug of a case is minimized to.
 pub fn minimized(harness: &mut Harness, case: &Case) -> Finding {
     let bug = first_bug(harness, case);
-    crate::finding::shrink(harness, &bug, &|_, _| false).unwrap().unwrap().finding
+    crate::triage::shrink(harness, &bug, &|_, _| false).unwrap().unwrap().finding
 }

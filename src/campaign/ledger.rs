@@ -8,12 +8,12 @@ use std::path::{Path, PathBuf};
 
 use crate::case::{Case, Verdict};
 use crate::error::Result;
-use crate::finding::{CASE_FILE, Finding, Store, Summary, tenths};
-use crate::judge::{Bug, Judgement};
+use crate::oracle::{Bug, Judgement};
 use crate::report;
 use crate::route::Route;
-use crate::same::{Known, KnownBug, Signature, are_recorded_alike};
-use crate::worker::{Stage, Versions};
+use crate::runner::{Stage, Versions};
+use crate::store::{CASE_FILE, Store, Summary};
+use crate::triage::{Finding, Known, KnownBug, Signature, are_recorded_alike, tenths};
 
 /// How many occurrences of one bucket may wait at once. They may be different bugs.
 const WAITING_PER_BUCKET: usize = 8;

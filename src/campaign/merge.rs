@@ -6,12 +6,12 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::seeds;
 use crate::case::Expected;
 use crate::error::{Error, Result};
-use crate::finding::{CASE_FILE, Place, Record, Skipped, Store, Written, files_under, is_unedited, write_atomically};
-use crate::history::History;
-use crate::same::are_recorded_alike;
+use crate::store::{
+    CASE_FILE, History, Place, Record, Skipped, Store, Written, files_under, is_unedited, seeds, write_atomically,
+};
+use crate::triage::are_recorded_alike;
 
 #[derive(Debug, Serialize)]
 pub struct Merged {

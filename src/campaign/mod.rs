@@ -1,16 +1,16 @@
 //! A campaign: jobs that generate, judge and minimize until the budget is spent.
 
+pub mod bench;
+mod coverage;
 mod ledger;
 mod merge;
 mod probe;
 mod round;
 mod schedule;
-pub mod seeds;
 mod settle;
 mod steering;
 #[cfg(test)]
 mod tests;
-mod traits;
 
 use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
@@ -26,17 +26,16 @@ pub use steering::Steering;
 
 use self::ledger::{Ledger, Settled};
 use self::schedule::{Schedule, Task};
-use self::seeds::Seed;
 use crate::case::Case;
 use crate::error::{Error, Result};
-use crate::finding::{self, Finding, Record, Store, Summary};
 use crate::generate::Settings;
-use crate::history::{History, Run, Tally};
 use crate::interrupt;
-use crate::judge::{Bug, Harness};
+use crate::oracle::{Bug, Harness};
 use crate::route::Route;
-use crate::same::{Known, is_recorded};
-use crate::worker::Coverage;
+use crate::runner::Coverage;
+use crate::store::seeds::Seed;
+use crate::store::{History, Record, Run, Store, Summary, Tally};
+use crate::triage::{Finding, Known, is_recorded};
 
 /// How often the record of the run is written.
 const SAVE_INTERVAL: Duration = Duration::from_secs(20);
@@ -226,7 +225,7 @@ impl<'a> Campaign<'a> {
     /// Queues the stored sightings that still show. The others stay as they are.
     fn resume(&self, harness: &mut Harness) -> Result<()> {
         for Record { path, case, .. } in std::iter::from_fn(|| self.state().unreduced.next()) {
-            let judgement = self.contained(harness, |harness| finding::revisit(harness, case))?;
+            let judgement = self.contained(harness, |harness| crate::triage::revisit(harness, case))?;
             if let Some(bug) =
                 judgement.iter().flat_map(|judgement| judgement.reportable(true)).find(|bug| is_recorded(case, bug))
             {

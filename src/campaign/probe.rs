@@ -6,9 +6,9 @@ use super::steering::Steering;
 use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::Settings;
-use crate::judge::Harness;
-use crate::reduce::{self, Predicate};
+use crate::oracle::Harness;
 use crate::route::Route;
+use crate::triage::reduce::{self, Predicate};
 
 /// How many forms of an operator are converted.
 const TRIES: usize = 4;

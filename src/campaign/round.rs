@@ -1,15 +1,15 @@
 //! One round of fuzzing: a few graphs are chosen, judged together, and learned from.
 
-use super::seeds::Seed;
 use super::{Campaign, Part, probe};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::{Edge, inputs};
-use crate::graph::ValueId;
-use crate::judge::{Bug, Harness, Judgement, Screened};
+use crate::ir::ValueId;
+use crate::oracle::{Bug, Harness, Judgement, Screened};
 use crate::route::Route;
-use crate::same::Explanation;
-use crate::worker::{Reply, Versions};
+use crate::runner::{Reply, Versions};
+use crate::store::seeds::Seed;
+use crate::triage::Explanation;
 
 /// Screening finds crashes and wrong shapes, old ones too. It pauses while more than this share of graphs repeat one.
 const MOST_REPEATS: f64 = 0.12;

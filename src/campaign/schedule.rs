@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use super::ledger::Ledger;
 use super::{Budget, Plan};
-use crate::judge::Bug;
-use crate::options::Tvm;
+use crate::oracle::Bug;
 use crate::route::Route;
+use crate::target::Tvm;
 
 /// The share of a timed campaign in which a reduction may start. With the one that is under way
 /// that keeps reduction within a quarter.

@@ -2,9 +2,8 @@
 
 use super::ledger::Settled;
 use crate::error::Result;
-use crate::finding::{self, Minimized, Watcher};
-use crate::judge::{Bug, Harness};
-use crate::same::{Explanation, Known, KnownBug};
+use crate::oracle::{Bug, Harness};
+use crate::triage::{Explanation, Known, KnownBug, Minimized, Watcher};
 
 /// How the reduction of an occurrence ends, and its minimized bug with how many compiles that took. `like`
 /// gives the other occurrences that a new bug may explain, by their tickets.
@@ -20,7 +19,9 @@ pub fn settle(
         Explanation::Known(id) => return Ok((Settled::Known(id), None)),
         Explanation::New(bug) => bug,
     };
-    let Some(mut minimized) = finding::shrink(harness, &bug, watcher)? else { return Ok((Settled::Inherited, None)) };
+    let Some(mut minimized) = crate::triage::shrink(harness, &bug, watcher)? else {
+        return Ok((Settled::Inherited, None));
+    };
     let Minimized { finding, compiles, .. } = &minimized;
     let standing = finding.standing;
     if !standing.is_minimal && !standing.is_flaky {

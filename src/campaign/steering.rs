@@ -10,13 +10,13 @@ use fastrand::Rng;
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::seeds::Seed;
-use super::traits::{Trait, traits};
-use crate::case::{Case, Verdict};
+use super::coverage::{Trait, traits};
+use crate::case::{Case, Feature, Features, Verdict, all_features};
+use crate::error::CaseError;
 use crate::generate::{self, BYTES, Edge, Settings};
-use crate::graph::{CaseError, ValueId};
-use crate::identity::{Feature, Features, all_features};
-use crate::options::{Key, OPTIMIZED_ON_RELAX, Tvm};
+use crate::ir::ValueId;
+use crate::store::seeds::Seed;
+use crate::target::{Key, OPTIMIZED_ON_RELAX, Tvm};
 
 /// How many candidates are drawn for one graph. A graph on Relax costs too little to pay for as many.
 fn candidates(tvm: Tvm) -> usize {
@@ -290,9 +290,9 @@ mod tests {
     use std::collections::BTreeSet;
 
     use super::*;
-    use crate::campaign::traits::is_enclosed;
-    use crate::options::Fq2i;
+    use crate::campaign::coverage::is_enclosed;
     use crate::route::Route;
+    use crate::target::Fq2i;
 
     fn names(case: &Case) -> BTreeSet<&'static str> {
         case.graph.nodes.iter().map(|node| node.op.name()).collect()
@@ -329,7 +329,7 @@ mod tests {
 
     #[test]
     fn no_mutant_of_a_stored_case_is_invalid_or_compiled_as_tvm_forbids() {
-        let corpus = crate::finding::load_cases(["corpus"], &mut Default::default()).unwrap();
+        let corpus = crate::store::load_cases(["corpus"], &mut Default::default()).unwrap();
         assert!(corpus.iter().any(|case| case.options.skip_legalize));
         for route in Route::ALL {
             let mut steering = Steering::new(Settings::new(route), 1, &corpus, &[]);

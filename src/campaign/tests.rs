@@ -7,10 +7,10 @@ use super::ledger::{Ledger, PATIENCE, Settled};
 use super::schedule::{Schedule, Task};
 use super::settle::settle;
 use super::*;
-use crate::finding::Skipped;
-use crate::identity::Standing;
+use crate::runner::Versions;
 use crate::stand_in::{Fault, chain, first_bug, is_strided, pool, recorded, relax};
-use crate::worker::Versions;
+use crate::store::Skipped;
+use crate::triage::Standing;
 
 fn store() -> (Store, TempDir) {
     let folder = TempDir::new().unwrap();
@@ -122,7 +122,7 @@ fn an_occurrence_that_never_shows_again_stays_as_flaky() {
 fn what_was_not_judged_outlives_a_resume_and_a_merge() {
     let ((shard, folder), (joined, _folder), known) = (store(), store(), &Known::default());
     for kind in ["avg", "max"] {
-        let judgement = crate::judge::Judgement::noting(crate::Verdict::Undecided, "only when packed".into());
+        let judgement = crate::oracle::Judgement::noting(crate::Verdict::Undecided, "only when packed".into());
         Ledger::new(&shard, known).keep_unjudged(&chain(&[pool(kind, false)]), &judgement).unwrap();
     }
     shard.add(Store::MODELS, "model", b"{}").unwrap();

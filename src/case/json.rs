@@ -5,9 +5,10 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;
 
 use super::{Case, Expected, Sample, VERSION};
-use crate::graph::{CaseError, Graph};
-use crate::options::Options;
+use crate::error::CaseError;
+use crate::ir::Graph;
 use crate::route::Route;
+use crate::target::Options;
 
 const LINE_WIDTH: usize = 110;
 

@@ -1,22 +1,24 @@
 //! A case is a graph with all else that a test needs: the route into TVM, the options and the inputs.
 
 mod expected;
+mod features;
 mod json;
+pub mod program;
 mod text;
 mod verdict;
 
 use std::collections::BTreeMap;
 
 pub use expected::Expected;
+pub use features::*;
 pub use json::pretty;
 pub use verdict::Verdict;
 
-use crate::graph::{CaseError, Graph, MAX_ELEMENTS, Types, ValueId};
-use crate::ops::{Dialect, Framework, Rules};
-use crate::options::Options;
+use crate::error::CaseError;
+use crate::frontend::Draft;
+use crate::ir::{DType, Data, Dialect, Framework, Graph, MAX_ELEMENTS, Rules, Tensor, TensorType, Types, ValueId};
 use crate::route::Route;
-use crate::source::Draft;
-use crate::tensor::{DType, Data, Tensor, TensorType};
+use crate::target::Options;
 
 /// The newest version of the case format.
 pub const VERSION: u32 = 3;

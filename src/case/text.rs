@@ -6,9 +6,8 @@ use itertools::Itertools;
 use ndarray::Dimension;
 
 use super::Case;
-use crate::graph::{Types, ValueId};
-use crate::ops::attributes::Attributes;
-use crate::tensor::{Data, number};
+use crate::ir::attributes::Attributes;
+use crate::ir::{Data, Types, ValueId, number};
 
 const SHOWN_VALUES: usize = 12;
 

@@ -4,7 +4,7 @@ use anyhow::Result;
 use clap::{Args, ValueEnum};
 
 use super::{Output, ToolchainArguments};
-use crate::bench;
+use crate::campaign::bench;
 use crate::route::Route;
 
 #[derive(Clone, Copy, ValueEnum)]

@@ -12,19 +12,15 @@ use super::gates::Gates;
 use super::minimize::located;
 use super::{Output, UNJUDGED, say};
 use crate::case::Verdict;
-use crate::finding::{
-    self, CASE_FILE, Outcome, Store, case_files, files_under, has_extension, load_case, write_atomically,
-};
-use crate::import::{self, Baseline, Changes, Drift, Inputs, Layer, Session, Triage};
-use crate::judge::{Bug, Harness};
-use crate::locate::plainest;
-use crate::options::Options;
+use crate::check::{self, Baseline, Changes, Drift, Inputs, Layer, Session, Triage};
+use crate::frontend::Format;
+use crate::oracle::{Bug, Harness};
 use crate::report::junit::{self, Checked};
-use crate::report::model::ModelRecord;
 use crate::report::{layers, terminal};
 use crate::route::Route;
-use crate::same::is_recorded;
-use crate::source::Format;
+use crate::store::{CASE_FILE, Store, case_files, files_under, has_extension, load_case, write_atomically};
+use crate::target::Options;
+use crate::triage::{Outcome, is_recorded, plainest};
 
 /// The status by which `git bisect run` skips a commit.
 pub const SKIP: u8 = 125;
@@ -176,7 +172,7 @@ impl Command {
         // A mistyped baseline should not wait for the compiles.
         self.float_model(Route::ALL[0])?;
         let (session, triage) = self.flags.triage(harness, file, format, inputs)?;
-        store.map(|store| ModelRecord::new(file, &triage).save(store.root())).transpose()?;
+        store.map(|store| triage.record(file).save(store.root())).transpose()?;
         let Triage { survey, notes, culprit, route, .. } = &triage;
         save.map(|folder| survey.save(harness, &session, &folder)).transpose()?;
         let baseline = self.float_model(*route)?.map(|float| survey.baseline(harness, &float)).transpose()?.flatten();
@@ -195,7 +191,7 @@ impl Command {
         let checked = CheckedModel { outcome: &outcome, inputs, drift, baseline, notes, culprit: *culprit, layers };
         let output = Output::new(&checked, text.trim_end().into(), self.flags.is_reportable(&triage))?;
         let cut =
-            (self.locate && triage.verdict.is_bug()).then(|| import::cut(harness, &session, &triage)).transpose()?;
+            (self.locate && triage.verdict.is_bug()).then(|| check::cut(harness, &session, &triage)).transpose()?;
         let output = self.locating(harness, output, cut.as_ref().map(|cut| &cut.bug))?;
         let is_sought = self.is_worth_bisecting(harness, &outcome)?;
         self.conclude(output, outcome, drift, is_sought)
@@ -211,10 +207,10 @@ impl Command {
         let (case, strict) = (self.flags.case(file)?, self.flags.strict);
         // A finding's record belongs to its case as it stands.
         let is_finding = case.expected.as_ref().is_some_and(|expected| expected.id.is_some());
-        let judgement = if is_finding { finding::revisit(harness, &case)? } else { harness.check(&case)? };
+        let judgement = if is_finding { crate::triage::revisit(harness, &case)? } else { harness.check(&case)? };
         let mut outcome = Outcome::of(file.into(), &case, &judgement, strict);
         if let Some(bug) = judgement.bugs.first().filter(|bug| bug.verdict() == Verdict::Crash && !is_finding) {
-            outcome.blamed_op = finding::crashing_op(harness, bug)?.map(String::from);
+            outcome.blamed_op = crate::triage::crashing_op(harness, bug)?.map(String::from);
         }
         let describe = |bug: &Bug| format!("{}: {}", bug.title(), bug.detail());
         let bugs = judgement.bugs.iter().map(describe).collect_vec();

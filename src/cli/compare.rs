@@ -5,11 +5,10 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::{Output, say, show};
-use crate::device::Deployment;
-use crate::finding::{self, Replayed, Status};
-use crate::options::Tvm;
 use crate::report::terminal;
-use crate::toolchain::Release;
+use crate::runner::Release;
+use crate::target::{Deployment, Tvm};
+use crate::triage::{Replayed, Status};
 use crate::{Harness, Toolchains};
 
 /// Apache's releases on PyPI that are older than the pinned one.
@@ -89,7 +88,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let (case, path) = arguments.finding.case()?;
     let (mut results, mut rows) = (vec![], vec![]);
     for (source, toolchains) in arguments.toolchains(case.route.tvm())? {
-        let result = finding::replay(&mut Harness::new(toolchains.deploying(&arguments.deployment)?), &path, &case)?;
+        let result =
+            crate::triage::replay(&mut Harness::new(toolchains.deploying(&arguments.deployment)?), &path, &case)?;
         let (tvm, verdict) = (result.outcome.tvm.clone().unwrap_or_default(), result.outcome.verdict.to_string());
         say(&format!("TVM {tvm}: {verdict}"));
         rows.push(vec![tvm, source, verdict, format!("{:.80}", result.outcome.detail)]);

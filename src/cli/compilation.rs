@@ -7,10 +7,9 @@ use serde::de::DeserializeOwned;
 use serde_json::json;
 
 use super::ToolchainArguments;
-use crate::device::Deployment;
-use crate::judge::Harness;
-use crate::options::{Executor, Fixed, Key, Options, Pass, Pipeline, Tvm};
+use crate::oracle::Harness;
 use crate::route::Route;
+use crate::target::{Deployment, Executor, Fixed, Key, Options, Pass, Pipeline, Tvm};
 
 #[derive(Clone, Copy)]
 enum Named {

@@ -5,7 +5,7 @@ use clap::{Args, ValueEnum};
 use itertools::Itertools;
 
 use super::{Output, ToolchainArguments, show};
-use crate::finding::{Export, export};
+use crate::report::{Export, export};
 
 #[derive(Args)]
 #[group(skip)]

@@ -10,13 +10,14 @@ use itertools::Itertools;
 use super::compilation::Compilation;
 use super::{ToolchainArguments, say};
 use crate::case::{Case, Verdict};
-use crate::finding::{CASE_FILE, Finding, Outcome, load_artifact, load_case};
-use crate::graph::Graph;
-use crate::import::{self, Changes, InputShape, Inputs, Layer, Session, Triage};
-use crate::judge::{Bug, Harness, Symptom};
-use crate::options::{Key, Options};
+use crate::check::{self, Changes, InputShape, Inputs, Layer, Session, Triage};
+use crate::frontend::Format;
+use crate::ir::Graph;
+use crate::oracle::{Bug, Harness, Symptom};
 use crate::route::Route;
-use crate::source::Format;
+use crate::store::{CASE_FILE, load_artifact, load_case};
+use crate::target::{Key, Options};
+use crate::triage::{Finding, Outcome};
 
 #[derive(Args)]
 #[command(next_help_heading = "Models")]
@@ -116,7 +117,7 @@ impl Flags {
         let (fixed, route) = (self.compilation.fixed(), self.route_of(file, format)?);
         let changes = Changes { fixes_sizes: self.model.fix_sizes, decomposes: self.model.decompose };
         let mut session = Session::open(file, format, route, fixed.over(Options::default()), changes)?;
-        let mut triage = import::triage(harness, &mut session, inputs, !fixed.has(Key::Executor))?;
+        let mut triage = check::triage(harness, &mut session, inputs, !fixed.has(Key::Executor))?;
         (triage.target, triage.tvm) = (harness.target(route, session.options())?, harness.versions(route)?.tvm);
         Ok((session, triage))
     }

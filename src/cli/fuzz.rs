@@ -10,15 +10,14 @@ use super::compilation::Compilation;
 use super::gates::FailOn;
 use super::progress::{self, Progress};
 use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say, skipping};
-use crate::campaign::{self, Budget, Part, Plan, Report, seeds};
+use crate::campaign::{self, Budget, Part, Plan, Report};
 use crate::case::Verdict;
-use crate::device::Patience;
-use crate::finding::{Record, Skipped, Store, by_cause, load_cases};
 use crate::generate::{Settings, available};
-use crate::history::{History, Tally};
-use crate::judge::Harness;
-use crate::ops::{self, KINDS};
+use crate::ir::{KINDS, ops};
+use crate::oracle::Harness;
 use crate::route::Route;
+use crate::store::{History, Record, Skipped, Store, Tally, by_cause, load_cases, seeds};
+use crate::target::Patience;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -3,7 +3,7 @@
 use clap::{Args, ValueEnum};
 
 use crate::case::Verdict;
-use crate::import::Drift;
+use crate::check::Drift;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Unwanted {
@@ -61,7 +61,7 @@ pub struct Gates {
     #[arg(long, value_name = "COSINE", value_parser = within(0.0, 1.0))]
     min_cosine: Option<f64>,
     /// Likewise for their ratio of signal to noise
-    #[arg(long, value_name = "DB", value_parser = within(0.0, crate::import::EXACT_DB))]
+    #[arg(long, value_name = "DB", value_parser = within(0.0, crate::check::EXACT_DB))]
     min_sqnr: Option<f64>,
     /// Likewise for the share of their top classes that agree
     #[arg(long, value_name = "SHARE", value_parser = within(0.0, 1.0))]

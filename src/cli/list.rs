@@ -5,9 +5,9 @@ use clap::Args;
 use itertools::Itertools;
 
 use super::{DEFAULT_OUT, Output, skipping};
-use crate::finding::{Group, Record, Summary, by_cause};
 use crate::report::terminal;
 use crate::route::Route;
+use crate::store::{Group, Record, Summary, by_cause};
 
 #[derive(Args)]
 pub struct Arguments {

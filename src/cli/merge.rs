@@ -5,7 +5,7 @@ use clap::Args;
 
 use super::{DEFAULT_OUT, Output, skipping};
 use crate::campaign;
-use crate::finding::Store;
+use crate::store::Store;
 
 #[derive(Args)]
 pub struct Arguments {

@@ -9,14 +9,12 @@ use super::flags::{Flags, format_of};
 use super::gates::FailOn;
 use super::progress::Progress;
 use super::{DEFAULT_OUT, Output, say};
-use crate::finding::{self, Finding, Outcome, Record, Skipped, Store, Summary};
-use crate::import;
-use crate::judge::{Bug, Harness};
-use crate::locate::Location;
-use crate::report::model::ModelRecord;
+use crate::check;
+use crate::frontend::Format;
+use crate::oracle::{Bug, Harness};
 use crate::report::{self, terminal};
-use crate::same::Known;
-use crate::source::Format;
+use crate::store::{Record, Skipped, Store, Summary};
+use crate::triage::{Finding, Known, Location, Outcome};
 
 #[derive(Args)]
 #[group(skip)]
@@ -49,7 +47,7 @@ fn minimized(harness: &mut Harness, bug: &Bug) -> Result<Finding> {
         false
     };
     while let Some(bug) = next.take() {
-        let Some(mut minimized) = finding::shrink(harness, &bug, watcher)? else { continue };
+        let Some(mut minimized) = crate::triage::shrink(harness, &bug, watcher)? else { continue };
         next = minimized.cause.take();
         if next.is_none() {
             minimized.locate(harness)?;
@@ -78,7 +76,7 @@ impl fmt::Display for Located {
 /// Minimizes a bug, since its passing neighbours come from that, and locates it.
 pub fn located(harness: &mut Harness, bug: &Bug) -> Result<Located> {
     let finding = minimized(harness, bug)?;
-    let Summary { passes, cause, .. } = finding.record(Path::new("")).summary();
+    let Summary { passes, cause, .. } = Record::of(&finding, Path::new("")).summary();
     Ok(Located { location: finding.location, passes, cause })
 }
 
@@ -98,8 +96,8 @@ fn minimize_case(Arguments { file, out, flags, fail_on }: &Arguments) -> Result<
     let case = flags.case(file)?;
     let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
     let is_flaky = case.expected.as_ref().is_some_and(|expected| expected.flaky);
-    let judgement = if is_flaky { finding::revisit(harness, &case)? } else { harness.check(&case)? };
-    let Some(bug) = finding::shown(&case, &judgement, flags.strict) else {
+    let judgement = if is_flaky { crate::triage::revisit(harness, &case)? } else { harness.check(&case)? };
+    let Some(bug) = crate::triage::shown(&case, &judgement, flags.strict) else {
         return nothing_to_minimize(&Outcome::of(file.clone(), &case, &judgement, flags.strict), fail_on);
     };
     let unreduced =
@@ -121,13 +119,13 @@ struct MinimizedModel {
 fn minimize_model(Arguments { file, out, flags, fail_on }: &Arguments, format: &'static Format) -> Result<Output> {
     let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
     let (session, triage) = flags.triage(harness, file, format, &flags.inputs())?;
-    ModelRecord::new(file, &triage).save(out)?;
+    triage.record(file).save(out)?;
     let outcome = flags.outcome(file, &triage);
     triage.notes.iter().for_each(|note| say(note));
     if !flags.is_reportable(&triage) {
         return nothing_to_minimize(&outcome, fail_on);
     }
-    let cut = import::cut(harness, &session, &triage)?;
+    let cut = check::cut(harness, &session, &triage)?;
     let (finding, mut summary) = shrink(harness, &store, &cut.bug, &[])?;
     if finding.standing.blamed_op(&finding.bug) == cut.bug.last_op() && cut.bug.case.graph.operators().count() <= 1 {
         summary.outcome.blamed_op = outcome.blamed_op.or(summary.outcome.blamed_op);

@@ -29,9 +29,9 @@ use anyhow::Result;
 use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
-use crate::finding::Skipped;
 use crate::report::terminal;
 use crate::route::Route;
+use crate::store::Skipped;
 use crate::{Harness, Toolchains, interrupt};
 
 const DEFAULT_OUT: &str = "quantfuzz-out";

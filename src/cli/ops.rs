@@ -8,7 +8,7 @@ use serde_json::{Map, json};
 use super::{Output, ToolchainArguments, say};
 use crate::campaign::{Imports, probe};
 use crate::generate::available;
-use crate::ops::{KINDS, OpKind};
+use crate::ir::{KINDS, OpKind};
 use crate::report::terminal;
 use crate::route::Route;
 

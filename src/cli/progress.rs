@@ -12,9 +12,9 @@ use strum::VariantArray;
 use super::say;
 use crate::campaign::{Observer, Report};
 use crate::case::{Case, Verdict};
-use crate::finding::{Finding, Store, Summary, by_cause};
-use crate::history::Tally;
 use crate::report::terminal;
+use crate::store::{Store, Summary, Tally, by_cause};
+use crate::triage::Finding;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(15);
 const SHOWN_CAUSES: usize = 8;

@@ -8,9 +8,10 @@ use itertools::Itertools;
 
 use super::{CORPUS, Jobs, Output, ToolchainArguments, say, skipping};
 use crate::case::Case;
-use crate::device::Deployment;
-use crate::finding::{self, Replayed, Skipped, Status, case_files, load_case, write_atomically};
 use crate::report::{junit, terminal};
+use crate::store::{Skipped, case_files, load_case, write_atomically};
+use crate::target::Deployment;
+use crate::triage::{Replayed, Status};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -41,7 +42,7 @@ fn replay_all(arguments: &Arguments, cases: &[(Case, PathBuf)]) -> Result<Vec<Re
         harness.prepare(&routes)?;
         let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|at| *at < cases.len());
         let replay = |at: usize| {
-            let result = finding::replay(&mut harness, &cases[at].1, &cases[at].0)?;
+            let result = crate::triage::replay(&mut harness, &cases[at].1, &cases[at].0)?;
             say(&terminal::replayed(&result));
             Ok((at, result))
         };

@@ -4,8 +4,8 @@ use anyhow::Result;
 use clap::Args;
 
 use super::{DEFAULT_OUT, Output, skipping};
-use crate::finding::write_atomically;
 use crate::report::html;
+use crate::store::write_atomically;
 
 #[derive(Args)]
 pub struct Arguments {

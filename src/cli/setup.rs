@@ -3,10 +3,10 @@ use clap::{Args, ValueEnum};
 use serde_json::{Map, json};
 
 use super::{Output, ToolchainArguments};
-use crate::options::Tvm;
 use crate::report::terminal;
-use crate::toolchain::emulator;
-use crate::worker::{Versions, Worker};
+use crate::runner::toolchain::emulator;
+use crate::runner::{Versions, Worker};
+use crate::target::Tvm;
 
 #[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
 enum Part {

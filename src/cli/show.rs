@@ -6,8 +6,8 @@ use serde_json::json;
 
 use super::{CORPUS, DEFAULT_OUT, Output, skipping};
 use crate::case::Case;
-use crate::finding::{CASE_FILE, Record, Skipped, load_case};
 use crate::report::terminal;
+use crate::store::{CASE_FILE, Record, Skipped, load_case};
 
 /// Names one finding.
 #[derive(Args)]

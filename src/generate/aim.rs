@@ -7,10 +7,7 @@
 use fastrand::Rng;
 use itertools::Itertools;
 
-use crate::graph::{Graph, Types, ValueId};
-use crate::interpret::Interpreter;
-use crate::ops::Rules;
-use crate::tensor::{Intervals, Tensor, TensorType};
+use crate::ir::{Graph, Interpreter, Intervals, Rules, Tensor, TensorType, Types, ValueId};
 
 /// How near to a tie, in steps, counts as on it.
 const BESIDE_TIE: f64 = 0.004;

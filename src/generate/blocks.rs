@@ -7,9 +7,7 @@ use serde_json::{Value, json};
 
 use super::builder::Builder;
 use super::config;
-use crate::graph::ValueId;
-use crate::ops::{Op, OpKind, Operand};
-use crate::tensor::DType;
+use crate::ir::{DType, Op, OpKind, Operand, ValueId};
 
 const ACTIVATIONS: &[&str] = &["relu", "relu6", "hardswish", "gelu", "leaky_relu", "clip"];
 const GATES: &[&str] = &["sigmoid", "hardsigmoid", "tanh"];

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeMap;
 
-use super::config::Theme;
+use super::config::{self, Theme};
+use super::inputs;
 use super::style::Style;
-use super::{config, inputs};
 use crate::case::Case;
-use crate::graph::{Constant, Graph, Input, Node, Types, ValueId, result_types};
-use crate::interpret::{Values, apply, points};
-use crate::ops::{Cast, Dequantize, Dice, Evaluation, Framework, Op, Quantize, Rules};
-use crate::tensor::{DType, Data, Element, Intervals, Shape, TensorType};
+use crate::ir::{
+    Cast, Constant, DType, Data, Dequantize, Dice, Element, Evaluation, Framework, Graph, Input, Intervals, Node, Op,
+    Quantize, Rules, Shape, TensorType, Types, ValueId, Values, apply, points, result_types,
+};
 
 pub struct Builder<'a> {
     pub dice: Dice<'a>,
@@ -68,7 +68,7 @@ impl<'a> Builder<'a> {
     }
 
     /// The types of a node's results, with their example values and the reals behind them.
-    pub fn preview(&self, node: &Node) -> Vec<(TensorType, crate::interpret::Legal)> {
+    pub fn preview(&self, node: &Node) -> Vec<(TensorType, crate::ir::Legal)> {
         let operands = self.types.of(&node.inputs);
         let results = result_types(node, &operands, self.style.dialect)
             .unwrap_or_else(|reason| panic!("the generator drew an invalid {:?} on {operands:?}: {reason}", node.op));

@@ -1,6 +1,6 @@
 //! The generator's ranges and ratios. A list is picked from evenly, so repeats are weights.
 
-use crate::tensor::DType;
+use crate::ir::DType;
 
 /// Operators in a graph. Compile time grows with them, and few bugs need more than two.
 pub const OPERATORS: &[usize] = &[1, 2, 2, 3, 3, 4, 4, 5, 6, 0];

@@ -3,13 +3,14 @@
 use itertools::Itertools;
 
 use super::builder::Builder;
-use super::{Settings, config, grids, inputs};
+use super::{Settings, config, inputs, scales};
 use crate::case::Case;
-use crate::graph::{Node, ValueId};
-use crate::ops::lite::{self, Fused, Output};
-use crate::ops::{self, Dequantize, Dialect, Engine, Flow, Framework, Op, OpKind, Operand, Site};
-use crate::options::{Key, Options, Pass, Phase};
-use crate::tensor::{DType, Element, Grid, Shape, TensorType};
+use crate::ir::tflite::{self, Fused, Output};
+use crate::ir::{
+    DType, Dequantize, Dialect, Element, Engine, Flow, Framework, Grid, Node, Op, OpKind, Operand, Shape, Site,
+    TensorType, ValueId, ops,
+};
+use crate::target::{Key, Options, Pass, Phase};
 
 /// The form in which an operator reads its first operand: codes of this type, or else a float.
 type Form = Option<DType>;
@@ -24,7 +25,7 @@ fn has_reference(kind: &OpKind, shape: &[usize], dtype: DType, dialect: Dialect)
         (Framework::Torch, _) if shape.is_empty() => dialect.engine != Engine::Qnnpack,
         // PyTorch mistakes the layout of an image of one pixel when it enlarges it.
         (Framework::Torch, "resize" | "adaptive_avg_pool2d") => !shape.ends_with(&[1, 1]),
-        (Framework::Lite, name) => lite::builtin(name).is_some_and(|builtin| !builtin.unsound.contains(&dtype)),
+        (Framework::Lite, name) => tflite::builtin(name).is_some_and(|builtin| !builtin.unsound.contains(&dtype)),
         _ => true,
     }
 }
@@ -144,7 +145,7 @@ impl Builder<'_> {
             return Some(Element::quantized(dtype, Grid::new(1.0 / 256.0, dtype.range().0 as i32)));
         }
         let reals = self.preview(&Node::new(op, inputs.to_vec(), vec![], Some(x.clone()))).remove(0).1.unrounded;
-        let range = grids::range(reals.iter().flatten());
+        let range = scales::range(reals.iter().flatten());
         // The kernels refuse an output scale that is far finer than the input's.
         Some(if range.width() < config::NARROWEST_STEPS * x.step() {
             x
@@ -304,7 +305,7 @@ impl Builder<'_> {
         let sample = inputs::first(&self.graph);
         let mut case = Case::new(settings.route, options, self.graph, vec![sample]);
         case.renumber();
-        super::open::draw(&mut self.dice, &mut case);
+        super::symbolic::draw(&mut self.dice, &mut case);
         case
     }
 }

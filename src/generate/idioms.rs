@@ -4,11 +4,8 @@ use itertools::Itertools;
 use serde_json::{Value, json};
 
 use super::builder::Builder;
-use super::config;
-use super::config::Theme;
-use crate::graph::ValueId;
-use crate::ops::Operand;
-use crate::tensor::{DType, Element, Shape, TensorType};
+use super::config::{self, Theme};
+use crate::ir::{DType, Element, Operand, Shape, TensorType, ValueId};
 
 /// The widths of a token's vector. They are even, so that two 4-bit codes fill a byte.
 const WIDTHS: &[usize] = &[4, 2, 8, 6];

@@ -6,9 +6,7 @@ use itertools::Itertools;
 use super::aim::{Aim, Edge};
 use super::config;
 use crate::case::{Case, Sample};
-use crate::graph::{Graph, Input, ValueId};
-use crate::ops::Op;
-use crate::tensor::{DType, Data, Grid, Interval, Quant, Tensor, TensorType, array};
+use crate::ir::{DType, Data, Graph, Grid, Input, Interval, Op, Quant, Tensor, TensorType, ValueId, array};
 
 /// How many inputs a generated graph is run on.
 pub const SAMPLES: usize = 128;

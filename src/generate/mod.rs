@@ -7,17 +7,17 @@ mod aim;
 mod blocks;
 mod builder;
 mod config;
-mod grids;
+mod constraints;
 mod grow;
 mod idioms;
 pub mod inputs;
 mod motifs;
 mod narrow;
 mod numbers;
-mod open;
 mod operands;
-mod settings;
+mod scales;
 mod style;
+mod symbolic;
 #[cfg(test)]
 pub mod tests;
 
@@ -25,14 +25,14 @@ use proptest::collection::vec;
 use proptest::prelude::{Strategy, any};
 
 pub use aim::Edge;
-pub use open::other_sizes;
-pub use settings::Settings;
+pub use constraints::Settings;
 pub use style::available;
+pub use symbolic::other_sizes;
 
 use self::builder::Builder;
 use self::style::Style;
 use crate::case::Case;
-use crate::ops::Dice;
+use crate::ir::Dice;
 use crate::route::Route;
 
 /// How many bytes the generator reads for all but the largest graphs.
@@ -41,7 +41,7 @@ pub const BYTES: usize = 512;
 /// The case that `bytes` describe, with one sample. `inputs::fill` adds more.
 pub fn generate(bytes: &[u8], settings: &Settings) -> Case {
     let mut dice = Dice::new(bytes);
-    let options = settings::options(&mut dice, settings);
+    let options = constraints::options(&mut dice, settings);
     let style = Style::draw(&mut dice, settings, &options);
     Builder::new(dice, style).grow(settings, options)
 }
@@ -49,7 +49,7 @@ pub fn generate(bytes: &[u8], settings: &Settings) -> Case {
 /// A relative of `parent`: its first few nodes, then new ones that `bytes` describe.
 pub fn mutate(parent: &Case, bytes: &[u8], settings: &Settings) -> Case {
     let mut dice = Dice::new(bytes);
-    let options = settings::recompile(&mut dice, settings, &parent.options);
+    let options = constraints::recompile(&mut dice, settings, &parent.options);
     let style = Style::draw(&mut dice, settings, &options);
     let mut builder = Builder::new(dice, style);
     builder.resume(parent);

@@ -8,10 +8,8 @@ use serde_json::json;
 
 use super::builder::Builder;
 use super::config;
-use crate::graph::ValueId;
-use crate::ops::{self, Operand, Site};
-use crate::options::{Motif, Options};
-use crate::tensor::{DType, Element, Interval, Shape};
+use crate::ir::{DType, Element, Interval, Operand, Shape, Site, ValueId, ops};
+use crate::target::{Motif, Options};
 
 /// The sizes of matrices. They repeat, since equal sizes let a wrong axis pass the shape checks.
 const SIZES: &[usize] = &[2, 3, 2, 3, 1, 4, 6];
@@ -203,7 +201,7 @@ impl Builder<'_> {
     fn batch_of(&self, left: ValueId, right: ValueId) -> Shape {
         let [left, right] =
             [left, right].map(|value| &self.types[value].shape).map(|s| &s[..s.len().saturating_sub(2)]);
-        crate::tensor::broadcast(left, right).expect("they were drawn to broadcast")
+        crate::ir::broadcast(left, right).expect("they were drawn to broadcast")
     }
 
     fn product_of_sum(&mut self) -> ValueId {

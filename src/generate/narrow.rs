@@ -3,10 +3,8 @@
 //! Few operators read such a tensor, and no model can return a narrow one, so each becomes `float32` at once.
 
 use super::builder::Builder;
-use super::grids;
-use crate::graph::ValueId;
-use crate::ops::{Cast, Op};
-use crate::tensor::{DType, Data, Element, Grid, Interval, Quant, Seeded, Shape, TensorType};
+use super::scales;
+use crate::ir::{Cast, DType, Data, Element, Grid, Interval, Op, Quant, Seeded, Shape, TensorType, ValueId};
 
 const BLOCK_SIZES: &[usize] = &[2, 3, 4];
 /// Beyond this a sum of a few products could overflow `float16`.
@@ -24,7 +22,7 @@ impl Builder<'_> {
             Op::Conv1d(_) | Op::Conv2d(_) | Op::ConvTranspose2d(_) | Op::AvgPool2d(_) => true,
             _ => matches!(op, Op::Linear(_) | Op::Gemm(_) | Op::Matmul(_) | Op::Softmax(_) | Op::BatchNorm(_)),
         };
-        let is_small = |value| grids::range(&self.examples[value]).magnitude() < LARGEST_HALF_OPERAND;
+        let is_small = |value| scales::range(&self.examples[value]).magnitude() < LARGEST_HALF_OPERAND;
         let suits = |value: &ValueId| self.types[*value].element == Element::FLOAT;
         self.style.half_layers
             && self.may_cast()
@@ -61,7 +59,7 @@ impl Builder<'_> {
 
     /// A float after a round trip through codes of an unusual kind, if the style has one.
     pub fn through_unusual_codes(&mut self, value: ValueId) -> Option<ValueId> {
-        let element = self.unusual(&self.types[value].shape.clone(), grids::range(&self.examples[&value]))?;
+        let element = self.unusual(&self.types[value].shape.clone(), scales::range(&self.examples[&value]))?;
         if element.dtype.is_float8() && self.may_cast() && self.dice.evenly() {
             let cast = Op::Cast(Cast { unsaturated: self.dice.sometimes() });
             let narrowed = self.node(cast, vec![value], Some(Element::plain(element.dtype)))[0];

@@ -6,10 +6,8 @@ use serde_json::{Value, json};
 use super::builder::Builder;
 use super::config::{self, Theme};
 use super::inputs::folded;
-use crate::graph::ValueId;
-use crate::ops::{Op, OpKind, Site, Tag};
-use crate::options::{Options, Toolkit, Tvm};
-use crate::tensor::{DType, Data, Element, Interval, Shape, TensorType};
+use crate::ir::{DType, Data, Element, Interval, Op, OpKind, Shape, Site, Tag, TensorType, ValueId};
+use crate::target::{Options, Toolkit, Tvm};
 
 /// Whether ONNX Runtime has a kernel for these integers, without which nothing confirms a finding.
 fn has_kernel(name: &str, dtype: DType) -> bool {

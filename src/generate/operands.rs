@@ -1,12 +1,11 @@
 //! Supplies the operands that an operator asks for.
 
 use super::builder::Builder;
-use super::config;
-use super::config::Theme;
-use crate::graph::ValueId;
-use crate::interpret::points;
-use crate::ops::{Dice, Engine, Framework, Operand};
-use crate::tensor::{DType, Data, Element, Grid, Interval, Quant, Seeded, Shape, TensorType, array};
+use super::config::{self, Theme};
+use crate::ir::{
+    DType, Data, Dice, Element, Engine, Framework, Grid, Interval, Operand, Quant, Seeded, Shape, TensorType, ValueId,
+    array, points,
+};
 
 impl Builder<'_> {
     /// A new activation: codes of `dtype`, or if that is `None` a float, usually quantized.

@@ -1,10 +1,11 @@
 //! What is chosen once for a whole case: which operators and features it may use.
 
 use super::{Settings, config};
-use crate::ops::{self, Dialect, Dice, Flow, Framework, KINDS, OpKind, Site, Tag, onnx};
-use crate::options::{Fq2i, Options, Tvm};
+use crate::ir::{
+    DType, Dialect, Dice, Element, Flow, Framework, Grid, KINDS, OpKind, Site, Tag, TensorType, onnx, ops,
+};
 use crate::route::Route;
-use crate::tensor::{DType, Element, Grid, TensorType};
+use crate::target::{Fq2i, Options, Tvm};
 
 /// The percentage of Relax graphs with layers in `float16`.
 const WITH_HALF_LAYERS: u8 = 8;
@@ -155,7 +156,7 @@ fn is_offered(kind: &OpKind, dialect: Dialect) -> bool {
         _ if dialect.is_exported => kind.has(Tag::Exportable),
         Framework::Float => kind.has(Tag::Layers),
         Framework::Torch => !kind.has(Tag::Indices),
-        Framework::Lite => (kind.plain)().is_boundary() || ops::lite::builtin(kind.name).is_some(),
+        Framework::Lite => (kind.plain)().is_boundary() || ops::tflite::builtin(kind.name).is_some(),
         _ => true,
     }
 }

@@ -4,10 +4,9 @@ use proptest::prelude::*;
 use proptest::test_runner::{Config, RngSeed};
 
 use super::*;
-use crate::identity::features;
-use crate::interpret::Interpreter;
-use crate::ops::{KINDS, Rules};
-use crate::options::{Cpu, Key};
+use crate::case::features;
+use crate::ir::{Interpreter, KINDS, Rules};
+use crate::target::{Cpu, Key};
 
 pub fn seeded(cases: u32) -> Config {
     Config { cases, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..Config::default() }
@@ -152,7 +151,7 @@ fn tflite_graphs_and_their_mutants_are_valid_and_reach_every_operator_and_form()
     let forms = "fused=relu fused=relu6 fused=relu_n1_to_1 depthwise multiplier groups dilation keep_num_dims regrouped \
         trim output_padding adj_x adj_y beta wide_bias bare_bias absent_bias odd_spelling int8 int16 \
         weight_per_axis broadcast scalar symbolic passes=ConvertLayoutToNCHW";
-    for wanted in crate::ops::lite::builtins().map(|builtin| builtin.kind.name).chain(forms.split(' ')) {
+    for wanted in crate::ir::tflite::builtins().map(|builtin| builtin.kind.name).chain(forms.split(' ')) {
         assert!(seen.contains(wanted), "{wanted} is never generated");
     }
 }

@@ -6,7 +6,8 @@ use std::time::Duration;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::terminal;
-use crate::finding::{Outcome, Replayed, Skipped, Status, Unreadable};
+use crate::store::{Skipped, Unreadable};
+use crate::triage::{Outcome, Replayed, Status};
 
 /// The suite as a document, without the characters that XML has no way to write.
 fn document(suite: TestSuite) -> String {

@@ -3,8 +3,8 @@
 use itertools::Itertools;
 
 use super::terminal;
-use crate::import::{Baseline, Basis, Difference, Drift, EXACT_DB, Layer, Triage};
-use crate::judge::Ruling;
+use crate::check::{Baseline, Basis, Difference, Drift, EXACT_DB, Layer, Triage};
+use crate::oracle::Ruling;
 
 /// A longer model's table leaves out the layers that add no difference of their own.
 const MOST_ROWS: usize = 60;

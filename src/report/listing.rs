@@ -5,9 +5,9 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use regex::Regex;
 
+use crate::case::program;
 use crate::error::Result;
-use crate::judge::Bug;
-use crate::program;
+use crate::oracle::Bug;
 
 /// The program's functions in the order in which each takes the result of the last.
 const STAGES: [&str; 3] = ["build", "convert", "compile_model"];

@@ -4,10 +4,9 @@ use itertools::Itertools;
 
 use super::listing::Listing;
 use crate::error::Result;
-use crate::finding::Finding;
-use crate::judge::{Kind, Symptom};
-use crate::locate::Suspect;
-use crate::options::Tvm;
+use crate::oracle::{Kind, Symptom};
+use crate::target::Tvm;
+use crate::triage::{Finding, Suspect};
 
 const SHOWN_SUSPECTS: usize = 3;
 /// A longer script is left to `repro.py`.

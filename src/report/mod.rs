@@ -1,20 +1,24 @@
 //! Results for people and for other programs to read.
 
+mod export;
 pub mod html;
 pub mod junit;
 pub mod layers;
 mod listing;
 mod markdown;
-pub mod model;
+pub mod repro;
 pub mod terminal;
 
 use std::path::PathBuf;
 
+pub use export::{Export, export};
+
+use self::repro::repro;
 use crate::error::Result;
-use crate::finding::{
-    CASE_FILE, EVIDENCE_FILE, Finding, Place, REPORT_FILE, REPRO_FILE, Store, Summary, Versioned, Written, repro,
+use crate::store::{
+    CASE_FILE, EVIDENCE_FILE, Place, REPORT_FILE, REPRO_FILE, Record, Store, Summary, Versioned, Written,
 };
-use crate::same::Known;
+use crate::triage::{Finding, Known};
 
 /// Writes a finding's folder, in place of the stored cases that it `covers`. It gets another id if a `known`
 /// bug or another finding has its own.
@@ -27,7 +31,7 @@ pub fn save(store: &Store, finding: &mut Finding, known: &Known, covers: &[PathB
             return Ok(stored.summary());
         }
     };
-    let record = finding.record(&folder);
+    let record = Record::of(finding, &folder);
     let files = [
         (REPRO_FILE, repro(finding)?),
         (REPORT_FILE, markdown::report(finding)?),

@@ -3,8 +3,8 @@
 use comfy_table::{Table, presets};
 use itertools::Itertools;
 
-use crate::finding::{Finding, Group, Outcome, Record, Replayed, Status, Summary};
-use crate::locate::{Location, Suspect};
+use crate::store::{Group, Record, Summary};
+use crate::triage::{Finding, Location, Outcome, Replayed, Status, Suspect};
 
 const SHOWN_SUSPECTS: usize = 3;
 const WIDTH: usize = 110;

@@ -12,8 +12,8 @@ use layout::topo::layout::VisualGraph;
 use serde::Serialize;
 
 use crate::case::Verdict;
-use crate::finding::Record;
-use crate::graph::ValueId;
+use crate::ir::ValueId;
+use crate::store::Record;
 
 /// A larger graph is shown as text only.
 const MOST_BOXES: usize = 60;

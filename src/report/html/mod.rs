@@ -16,11 +16,12 @@ use serde_json::json;
 use self::chart::{Across, Axis, Chart};
 use self::drawing::{Drawing, draw};
 use self::runs::Runs;
-use super::model::{Gap, LayerRecord, ModelRecord};
 use crate::case::Verdict;
 use crate::error::{Error, Result};
-use crate::finding::{CASE_FILE, Evidence, REPORT_FILE, REPRO_FILE, Record, Skipped, Summary, by_cause};
-use crate::history::{History, Run};
+use crate::store::{
+    CASE_FILE, Gap, History, LayerRecord, ModelRecord, REPORT_FILE, REPRO_FILE, Record, Run, Skipped, Summary, by_cause,
+};
+use crate::triage::Evidence;
 
 #[derive(Serialize)]
 struct FindingView<'a> {

@@ -7,10 +7,9 @@ use serde::Serialize;
 
 use super::chart::{Across, Axis, Chart, Line};
 use crate::case::Verdict;
-use crate::finding::{Group, Record};
-use crate::history::{OperatorTally, Point, Run};
-use crate::ops::KINDS;
+use crate::ir::KINDS;
 use crate::route::Route;
+use crate::store::{Group, OperatorTally, Point, Record, Run};
 
 /// What became of an operator on a route.
 #[derive(Serialize)]

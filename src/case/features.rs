@@ -1,0 +1,313 @@
+//! All in which a case departs from the plainest one with the same operators.
+//!
+//! The features that survive reduction are those that a bug needs, so they are part of its id.
+
+use std::collections::BTreeSet;
+use std::fmt;
+
+use itertools::Itertools;
+use serde_json::Value;
+
+use super::Case;
+use crate::ir::attributes::{self, Attributes, INCIDENTAL};
+use crate::ir::{DType, Framework, Graph, Node, TensorType, Types, Usage, ValueId, holding};
+use crate::target::{Key, Ladder, Options};
+
+pub type Features = BTreeSet<Feature>;
+
+/// What is known of an option or an attribute that is not at its default.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Setting {
+    Set,
+    Is(String),
+    Below(u8),
+    From(u8),
+}
+
+/// What is unusual about a tensor's type.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Property {
+    DType(DType),
+    PerAxis,
+    Blocked,
+    ZeroPoint,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Feature {
+    Option(Key, Setting),
+    Attribute(String, Setting),
+    Activation(Property),
+    Weight(Property),
+    Usage(Usage),
+    /// Which operands of this operator `relay.quantize` holds in integers.
+    Mixture(&'static str, Vec<bool>),
+    /// An operator is spelled as a quantized kernel.
+    Quantized,
+    Nested,
+    Scalar,
+    /// A bound, fill value or addend lies outside what its operand's codes can hold.
+    OutOfRange,
+    /// The activations have more than one grid.
+    Rescale,
+    ReturnedInput,
+    RepeatedOutput,
+    /// A size is known only at run time.
+    Symbolic,
+    /// A scale, a shape or an axis is known only at run time.
+    Late,
+    /// Two operators read one tensor, or one reads it twice.
+    SecondUser,
+}
+
+impl Feature {
+    /// The name of the pass, if it is one.
+    pub fn pass(&self) -> Option<&str> {
+        if let Self::Option(Key::Passes, Setting::Is(name)) = self { Some(name) } else { None }
+    }
+
+    /// Its name for a reader, with passes as TVM calls them.
+    pub fn title(&self) -> String {
+        match self {
+            Self::Option(Key::Passes, Setting::Is(name)) => name.clone(),
+            Self::Option(Key::Fq2i, Setting::Is(mode)) if mode == "on" => "FakeQuantizationToInteger".into(),
+            Self::Option(Key::Fq2i, _) => "FakeQuantizationToInteger(hard_fail=True)".into(),
+            Self::Option(Key::Device, _) => "this target".into(),
+            Self::Option(Key::Build, _) => "the build script".into(),
+            Self::Option(Key::Canonicalize, _) => "CanonicalizeOps".into(),
+            Self::Option(Key::KeepParams, _) => "keep_params_in_input".into(),
+            Self::Option(Key::Compiled, _) => "exec_mode=compiled".into(),
+            Self::Symbolic => "a symbolic size".into(),
+            Self::Late => "run-time parameters".into(),
+            _ => self.to_string(),
+        }
+    }
+
+    /// Whether a case with this feature has that other one as a matter of course.
+    pub fn implies(&self, other: &Self) -> bool {
+        use Setting::{Below, From, Is};
+        match (self, other) {
+            (Self::Option(key, own), Self::Option(same, theirs)) if key == same => match (own, theirs, key.ladder()) {
+                (Below(own), Below(theirs), _) => own < theirs,
+                (From(own), From(theirs), _) => own > theirs,
+                (Is(own), Is(theirs), Ladder::Implies(more, less)) => own == more && theirs == less,
+                _ => false,
+            },
+            (Self::Attribute(name, Is(own)), Self::Attribute(same, Is(theirs))) if name == same => {
+                attributes::implied(name, own) == Some(theirs)
+            }
+            _ => false,
+        }
+    }
+}
+
+impl fmt::Display for Setting {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Set => Ok(()),
+            Self::Is(choice) => write!(f, "={choice}"),
+            Self::Below(limit) => write!(f, "<{limit}"),
+            Self::From(first) => write!(f, ">={first}"),
+        }
+    }
+}
+
+impl fmt::Display for Property {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::DType(dtype) => dtype.name(),
+            Self::PerAxis => "per_axis",
+            Self::Blocked => "blocked",
+            Self::ZeroPoint => "zero_point",
+        })
+    }
+}
+
+/// Ids are made of these names, so none may change.
+impl fmt::Display for Feature {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Option(key, setting) => match key.ladder() {
+                Ladder::AnyOther(name) => f.write_str(name),
+                _ => write!(f, "{}{setting}", key.name()),
+            },
+            Self::Attribute(name, setting) => write!(f, "{name}{setting}"),
+            Self::Activation(property) => property.fmt(f),
+            Self::Weight(property) => write!(f, "weight_{property}"),
+            Self::Usage(usage) => usage.fmt(f),
+            Self::Mixture(op, kinds) => {
+                let kinds = kinds.iter().map(|is_quantized| if *is_quantized { "quantized" } else { "float" });
+                write!(f, "{op}({})", kinds.format(", "))
+            }
+            Self::Quantized => f.write_str("quantized"),
+            Self::Nested => f.write_str("nested"),
+            Self::Scalar => f.write_str("scalar"),
+            Self::OutOfRange => f.write_str("out_of_range"),
+            Self::Rescale => f.write_str("rescale"),
+            Self::ReturnedInput => f.write_str("returned_input"),
+            Self::RepeatedOutput => f.write_str("repeated_output"),
+            Self::Symbolic => f.write_str("symbolic"),
+            Self::Late => f.write_str("late"),
+            Self::SecondUser => f.write_str("second_user"),
+        }
+    }
+}
+
+/// `relay.quantize` rewrites these by one rule for each mix of quantized and float operands.
+const ARITHMETIC: &[&str] = &["add", "sub", "mul", "add_scalar", "mul_scalar"];
+/// Its integers begin at these operators.
+const WEIGHTED: &[&str] = &["conv1d", "conv2d", "linear", "gemm", "matmul"];
+/// They end at these, which it leaves in floats.
+const LEFT_IN_FLOATS: &[&str] =
+    &["sigmoid", "tanh", "gelu", "softmax", "leaky_relu", "abs", "sub", "layer_norm", "resize", "conv_transpose2d"];
+
+/// Which operands of a node `relay.quantize` holds in integers, if any: `mul(float, quantized)`.
+fn mixture(graph: &Graph, node: &Node, is_swapped: bool) -> Option<Feature> {
+    let mut quantized = BTreeSet::<ValueId>::new();
+    for earlier in &graph.nodes {
+        let (name, follows) = (earlier.op.name(), earlier.inputs.iter().any(|input| quantized.contains(input)));
+        if WEIGHTED.contains(&name) || follows && !LEFT_IN_FLOATS.contains(&name) {
+            quantized.extend(&earlier.outputs);
+        }
+    }
+    let mut kinds = node.inputs.iter().map(|x| quantized.contains(x)).collect_vec();
+    if is_swapped {
+        kinds.reverse();
+    }
+    kinds.contains(&true).then(|| Feature::Mixture(node.op.name(), kinds))
+}
+
+/// A choice with the one that it implies, or else the mere fact that something is set.
+fn settings(value: &Value, implied: Option<&str>) -> Vec<Setting> {
+    match value {
+        Value::String(choice) => [choice.as_str()].into_iter().chain(implied).map(|c| Setting::Is(c.into())).collect(),
+        _ => vec![Setting::Set],
+    }
+}
+
+fn add_attributes(features: &mut Features, chosen: Attributes) {
+    for (name, value) in chosen.iter().filter(|(name, _)| !INCIDENTAL.contains(&name.as_str())) {
+        let implied = value.as_str().and_then(|choice| attributes::implied(name, choice));
+        features.extend(settings(value, implied).into_iter().map(|setting| Feature::Attribute(name.clone(), setting)));
+    }
+}
+
+fn add_options(features: &mut Features, options: &Options) {
+    for (key, value) in options.each_chosen() {
+        let found = match key.ladder() {
+            Ladder::Flat => settings(&value, None),
+            Ladder::AnyOther(_) => vec![Setting::Set],
+            Ladder::Each => value.as_array().into_iter().flatten().flat_map(|item| settings(item, None)).collect(),
+            Ladder::Implies(more, less) => settings(&value, (value == more).then_some(less)),
+            Ladder::Thresholds { below, from } => {
+                let number = value.as_u64().unwrap_or_default() as u8;
+                let below = below.iter().copied().filter(|limit| number < *limit).map(Setting::Below);
+                below.chain(from.iter().copied().filter(|first| number >= *first).map(Setting::From)).collect()
+            }
+        };
+        features.extend(found.into_iter().map(|setting| Feature::Option(key, setting)));
+    }
+}
+
+fn add_wiring(features: &mut Features, case: &Case) {
+    let graph = &case.graph;
+    features.extend(graph.is_open().then_some(Feature::Symbolic));
+    // Only a pass looks at who else reads a tensor.
+    let is_shared = || !graph.nodes.iter().flat_map(|node| &node.inputs).all_unique();
+    features.extend((!case.options.passes.is_empty() && is_shared()).then_some(Feature::SecondUser));
+    let returns_input = graph.inputs.iter().any(|input| graph.outputs.contains(&input.id));
+    features.extend(returns_input.then_some(Feature::ReturnedInput));
+    features.extend((!graph.outputs.iter().all_unique()).then_some(Feature::RepeatedOutput));
+}
+
+fn add_tensor(features: &mut Features, ty: &TensorType, is_weight: bool, framework: Framework) {
+    // Bytes without a grid feed an integer product, whose plainest form is unsigned throughout.
+    // TFLite leaves no choice: a weight is unsigned just where its activations are.
+    let is_signed = is_weight && ty.is_quantized() && !(framework == Framework::Lite && ty.dtype() == DType::Uint8);
+    let usual_codes = if is_signed { DType::Int8 } else { DType::Uint8 };
+    let is_usual =
+        [DType::Float32, usual_codes].contains(&ty.dtype()) || (ty.dtype() == DType::Int32 && !ty.is_quantized());
+    let properties = [
+        (Property::DType(ty.dtype()), !is_usual),
+        // The commonest type of a narrow family stands for all of it.
+        (
+            Property::DType(if ty.dtype().is_float8() { DType::Float8E4m3fn } else { DType::Int4 }),
+            ty.dtype().is_narrow(),
+        ),
+        (Property::PerAxis, ty.quant().is_some_and(|quant| quant.axis.is_some())),
+        (Property::Blocked, ty.quant().is_some_and(|quant| quant.block.is_some())),
+        (Property::ZeroPoint, ty.quant().is_some_and(|quant| quant.has_zero_point())),
+    ];
+    let feature = if is_weight { Feature::Weight } else { Feature::Activation };
+    features.extend(holding(properties).into_iter().map(feature));
+}
+
+/// The type of the codes that a node reads, and its bounds, fill value or addend as such codes, unclamped.
+pub fn constant_codes(graph: &Graph, types: &Types, node: &Node) -> Option<(DType, Vec<f64>)> {
+    let dequantize =
+        graph.producer(node.inputs[0]).map(|at| &graph.nodes[at]).filter(|_| !types[node.inputs[0]].is_quantized());
+    let codes = &types[dequantize.filter(|earlier| earlier.op.is_boundary()).unwrap_or(node).inputs[0]];
+    let grid = codes.element.grid().filter(|_| !node.op.is_boundary())?;
+    let attributes = node.op.attributes();
+    let constants = ["value", "min", "max"].into_iter().filter_map(|key| attributes.get(key)?.as_f64());
+    Some((codes.dtype(), constants.map(|real| grid.position(real).round()).collect()))
+}
+
+fn is_out_of_range((dtype, codes): (DType, Vec<f64>)) -> bool {
+    let (min, max) = dtype.range();
+    codes.iter().any(|code| !(min..=max).contains(code))
+}
+
+/// The features of a case's options and outputs.
+pub fn overall_features(case: &Case) -> Features {
+    let mut features = Features::new();
+    add_options(&mut features, &case.options);
+    add_wiring(&mut features, case);
+    features
+}
+
+/// The features of some of a case's nodes, and its overall ones.
+pub fn features<'a>(case: &Case, types: &Types, nodes: impl IntoIterator<Item = &'a Node>) -> Features {
+    with_nodes(overall_features(case), case, types, nodes)
+}
+
+/// The features of a whole case. An invalid one has none.
+pub fn all_features(case: &Case) -> Features {
+    case.types().map(|types| features(case, &types, &case.graph.nodes)).unwrap_or_default()
+}
+
+/// Adds the features of these nodes.
+pub fn with_nodes<'a>(
+    mut features: Features,
+    case: &Case,
+    types: &Types,
+    nodes: impl IntoIterator<Item = &'a Node>,
+) -> Features {
+    let activations = case.graph.activations();
+    let mut grids = vec![];
+    for node in nodes {
+        let operands = types.of(&node.inputs);
+        let mut chosen = node.op.chosen();
+        if case.route.compiler().quantizes() && ARITHMETIC.contains(&node.op.name()) {
+            let is_swapped = chosen.remove("swap").is_some();
+            features.extend(mixture(&case.graph, node, is_swapped));
+        }
+        add_attributes(&mut features, chosen);
+        for value in node.inputs.iter().chain(&node.outputs) {
+            let is_weight = !activations.contains(value);
+            add_tensor(&mut features, &types[*value], is_weight, case.dialect().framework);
+            grids.extend(types[*value].quant().filter(|_| !is_weight));
+        }
+        let is_kernel = !node.op.is_boundary() && operands[0].is_quantized() && !node.op.reads_codes(operands.len());
+        features.extend(holding([
+            (Feature::Quantized, is_kernel),
+            (Feature::Nested, node.nested),
+            (Feature::Late, node.late),
+            (Feature::Scalar, operands[0].rank() == 0),
+            (Feature::OutOfRange, constant_codes(&case.graph, types, node).is_some_and(is_out_of_range)),
+        ]));
+        features.extend(node.op.usages(&operands).into_iter().map(Feature::Usage));
+    }
+    features.extend((!grids.iter().all_equal()).then_some(Feature::Rescale));
+    features
+}

@@ -1,0 +1,96 @@
+//! A case as a Python program.
+//!
+//! A program defines `build()`, which makes the model; `reference(model)` and
+//! `compile_model(convert(model))`, which each give a function from input arrays to output arrays;
+//! and, where the model is exported before TVM sees it, `exported(model)` to run that export.
+//! Only numbers and enum values reach a program, never text from a file.
+
+mod prelude;
+#[cfg(test)]
+mod tests;
+
+use itertools::Itertools;
+
+pub use prelude::with_prelude;
+
+use crate::case::Case;
+use crate::error::CaseError;
+use crate::ir::{Graph, Input, Types, python};
+use crate::route::Route;
+use crate::target::Options;
+
+/// An input's name, type and shape, with names for its open sizes.
+fn input_spec(input: &Input) -> String {
+    let size = |(axis, size): (usize, &usize)| {
+        input.open.iter().find(|open| open.axis == axis).map_or(size.to_string(), |open| format!("{:?}", open.name))
+    };
+    let shape = input.shape.iter().enumerate().map(size).format(", ");
+    format!("(\"{}\", \"{}\", [{shape}])", input.id, input.element.dtype)
+}
+
+fn with_inputs(case: &Case, functions: &[String]) -> String {
+    let inputs = case.graph.inputs.iter().map(input_spec).join(", ");
+    format!("INPUTS = [{inputs}]\n\n\n{}\n", functions.join("\n\n\n"))
+}
+
+/// The functions that take the model of `build` through TVM. For a model file the graph is empty.
+pub fn through_tvm(route: Route, graph: &Graph, options: &Options) -> Vec<String> {
+    vec![route.source().convert(route.tvm(), options), route.compiler().compile(graph, options)]
+}
+
+/// The case's model, and the functions `through` which it goes.
+fn program(case: &Case, types: &Types, through: Vec<String>) -> Result<String, CaseError> {
+    let mut functions = [case.route.source().spell(&case.draft(types))?, through].concat();
+    if case.graph.nodes.iter().any(|node| node.late) {
+        // The helpers stand below, so they cannot be called yet.
+        let fed = |name| format!("{name} = lambda model, make={name}: feeding(make(model), LATE)");
+        functions.push(["reference", "compile_model"].map(fed).join("\n"));
+    }
+    Ok(with_inputs(case, &functions))
+}
+
+/// The functions of the case's program, without the imports and helpers that they name.
+pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
+    program(case, types, through_tvm(case.route, &case.graph, &case.options))
+}
+
+/// The members of a pack are all built before any runs, and PyTorch has one quantized engine at a time.
+/// At LLVM's default level a pack gains nothing, so those graphs are built just as a user builds them.
+pub fn can_pack(case: &Case) -> bool {
+    case.options.fast_codegen
+        && case.options.engine == Options::default().engine
+        && case.route.compiler().pack(&case.options).is_some()
+}
+
+/// The whole program of a case that can be packed, as a member of a pack. It runs only in a worker.
+pub fn packed(case: &Case, types: &Types) -> Result<String, CaseError> {
+    let convert = case.route.source().convert(case.route.tvm(), &case.options);
+    let through = [convert].into_iter().chain(case.route.compiler().pack(&case.options)).collect();
+    Ok(format!("from qf_pack import packed, packing, quick_runner\n{}", standalone(&program(case, types, through)?)))
+}
+
+/// As `functions`, for a run that stops short of generating code. It converts the model, and
+/// calls `screen(converted)` if the compiler has passes that are cheap to run.
+pub fn screening(case: &Case, types: &Types) -> Result<String, CaseError> {
+    let mut functions = case.route.source().screening(case.route.tvm(), &case.draft(types))?;
+    functions.extend(case.route.compiler().screen(&case.options));
+    Ok(with_inputs(case, &functions))
+}
+
+/// `functions` with the imports and helpers that they name.
+pub fn standalone(functions: &str) -> String {
+    let (imports, helpers) = with_prelude(functions);
+    [&imports, &helpers, functions].join("\n\n\n")
+}
+
+/// One sample, as a Python list of arrays.
+pub fn arguments(case: &Case, types: &Types, sample: usize) -> String {
+    let arrays =
+        case.graph.inputs.iter().map(|input| python::array(&case.samples[sample][&input.id], &types[input.id]));
+    format!("[{}]", arrays.format(", "))
+}
+
+/// The whole program, with the first sample as `SAMPLE`.
+pub fn with_sample(case: &Case, types: &Types) -> Result<String, CaseError> {
+    Ok(standalone(&format!("{}\n\nSAMPLE = {}\n", functions(case, types)?, arguments(case, types, 0))))
+}

@@ -1,0 +1,87 @@
+//! Gives a program the imports and helpers that it names, and no others, so that a repro is short.
+
+use std::collections::HashSet;
+use std::sync::LazyLock;
+
+use itertools::Itertools;
+
+const FILES: &[&str] = &[
+    include_str!("../../../python/prelude/arrays.py"),
+    include_str!("../../../python/prelude/onnx_models.py"),
+    include_str!("../../../python/prelude/torch_models.py"),
+    include_str!("../../../python/prelude/torch_toolkits.py"),
+    include_str!("../../../python/prelude/tflite_models.py"),
+    include_str!("../../../python/prelude/tflite_imports.py"),
+    include_str!("../../../python/prelude/tvm_runs.py"),
+    include_str!("../../../python/prelude/relax_passes.py"),
+    include_str!("../../../python/prelude/open_models.py"),
+    include_str!("../../../python/prelude/autoquant.py"),
+    include_str!("../../../python/prelude/build_scripts.py"),
+    include_str!("../../../python/prelude/devices.py"),
+    include_str!("../../../python/prelude/verdict.py"),
+];
+
+/// An import or a definition.
+struct Piece {
+    name: String,
+    text: String,
+    uses: HashSet<String>,
+}
+
+/// The names that `source` mentions outside comments, docstrings, attributes and a build script.
+fn names(source: &str) -> HashSet<String> {
+    let code =
+        source.split("'''").step_by(2).flat_map(str::lines).filter(|line| !line.trim_start().starts_with("\"\"\""));
+    let code = code.map(|line| line.split('#').next().unwrap_or(line));
+    let paths = code.flat_map(|line| line.split(|c: char| !(c.is_alphanumeric() || "_.".contains(c))));
+    let heads = paths.filter_map(|path| path.split('.').next());
+    heads.filter(|name| name.starts_with(char::is_alphabetic)).map(String::from).collect()
+}
+
+fn imports(line: &str) -> Vec<Piece> {
+    let line = line.split("  #").next().unwrap_or(line);
+    let (source, list) = line.split_once("import ").expect("an import");
+    let piece = |item: &str| {
+        let name = item.rsplit(' ').next().unwrap_or(item).into();
+        Piece { name, text: format!("{source}import {item}"), uses: HashSet::new() }
+    };
+    list.split(", ").map(piece).collect()
+}
+
+fn definition(text: &str) -> Piece {
+    let name = text.trim_start_matches("def ").trim_start_matches("class ").split(['(', ' ', ':']).next();
+    Piece { name: name.unwrap_or_default().into(), text: text.trim_end().into(), uses: names(text) }
+}
+
+/// The imports and the definitions of all the files.
+static PIECES: LazyLock<[Vec<Piece>; 2]> = LazyLock::new(|| {
+    let (mut all_imports, mut definitions) = (vec![], vec![]);
+    for file in FILES {
+        let (head, rest) = file.split_once("\n\n\n").expect("imports, then definitions");
+        for line in head.lines().skip(1).filter(|line| !line.is_empty()) {
+            if !line.contains("import ") {
+                definitions.push(definition(line));
+            } else if !line.starts_with("from arrays ") && !line.starts_with("from tvm_runs ") {
+                all_imports.extend(imports(line));
+            }
+        }
+        definitions.extend(rest.split("\n\n\n").map(definition));
+    }
+    [all_imports, definitions]
+});
+
+/// The imports that `source` needs, and the helpers that it needs.
+pub fn with_prelude(source: &str) -> (String, String) {
+    let [imports, definitions] = &*PIECES;
+    let mut needed = names(source);
+    // A definition uses only those before it.
+    for piece in definitions.iter().rev() {
+        if needed.contains(&piece.name) {
+            needed.extend(piece.uses.iter().cloned());
+        }
+    }
+    let texts =
+        |pieces: &'static [Piece]| pieces.iter().filter(|piece| needed.contains(&piece.name)).map(|piece| &piece.text);
+    let imports = texts(imports).unique().sorted_by_key(|line| (line.starts_with("from"), *line)).join("\n");
+    (imports, texts(definitions).join("\n\n\n"))
+}

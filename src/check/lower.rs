@@ -1,0 +1,197 @@
+//! Writes a step of a model as a case, in the reference interpreter's operators.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use itertools::Itertools;
+
+use super::steps::Step;
+use crate::case::{Case, Sample};
+use crate::frontend::{Lowered, Model, Node, Operand, Reading, Tensors};
+use crate::ir::{
+    Constant, DType, Data, Dialect, Element, Engine, Graph, Input, Open, TensorType, Types, ValueId, graph, require,
+    result_types,
+};
+use crate::route::Route;
+use crate::target::Options;
+
+/// A step as a case of one sample.
+#[derive(Clone)]
+pub struct Piece {
+    pub case: Case,
+    pub types: Types,
+    /// The inputs and constants that hold the model's weights.
+    pub weights: Vec<ValueId>,
+    /// The model's names for the tensors.
+    pub names: BTreeMap<ValueId, String>,
+    /// Whether a foreign node holds weights in itself.
+    pub holds_weights: bool,
+}
+
+impl Piece {
+    /// The piece with those sizes of its inputs open that are open in the model; none if there are no such.
+    pub fn opened(&self, model: &Model) -> Option<Self> {
+        let (mut piece, mut symbols) = (self.clone(), vec![]);
+        for input in &mut piece.case.graph.inputs {
+            let sizes = self.names.get(&input.id).and_then(|name| model.open.get(name)).into_iter().flatten();
+            for (axis, (symbol, size)) in
+                sizes.zip(&input.shape).enumerate().filter(|(_, (symbol, _))| symbol.is_some())
+            {
+                symbols.push((symbol, *size));
+                let place = symbols.iter().unique().position(|known| *known == (symbol, *size))?;
+                let name = ('n'..='z').chain('a'..'n').nth(place)?.into();
+                input.open.push(Open { axis, name, traced: (*size).clamp(2, 4096) });
+            }
+        }
+        piece.case.graph.is_open().then_some(piece)
+    }
+}
+
+/// Writes the steps of one model.
+pub struct Lowering<'a> {
+    pub model: &'a Model,
+    /// The values of the steps' operands.
+    pub tensors: &'a Tensors,
+    activations: BTreeSet<&'a String>,
+    pub route: Route,
+    pub options: Options,
+}
+
+#[derive(Default)]
+struct Builder<'a> {
+    graph: Graph,
+    types: Types,
+    sample: Sample,
+    /// Each tensor so far, and whether a node computes it.
+    values: Vec<(&'a String, ValueId, bool)>,
+}
+
+impl<'a> Builder<'a> {
+    fn define(&mut self, name: &'a String, ty: TensorType, is_result: bool) -> Option<ValueId> {
+        let id = ValueId(self.values.len() as u32);
+        self.types.define(id, ty).ok()?;
+        self.values.push((name, id, is_result));
+        Some(id)
+    }
+
+    fn result(&self, name: &String) -> Option<ValueId> {
+        self.values.iter().find(|(known, _, is_result)| *known == name && *is_result).map(|(_, id, _)| *id)
+    }
+
+    fn operand(&mut self, Operand { name, element, is_exact }: Operand<'a>, from: &Lowering) -> Option<ValueId> {
+        if let Some(id) = self.result(name) {
+            return (!is_exact || is_close(&self.types[id].element, &element)).then_some(id);
+        }
+        let same = self.values.iter().find(|(known, id, _)| *known == name && self.types[*id].element == element);
+        if let Some((_, id, _)) = same {
+            return Some(*id);
+        }
+        let stored = from.tensors.get(name)?;
+        let (shape, data) = (stored.shape.clone(), Data::of(&stored.read().ok()?));
+        let ty = TensorType::new(shape.clone(), element.clone());
+        data.check(&ty).ok()?;
+        let id = self.define(name, ty, false)?;
+        if from.activations.contains(name) {
+            self.graph.inputs.push(Input::new(id, shape, element));
+            self.sample.insert(id, data);
+        } else {
+            self.graph.constants.push(Constant { id, shape, element, data });
+        }
+        Some(id)
+    }
+}
+
+/// Whether two element types are the same, but for the rounding of a scale that is derived.
+fn is_close(a: &Element, b: &Element) -> bool {
+    let is_near = a.grid().zip(b.grid()).is_some_and(|(a, b)| {
+        a.zero_point == b.zero_point && (a.scale.get() / b.scale.get() - 1.0).abs() <= f64::from(f32::EPSILON)
+    });
+    a == b || (a.dtype == b.dtype && is_near)
+}
+
+/// The types of a node's results. An operator that is not generated in `float16` has its legal values there
+/// all the same, since they follow from the precision of its operands.
+fn types_of(node: &graph::Node, operands: &[&TensorType], dialect: Dialect) -> Result<Vec<TensorType>, String> {
+    let recast = |ty: &TensorType, from, to| match ty.dtype() == from {
+        true => TensorType::new(ty.shape.clone(), Element::plain(to)),
+        false => ty.clone(),
+    };
+    result_types(node, operands, dialect).or_else(|reason| {
+        if operands.iter().any(|ty| ty.dtype() == DType::Float32) || node.element.is_some() {
+            return Err(reason);
+        }
+        let singles = operands.iter().map(|ty| recast(ty, DType::Float16, DType::Float32)).collect_vec();
+        let results = result_types(node, &singles.iter().collect_vec(), dialect).map_err(|_| reason)?;
+        Ok(results.iter().map(|ty| recast(ty, DType::Float32, DType::Float16)).collect())
+    })
+}
+
+impl<'a> Lowering<'a> {
+    pub fn new(model: &'a Model, tensors: &'a Tensors, route: Route, options: &Options) -> Self {
+        let mut options = options.clone();
+        options.opset = model.opset.map_or(options.opset, |opset| opset.max(10));
+        Self { model, tensors, activations: model.activations(), route, options }
+    }
+
+    pub fn is_activation(&self, name: &String) -> bool {
+        self.activations.contains(name)
+    }
+
+    /// Why a node cannot be read as one of our operators.
+    fn unreadable(&self, node: &Node) -> String {
+        let stored = node.operands().chain(node.results()).map(|name| self.tensors.get(name));
+        match stored.clone().flatten().find(|stored| stored.element().is_none()) {
+            Some(stored) => format!("quantfuzz has no rules for {}", stored.dtype()),
+            None if stored.clone().any(|stored| stored.is_none()) => "it works on more than plain tensors".into(),
+            None => "quantfuzz has no rules for the operator, or none for these attributes".into(),
+        }
+    }
+
+    /// The step as a case, or why it has an operator, a type or an attribute that is not known.
+    pub fn piece(&self, step: &Step) -> Result<Piece, String> {
+        let mut options = self.options.clone();
+        if step.nodes(self.model).any(|node| node.get("reduce_range") == Some(false)) {
+            // That engine's dynamic layers use the whole range of codes.
+            options.engine = Engine::Qnnpack;
+        }
+        let (dialect, mut builder) = (self.route.dialect(&options), Builder::default());
+        let inner = &step.nodes(self.model).flat_map(Node::results).collect();
+        for node in step.nodes.iter().map(|at| &self.model.nodes[*at]) {
+            require!(node.after.is_empty(), "it writes into another tensor's memory");
+            let reading = Reading { node, model: self.model, tensors: self.tensors, inner };
+            let Lowered { op, operands, declared } =
+                self.route.source().read(&reading).ok_or_else(|| self.unreadable(node))?;
+            let inputs = operands.into_iter().map(|operand| builder.operand(operand, self)).collect::<Option<_>>();
+            let inputs = inputs.ok_or("an operand is empty, not finite, too large, or read on two grids")?;
+            let mut lowered = graph::Node::new(op, inputs, vec![], declared);
+            let results = types_of(&lowered, &builder.types.of(&lowered.inputs), dialect)?;
+            require!(results.len() == node.outputs.len(), "quantfuzz has no rules for that number of results");
+            for (name, ty) in node.outputs.iter().zip(results) {
+                // Codes are compared with codes, so the grid must be the one that PyTorch chose.
+                let chosen = self.tensors.get(name).filter(|stored| stored.is_quantized());
+                if chosen.is_some_and(|stored| stored.element().is_none_or(|own| !is_close(&own, &ty.element))) {
+                    return Err("its result is on another grid than our rules give".into());
+                }
+                lowered.outputs.push(builder.define(name, ty, true).ok_or("its result is empty or too large")?);
+            }
+            builder.graph.nodes.push(lowered);
+        }
+        let outputs = step.results.iter().map(|name| builder.result(name)).collect::<Option<_>>();
+        builder.graph.outputs = outputs.ok_or("no node computes it")?;
+        let Builder { mut graph, mut sample, types, values } = builder;
+        let weights = graph.constants.iter().map(|constant| constant.id).collect();
+        if graph.inputs.is_empty() {
+            // A graph needs an input, and a step on weights alone has none.
+            let Constant { id, shape, element, data } = graph.constants.remove(0);
+            graph.inputs.push(Input::new(id, shape, element));
+            sample.insert(id, data);
+        }
+        let names = values.into_iter().map(|(name, id, _)| (id, name.clone())).collect();
+        Ok(Piece {
+            case: Case::new(self.route, options, graph, vec![sample]),
+            types,
+            weights,
+            names,
+            holds_weights: false,
+        })
+    }
+}

@@ -1,0 +1,31 @@
+//! A user's model file, as steps to judge.
+//!
+//! The file goes to TVM as it is, and then again with its intermediate tensors as outputs. Each
+//! step is judged on the operands that TVM itself gave it: by the reference interpreter if its
+//! operators are known, and otherwise against the framework.
+
+mod cut;
+mod difference;
+mod drift;
+mod file;
+mod layer;
+mod lower;
+#[cfg(test)]
+mod node_tests;
+mod opaque;
+mod region;
+mod session;
+mod steps;
+mod stopped;
+mod subject;
+mod survey;
+mod verdict;
+
+pub use cut::cut;
+pub use difference::Difference;
+pub use drift::{Drift, EXACT_DB};
+pub use file::{InputShape, Inputs};
+pub use layer::{Basis, Layer};
+pub use session::{Changes, Session};
+pub use survey::{Baseline, triage};
+pub use verdict::Triage;

@@ -1,0 +1,218 @@
+//! A model file as a subject of the judge.
+
+use std::collections::BTreeMap;
+
+use itertools::Itertools;
+
+use super::difference::agree;
+use super::layer::{Bench, Layer};
+use super::lower::Lowering;
+use super::session::{Outputs, Session};
+use super::steps::{Plan, Step};
+use crate::case::Verdict;
+use crate::error::Result;
+use crate::frontend::{Feeds, Model, Stored, Tensors};
+use crate::oracle::{Account, Exposure, Harness, Kind, Ruling, Stop, Subject};
+use crate::route::Route;
+use crate::runner::Stage;
+
+/// The runs with tensors exposed. Each compile serves all the samples whose layers are judged.
+pub struct Exposed {
+    samples: Vec<Feeds>,
+    runs: BTreeMap<Vec<String>, Result<Vec<Outputs>, Stop>>,
+}
+
+impl Exposed {
+    pub fn new(samples: Vec<Feeds>) -> Self {
+        Self { samples, runs: BTreeMap::new() }
+    }
+
+    fn run(
+        &mut self,
+        harness: &mut Harness,
+        session: &Session,
+        names: &[String],
+        place: usize,
+    ) -> Result<Result<Outputs, Stop>> {
+        if !self.runs.contains_key(names) {
+            self.runs.insert(names.to_vec(), session.run(harness, &self.samples, Some(names), Stage::Run)?);
+        }
+        Ok(self.runs[names].as_ref().map(|runs| runs[place].clone()).map_err(Stop::clone))
+    }
+}
+
+/// A model on one sample.
+pub struct Examinee<'a> {
+    pub session: &'a Session,
+    pub model: &'a Model,
+    /// What TVM returned for the model as it is.
+    plain: Outputs,
+    runs: &'a mut Exposed,
+    /// The place of the sample among those of `runs`.
+    place: usize,
+    /// How many tensors the last compile returned.
+    exposed: usize,
+}
+
+/// A step, with the framework's results if it took the operands.
+type Replayed = (Step, Option<Outputs>);
+
+pub struct Run {
+    /// What TVM returned; nothing, if it was another number of tensors than was asked for.
+    tensors: Tensors,
+    count: usize,
+    /// The steps between the tensors, or none if the whole model is one.
+    exposure: Option<Exposure>,
+}
+
+/// The steps of one run.
+#[derive(Default)]
+pub struct Layers {
+    pub layers: Vec<Layer>,
+    /// What TVM returned.
+    pub tensors: Tensors,
+    /// Whether the model's outputs differ from the framework's.
+    pub differs: bool,
+    pub is_end_to_end: bool,
+    /// How many outputs TVM returned, if the model has another number.
+    pub miscount: Option<usize>,
+    /// Why the steps could not be run in the framework.
+    pub failure: Option<String>,
+}
+
+impl Account for Layers {
+    fn verdict(&self) -> Verdict {
+        if self.failure.is_some() {
+            return Verdict::Undecided;
+        }
+        let rulings = self.layers.iter().map(|layer| layer.status).chain(self.miscount.map(|_| Ruling::Guilty));
+        Ruling::verdict(&rulings.collect_vec(), self.differs)
+    }
+
+    fn is_blind(&self) -> bool {
+        self.is_end_to_end && self.differs
+    }
+}
+
+/// TVM's tensors, and the framework's where TVM returned none.
+pub fn overlay(model: &Model, tvm: &Tensors) -> Tensors {
+    model.tensors.clone().into_iter().chain(tvm.clone()).collect()
+}
+
+/// TVM may hold an intermediate tensor in another shape or type, if its values are the same and
+/// nothing comes of it.
+fn excuse_layouts(model: &Model, tvm: &Tensors, layers: &mut [Layer]) {
+    let is_harmless = model.outputs.iter().all(|name| tvm[name].is_like(&model.tensors[name]))
+        && tvm.iter().all(|(name, tensor)| tensor.size() == model.tensors[name].size());
+    for layer in layers.iter_mut().filter(|layer| layer.kind.is_some_and(Kind::is_structural)) {
+        if is_harmless && layer.own.as_ref().is_some_and(|own| own.first.is_none()) {
+            (layer.status, layer.kind) = (Ruling::Legal, None);
+        }
+    }
+}
+
+impl<'a> Examinee<'a> {
+    pub fn new(session: &'a Session, model: &'a Model, plain: Outputs, runs: &'a mut Exposed, place: usize) -> Self {
+        Self { session, model, plain, runs, place, exposed: model.outputs.iter().unique().count() }
+    }
+
+    fn plan(&self, exposure: Option<Exposure>) -> Plan<'a> {
+        Plan::new(self.model, exposure == Some(Exposure::Codes) || self.session.has_integer_regions())
+    }
+
+    /// The outputs, then the results of the other steps.
+    fn wanted(&self, exposure: Exposure) -> Vec<String> {
+        let results = self.plan(Some(exposure)).steps().into_iter().flat_map(|step| step.results);
+        self.model.outputs.iter().cloned().chain(results).unique().collect()
+    }
+
+    fn observed(&self, names: &[String], values: Vec<Stored>, exposure: Option<Exposure>) -> Run {
+        let (count, pairs) = (values.len(), names.iter().zip(values));
+        let on_grids = pairs.map(|(name, stored)| (name.clone(), stored.on_grid_of(&self.model.tensors[name])));
+        Run { tensors: on_grids.filter(|_| count == names.len()).collect(), count, exposure }
+    }
+
+    fn all_agree(&self, tvm: &Tensors, other: &Tensors) -> Result<bool> {
+        self.model.outputs.iter().try_fold(true, |all, name| Ok(all && agree(&tvm[name], &other[name])?))
+    }
+
+    /// Each step with the framework's results on TVM's operands, then each output that no step computes.
+    fn steps(&self, harness: &mut Harness, plan: &Plan, tvm: &Tensors) -> Result<Result<Vec<Replayed>, Stop>> {
+        let steps = plan.steps();
+        let is_computed = |name: &&String| steps.iter().any(|step| step.results.contains(name));
+        let returned = self.model.outputs.iter().filter(|name| !is_computed(name)).unique().collect_vec();
+        let returned = returned.into_iter().map(|name| {
+            (Step { nodes: vec![], results: vec![name.clone()] }, Some(vec![self.model.tensors[name].clone()]))
+        });
+        let expected = self.session.replay(harness, self.model, &steps, tvm)?;
+        Ok(expected.map(|expected| steps.iter().cloned().zip(expected).chain(returned).collect()))
+    }
+}
+
+impl Subject for Examinee<'_> {
+    type Run = Run;
+    type Account = Layers;
+
+    fn route(&self) -> Route {
+        self.session.route
+    }
+
+    fn run(&mut self, _: &mut Harness) -> Result<Result<Run, Stop>> {
+        let exposure = (self.wanted(Exposure::Everything).len() == self.exposed).then_some(Exposure::Everything);
+        Ok(Ok(self.observed(&self.model.outputs, self.plain.clone(), exposure)))
+    }
+
+    fn expose(&mut self, harness: &mut Harness, exposure: Exposure) -> Result<Option<Result<Run, Stop>>> {
+        let names = self.wanted(exposure);
+        let is_repeat = names.len() == std::mem::replace(&mut self.exposed, names.len());
+        if is_repeat || names.iter().all(|name| self.model.outputs.contains(name)) {
+            return Ok(None);
+        }
+        Ok(Some(match self.runs.run(harness, self.session, &names, self.place)? {
+            Ok(values) if values.len() == names.len() => Ok(self.observed(&names, values, Some(exposure))),
+            Ok(_) => Err(Stop::Unjudged(Verdict::Undecided, "it returns another number of them".into())),
+            Err(stop) => Err(stop),
+        }))
+    }
+
+    fn account(&mut self, harness: &mut Harness, run: &Run) -> Result<Layers> {
+        let (model, tvm, plan) = (self.model, &run.tensors, &self.plan(run.exposure));
+        if tvm.is_empty() {
+            return Ok(Layers { miscount: Some(run.count), differs: true, ..Layers::default() });
+        }
+        let (differs, is_end_to_end) = (!self.all_agree(tvm, &model.tensors)?, run.exposure.is_none());
+        let steps = match (is_end_to_end, differs) {
+            (false, _) => match self.steps(harness, plan, tvm)? {
+                Ok(steps) => steps,
+                Err(stop) => return Ok(Layers { failure: Some(stop.reason()), differs, ..Layers::default() }),
+            },
+            (true, false) => vec![],
+            (true, true) => {
+                let whole = plan.whole();
+                let expected = whole.results.iter().map(|name| model.tensors[name].clone()).collect();
+                vec![(whole, Some(expected))]
+            }
+        };
+        let (tensors, Session { route, options, .. }) = (&overlay(model, tvm), self.session);
+        let lowering = Lowering::new(model, tensors, *route, options);
+        let bench = Bench { lowering, plan, framework: route.reference(), is_end_to_end };
+        let rule = |(step, expected): &Replayed| {
+            crate::interrupt::check()?;
+            bench.layer(step, expected.as_deref(), &mut || self.session.nudged(harness, model, step, tvm))
+        };
+        let mut layers: Vec<_> = steps.iter().map(rule).try_collect()?;
+        excuse_layouts(model, tvm, &mut layers);
+        Ok(Layers { layers, tensors: tvm.clone(), differs, is_end_to_end, ..Layers::default() })
+    }
+
+    fn splice(&self, plain: &Run, exposed: &Run) -> Result<Option<Run>> {
+        if plain.tensors.is_empty() {
+            return Ok(Some(Run { tensors: Tensors::new(), ..*plain }));
+        }
+        let mut outputs = plain.tensors.iter();
+        let is_same =
+            outputs.try_fold(true, |all, (name, own)| own.equals(&exposed.tensors[name]).map(|is| all && is))?;
+        let tensors = exposed.tensors.clone().into_iter().chain(plain.tensors.clone()).collect();
+        Ok((!is_same).then_some(Run { tensors, ..*exposed }))
+    }
+}

@@ -1,0 +1,207 @@
+//! The verdict on a model file, in words.
+
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::difference::Difference;
+use super::layer::Layer;
+use super::lower::{Lowering, Piece};
+use super::region::first_wrong;
+use super::session::Session;
+use super::subject::{Layers, overlay};
+use super::survey::Survey;
+use crate::case::Verdict;
+use crate::error::Result;
+use crate::frontend::{Model, Tensors};
+use crate::oracle::{Account, Conclusion, Crash, Harness, Inquiry, Kind, Ruling, Stop};
+use crate::route::Route;
+use crate::store::{Gap, LayerRecord, ModelRecord, now};
+
+/// What became of a model.
+pub struct Triage {
+    pub route: Route,
+    /// As TVM understood it.
+    pub target: String,
+    /// The version of TVM.
+    pub tvm: String,
+    pub verdict: Verdict,
+    /// The bug in a few words, if there is one.
+    pub title: Option<String>,
+    pub detail: String,
+    pub crash: Option<Crash>,
+    /// Each step, in order of execution.
+    pub layers: Vec<Layer>,
+    /// The first guilty layer, or the first that differs legally.
+    pub culprit: Option<usize>,
+    /// The operator of the guilty layer, or of the node at which TVM stops.
+    pub blamed: Option<String>,
+    /// What else the user should know, in whole sentences.
+    pub notes: Vec<String>,
+    pub survey: Survey,
+    /// The position among the steps of `Plan::of_nodes` of the one at which TVM stops.
+    pub(super) stopped_at: Option<usize>,
+    /// A part of the guilty region that is wrong without the rest.
+    pub(super) narrowed: Option<Piece>,
+    pub(super) model: Option<Model>,
+    /// What TVM returned.
+    pub(super) tensors: Tensors,
+}
+
+impl Triage {
+    fn new(route: Route, verdict: Verdict, detail: String) -> Self {
+        let (title, crash, layers, culprit, blamed, notes, survey, stopped_at, narrowed, model, tensors) =
+            Default::default();
+        let (target, tvm) = Default::default();
+        Self {
+            route,
+            target,
+            tvm,
+            verdict,
+            title,
+            detail,
+            crash,
+            layers,
+            culprit,
+            blamed,
+            notes,
+            survey,
+            stopped_at,
+            narrowed,
+            model,
+            tensors,
+        }
+    }
+
+    pub(super) fn stopped(route: Route, stop: Stop) -> Self {
+        let triage = Self::new(route, stop.verdict(), stop.reason());
+        let Stop::Bug(crash) = stop else { return triage };
+        let detail = if crash.gist.is_empty() { crash.title() } else { crash.gist.clone() };
+        Self { title: Some(crash.title()), detail, crash: Some(crash), ..triage }
+    }
+
+    pub fn culprit(&self) -> Option<&Layer> {
+        self.culprit.map(|at| &self.layers[at])
+    }
+
+    /// What an output folder keeps of it.
+    pub fn record(&self, file: &Path) -> ModelRecord {
+        let gap = |gap: &Option<Difference>| {
+            let of = |gap: &Difference| Gap { steps: gap.in_steps.then_some(gap.largest), share: gap.share };
+            gap.as_ref().map(of).unwrap_or_default()
+        };
+        let layer = |Layer { name, op, status, own, total, .. }: &Layer| {
+            let (name, op, is_guilty) = (name.clone(), op.clone(), *status == Ruling::Guilty);
+            LayerRecord { name, op, is_guilty, own: gap(own), total: gap(total) }
+        };
+        let (name, detail, layers) = (file.display().to_string(), self.detail.clone(), self.layers.iter().map(layer));
+        let Self { route, verdict, culprit, .. } = *self;
+        ModelRecord { name, route, verdict, detail, checked: Some(now()), culprit, layers: layers.collect() }
+    }
+
+    /// The first layer with this ruling, and why it is not simply legal.
+    fn first(&self, ruling: Ruling) -> Option<(usize, String)> {
+        let at = self.layers.iter().position(|layer| layer.status == ruling)?;
+        let Layer { name, op, detail, .. } = &self.layers[at];
+        Some((at, format!("layer {} ({op} {name}): {}", at + 1, detail.as_deref().unwrap_or_default())))
+    }
+
+    /// The first layer whose result differs from that of the framework's own run, and how.
+    fn first_flip(&self) -> Option<(usize, String)> {
+        self.layers.iter().enumerate().find_map(|(at, Layer { name, op, total, tensor, .. })| {
+            let place = total.as_ref()?.first.as_ref()?.describe(tensor, self.route.reference());
+            Some((at, format!("the first flip is in layer {} ({op} {name}): {place}", at + 1)))
+        })
+    }
+
+    fn of_layers(route: Route, model: &Model, account: Layers) -> Self {
+        let (verdict, framework, differs) = (account.verdict(), route.reference(), account.differs);
+        if let Some(failure) = account.failure {
+            let outputs = if differs { "differ from" } else { "agree with" };
+            return Self::new(
+                route,
+                verdict,
+                format!("the outputs {outputs} {framework}'s, but the layers cannot be run there: {failure}"),
+            );
+        }
+        if let Some(count) = account.miscount {
+            let detail = format!("there are {count}, not {}", model.outputs.len());
+            return Self { title: Some(Kind::OutputCount.title("", "")), ..Self::new(route, verdict, detail) };
+        }
+        let mut triage =
+            Self { layers: account.layers, tensors: account.tensors, ..Self::new(route, verdict, String::new()) };
+        let why = |ruling| triage.first(ruling).map(|(_, why)| why).unwrap_or_default();
+        (triage.culprit, triage.detail) = match (verdict, triage.first(Ruling::Guilty), triage.first_flip()) {
+            (_, Some((at, why)), _) if differs => (Some(at), why),
+            (_, Some((at, why)), _) => (Some(at), format!("{why}; on these inputs the outputs hide it")),
+            (Verdict::Undecided, ..) => {
+                (None, format!("TVM differs from {framework}, and nothing decides {}", why(Ruling::Undecided)))
+            }
+            (Verdict::ReferenceFault, ..) => (
+                None,
+                format!(
+                    "no layer is guilty, but {framework} leaves the legal values in {}",
+                    why(Ruling::ReferenceFault)
+                ),
+            ),
+            (Verdict::Rounding, _, Some((at, flip))) => (Some(at), flip),
+            (Verdict::Rounding, ..) => (None, format!("TVM differs from {framework}, and every layer is legal")),
+            _ => (None, format!("TVM agrees with {framework}")),
+        };
+        triage.title = triage.culprit().filter(|_| verdict.is_bug()).map(Layer::title);
+        triage.blamed = triage.culprit().filter(|_| verdict.is_bug()).map(|layer| layer.op.clone());
+        let coarse =
+            triage.layers.iter().filter(|layer| layer.sums_in_float16).map(|layer| &layer.op).unique().join(", ");
+        triage.notes.extend(
+            (!coarse.is_empty()).then(|| {
+                format!("TVM accumulates in float16 in {coarse}. That is legal, but {framework} is more exact.")
+            }),
+        );
+        triage
+    }
+
+    /// The verdict on the outputs alone, where the layers could not be judged for this `reason`.
+    fn of_outputs(route: Route, model: &Model, account: Layers, reason: &str) -> Self {
+        let is_whole = |layer: &Layer| layer.step.nodes(model).filter(|node| !node.is_boundary()).count() > 1;
+        let triage = Self::of_layers(route, model, account);
+        match triage.culprit().filter(|layer| is_whole(layer)).and_then(|layer| layer.detail.clone()) {
+            Some(fault) if triage.verdict.is_bug() => Self {
+                title: Some("the model's output is illegal".into()),
+                tensors: triage.tensors,
+                ..Self::new(route, triage.verdict, format!("{fault}; no layer is blamed, because {reason}"))
+            },
+            _ if triage.verdict.is_bug() => triage,
+            _ => Self { detail: format!("{}; its layers were not judged, because {reason}", triage.detail), ..triage },
+        }
+    }
+
+    pub(super) fn concluded(route: Route, model: &Model, inquiry: Inquiry<Layers>) -> Self {
+        let triage = match inquiry.conclusion {
+            Conclusion::Stopped(stop) => Self::stopped(route, stop),
+            Conclusion::Stepwise(layers, _) | Conclusion::EndToEnd(layers, None) => {
+                Self::of_layers(route, model, layers)
+            }
+            Conclusion::EndToEnd(whole, Some(reason)) => Self::of_outputs(route, model, whole, &reason),
+            Conclusion::Undecided(_, reason) => Self::new(route, Verdict::Undecided, reason),
+        };
+        Self { model: Some(model.clone()), ..triage }
+    }
+
+    /// Moves the blame for a guilty region from its last operator to the first that is wrong.
+    pub(super) fn narrow(&mut self, harness: &mut Harness, session: &Session) -> Result<()> {
+        let (Some(model), Some(at), Verdict::WrongResult) = (&self.model, self.culprit, self.verdict) else {
+            return Ok(());
+        };
+        let (tensors, layer) = (&overlay(model, &self.tensors), &mut self.layers[at]);
+        let Ok(region) = Lowering::new(model, tensors, self.route, &session.options).piece(&layer.step) else {
+            return Ok(());
+        };
+        let Some((position, piece)) = first_wrong(harness, &region)? else { return Ok(()) };
+        let (node, old) = (&model.nodes[layer.step.nodes[position]], format!("({} {})", layer.op, layer.name));
+        self.detail =
+            self.detail.replacen(&old, &format!("({} {}, in the region up to {})", node.op, node.name, layer.name), 1);
+        (layer.op, layer.name) = (node.op.clone(), node.name.clone());
+        (self.title, self.blamed, self.narrowed) = (Some(layer.title()), Some(node.op.clone()), Some(piece));
+        Ok(())
+    }
+}

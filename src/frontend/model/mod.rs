@@ -1,0 +1,156 @@
+//! A model file, as its framework describes it.
+
+mod reading;
+mod stored;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::Deserialize;
+use serde::de::DeserializeOwned;
+
+pub use reading::{Lowered, Operand, Reading};
+pub use stored::{Stored, Tensors};
+
+use crate::ir::attributes::Attributes;
+
+/// Operators that read a tensor's shape or type, and not its values.
+const METADATA: [&str; 2] = ["Shape", "Size"];
+
+/// A model's inputs with their values, in order.
+pub type Feeds = Vec<(String, Stored)>;
+
+/// A node's arguments and attributes as a foreign node holds them, with `{"tensor": name}` for each operand.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Carried {
+    #[serde(default)]
+    pub overload: String,
+    pub arguments: Vec<serde_json::Value>,
+    pub attributes: Attributes,
+}
+
+/// One ONNX node, or one call of a PyTorch operator.
+#[derive(Clone, Debug, Deserialize)]
+pub struct Node {
+    /// The framework's name for the operator: `MaxPool`, `aten::avg_pool2d`.
+    pub op: String,
+    #[serde(default)]
+    pub domain: String,
+    pub name: String,
+    /// ONNX writes an empty name for an omitted input or output.
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    pub attributes: Attributes,
+    /// It runs a graph of its own, whose tensors cannot be exposed.
+    pub composite: bool,
+    /// The results of earlier nodes that wrote into the memory of an operand, through a view of it.
+    #[serde(default)]
+    pub after: Vec<String>,
+    /// None if it holds something that a case cannot.
+    #[serde(default)]
+    pub carried: Option<Carried>,
+    /// Its first operand is a quantized tensor.
+    #[serde(skip)]
+    reads_codes: bool,
+}
+
+fn named(names: &[String]) -> impl Iterator<Item = &String> + Clone {
+    names.iter().filter(|name| !name.is_empty())
+}
+
+impl Node {
+    pub fn operands(&self) -> impl Iterator<Item = &String> + Clone {
+        named(&self.inputs).chain(&self.after)
+    }
+
+    pub fn results(&self) -> impl Iterator<Item = &String> + Clone {
+        named(&self.outputs)
+    }
+
+    /// TFLite's `QUANTIZE` also goes from codes to codes, and is then an operator like any other.
+    pub fn is_quantize(&self) -> bool {
+        matches!(&*self.op, "QuantizeLinear" | "aten::quantize_per_tensor" | "QUANTIZE") && !self.reads_codes
+            || self.op.starts_with("quantized_decomposed::quantize_per_")
+    }
+
+    pub fn is_dequantize(&self) -> bool {
+        matches!(&*self.op, "DequantizeLinear" | "aten::dequantize" | "DEQUANTIZE")
+            || self.op.starts_with("quantized_decomposed::dequantize_per_")
+    }
+
+    pub fn is_boundary(&self) -> bool {
+        self.is_quantize() || self.is_dequantize()
+    }
+
+    /// An attribute that must be given; none if it has another type.
+    pub fn get<T: DeserializeOwned>(&self, name: &str) -> Option<T> {
+        T::deserialize(self.attributes.get(name)?).ok()
+    }
+
+    /// An attribute with a default; none if it has another type.
+    pub fn get_or<T: DeserializeOwned>(&self, name: &str, default: T) -> Option<T> {
+        if self.attributes.get(name).is_none_or(|value| value.is_null()) { Some(default) } else { self.get(name) }
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+pub struct Model {
+    /// In order of execution.
+    pub nodes: Vec<Node>,
+    pub inputs: Vec<String>,
+    pub outputs: Vec<String>,
+    /// The inputs, the constants, and the results of the framework's own run. A result that is no
+    /// array of plain numbers is missing.
+    pub tensors: Tensors,
+    /// The results that are among `tensors`, but that TVM cannot be made to return.
+    #[serde(default)]
+    pub hidden: BTreeSet<String>,
+    pub opset: Option<u8>,
+    /// The other entry points in the file, which TVM does not import.
+    #[serde(default)]
+    pub left_out: Vec<String>,
+    #[serde(default)]
+    pub has_open_sizes: bool,
+    /// For each axis of a tensor, the name of its size if that is open.
+    #[serde(default)]
+    pub open: BTreeMap<String, Vec<Option<String>>>,
+}
+
+impl Model {
+    /// Tells each node what only its tensors show.
+    pub fn linked(mut self) -> Self {
+        for node in &mut self.nodes {
+            node.reads_codes = node.inputs.first().and_then(|x| self.tensors.get(x)).is_some_and(Stored::is_quantized);
+        }
+        self
+    }
+
+    pub fn feeds(&self) -> Feeds {
+        self.inputs.iter().map(|name| (name.clone(), self.tensors[name].clone())).collect()
+    }
+
+    /// The outputs of another run, on the grids that the framework gives them.
+    pub fn on_grids(&self, outputs: Vec<Stored>) -> Vec<Stored> {
+        let on_grid = |(at, output): (usize, Stored)| match self.outputs.get(at) {
+            Some(name) => output.on_grid_of(&self.tensors[name]),
+            None => output,
+        };
+        outputs.into_iter().enumerate().map(on_grid).collect()
+    }
+
+    /// The inputs, and the results of the nodes that read their values or for which `starts` holds.
+    pub fn reached(&self, starts: impl Fn(&Node) -> bool) -> BTreeSet<&String> {
+        let mut reached: BTreeSet<_> = self.inputs.iter().collect();
+        for node in &self.nodes {
+            let is_reached = !METADATA.contains(&&*node.op) && node.operands().any(|name| reached.contains(name));
+            if is_reached || starts(node) {
+                reached.extend(node.results());
+            }
+        }
+        reached
+    }
+
+    /// The tensors that depend on the values of the inputs.
+    pub fn activations(&self) -> BTreeSet<&String> {
+        self.reached(|_| false)
+    }
+}

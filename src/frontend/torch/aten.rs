@@ -1,0 +1,100 @@
+//! PyTorch into Relax: ATen operators through `torch.export`, or quantized modules through an
+//! export to ONNX.
+
+use itertools::Itertools;
+
+use super::{KERNELS, read, write};
+use crate::error::CaseError;
+use crate::frontend::{Draft, Format, Lowered, Reading, Source, modules};
+use crate::ir::python::function;
+use crate::ir::{Framework, Graph, Rules};
+use crate::target::{Key, Options, Toolkit, Tvm};
+
+pub struct Aten;
+
+static FORMAT: Format = Format {
+    extensions: &["pt2"],
+    about: "an exported program",
+    readers: modules!("model" / "qf_allowed", "model" / "qf_trace", "model" / "qf_exported"),
+};
+
+/// The expression that exports `model`.
+fn export(graph: &Graph) -> String {
+    if !graph.is_open() {
+        return "torch.export.export(model, examples(INPUTS))".into();
+    }
+    let sizes = graph.open_axes().map(|(open, _)| format!("{:?}: {}", open.name, open.traced)).unique();
+    format!("export_open(model, INPUTS, {{{}}})", sizes.format(", "))
+}
+
+impl Source for Aten {
+    fn reference(&self) -> &'static str {
+        "PyTorch"
+    }
+
+    fn options(&self) -> &'static [Key] {
+        &[Key::ViaOnnx, Key::Engine, Key::Returns, Key::Toolkit]
+    }
+
+    fn framework(&self, options: &Options) -> Framework {
+        if options.via_onnx { Framework::Torch } else { Framework::Aten }
+    }
+
+    fn preload(&self, _: Tvm) -> &'static [&'static str] {
+        &[
+            "tvm.relax.frontend.onnx",
+            "onnxruntime",
+            "tvm.relax.frontend.torch",
+            "torch._dynamo",
+            "torch.export._trace",
+            "torch.onnx",
+        ]
+    }
+
+    fn spell(&self, draft: &Draft) -> Result<Vec<String>, CaseError> {
+        let options = draft.options;
+        let mut build = vec!["model = Model().eval()".to_string()];
+        if options.via_onnx {
+            build.insert(0, write::select_engine(options.engine));
+            build.push("return model, export_onnx(model, INPUTS)".into());
+        } else if options.toolkit == Toolkit::Pt2e {
+            build.push(format!("return model, decomposed({})", export(draft.graph)));
+        } else {
+            build.push(format!("return model, {}", export(draft.graph)));
+        }
+        let mut functions = write::classes(draft)?;
+        functions.extend([function("build()", build), function("reference(models)", ["return in_pytorch(models[0])"])]);
+        functions.extend(options.via_onnx.then(|| function("exported(models)", ["return in_onnxruntime(models[1])"])));
+        // The export may hold only for some sizes, and then says so when it is run at another.
+        let guarded = ["return in_pytorch(models[1].module())"];
+        functions.extend((draft.graph.is_open() && !options.via_onnx).then(|| function("exported(models)", guarded)));
+        Ok(functions)
+    }
+
+    fn convert(&self, _: Tvm, options: &Options) -> String {
+        let (importer, keyword) = if options.via_onnx {
+            ("from_onnx", "keep_params_in_input")
+        } else {
+            ("from_exported_program", "keep_params_as_input")
+        };
+        let keeping = if options.keeps_params() { format!(", {keyword}=True") } else { String::new() };
+        function("convert(models)", [format!("return {importer}(models[1]{keeping})")])
+    }
+
+    fn alternatives(&self, _: &Graph, options: &Options) -> Vec<Rules> {
+        // The export to ONNX computes each quantized kernel in floats.
+        vec![if options.via_onnx { Rules { float_sums: true, ..KERNELS } } else { Rules::SPECIFIED }]
+    }
+
+    fn exports(&self, options: &Options) -> &'static [&'static str] {
+        if options.via_onnx { &["onnx", "pt"] } else { &["pt2", "pt"] }
+    }
+
+    fn format(&self) -> Option<&'static Format> {
+        Some(&FORMAT)
+    }
+
+    fn read<'a>(&self, node: &Reading<'a>) -> Option<Lowered<'a>> {
+        read::lower(node)
+    }
+}

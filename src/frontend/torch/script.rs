@@ -1,0 +1,76 @@
+//! A traced, quantized PyTorch model, through `relay.frontend.from_pytorch`.
+
+use super::{KERNELS, read, write};
+use crate::error::CaseError;
+use crate::frontend::{Draft, Format, Lowered, Reading, Source, modules};
+use crate::ir::python::function;
+use crate::ir::{Engine, Flow, Framework, Graph, Op, Rules};
+use crate::target::{Key, Options, Tvm};
+
+pub struct Script;
+
+static FORMAT: Format = Format {
+    extensions: &["pt", "pth"],
+    about: "TorchScript",
+    readers: modules!("model" / "qf_allowed", "model" / "qf_trace", "model" / "qf_script"),
+};
+
+/// The expression that imports the traced module named `model`.
+pub const IMPORT: &str =
+    "relay.frontend.from_pytorch(model, [(name, (shape, dtype)) for name, dtype, shape in INPUTS])";
+
+impl Source for Script {
+    fn reference(&self) -> &'static str {
+        "PyTorch"
+    }
+
+    fn options(&self) -> &'static [Key] {
+        &[Key::Engine, Key::Flow, Key::Returns]
+    }
+
+    fn framework(&self, _: &Options) -> Framework {
+        Framework::Torch
+    }
+
+    fn preload(&self, _: Tvm) -> &'static [&'static str] {
+        &["tvm.relay", "torch", "torch.ao.quantization.quantize_fx"]
+    }
+
+    fn spell(&self, draft: &Draft) -> Result<Vec<String>, CaseError> {
+        let model = match draft.options.flow {
+            Flow::Direct => "Model().eval()",
+            Flow::Eager => "convert_eager(Model(), qat=False)",
+            Flow::Qat => "convert_eager(Model(), qat=True)",
+            Flow::Fx => "convert_fx(Model(), INPUTS)",
+        };
+        let trace = format!("return torch.jit.trace({model}, examples(INPUTS), check_trace=False)");
+        let mut functions = write::classes(draft)?;
+        functions.push(function("build()", [write::select_engine(draft.options.engine), trace]));
+        functions.push(function("reference(model)", ["return in_pytorch(model)"]));
+        Ok(functions)
+    }
+
+    fn convert(&self, _: Tvm, _: &Options) -> String {
+        function("convert(model)", [format!("return {IMPORT}")])
+    }
+
+    /// A dynamic linear layer asks for 7-bit inputs. fbgemm and Relay obey, and qnnpack uses all 8.
+    fn alternatives(&self, graph: &Graph, options: &Options) -> Vec<Rules> {
+        let is_dynamic = graph.nodes.iter().any(|node| matches!(node.op, Op::DynamicLinear(_)));
+        let full_range =
+            (is_dynamic && options.engine == Engine::Qnnpack).then_some(Rules { dynamic_range: 255.0, ..KERNELS });
+        [KERNELS].into_iter().chain(full_range).collect()
+    }
+
+    fn exports(&self, _: &Options) -> &'static [&'static str] {
+        &["pt"]
+    }
+
+    fn format(&self) -> Option<&'static Format> {
+        Some(&FORMAT)
+    }
+
+    fn read<'a>(&self, node: &Reading<'a>) -> Option<Lowered<'a>> {
+        read::lower(node)
+    }
+}

@@ -1,0 +1,97 @@
+//! Builds the server of the emulated Arm device, in the user's cache folder.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use itertools::Itertools;
+
+use super::provision;
+use crate::error::{Error, Result};
+use crate::interrupt;
+use crate::target::Tvm;
+use crate::target::device::emulator::{PINS, folder, server_source};
+
+const COMPILER: &str = "aarch64-linux-gnu-g++";
+/// The programs that emulation needs, each with its package in Debian and Ubuntu.
+const PROGRAMS: [(&str, &str); 2] = [("qemu-aarch64", "qemu-user"), (COMPILER, "g++-aarch64-linux-gnu")];
+const LIBRARIES: [&str; 3] =
+    ["tvm/lib/libtvm_runtime.so", "tvm/lib/libtvm_runtime_extra.so", "tvm_ffi/lib/libtvm_ffi.so"];
+const RELAY_HEADERS: [&str; 5] =
+    ["", "include", "3rdparty/dlpack/include", "3rdparty/dmlc-core/include", "3rdparty/compiler-rt"];
+
+fn check_programs() -> Result<()> {
+    let is_missing = |(program, _): &(&str, &str)| Command::new(program).arg("--version").output().is_err();
+    let (programs, packages): (Vec<_>, Vec<_>) = PROGRAMS.into_iter().filter(is_missing).unzip();
+    if programs.is_empty() {
+        return Ok(());
+    }
+    let (programs, packages) = (programs.iter().join(" and "), packages.iter().join(" "));
+    Err(Error::Toolchain(format!("emulating aarch64 needs {programs}; run `apt-get install {packages}`")))
+}
+
+fn run(command: &mut Command) -> Result<()> {
+    let status = command.stdout(Stdio::from(std::io::stderr())).status();
+    interrupt::check()?;
+    let program = Path::new(command.get_program());
+    let failed = || format!("the aarch64 runtime was not set up: {} failed, for the reason above", program.display());
+    status.map_err(Error::io(program))?.success().then_some(()).ok_or_else(|| Error::Toolchain(failed()))
+}
+
+/// Takes the runtime out of Apache's wheels, and has `compiler` link it.
+fn add_relax_runtime(compiler: &mut Command, python: &Path, scratch: &Path, built: &Path) -> Result<()> {
+    eprintln!("It downloads Apache's wheels for aarch64 (95 MB), and keeps the runtime (7 MB).");
+    let (pins, wheels) = (scratch.join("pins.txt"), scratch.join("wheels"));
+    fs::write(&pins, PINS).map_err(Error::io(&pins))?;
+    let mut uv = Command::new(python.with_file_name("uv"));
+    uv.args(["pip", "install", "--no-deps", "--no-cache", "--require-hashes"]).env("UV_SYSTEM_CERTS", "1");
+    uv.args(["--python-platform", "aarch64-manylinux_2_28", "--python"]).arg(python);
+    run(uv.arg("--target").arg(&wheels).arg("-r").arg(pins))?;
+    compiler.arg("-I").arg(wheels.join("tvm_ffi/include")).arg("-L").arg(built);
+    compiler.args(["-O1", "-Wl,--no-as-needed", "-Wl,-rpath,$ORIGIN"]);
+    for library in LIBRARIES {
+        let name = library.rsplit('/').next().unwrap_or(library);
+        fs::rename(wheels.join(library), built.join(name)).map_err(Error::io(&wheels.join(library)))?;
+        compiler.arg(format!("-l:{name}"));
+    }
+    Ok(())
+}
+
+fn add_relay_runtime(compiler: &mut Command, python: &Path) -> Result<()> {
+    eprintln!("It compiles the runtime from the toolchain's source, which takes about half a minute.");
+    let package = super::installed_package(python)?;
+    for headers in RELAY_HEADERS {
+        compiler.arg("-I").arg(package.join(headers));
+    }
+    // Kernels call back into the runtime, so its symbols must be visible.
+    compiler.args(["-w", "-rdynamic"]);
+    Ok(())
+}
+
+/// The folder of the server for one generation of TVM, which is built now if need be.
+pub fn ensure(tvm: Tvm) -> Result<PathBuf> {
+    check_programs()?;
+    let cache = provision::cache()?;
+    let folder = cache.join(folder(tvm));
+    if folder.is_dir() {
+        return Ok(folder);
+    }
+    let python = provision::ensure(tvm)?;
+    let _lock = provision::lock(&folder, &format!("the aarch64 runtime of {tvm}"))?;
+    if folder.is_dir() {
+        return Ok(folder);
+    }
+    eprintln!("Setting up the aarch64 runtime of {tvm} in {}.", folder.display());
+    let scratch = tempfile::tempdir_in(&cache).map_err(Error::io(&cache))?;
+    let (source, built) = (scratch.path().join("server.cc"), scratch.path().join("built"));
+    fs::write(&source, server_source(tvm)).and_then(|()| fs::create_dir(&built)).map_err(Error::io(scratch.path()))?;
+    let mut compiler = Command::new(COMPILER);
+    compiler.arg("-std=c++17").arg(source).arg("-o").arg(built.join("server"));
+    match tvm {
+        Tvm::Relax => add_relax_runtime(&mut compiler, &python, scratch.path(), &built)?,
+        Tvm::Relay => add_relay_runtime(&mut compiler, &python)?,
+    }
+    run(&mut compiler)?;
+    fs::rename(built, &folder).map_err(Error::io(&folder))?;
+    Ok(folder)
+}

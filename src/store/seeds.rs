@@ -1,0 +1,92 @@
+//! The graphs that were first to reach some place in TVM, as an output folder keeps them.
+
+use std::collections::HashSet;
+use std::fs;
+use std::path::Path;
+
+use itertools::Itertools;
+
+use super::{Skipped, Store, case_files, load_case, read_json, write_atomically};
+use crate::case::Case;
+use crate::digest;
+use crate::error::{Error, Result};
+
+/// The extension of the file beside a seed that lists its places.
+const PLACES: &str = "places";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Seed {
+    pub case: Case,
+    /// The places that no earlier graph of its campaign had reached.
+    pub places: Vec<u32>,
+}
+
+impl Seed {
+    fn name(&self) -> String {
+        format!("{}-{}.json", self.case.route, digest(self.case.to_json()))
+    }
+
+    fn read(path: &Path) -> Result<Self> {
+        Ok(Self { case: load_case(path)?, places: read_json(&path.with_extension(PLACES))?.unwrap_or_default() })
+    }
+
+    /// A damaged file of its name stays as it is.
+    pub fn save(&self, out: &Path) -> Result<()> {
+        let folder = out.join(Store::SEEDS);
+        let path = folder.join(self.name());
+        if path.exists() && Self::read(&path).is_err() {
+            return Ok(());
+        }
+        fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
+        write_atomically(&path.with_extension(PLACES), &format!("[{}]\n", self.places.iter().join(",")))?;
+        write_atomically(&path, &self.case.to_json())
+    }
+}
+
+pub fn load(out: &Path, skipped: &mut Skipped) -> Result<Vec<Seed>> {
+    let folder = out.join(Store::SEEDS);
+    let files = if folder.is_dir() { case_files(&folder)? } else { vec![] };
+    Ok(files.iter().filter_map(|path| skipped.or_note(path, Seed::read(path))).collect())
+}
+
+/// Few of the seeds that together reach all their places, chosen greedily. A seed with no places
+/// was put there by hand, and stays.
+pub fn prune(seeds: Vec<Seed>) -> Vec<Seed> {
+    let mut reached = HashSet::new();
+    let widest_first = seeds.into_iter().sorted_by_key(|seed| std::cmp::Reverse(seed.places.len()));
+    let adds = |seed: &Seed| {
+        let new = seed.places.iter().filter(|place| reached.insert((seed.case.route, **place))).count();
+        new > 0 || seed.places.is_empty()
+    };
+    widest_first.filter(adds).collect()
+}
+
+/// Makes `seeds` those of the folder.
+pub fn replace(out: &Path, seeds: &[Seed]) -> Result<()> {
+    seeds.iter().try_for_each(|seed| seed.save(out))?;
+    let (folder, kept): (_, HashSet<_>) = (out.join(Store::SEEDS), seeds.iter().map(Seed::name).collect());
+    let stored = if folder.is_dir() { case_files(&folder)? } else { vec![] };
+    for path in stored.iter().filter(|path| !kept.iter().any(|name| path.ends_with(name))) {
+        let places = path.with_extension(PLACES);
+        if places.exists() && Seed::read(path).is_ok() {
+            fs::remove_file(path).and_then(|()| fs::remove_file(places)).map_err(Error::io(path))?;
+        }
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::generate::{Settings, generate};
+    use crate::route::Route;
+
+    #[test]
+    fn pruning_keeps_every_place_of_every_route() {
+        let seed = |route, places: &[u32]| Seed { case: generate(&[], &Settings::new(route)), places: places.into() };
+        let [wide, within, beyond] = [&[1, 2, 3][..], &[2, 3], &[3, 4]].map(|places| seed(Route::OnnxRelax, places));
+        let elsewhere = seed(Route::OnnxRelay, &[1]);
+        let kept = prune(vec![within, elsewhere.clone(), wide.clone(), beyond.clone()]);
+        assert_eq!(kept, [wide, beyond, elsewhere]);
+    }
+}
