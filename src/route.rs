@@ -74,7 +74,7 @@ impl Route {
 
     /// The kinds of model file that some route takes.
     pub(crate) fn formats() -> impl Iterator<Item = &'static Format> {
-        Self::ALL.iter().filter_map(|route| route.source().format()).unique_by(|format| format.extensions)
+        Self::ALL.iter().filter_map(|route| route.source().about().format).unique_by(|format| format.extensions)
     }
 
     /// The kind of model file that a path's extension names.
@@ -85,7 +85,7 @@ impl Route {
 
     /// The routes that import a kind of file, the newest TVM first.
     pub(crate) fn importing(format: &Format) -> Vec<Self> {
-        Self::ALL.iter().copied().filter(|route| route.source().format() == Some(format)).collect()
+        Self::ALL.iter().copied().filter(|route| route.source().about().format == Some(format)).collect()
     }
 
     pub(crate) fn source(self) -> &'static dyn Source {
@@ -102,7 +102,7 @@ impl Route {
 
     /// The framework whose output TVM's is compared with.
     pub(crate) fn reference(self) -> &'static str {
-        self.source().reference()
+        self.source().about().reference
     }
 
     /// The Python modules that a worker imports before it serves this route.
@@ -117,8 +117,8 @@ impl Route {
     /// The options that mean something on this route, in the order in which they are drawn.
     pub(crate) fn options(self) -> Vec<Key> {
         let mut keys =
-            [device::OPTIONS, self.compiler().options(), self.row().options, self.source().options()].concat();
-        keys.retain(|key| !self.source().lacks().contains(key));
+            [device::OPTIONS, self.compiler().options(), self.row().options, self.source().about().options].concat();
+        keys.retain(|key| !self.source().about().lacks.contains(key));
         keys
     }
 

@@ -12,6 +12,7 @@ use crate::oracle::{Bug, Judgement};
 use crate::report;
 use crate::route::Route;
 use crate::runner::{Stage, Versions};
+use crate::store::layout;
 use crate::store::{CASE_FILE, Store, Summary};
 use crate::triage::{Finding, Known, KnownBug, Signature, are_recorded_alike, tenths};
 
@@ -190,7 +191,7 @@ impl<'a> Ledger<'a> {
         let kept = self.unjudged.entry(reason.split(' ').take(3).collect()).or_default();
         *kept += 1;
         if *kept <= MOST_UNJUDGED {
-            self.store.add_case(Store::UNJUDGED, &Case { comment: Some(reason), ..case.clone() })?;
+            self.store.add_case(layout::UNJUDGED, &Case { comment: Some(reason), ..case.clone() })?;
         }
         Ok(())
     }
@@ -210,7 +211,7 @@ impl<'a> Ledger<'a> {
         let mut finding = Finding::new(bug.clone(), false, seen_s.unwrap_or_default(), versions);
         let file = match is_first && bucket.inherited_from.is_none() && !self.store.has_folder(&finding.id) {
             true => self.save(&mut finding, &[])?.outcome.path,
-            false => self.store.add_case(Store::WAITING, &finding.case())?,
+            false => self.store.add_case(layout::WAITING, &finding.case())?,
         };
         self.queue(bug, seen_s, file);
         Ok(())
@@ -276,7 +277,7 @@ impl<'a> Ledger<'a> {
         };
         let file = match is_finding {
             true => self.save(&mut finding, std::slice::from_ref(&old))?.outcome.path,
-            false => self.store.add_case(Store::WAITING, &finding.case())?,
+            false => self.store.add_case(layout::WAITING, &finding.case())?,
         };
         self.waiting.insert(ticket, Occurrence { turn: Turn::Parked, file, bug: finding.bug, ..occurrence });
         self.discard(&old)

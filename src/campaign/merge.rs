@@ -8,6 +8,7 @@ use serde::Serialize;
 
 use crate::case::Expected;
 use crate::error::{Error, Result};
+use crate::store::layout;
 use crate::store::{
     CASE_FILE, History, Place, Record, Skipped, Store, Written, files_under, is_unedited, seeds, write_atomically,
 };
@@ -50,7 +51,7 @@ fn add(store: &Store, record: &Record, taken: &[String], skipped: &mut Skipped) 
     }
     if !record.is_minimal() && store.has_folder(id) {
         // Two unreduced findings with one id may be different bugs.
-        return store.add_case(Store::WAITING, &record.case).map(|_| None);
+        return store.add_case(layout::WAITING, &record.case).map(|_| None);
     }
     let Place::Free { id, folder } = store.place(id, &record.case, |id| taken.iter().any(|own| own == id), &[]) else {
         return Ok(None);
@@ -76,7 +77,7 @@ pub fn merge(sources: &[PathBuf], store: &Store, skipped: &mut Skipped) -> Resul
     let (mut records, mut all_seeds) = (vec![], seeds::load(out, skipped)?);
     for source in sources {
         records.extend(Record::all(source, skipped)?);
-        for folder in [Store::WAITING, Store::UNJUDGED, Store::MODELS] {
+        for folder in [layout::WAITING, layout::UNJUDGED, layout::MODELS] {
             add_all(store, source, folder, skipped)?;
         }
         all_seeds.extend(seeds::load(source, skipped)?);

@@ -21,7 +21,6 @@ use serde::Serialize;
 
 pub use merge::merge;
 pub use probe::{Imports, probe};
-pub use schedule::graphs_per_round;
 pub use steering::Steering;
 
 use self::ledger::{Ledger, Settled};

@@ -11,12 +11,13 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::coverage::{Trait, traits};
-use crate::case::{Case, Feature, Features, Verdict, all_features};
+use crate::case::{Case, Verdict, all_features};
 use crate::error::CaseError;
 use crate::generate::{self, BYTES, Edge, Settings};
 use crate::ir::ValueId;
 use crate::store::seeds::Seed;
 use crate::target::{Key, OPTIMIZED_ON_RELAX, Tvm};
+use crate::triage::Trigger;
 
 /// How many candidates are drawn for one graph. A graph on Relax costs too little to pay for as many.
 fn candidates(tvm: Tvm) -> usize {
@@ -68,25 +69,14 @@ impl Experience {
     }
 }
 
-/// What a minimized crash needs. Other operators can stand for all but its last.
-struct Hazard {
-    last: Option<&'static str>,
-    features: Features,
-}
-
-/// A crash that needs no feature may need a rank or a size, and says too little to steer by.
-fn hazard(crash: &Case) -> Option<Hazard> {
-    let (last, features) = (crash.graph.operators().last().map(|node| node.op.name()), all_features(crash));
-    features.iter().any(|feature| *feature != Feature::Quantized).then_some(Hazard { last, features })
-}
-
 pub struct Steering {
     settings: Settings,
     rng: Rng,
     experience: HashMap<u64, Experience>,
     proposals: usize,
     has_any_run: bool,
-    hazards: Vec<Hazard>,
+    /// The triggers of minimized crashes.
+    hazards: Vec<Trigger>,
     /// Places in TVM's code.
     reached: HashSet<u32>,
     /// How many graphs have been screened since one reached a new place.
@@ -112,7 +102,7 @@ impl Steering {
             expected.is_some_and(|expected| expected.verdict == Verdict::Crash && !expected.unreduced)
         };
         Self {
-            hazards: corpus.iter().filter(is_crash).filter_map(hazard).collect(),
+            hazards: corpus.iter().filter(is_crash).map(Trigger::of).filter(Trigger::has_features).collect(),
             rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(settings.route as u64)),
             settings,
             experience: HashMap::default(),
@@ -182,8 +172,7 @@ impl Steering {
 
     fn is_hazardous(&self, case: &Case) -> bool {
         let features = LazyCell::new(|| all_features(case));
-        let has = |op| case.graph.operators().any(|node| node.op.name() == op);
-        self.hazards.iter().any(|hazard| hazard.last.is_none_or(has) && hazard.features.is_subset(&features))
+        self.hazards.iter().any(|hazard| hazard.may_crash(&case.graph, || &features))
     }
 
     fn promise(&self, case: &Case) -> f64 {
@@ -248,7 +237,7 @@ impl Steering {
 
     /// Steers away from a minimized crash, but not from other uses of its operators.
     pub fn shun(&mut self, case: &Case) {
-        self.hazards.extend(hazard(case));
+        self.hazards.extend(Some(Trigger::of(case)).filter(Trigger::has_features));
     }
 
     fn keep(&mut self, case: &Case) {

@@ -10,6 +10,7 @@ use super::*;
 use crate::runner::Versions;
 use crate::stand_in::{Fault, chain, first_bug, is_strided, pool, recorded, relax};
 use crate::store::Skipped;
+use crate::store::layout;
 use crate::triage::Standing;
 
 fn store() -> (Store, TempDir) {
@@ -125,10 +126,10 @@ fn what_was_not_judged_outlives_a_resume_and_a_merge() {
         let judgement = crate::oracle::Judgement::noting(crate::Verdict::Undecided, "only when packed".into());
         Ledger::new(&shard, known).keep_unjudged(&chain(&[pool(kind, false)]), &judgement).unwrap();
     }
-    shard.add(Store::MODELS, "model", b"{}").unwrap();
+    shard.add(layout::MODELS, "model", b"{}").unwrap();
     (0..2).for_each(|_| drop(merge(&[folder.path().into()], &joined, &mut Skipped::default()).unwrap()));
     assert_eq!(
-        [Store::UNJUDGED, Store::MODELS].map(|name| joined.root().join(name).read_dir().unwrap().count()),
+        [layout::UNJUDGED, layout::MODELS].map(|name| joined.root().join(name).read_dir().unwrap().count()),
         [2, 1]
     );
 }

@@ -7,6 +7,7 @@ use std::fmt;
 
 use itertools::Itertools;
 use serde_json::Value;
+use strum::{Display, IntoStaticStr};
 
 use super::Case;
 use crate::ir::attributes::{self, Attributes, INCIDENTAL};
@@ -16,24 +17,31 @@ use crate::target::{Key, Ladder, Options};
 pub type Features = BTreeSet<Feature>;
 
 /// What is known of an option or an attribute that is not at its default.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 pub enum Setting {
+    #[strum(to_string = "")]
     Set,
+    #[strum(to_string = "={0}")]
     Is(String),
+    #[strum(to_string = "<{0}")]
     Below(u8),
+    #[strum(to_string = ">={0}")]
     From(u8),
 }
 
 /// What is unusual about a tensor's type.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
+#[strum(serialize_all = "snake_case")]
 pub enum Property {
+    #[strum(transparent)]
     DType(DType),
     PerAxis,
     Blocked,
     ZeroPoint,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
+#[strum(serialize_all = "snake_case")]
 pub enum Feature {
     Option(Key, Setting),
     Attribute(String, Setting),
@@ -55,6 +63,7 @@ pub enum Feature {
     /// A size is known only at run time.
     Symbolic,
     /// A scale, a shape or an axis is known only at run time.
+    #[strum(serialize = "late")]
     Late,
     /// Two operators read one tensor, or one reads it twice.
     SecondUser,
@@ -101,28 +110,6 @@ impl Feature {
     }
 }
 
-impl fmt::Display for Setting {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Set => Ok(()),
-            Self::Is(choice) => write!(f, "={choice}"),
-            Self::Below(limit) => write!(f, "<{limit}"),
-            Self::From(first) => write!(f, ">={first}"),
-        }
-    }
-}
-
-impl fmt::Display for Property {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::DType(dtype) => dtype.name(),
-            Self::PerAxis => "per_axis",
-            Self::Blocked => "blocked",
-            Self::ZeroPoint => "zero_point",
-        })
-    }
-}
-
 /// Ids are made of these names, so none may change.
 impl fmt::Display for Feature {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -139,16 +126,7 @@ impl fmt::Display for Feature {
                 let kinds = kinds.iter().map(|is_quantized| if *is_quantized { "quantized" } else { "float" });
                 write!(f, "{op}({})", kinds.format(", "))
             }
-            Self::Quantized => f.write_str("quantized"),
-            Self::Nested => f.write_str("nested"),
-            Self::Scalar => f.write_str("scalar"),
-            Self::OutOfRange => f.write_str("out_of_range"),
-            Self::Rescale => f.write_str("rescale"),
-            Self::ReturnedInput => f.write_str("returned_input"),
-            Self::RepeatedOutput => f.write_str("repeated_output"),
-            Self::Symbolic => f.write_str("symbolic"),
-            Self::Late => f.write_str("late"),
-            Self::SecondUser => f.write_str("second_user"),
+            _ => f.write_str(self.into()),
         }
     }
 }

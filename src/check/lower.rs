@@ -186,12 +186,7 @@ impl<'a> Lowering<'a> {
             sample.insert(id, data);
         }
         let names = values.into_iter().map(|(name, id, _)| (id, name.clone())).collect();
-        Ok(Piece {
-            case: Case::new(self.route, options, graph, vec![sample]),
-            types,
-            weights,
-            names,
-            holds_weights: false,
-        })
+        let case = Case::new(self.route, options, graph, vec![sample]);
+        Ok(Piece { case, types, weights, names, holds_weights: false })
     }
 }

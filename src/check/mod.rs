@@ -13,6 +13,7 @@ mod lower;
 #[cfg(test)]
 mod node_tests;
 mod opaque;
+mod outputs;
 mod region;
 mod session;
 mod steps;
@@ -26,6 +27,7 @@ pub use difference::Difference;
 pub use drift::{Drift, EXACT_DB};
 pub use file::{InputShape, Inputs};
 pub use layer::{Basis, Layer};
+pub use outputs::Baseline;
 pub use session::{Changes, Session};
-pub use survey::{Baseline, triage};
+pub use survey::triage;
 pub use verdict::Triage;

@@ -38,7 +38,7 @@ fn one_step(tensor: &Tensor, is_float: bool) -> f64 {
 fn the_interpreter_accepts_onnx_node_tests_and_rejects_them_moved_by_two_steps() {
     let (scratch, mut harness) = (tempfile::tempdir().unwrap(), Harness::new(Toolchains::default()));
     let (modules, arguments) = (
-        &[readers(Route::OnnxRelay.source().format().unwrap()), vec![READER]].concat(),
+        &[readers(Route::OnnxRelay.source().about().format.unwrap()), vec![READER]].concat(),
         json!({"scratch": scratch.path()}),
     );
     let call = Call { modules, function: "read", arguments, timeout: Harness::TIMEOUT };

@@ -1,19 +1,13 @@
 //! A model on all its inputs: one compile, the outputs of each, and the layers of those that drift most.
 
-use std::fs;
-use std::path::Path;
-
-use itertools::Itertools;
-use serde::Serialize;
-
-use super::drift::Drift;
 use super::file::Inputs;
+use super::outputs::Survey;
 use super::session::{Outputs, Session};
 use super::stopped::{bisect, explain};
 use super::subject::{Examinee, Exposed};
 use super::verdict::Triage;
 use crate::case::Verdict;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::frontend::{Feeds, Model};
 use crate::oracle::{Depth, Harness, Stop, inquire};
 use crate::runner::Stage;
@@ -25,76 +19,6 @@ const MOST_ELEMENTS: usize = 1 << 25;
 const FEWEST_JUDGED: usize = 2;
 /// and on no more than have this many layers in all, since the framework loads each apart.
 const MOST_LAYERS: usize = 4096;
-
-/// The outputs of TVM and of the framework for each sample.
-#[derive(Default)]
-pub struct Survey {
-    samples: Vec<Feeds>,
-    names: Vec<String>,
-    tvm: Vec<Outputs>,
-    framework: Vec<Outputs>,
-}
-
-/// The distance from the float model, with and without TVM.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Baseline {
-    pub framework: Drift,
-    pub tvm: Option<Drift>,
-}
-
-impl Survey {
-    pub fn count(&self) -> usize {
-        self.samples.len()
-    }
-
-    fn drift_of(&self, actual: &[Outputs], expected: &[Outputs]) -> Result<Option<Drift>> {
-        if actual.is_empty() { Ok(None) } else { Drift::between(&self.names, actual, expected) }
-    }
-
-    /// TVM's from the framework; none if TVM gave no outputs that can be compared.
-    pub fn drift(&self) -> Result<Option<Drift>> {
-        self.drift_of(&self.tvm, &self.framework)
-    }
-
-    /// Runs the `float` model on the same inputs; none if the framework did not run the quantized one.
-    pub fn baseline(&self, harness: &mut Harness, float: &Session) -> Result<Option<Baseline>> {
-        if self.framework.is_empty() {
-            return Ok(None);
-        }
-        let expected = float.reference(harness, &self.samples)?;
-        let unlike = || Error::Input("the baseline's outputs differ from the model's in number or size".into());
-        let framework = self.drift_of(&self.framework, &expected)?.ok_or_else(unlike)?;
-        Ok(Some(Baseline { framework, tvm: self.drift_of(&self.tvm, &expected)? }))
-    }
-
-    /// Writes `tvm-N.npz` and `framework-N.npz` for each sample.
-    pub fn save(&self, harness: &mut Harness, session: &Session, folder: &Path) -> Result<()> {
-        fs::create_dir_all(folder).map_err(Error::io(folder))?;
-        for (party, runs) in [("tvm", &self.tvm), ("framework", &self.framework)] {
-            for (sample, outputs) in runs.iter().enumerate() {
-                let name = |at: usize| self.names.get(at).cloned().unwrap_or_else(|| format!("output{at}"));
-                let named = outputs.iter().enumerate().map(|(at, output)| (name(at), output.clone())).collect();
-                session.archive(harness, &folder.join(format!("{party}-{}.npz", sample + 1)), &named)?;
-            }
-        }
-        Ok(())
-    }
-
-    /// The samples, those on which any output is furthest from the framework's first.
-    fn worst_first(&self) -> Result<Vec<usize>> {
-        let mut scores = vec![];
-        for (sample, (tvm, framework)) in self.tvm.iter().zip(&self.framework).enumerate() {
-            let mut least = if tvm.len() == framework.len() { f64::INFINITY } else { f64::NEG_INFINITY };
-            for (tvm, framework) in tvm.iter().zip(framework) {
-                let drift = Drift::between(&[], &[vec![tvm.clone()]], &[vec![framework.clone()]])?;
-                least = least
-                    .min(drift.filter(|_| tvm.is_like(framework)).map_or(f64::NEG_INFINITY, |drift| drift.sqnr_db));
-            }
-            scores.push((least, sample));
-        }
-        Ok(scores.into_iter().sorted_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, sample)| sample).collect())
-    }
-}
 
 /// Runs the model as it is. Where Relay's graph executor cannot, and the user named none, the VM does.
 fn run_plain(

@@ -13,8 +13,6 @@ enum Benchmark {
     Generate,
     /// Generate and convert
     Screen,
-    /// Fuzz, against a bare Python loop on the same graphs
-    Compile,
     /// Judge a model, and one ten times its size
     Stepwise,
 }
@@ -37,7 +35,6 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let figures = match arguments.benchmark {
         Benchmark::Generate => bench::generate(route, count),
         Benchmark::Screen => bench::screen(toolchains, route, count),
-        Benchmark::Compile => bench::compile(toolchains, route, count),
         Benchmark::Stepwise => bench::stepwise(count),
     }?;
     Output::new(&figures, format!("{figures:#}"), false)

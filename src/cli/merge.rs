@@ -6,6 +6,7 @@ use clap::Args;
 use super::{DEFAULT_OUT, Output, skipping};
 use crate::campaign;
 use crate::store::Store;
+use crate::store::layout;
 
 #[derive(Args)]
 pub struct Arguments {
@@ -19,7 +20,11 @@ pub struct Arguments {
 
 pub fn run(Arguments { sources, out }: Arguments) -> Result<Output> {
     for source in &sources {
-        ensure!(Store::is_at(source), "{} is not an output folder: it has no findings folder", source.display());
+        ensure!(
+            layout::is_output_folder(source),
+            "{} is not an output folder: it has no findings folder",
+            source.display()
+        );
     }
     let store = Store::open(&out)?;
     let (merged, skipped) = skipping(|skipped| campaign::merge(&sources, &store, skipped))?;

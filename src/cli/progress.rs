@@ -13,7 +13,8 @@ use super::say;
 use crate::campaign::{Observer, Report};
 use crate::case::{Case, Verdict};
 use crate::report::terminal;
-use crate::store::{Store, Summary, Tally, by_cause};
+use crate::store::layout;
+use crate::store::{Summary, Tally, by_cause};
 use crate::triage::Finding;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(15);
@@ -130,7 +131,7 @@ pub fn summary(report: &Report, out: &Path) -> String {
     if let Some(undecided) = commonest(report, Verdict::Undecided) {
         notes.extend([
             undecided,
-            format!("{} keeps examples of what was not judged.", out.join(Store::UNJUDGED).display()),
+            format!("{} keeps examples of what was not judged.", out.join(layout::UNJUDGED).display()),
         ]);
     }
     notes.extend(report.own_errors.iter().map(|error| {

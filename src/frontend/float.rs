@@ -1,20 +1,16 @@
 //! One float graph, written in ONNX and in PyTorch, for TVM itself to quantize.
 
-use super::{Draft, Onnx, Source, onnx, torch};
+use super::{About, Draft, Onnx, Source, onnx, torch};
 use crate::error::CaseError;
 use crate::ir::Framework;
 use crate::ir::python::function;
-use crate::target::{Key, Options, Tvm};
+use crate::target::{Options, Tvm};
 
 pub struct Float;
 
 impl Source for Float {
-    fn reference(&self) -> &'static str {
-        Onnx.reference()
-    }
-
-    fn options(&self) -> &'static [Key] {
-        &[]
+    fn about(&self) -> About {
+        About { reference: Onnx.about().reference, options: &[], lacks: &[], format: None }
     }
 
     fn framework(&self, _: &Options) -> Framework {

@@ -45,17 +45,19 @@ macro_rules! modules {
 }
 pub(crate) use modules;
 
-pub trait Source: Sync {
+pub struct About {
     /// The name of the framework whose output TVM's is compared with.
-    fn reference(&self) -> &'static str;
-
+    pub reference: &'static str,
     /// The options that it takes, in the order in which they are drawn.
-    fn options(&self) -> &'static [Key];
-
+    pub options: &'static [Key],
     /// The compiler's options that its importer does not offer.
-    fn lacks(&self) -> &'static [Key] {
-        &[]
-    }
+    pub lacks: &'static [Key],
+    /// The users' files that it takes.
+    pub format: Option<&'static Format>,
+}
+
+pub trait Source: Sync {
+    fn about(&self) -> About;
 
     fn framework(&self, options: &Options) -> Framework;
 
@@ -86,12 +88,7 @@ pub trait Source: Sync {
     /// The extensions of the files as which a case can be exported, that of the model that TVM imports first.
     fn exports(&self, options: &Options) -> &'static [&'static str];
 
-    /// The users' files that it takes.
-    fn format(&self) -> Option<&'static Format> {
-        None
-    }
-
-    /// A node of such a file as one of our operators; none if it is not understood.
+    /// A node of a user's file as one of our operators; none if it is not understood.
     fn read<'a>(&self, _node: &Reading<'a>) -> Option<Lowered<'a>> {
         None
     }

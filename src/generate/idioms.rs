@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use super::builder::Builder;
 use super::config::{self, Theme};
-use crate::ir::{DType, Element, Operand, Shape, TensorType, ValueId};
+use crate::ir::{DType, Element, Operand, TensorType, ValueId};
 
 /// The widths of a token's vector. They are even, so that two 4-bit codes fill a byte.
 const WIDTHS: &[usize] = &[4, 2, 8, 6];
@@ -27,10 +27,6 @@ const OF_INTEGERS: &[Idiom] = &[
 ];
 
 impl Builder<'_> {
-    fn sizes(&self, value: ValueId) -> Shape {
-        self.types[value].shape.clone()
-    }
-
     /// A float with a vector for each token: the newest tensor, or a new one.
     fn tokens(&mut self) -> ValueId {
         let newest = self.live.last().copied().filter(|value| self.types[*value].rank() > 1);
@@ -51,7 +47,7 @@ impl Builder<'_> {
         if self.dice.evenly() {
             table = self.existing_codes(table).unwrap_or(table);
         }
-        let size = self.sizes(table)[0];
+        let size = self.shape_of(table)[0];
         let is_negative = self.is_onnx() && self.style.dialect.opset >= 11 && self.dice.sometimes();
         let lookup = if self.is_onnx() { "index" } else { self.dice.mostly(&["embedding", "index"]) };
         let op = serde_json::from_value(json!({"gather": {"size": size, "negative": is_negative, "lookup": lookup}}))
@@ -66,11 +62,11 @@ impl Builder<'_> {
 
     fn masked_attention(&mut self) -> Option<ValueId> {
         let queries = self.tokens();
-        let shape = vec![*self.sizes(queries).last()?, self.dice.pick(config::CHANNELS)];
+        let shape = vec![*self.shape_of(queries).last()?, self.dice.pick(config::CHANNELS)];
         let keys = self.operand(Operand::Peer(shape), &[queries]);
         let scores = self.named("matmul", json!({}), &[queries, keys]);
         let scores = self.named("div", json!({"value": self.types[keys].shape[0] as f64}), &[scores]);
-        let mut shape = self.sizes(scores);
+        let mut shape = self.shape_of(scores);
         shape.drain(..self.dice.between(0, shape.len() - 1));
         let mask = self.operand(Operand::Mask(shape), &[scores]);
         let (swap, syntax) = (self.dice.evenly(), if self.is_onnx() { "function" } else { "method" });
@@ -159,7 +155,7 @@ impl Builder<'_> {
         let constant = self.seeded(TensorType::new(shape, Element::plain(dtype)), 1.0, 3.0);
         let result = self.apply_to_constants(kind, constant);
         let result = self.as_float(result);
-        let x = self.operand(Operand::Peer(self.sizes(result)), &[result]);
+        let x = self.operand(Operand::Peer(self.shape_of(result)), &[result]);
         Some(self.named("mul", json!({}), &[x, result]))
     }
 

@@ -60,7 +60,7 @@ impl Builder<'_> {
         self.dice.pick(SIZES)
     }
 
-    fn shape_of(&self, value: ValueId) -> Shape {
+    pub fn shape_of(&self, value: ValueId) -> Shape {
         self.types[value].shape.clone()
     }
 
@@ -413,7 +413,7 @@ impl Builder<'_> {
     /// Adds the motifs of the case's passes or a block, and a few operators after them; or else `count` operators.
     pub fn add_operators(&mut self, count: usize, options: &Options) {
         let has_floats = self.style.is_qdq() || self.style.is_tflite();
-        let is_allowed = |name: &&str| self.style.allowed.iter().any(|kind| kind.name == *name);
+        let is_allowed = |name: &&str| self.allowed(name).is_some();
         let is_buildable = |motif: &Motif| *motif != Motif::Any && has_floats && needs(*motif).iter().all(is_allowed);
         let motifs =
             options.passes.iter().map(|pass| pass.motif()).filter(is_buildable).take(MOST_MOTIFS).collect_vec();

@@ -4,17 +4,13 @@
 
 use super::builder::Builder;
 use super::scales;
-use crate::ir::{Cast, DType, Data, Element, Grid, Interval, Op, Quant, Seeded, Shape, TensorType, ValueId};
+use crate::ir::{Cast, DType, Element, Grid, Interval, Op, Quant, Shape, TensorType, ValueId};
 
 const BLOCK_SIZES: &[usize] = &[2, 3, 4];
 /// Beyond this a sum of a few products could overflow `float16`.
 const LARGEST_HALF_OPERAND: f64 = 40.0;
 
 impl Builder<'_> {
-    fn may_cast(&self) -> bool {
-        self.style.allowed.iter().any(|kind| kind.name == "cast")
-    }
-
     /// Whether to compute a layer on `float32` operands in `float16`, between casts.
     pub fn runs_in_halves(&mut self, op: &Op, inputs: &[ValueId]) -> bool {
         let is_layer = match op {
@@ -25,7 +21,7 @@ impl Builder<'_> {
         let is_small = |value| scales::range(&self.examples[value]).magnitude() < LARGEST_HALF_OPERAND;
         let suits = |value: &ValueId| self.types[*value].element == Element::FLOAT;
         self.style.half_layers
-            && self.may_cast()
+            && self.allowed("cast").is_some()
             && is_layer
             && inputs.iter().all(|value| suits(value) && is_small(value))
             && self.dice.evenly()
@@ -60,7 +56,7 @@ impl Builder<'_> {
     /// A float after a round trip through codes of an unusual kind, if the style has one.
     pub fn through_unusual_codes(&mut self, value: ValueId) -> Option<ValueId> {
         let element = self.unusual(&self.types[value].shape.clone(), scales::range(&self.examples[&value]))?;
-        if element.dtype.is_float8() && self.may_cast() && self.dice.evenly() {
+        if element.dtype.is_float8() && self.allowed("cast").is_some() && self.dice.evenly() {
             let cast = Op::Cast(Cast { unsaturated: self.dice.sometimes() });
             let narrowed = self.node(cast, vec![value], Some(Element::plain(element.dtype)))[0];
             return Some(self.cast(narrowed, DType::Float32));
@@ -73,12 +69,11 @@ impl Builder<'_> {
     pub fn unusual_weight(&mut self, shape: &Shape) -> Option<ValueId> {
         let mut element = self.unusual(shape, Interval::new(-1.0, 1.0))?;
         let (mut low, mut high) = element.dtype.range();
-        let is_cast = element.dtype.is_narrow() && self.may_cast() && self.dice.rarely();
+        let is_cast = element.dtype.is_narrow() && self.allowed("cast").is_some() && self.dice.rarely();
         if is_cast {
             (element.quant, low, high) = (None, low.max(-8.0), high.min(8.0));
         }
-        let data = Data::Seeded(Seeded { seed: self.dice.seed(), low, high });
-        let codes = self.constant(TensorType::new(shape.clone(), element), data);
+        let codes = self.seeded(TensorType::new(shape.clone(), element), low, high);
         Some(self.as_float(codes))
     }
 }

@@ -1,33 +1,18 @@
 //! The workers in which cases and models are judged.
 
-use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::time::Duration;
 
 use itertools::Itertools;
 
-use super::case_subject::{Trial, crashed, stopped};
-use super::{Bug, Depth, Judgement, Stop, inquire};
-use crate::case::{Case, Verdict, program};
+use crate::case::{Case, program};
 use crate::error::Result;
 use crate::frontend::modules;
-use crate::generate::{inputs, other_sizes};
-use crate::ir::{Shape, Tensor, Types, ValueId};
+use crate::ir::{Shape, Tensor, Types};
 use crate::route::Route;
-use crate::runner::{Call, Coverage, Failure, Inferred, Reply, Request, Runner, Toolchains, Versions, Worker, room};
+use crate::runner::{Call, Coverage, Failure, Reply, Request, Runner, Toolchains, Versions, Worker};
 use crate::target::Tvm;
-
-/// How many inputs a program is run on at each further size.
-const RESIZED_SAMPLES: usize = 12;
-
-pub enum Screened {
-    Converts,
-    /// It converts, and its passes change nothing, so that a compile would not test them.
-    IsInert,
-    /// Relax infers another shape or type for an output than it should have.
-    IsMistyped,
-    Stops(Box<Judgement>),
-}
 
 /// An estimate of a request's cost, in which a hundred is about a second.
 fn cost(Request { case, samples, timeout, .. }: &Request, types: &Types, is_new: bool, reply: &Reply) -> u64 {
@@ -42,10 +27,17 @@ fn cost(Request { case, samples, timeout, .. }: &Request, types: &Types, is_new:
     (1 + types.elements() * samples.len() / ELEMENTS_PER_UNIT + usize::from(is_new) * (tracing + compile)) as u64
 }
 
+/// What a harness has learnt of targets, each by its route's TVM and its statement.
+#[derive(Default)]
+pub struct Venues {
+    pub(super) obstacles: HashMap<String, Option<String>>,
+    pub(super) names: HashMap<String, String>,
+}
+
 /// Compiles cases with real TVM and judges them. It keeps one warm worker for each toolchain.
 pub struct Harness {
     pub(super) toolchains: Toolchains,
-    pub(super) venues: super::smoke_test::Venues,
+    pub(super) venues: Venues,
     routes: Vec<Route>,
     workers: BTreeMap<Tvm, Box<dyn Runner>>,
     pub(crate) timeout: Duration,
@@ -146,59 +138,5 @@ impl Harness {
         let call = Call { modules, function: "shapes", arguments, timeout: self.timeout };
         self.work += 1;
         Ok(self.worker(case.route)?.call(&call)?.ok())
-    }
-
-    /// Takes the case as far as it goes without generating code.
-    pub(crate) fn preview(&mut self, case: &Case) -> Result<Screened> {
-        let types = case.types()?;
-        let is_right = |(inferred, value): (&Inferred, &ValueId)| {
-            inferred.allows(case.returned_dtype(&types[*value]), &types[*value].shape)
-        };
-        Ok(match self.request(case, &types, &[])? {
-            Reply { failure: Some(failure), .. } => {
-                Screened::Stops(Box::new(stopped(case, Stop::of(failure, case.route, &case.options))))
-            }
-            Reply { inferred, .. } if !inferred.iter().zip(&case.graph.outputs).all(is_right) => Screened::IsMistyped,
-            Reply { is_inert: true, .. } => Screened::IsInert,
-            Reply { .. } => Screened::Converts,
-        })
-    }
-
-    /// How the case fails before any code is generated, if it does.
-    pub(crate) fn screen(&mut self, case: &Case) -> Result<Option<Judgement>> {
-        Ok(if let Screened::Stops(judgement) = self.preview(case)? { Some(*judgement) } else { None })
-    }
-
-    fn examine_as_sized(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
-        let types = case.types()?;
-        if let Err(lack) = room::check(Trial::bytes(case, &types)) {
-            return Ok(Judgement::noting(Verdict::Undecided, format!("the case is too large to judge here: {lack}")));
-        }
-        let mut trial = Trial::new(case, &types);
-        let inquiry = inquire(&mut trial, self, depth, |crash| is_known(&crashed(case, crash.clone())))?;
-        Ok(trial.judgement(inquiry).on(self.target(case.route, &case.options)?))
-    }
-
-    /// Judges a case. A crash for which `is_known` does not hold must repeat in a fresh worker. Unless
-    /// it is judged as it is, a program with open sizes is run at other sizes too.
-    pub(crate) fn examine(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
-        let mut judgement = self.examine_as_sized(case, depth, &is_known)?;
-        judgement.tvm = Some(self.versions(case.route)?.tvm);
-        let goes_on = judgement.verdict.is_correct() && depth != Depth::AsItIs;
-        for mut resized in if goes_on { other_sizes(case) } else { vec![] } {
-            inputs::fill(&mut resized, RESIZED_SAMPLES);
-            let other = self.examine_as_sized(&resized, depth, &is_known)?;
-            judgement.executions += other.executions;
-            // The sizes are ours, so a framework that does not take them is at no fault.
-            if !other.verdict.is_correct() && other.verdict != Verdict::ReferenceFault {
-                return Ok(Judgement { executions: judgement.executions, tvm: judgement.tvm, ..other });
-            }
-        }
-        Ok(judgement)
-    }
-
-    /// Compiles and runs a case, and says whether TVM is right.
-    pub fn check(&mut self, case: &Case) -> Result<Judgement> {
-        self.examine(case, Depth::ToTheBottom, |_| false)
     }
 }

@@ -3,7 +3,6 @@
 //! A target is examined and rehearsed before anything is judged on it, a lost server is waited for, and
 //! a script's own errors are told from TVM's. None of them may pass for a bug.
 
-use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 use std::time::{Duration, Instant};
 
@@ -29,13 +28,6 @@ const TASK_LIMIT: Duration = Duration::from_secs(20);
 const ASK_EVERY: Duration = Duration::from_secs(1);
 /// A case that loses a server this often may be what brings it down.
 const MOST_LOSSES: usize = 3;
-
-/// What a harness has learnt of targets, each by its route's TVM and its statement.
-#[derive(Default)]
-pub struct Venues {
-    obstacles: HashMap<String, Option<String>>,
-    names: HashMap<String, String>,
-}
 
 /// What a worker gives for a request.
 pub trait Answer {

@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::autoquant::LIMITS;
+use super::limits::LIMITS;
 use crate::case::Case;
 use crate::ir::{DType, Graph, Interval, Intervals, Op, Tensor, ValueId, number, unravel};
 

@@ -9,7 +9,8 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use walkdir::WalkDir;
 
-use super::folder::{CASE_FILE, EVIDENCE_FILE, Store};
+use super::layout;
+use super::layout::{CASE_FILE, EVIDENCE_FILE};
 use super::{Skipped, migrate, read_json};
 use crate::case::{Case, pretty};
 use crate::digest;
@@ -48,7 +49,7 @@ pub fn files_under(folder: &Path, is_wanted: impl Fn(&Path) -> bool) -> Result<V
     fs::metadata(folder).map_err(Error::io(folder))?;
     let is_listed = |entry: &walkdir::DirEntry| {
         let is_hidden = entry.file_name().as_encoded_bytes().starts_with(b".");
-        entry.depth() == 0 || !(is_hidden || Store::is_bookkeeping(entry.path()))
+        entry.depth() == 0 || !(is_hidden || layout::is_bookkeeping(entry.path()))
     };
     let entries = WalkDir::new(folder).follow_links(true).sort_by_file_name().into_iter().filter_entry(is_listed);
     let file = |entry: Result<walkdir::DirEntry, walkdir::Error>| match entry {

@@ -7,16 +7,13 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 
 use super::files::Written;
+use super::layout::{CASE_FILE, EVIDENCE_FILE, FINDINGS, REPORT_FILE, REPRO_FILE, WAITING};
 use super::{Record, Skipped, write_atomically};
 use crate::case::Case;
 use crate::digest;
 use crate::error::{Error, Result};
 use crate::triage::{alternatives, are_recorded_alike};
 
-pub const CASE_FILE: &str = "case.json";
-pub const REPRO_FILE: &str = "repro.py";
-pub const EVIDENCE_FILE: &str = "evidence.json";
-pub const REPORT_FILE: &str = "report.md";
 const FINDING_FILES: [&str; 4] = [CASE_FILE, REPRO_FILE, REPORT_FILE, EVIDENCE_FILE];
 
 /// Where a finding is to be stored.
@@ -42,18 +39,11 @@ pub fn is_unedited(folder: &Path) -> bool {
 }
 
 impl Store {
-    const FINDINGS: &str = "findings";
-    /// The occurrences that are not minimized yet, beyond the first of each bucket.
-    pub const WAITING: &str = "waiting";
-    /// Examples of the graphs on which TVM could not be judged.
-    pub const UNJUDGED: &str = "unjudged";
-    pub const MODELS: &str = "models";
-    pub const SEEDS: &str = "seeds";
     /// Where a finding is put together, or taken apart, out of readers' sight.
     const SCRATCH: &str = ".scratch";
 
     pub fn open(root: &Path) -> Result<Self> {
-        let findings = root.join(Self::FINDINGS);
+        let findings = root.join(FINDINGS);
         fs::create_dir_all(&findings).map_err(Error::io(&findings))?;
         let lock = File::create(root.join(".lock")).map_err(Error::io(root))?;
         lock.try_lock().map_err(|_| {
@@ -62,24 +52,12 @@ impl Store {
         Ok(Self { root: root.into(), _lock: lock })
     }
 
-    pub fn is_at(folder: &Path) -> bool {
-        folder.join(Self::FINDINGS).is_dir()
-    }
-
-    /// Whether a path is one of those in an output folder that hold no finding.
-    pub fn is_bookkeeping(path: &Path) -> bool {
-        let name = path.file_name().unwrap_or_default().to_string_lossy();
-        let is_history = name.starts_with("campaign") && name.ends_with(".json");
-        (is_history || [Self::WAITING, Self::UNJUDGED, Self::MODELS, Self::SEEDS].contains(&&*name))
-            && path.parent().is_some_and(Self::is_at)
-    }
-
     pub fn root(&self) -> &Path {
         &self.root
     }
 
     pub fn has_folder(&self, id: &str) -> bool {
-        self.root.join(Self::FINDINGS).join(id).exists()
+        self.root.join(FINDINGS).join(id).exists()
     }
 
     /// The place for the finding that a case records. It keeps its id unless another bug has that, here or
@@ -87,7 +65,7 @@ impl Store {
     pub fn place(&self, id: &str, case: &Case, is_taken: impl Fn(&str) -> bool, covers: &[PathBuf]) -> Place {
         let mut is_contested = false;
         for name in alternatives(id) {
-            let folder = self.root.join(Self::FINDINGS).join(&name);
+            let folder = self.root.join(FINDINGS).join(&name);
             let stored = Record::load(&folder.join(CASE_FILE), &mut Skipped::default()).ok().flatten();
             let is_covered = stored.as_ref().is_some_and(|stored| covers.contains(&stored.path));
             let same = stored.as_ref().filter(|stored| are_recorded_alike(&stored.case, case));
@@ -126,7 +104,7 @@ impl Store {
 
     /// The occurrences that wait in an output folder.
     pub fn waiting(out: &Path, skipped: &mut Skipped) -> Result<Vec<Record>> {
-        let folder = out.join(Self::WAITING);
+        let folder = out.join(WAITING);
         if folder.is_dir() { Record::all(&folder, skipped) } else { Ok(vec![]) }
     }
 

@@ -5,7 +5,8 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Skipped, Store, Versioned, case_files, write_atomically};
+use super::layout;
+use super::{Skipped, Versioned, case_files, write_atomically};
 use crate::case::Verdict;
 use crate::digest;
 use crate::error::{Error, Result};
@@ -45,13 +46,13 @@ impl Versioned for ModelRecord {}
 impl ModelRecord {
     /// Replaces any earlier verdict on this file and route.
     pub fn save(&self, out: &Path) -> Result<()> {
-        let folder = out.join(Store::MODELS);
+        let folder = out.join(layout::MODELS);
         fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
         write_atomically(&folder.join(format!("{}-{}.json", self.route, digest(&self.name))), &self.to_json())
     }
 
     pub fn all(out: &Path, skipped: &mut Skipped) -> Result<Vec<Self>> {
-        let folder = out.join(Store::MODELS);
+        let folder = out.join(layout::MODELS);
         let files = if folder.is_dir() { case_files(&folder)? } else { vec![] };
         Ok(files.iter().filter_map(|path| skipped.or_note(path, Self::read(path)).flatten()).collect())
     }

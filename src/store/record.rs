@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
 
-use super::folder::{CASE_FILE, EVIDENCE_FILE};
+use super::layout::{CASE_FILE, EVIDENCE_FILE};
 use super::{Skipped, Versioned, case_files, load_case};
 use crate::case::{Case, Expected};
 use crate::error::{Error, Result};

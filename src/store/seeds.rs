@@ -6,7 +6,8 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::{Skipped, Store, case_files, load_case, read_json, write_atomically};
+use super::layout;
+use super::{Skipped, case_files, load_case, read_json, write_atomically};
 use crate::case::Case;
 use crate::digest;
 use crate::error::{Error, Result};
@@ -32,7 +33,7 @@ impl Seed {
 
     /// A damaged file of its name stays as it is.
     pub fn save(&self, out: &Path) -> Result<()> {
-        let folder = out.join(Store::SEEDS);
+        let folder = out.join(layout::SEEDS);
         let path = folder.join(self.name());
         if path.exists() && Self::read(&path).is_err() {
             return Ok(());
@@ -44,7 +45,7 @@ impl Seed {
 }
 
 pub fn load(out: &Path, skipped: &mut Skipped) -> Result<Vec<Seed>> {
-    let folder = out.join(Store::SEEDS);
+    let folder = out.join(layout::SEEDS);
     let files = if folder.is_dir() { case_files(&folder)? } else { vec![] };
     Ok(files.iter().filter_map(|path| skipped.or_note(path, Seed::read(path))).collect())
 }
@@ -64,7 +65,7 @@ pub fn prune(seeds: Vec<Seed>) -> Vec<Seed> {
 /// Makes `seeds` those of the folder.
 pub fn replace(out: &Path, seeds: &[Seed]) -> Result<()> {
     seeds.iter().try_for_each(|seed| seed.save(out))?;
-    let (folder, kept): (_, HashSet<_>) = (out.join(Store::SEEDS), seeds.iter().map(Seed::name).collect());
+    let (folder, kept): (_, HashSet<_>) = (out.join(layout::SEEDS), seeds.iter().map(Seed::name).collect());
     let stored = if folder.is_dir() { case_files(&folder)? } else { vec![] };
     for path in stored.iter().filter(|path| !kept.iter().any(|name| path.ends_with(name))) {
         let places = path.with_extension(PLACES);

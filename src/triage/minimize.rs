@@ -93,20 +93,8 @@ struct SameBug<'a> {
 impl<'a> SameBug<'a> {
     fn new(harness: &'a mut Harness, likeness: &'a Likeness, bug: &Bug, watcher: Watcher<'a>) -> Self {
         let (features, start) = (all_features(&hastened(&bug.case)), harness.work);
-        let (trial, passing) = (Trial::Alone, vec![]);
-        Self {
-            harness,
-            likeness,
-            features,
-            trial,
-            is_early: false,
-            is_packed: false,
-            compiles: 0,
-            passing,
-            best: bug.clone(),
-            start,
-            watcher,
-        }
+        let (trial, best, (is_early, is_packed, compiles, passing)) = (Trial::Alone, bug.clone(), Default::default());
+        Self { harness, likeness, features, trial, is_early, is_packed, compiles, passing, best, start, watcher }
     }
 
     fn show(&mut self, case: &Case) -> Result<Option<Bug>> {

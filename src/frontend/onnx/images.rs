@@ -3,7 +3,7 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::read::{merged, resolve};
+use super::operands::{merged, resolve};
 use crate::frontend::Reading;
 
 /// A list with a number for each spatial axis, as its depth and its height and width.

@@ -2,13 +2,14 @@
 
 mod images;
 mod numbers;
+mod operands;
 mod read;
 #[cfg(test)]
 mod tests;
 pub(super) mod write;
 
 use crate::error::CaseError;
-use crate::frontend::{Draft, Format, Lowered, Reading, Source, modules};
+use crate::frontend::{About, Draft, Format, Lowered, Reading, Source, modules};
 use crate::ir::python::function;
 use crate::ir::{Framework, Graph, Rules};
 use crate::target::{Fq2i, Key, Options, Tvm};
@@ -22,12 +23,8 @@ static FORMAT: Format = Format {
 };
 
 impl Source for Onnx {
-    fn reference(&self) -> &'static str {
-        "ONNX Runtime"
-    }
-
-    fn options(&self) -> &'static [Key] {
-        &[Key::Opset]
+    fn about(&self) -> About {
+        About { reference: "ONNX Runtime", options: &[Key::Opset], lacks: &[], format: Some(&FORMAT) }
     }
 
     fn framework(&self, _: &Options) -> Framework {
@@ -60,10 +57,6 @@ impl Source for Onnx {
 
     fn exports(&self, _: &Options) -> &'static [&'static str] {
         &["onnx"]
-    }
-
-    fn format(&self) -> Option<&'static Format> {
-        Some(&FORMAT)
     }
 
     fn read<'a>(&self, node: &Reading<'a>) -> Option<Lowered<'a>> {

@@ -3,7 +3,7 @@
 use itertools::{Itertools, izip};
 use serde_json::{Value, json};
 
-use super::read::resolve;
+use super::operands::resolve;
 use crate::frontend::{Lowered, Reading};
 
 /// The cuts of a `Slice`, with indices past an end brought near enough for an attribute.

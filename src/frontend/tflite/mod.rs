@@ -6,7 +6,7 @@ mod tests;
 mod write;
 
 use crate::error::CaseError;
-use crate::frontend::{Draft, Format, Lowered, Reading, Source, modules};
+use crate::frontend::{About, Draft, Format, Lowered, Reading, Source, modules};
 use crate::ir::python::function;
 use crate::ir::{Framework, Graph, Rules};
 use crate::target::{Key, Options, Tvm};
@@ -23,16 +23,8 @@ static FORMAT: Format = Format {
 const RULES: Rules = Rules { ties_to_even: false, float_sums: true, ..Rules::SPECIFIED };
 
 impl Source for Lite {
-    fn reference(&self) -> &'static str {
-        "LiteRT"
-    }
-
-    fn options(&self) -> &'static [Key] {
-        &[]
-    }
-
-    fn lacks(&self) -> &'static [Key] {
-        &[Key::KeepParams]
+    fn about(&self) -> About {
+        About { reference: "LiteRT", options: &[], lacks: &[Key::KeepParams], format: Some(&FORMAT) }
     }
 
     fn framework(&self, _: &Options) -> Framework {
@@ -67,10 +59,6 @@ impl Source for Lite {
 
     fn exports(&self, _: &Options) -> &'static [&'static str] {
         &["tflite"]
-    }
-
-    fn format(&self) -> Option<&'static Format> {
-        Some(&FORMAT)
     }
 
     fn read<'a>(&self, node: &Reading<'a>) -> Option<Lowered<'a>> {

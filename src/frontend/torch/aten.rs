@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{KERNELS, read, write};
 use crate::error::CaseError;
-use crate::frontend::{Draft, Format, Lowered, Reading, Source, modules};
+use crate::frontend::{About, Draft, Format, Lowered, Reading, Source, modules};
 use crate::ir::python::function;
 use crate::ir::{Framework, Graph, Rules};
 use crate::target::{Key, Options, Toolkit, Tvm};
@@ -28,12 +28,13 @@ fn export(graph: &Graph) -> String {
 }
 
 impl Source for Aten {
-    fn reference(&self) -> &'static str {
-        "PyTorch"
-    }
-
-    fn options(&self) -> &'static [Key] {
-        &[Key::ViaOnnx, Key::Engine, Key::Returns, Key::Toolkit]
+    fn about(&self) -> About {
+        About {
+            reference: "PyTorch",
+            options: &[Key::ViaOnnx, Key::Engine, Key::Returns, Key::Toolkit],
+            lacks: &[],
+            format: Some(&FORMAT),
+        }
     }
 
     fn framework(&self, options: &Options) -> Framework {
@@ -88,10 +89,6 @@ impl Source for Aten {
 
     fn exports(&self, options: &Options) -> &'static [&'static str] {
         if options.via_onnx { &["onnx", "pt"] } else { &["pt2", "pt"] }
-    }
-
-    fn format(&self) -> Option<&'static Format> {
-        Some(&FORMAT)
     }
 
     fn read<'a>(&self, node: &Reading<'a>) -> Option<Lowered<'a>> {

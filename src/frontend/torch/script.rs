@@ -2,7 +2,7 @@
 
 use super::{KERNELS, read, write};
 use crate::error::CaseError;
-use crate::frontend::{Draft, Format, Lowered, Reading, Source, modules};
+use crate::frontend::{About, Draft, Format, Lowered, Reading, Source, modules};
 use crate::ir::python::function;
 use crate::ir::{Engine, Flow, Framework, Graph, Op, Rules};
 use crate::target::{Key, Options, Tvm};
@@ -20,12 +20,13 @@ pub const IMPORT: &str =
     "relay.frontend.from_pytorch(model, [(name, (shape, dtype)) for name, dtype, shape in INPUTS])";
 
 impl Source for Script {
-    fn reference(&self) -> &'static str {
-        "PyTorch"
-    }
-
-    fn options(&self) -> &'static [Key] {
-        &[Key::Engine, Key::Flow, Key::Returns]
+    fn about(&self) -> About {
+        About {
+            reference: "PyTorch",
+            options: &[Key::Engine, Key::Flow, Key::Returns],
+            lacks: &[],
+            format: Some(&FORMAT),
+        }
     }
 
     fn framework(&self, _: &Options) -> Framework {
@@ -64,10 +65,6 @@ impl Source for Script {
 
     fn exports(&self, _: &Options) -> &'static [&'static str] {
         &["pt"]
-    }
-
-    fn format(&self) -> Option<&'static Format> {
-        Some(&FORMAT)
     }
 
     fn read<'a>(&self, node: &Reading<'a>) -> Option<Lowered<'a>> {

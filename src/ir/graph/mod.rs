@@ -7,6 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
 use serde::{Deserialize, Serialize};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 pub use check::{MAX_ELEMENTS, Types, result_types};
 pub use symbolic::Open;
@@ -14,8 +15,7 @@ pub use symbolic::Open;
 use crate::ir::{Data, Element, Op, Shape, TensorType};
 
 /// Names a tensor. It is written `v7`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
-#[serde(try_from = "String", into = "String")]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, SerializeDisplay, DeserializeFromStr)]
 pub struct ValueId(pub u32);
 
 impl fmt::Display for ValueId {
@@ -24,16 +24,10 @@ impl fmt::Display for ValueId {
     }
 }
 
-impl From<ValueId> for String {
-    fn from(id: ValueId) -> Self {
-        id.to_string()
-    }
-}
+impl std::str::FromStr for ValueId {
+    type Err = String;
 
-impl TryFrom<String> for ValueId {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
+    fn from_str(name: &str) -> Result<Self, String> {
         let number = name.strip_prefix('v').and_then(|digits| digits.parse().ok());
         let number = number.filter(|number| *number < 1_000_000_000);
         number.map(Self).ok_or_else(|| format!("a tensor is named v0, v1 and so on, not {name:?}"))

@@ -1,11 +1,14 @@
 //! The reference interpreter: the legal values of every tensor of a graph.
 
 mod regions;
+mod rounding;
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
 use self::regions::Slack;
+pub use rounding::Rounding;
+
 use crate::ir::{DType, Evaluation, Graph, Interval, Intervals, Op, Rules, Tensor, TensorType, Types, ValueId, array};
 
 pub type Values = BTreeMap<ValueId, Intervals>;

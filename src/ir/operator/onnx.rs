@@ -31,7 +31,7 @@ fn row(dtype: DType) -> (DType, i64, u8) {
     TYPES.into_iter().find(|(known, ..)| *known == dtype).expect("ONNX has every type")
 }
 
-pub fn number(dtype: DType) -> i64 {
+pub fn type_number(dtype: DType) -> i64 {
     row(dtype).1
 }
 

@@ -1,131 +1,9 @@
 //! What every operator must say about itself.
 
-use serde::{Deserialize, Serialize};
-
-use crate::ir::{DType, Dice, Element, Evaluation, Interval, Intervals, Shape, TensorType, Usage, onnx, torch};
-
-/// Returns the formatted reason as an error unless the condition holds.
-macro_rules! require {
-    ($condition:expr, $($reason:tt)+) => {
-        let holds: bool = $condition;
-        if !holds {
-            return Err(format!($($reason)+));
-        }
-    };
-}
-pub(crate) use require;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Framework {
-    Onnx,
-    /// PyTorch's quantized tensors and kernels.
-    Torch,
-    /// PyTorch, with quantization written out in core ATen operators.
-    Aten,
-    /// TFLite, whose images have their channels last.
-    Lite,
-    /// No quantized tensor at all, in operators that ONNX and PyTorch both have.
-    Float,
-}
-
-/// How a PyTorch model gets its quantized modules.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Flow {
-    /// They are constructed, with their parameters set directly.
-    Direct,
-    /// `prepare` and `convert`.
-    Eager,
-    /// `prepare_qat` and `convert`.
-    Qat,
-    /// `prepare_fx` and `convert_fx`.
-    Fx,
-}
-
-/// The library behind PyTorch's quantized kernels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Engine {
-    Fbgemm,
-    Qnnpack,
-}
-
-/// The language in which a whole graph is written.
-#[derive(Clone, Copy, Debug)]
-pub struct Dialect {
-    pub framework: Framework,
-    pub opset: u8,
-    pub flow: Flow,
-    pub engine: Engine,
-    /// The PyTorch model is exported to ONNX before TVM sees it.
-    pub is_exported: bool,
-}
-
-/// A place for an operator: the dialect, and the type of the first operand.
-pub struct Site<'a> {
-    pub dialect: Dialect,
-    pub x: &'a TensorType,
-}
-
-impl Site<'_> {
-    pub fn is_onnx(&self) -> bool {
-        self.dialect.framework == Framework::Onnx
-    }
-
-    /// Whether the operator must have a spelling in ONNX.
-    pub fn needs_onnx(&self) -> bool {
-        matches!(self.dialect.framework, Framework::Onnx | Framework::Float)
-    }
-
-    pub fn is_float(&self) -> bool {
-        self.x.dtype() == DType::Float32
-    }
-
-    /// Whether the operand is what quantized kernels take: bytes on one grid.
-    pub fn is_codes(&self) -> bool {
-        self.x.dtype().is_byte() && self.x.element.grid().is_some()
-    }
-
-    pub fn onnx_codes(&self) -> bool {
-        self.is_onnx() && self.is_codes()
-    }
-
-    pub fn torch_codes(&self) -> bool {
-        self.dialect.framework == Framework::Torch && self.is_codes()
-    }
-
-    pub fn qnnpack_codes(&self) -> bool {
-        self.torch_codes() && self.dialect.engine == Engine::Qnnpack
-    }
-
-    /// Whether an operator with both a float and a quantized form in each framework fits.
-    pub fn is_float_or_codes(&self) -> bool {
-        self.is_float() || self.onnx_codes() || self.torch_codes()
-    }
-
-    /// As `is_float_or_codes`, for an operator with weights: PyTorch's take `quint8` only.
-    pub fn takes_weights(&self) -> bool {
-        self.is_float_or_codes() && !(self.torch_codes() && self.x.dtype() == DType::Int8)
-    }
-
-    /// Whether PyTorch's `prepare` and `convert` make the model.
-    pub fn is_converted(&self) -> bool {
-        self.torch_codes() && self.dialect.flow != Flow::Direct
-    }
-
-    /// Whether the graph is not in ONNX or has at least this opset.
-    pub fn has_opset(&self, opset: u8) -> bool {
-        !self.needs_onnx() || self.dialect.opset >= opset
-    }
-
-    pub fn rank(&self) -> usize {
-        self.x.rank()
-    }
-
-    pub fn shape(&self) -> &[usize] {
-        &self.x.shape
-    }
-}
+use crate::ir::{
+    DType, Dice, Element, Evaluation, Framework, Interval, Intervals, Shape, Signature, Site, TensorType, Usage, onnx,
+    require, torch,
+};
 
 /// An operand after the first, for the generator to supply.
 #[derive(Clone, Debug)]
@@ -154,47 +32,6 @@ pub enum Operand {
     Mask(Shape),
     /// A zero point for the operand at position `of`.
     ZeroPoint { of: usize, shape: Shape },
-}
-
-/// What a node says about its types.
-pub struct Signature<'a> {
-    pub framework: Framework,
-    pub operands: &'a [&'a TensorType],
-    /// The element type that the node asks for.
-    pub declared: Option<&'a Element>,
-}
-
-impl Signature<'_> {
-    /// The results' type under the common rule: the first operand's, unless a kernel that takes
-    /// its own output grid declares another.
-    pub fn inherited(&self, has_own_grid: bool) -> Result<Element, String> {
-        let x = &self.operands[0].element;
-        let Some(declared) = self.declared.filter(|declared| *declared != x) else {
-            return Ok(x.clone());
-        };
-        require!(has_own_grid && x.quant.is_some(), "its result is {x}, not {declared}");
-        require!(
-            declared.dtype == x.dtype && declared.grid().is_some(),
-            "its result is {} with one scale, not {declared}",
-            x.dtype
-        );
-        Ok(declared.clone())
-    }
-}
-
-/// Where an operator may round when a float region is rewritten in integers.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Rounding {
-    /// Nowhere: it moves or compares codes.
-    Never,
-    /// Its result, once.
-    Once,
-    /// Its result, a bound or a fill value, to the grid of its input.
-    ToInputGrid,
-    /// As `ToInputGrid`, and each operand apart.
-    EachOperand,
-    /// Only its bias, to the grid of the products that it sums.
-    Bias,
 }
 
 pub trait Operator {
@@ -239,10 +76,6 @@ pub trait Operator {
 
     /// The legal real results, float error included, before they are rounded to codes.
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals>;
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Once
-    }
 
     fn usages(&self, _operands: &[&TensorType]) -> Vec<Usage> {
         vec![]

@@ -2,14 +2,7 @@
 
 use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::python::float;
-use crate::ir::torch::{self, Spelling, Syntax};
-use crate::ir::{
-    DType, Dice, Element, Evaluation, Framework, Grid, Interval, Intervals, Operand, Operator, Rounding, Signature,
-    Site, TensorType, Usage, converted, holding, is_integer, real, require,
-};
+use super::prelude::*;
 
 settings!(Relu { syntax: Syntax = Syntax::Function });
 settings!(Relu6 {
@@ -89,10 +82,6 @@ impl Operator for Relu {
         eval.map(operands, Interval::relu)
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
-    }
-
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         node.finish(node.call("Relu"))
     }
@@ -114,10 +103,6 @@ impl Operator for Relu6 {
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         eval.map(operands, |x| x.clamp(0.0, 6.0))
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::ToInputGrid
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -189,10 +174,6 @@ impl Operator for Clip {
         eval.map(operands, |x| if promotes { converted(x, DType::Float32) } else { x }.clamp(min, max))
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::ToInputGrid
-    }
-
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
         let is_crossed = self.min.zip(self.max).is_some_and(|(min, max)| min > max);
         let own = holding([(Usage::CrossedBounds, is_crossed), (Usage::Promotion, self.promotes(operands[0]))]);
@@ -243,10 +224,6 @@ impl Operator for LeakyRelu {
             let slack = if x.lo < 0.0 { steps * eval.output_step() } else { 0.0 };
             y.blur(2.0 * eval.roundoff()).widen(slack)
         })
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::EachOperand
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

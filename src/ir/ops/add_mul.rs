@@ -1,13 +1,6 @@
 //! Arithmetic on two tensors, or on a tensor and a number.
 
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::python::float;
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    Dice, Element, Evaluation, Flow, Framework, Grid, Interval, Intervals, Operand, Operator, Pair, Rounding,
-    Signature, Site, pair_methods, pair_settings, require,
-};
+use super::prelude::*;
 
 pair_settings!(Add {
     relu: bool = false,
@@ -110,10 +103,6 @@ impl Operator for Add {
             .zip(eval, operands, |a, b| rectified(scaled_sum(a, b, multiplier, roundoff).widen(slack), self.relu))
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::EachOperand
-    }
-
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         write_onnx(node, &self.pair(), ["Add", "QLinearAdd"], self.relu, self.multiplier)
     }
@@ -142,10 +131,6 @@ impl Operator for Sub {
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let (multiplier, roundoff) = (-f64::from(self.multiplier), self.pair().roundoff(eval));
         self.pair().zip(eval, operands, |a, b| scaled_sum(a, b, multiplier, roundoff))
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::EachOperand
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -182,10 +167,6 @@ impl Operator for Mul {
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         let roundoff = self.pair().roundoff(eval);
         self.pair().zip(eval, operands, |a, b| rectified((a * b).blur(2.0 * roundoff), self.relu))
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::ToInputGrid
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -250,10 +231,6 @@ impl Operator for AddScalar {
         eval.map(operands, |x| sum(eval, x, Interval::point(self.value)).widen(slack))
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::EachOperand
-    }
-
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         scalar_in_onnx(node, "Add", self.value)
     }
@@ -287,10 +264,6 @@ impl Operator for MulScalar {
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         eval.map(operands, |x| (x * self.value).blur(3.0 * eval.roundoff()))
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::ToInputGrid
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

@@ -1,13 +1,8 @@
 //! The place of the greatest or the least element, with which a classifier ends.
 
 use super::concat_reshape_transpose::{check_axis, draw_axis};
+use super::prelude::*;
 use super::reduction::{reduce, reduced_shape};
-use crate::ir::attributes::settings;
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    DType, Dice, Element, Evaluation, Framework, Interval, Intervals, Operand, Operator, Rounding, Shape, Signature,
-    Site, TensorType, Usage, axis_of, exactly, onnx, python, require, valid_axis,
-};
 
 settings!(Argmax {
     axis: i64 = 0,
@@ -60,10 +55,6 @@ impl Operator for Argmax {
             lane.reverse();
             Interval::point(lane.len() as f64 - 1.0) - first_greatest(&lane)
         })
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {

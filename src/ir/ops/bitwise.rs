@@ -2,13 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Spelling, Syntax};
-use crate::ir::{
-    DType, Dice, Element, Evaluation, Interval, Intervals, Operand, Operator, Pair, Signature, Site, broadcastable,
-    is_integer, pair_methods, pair_settings, require,
-};
+use super::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]

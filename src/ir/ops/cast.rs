@@ -1,8 +1,6 @@
 //! A change of type that knows no scale.
 
-use crate::ir::attributes::settings;
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{DType, Element, Evaluation, Framework, Interval, Intervals, Operator, Signature, Site, onnx, require};
+use super::prelude::*;
 
 settings!(Cast {
     /// ONNX: what is too large for an 8-bit float becomes NaN or infinite, not the greatest value.
@@ -45,7 +43,11 @@ impl Operator for Cast {
         let to = node.results[0].dtype();
         node.check_types(&[node.site.x.dtype(), to])?;
         require!(!self.unsaturated || to.is_float8(), "only an 8-bit float can be left unsaturated");
-        node.finish(node.call("Cast").set("to", onnx::number(to)).unless("saturate", u8::from(!self.unsaturated), 1))
+        node.finish(node.call("Cast").set("to", onnx::type_number(to)).unless(
+            "saturate",
+            u8::from(!self.unsaturated),
+            1,
+        ))
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {

@@ -3,13 +3,7 @@
 use itertools::Itertools;
 use ndarray::Axis;
 
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    DType, Dice, Evaluation, Flow, Framework, Intervals, Operand, Operator, Rounding, Shape, Site, Size, Sizes,
-    TensorType, Usage, array, axis_of, exactly, holding, require, valid_axis,
-};
+use super::prelude::*;
 
 settings!(Concat {
     axis: i64 = 0,
@@ -182,10 +176,6 @@ impl Operator for Reshape {
         copied(eval, operands[0].view())
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
-    }
-
     fn usages(&self, _: &[&TensorType]) -> Vec<Usage> {
         holding([(Usage::CopiedSize, self.shape.contains(&0))])
     }
@@ -242,10 +232,6 @@ impl Operator for Flatten {
         copied(eval, operands[0].view())
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
-    }
-
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         check_axis(node, self.axis)?;
         require!(self.end.is_none(), "ONNX always makes a matrix");
@@ -286,10 +272,6 @@ impl Operator for Transpose {
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         copied(eval, operands[0].view().permuted_axes(self.order(operands[0].ndim())))
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

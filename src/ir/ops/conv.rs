@@ -3,14 +3,7 @@
 use ndarray::linalg::general_mat_mul;
 use ndarray::{Array2, Array3, s};
 
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Fused, Spelling};
-use crate::ir::{
-    AutoPad, DType, Dice, Evaluation, Framework, Freedom, Interval, Intervals, Operand, Operator, Rounding, Shape,
-    Site, Sweep, Tensor, TensorType, Usage, Window, add_bias, array, check_layer, holding, plane, products, require,
-    resized, sum_error, volume, weighted,
-};
+use super::prelude::*;
 
 settings!(Conv2d {
     stride: [usize; 2] = [1; 2],
@@ -154,10 +147,6 @@ impl Operator for Conv2d {
         vec![if self.relu { sums.mapv_into(Interval::relu) } else { sums }]
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::Bias
-    }
-
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
         let is_depthwise = self.groups > 1 && operands[1].shape[1] == 1;
         holding([
@@ -231,10 +220,6 @@ impl Operator for Conv1d {
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         self.as_2d().evaluate(eval, operands)
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Bias
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {

@@ -4,13 +4,7 @@ use itertools::iproduct;
 use ndarray::Array5;
 
 use super::conv::{draw_channels, weight_and_bias};
-use crate::ir::attributes::settings;
-use crate::ir::torch::{self, Fused, Spelling};
-use crate::ir::{
-    AutoPad, Dice, Evaluation, Framework, Intervals, Operand, Operator, Rounding, Shape, Site, Sweep, TensorType,
-    Usage, Window, add_bias, array, check_layer, holding, last, onnx, plane, products, rank_usages, require, resized,
-    sum_error, volume, weighted,
-};
+use super::prelude::*;
 
 settings!(ConvTranspose2d {
     stride: [usize; 2] = [1; 2],
@@ -151,10 +145,6 @@ impl Operator for ConvTranspose2d {
         });
         add_bias(eval, operands, &mut sums, 1, terms);
         vec![sums]
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Bias
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {

@@ -2,13 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ir::onnx::{self, Call};
-use crate::ir::operator::promotion;
-use crate::ir::torch::{self, Spelling, Syntax};
-use crate::ir::{
-    DType, Dice, Element, Evaluation, Framework, Interval, Intervals, Operand, Operator, Pair, Signature, Site,
-    broadcastable, fraction, is_integer, is_wide, pair_methods, pair_settings, require, type_of, value_of,
-};
+use super::prelude::*;
 
 /// Where the generator keeps a divisor or a base that is known only at run time.
 const POSITIVE: Interval = Interval::new(0.25, 64.0);

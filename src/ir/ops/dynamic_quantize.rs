@@ -3,12 +3,7 @@
 use ndarray::Zip;
 
 use super::matmul::{depth, linear_shape, multiply, transposed};
-use crate::ir::attributes::settings;
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    DType, Dice, Element, Evaluation, Flow, Framework, Interval, Intervals, Operand, Operator, Shape, Signature, Site,
-    TensorType, Usage, array, exactly, holding, onnx, require,
-};
+use super::prelude::*;
 
 settings!(
     /// Its results are the codes, the scale and the zero point.

@@ -3,14 +3,7 @@
 use itertools::Itertools;
 
 use super::concat_reshape_transpose::{check_axis, copied, draw_axis, is_movable};
-use crate::ir::attributes::settings;
-use crate::ir::onnx::with_axes;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    Dice, Evaluation, Intervals, Operand, Operator, Rounding, Shape, Site, Size, Sizes, TensorType, axis_of, broadcast,
-    exactly, require,
-};
+use super::prelude::*;
 
 /// The generator adds no axis to a tensor that has this many.
 const MOST_AXES: usize = 6;
@@ -83,10 +76,6 @@ impl Operator for Expand {
         copied(eval, operands[0].broadcast(eval.shape()).expect("shapes were checked"))
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
-    }
-
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         let shape = match self.sizes {
             Sizes::Constant => node.integers("shape", &self.shape),
@@ -126,10 +115,6 @@ impl Operator for Squeeze {
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         copied(eval, operands[0].view())
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -175,10 +160,6 @@ impl Operator for Unsqueeze {
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         copied(eval, operands[0].view())
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

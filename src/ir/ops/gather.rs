@@ -4,13 +4,7 @@ use ndarray::Dimension;
 use serde::{Deserialize, Serialize};
 
 use super::concat_reshape_transpose::{draw_axis, is_movable};
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    DType, Dice, Evaluation, Interval, Intervals, Operand, Operator, Rounding, Shape, Site, TensorType, Usage, axis_of,
-    exactly, holding, is_wide, require, valid_axis,
-};
+use super::prelude::*;
 
 /// The ways to look up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -145,10 +139,6 @@ impl Operator for Gather {
             found.reduce(Interval::hull).unwrap_or(Interval::ANY)
         };
         vec![Intervals::from_shape_fn(eval.shape(), look_up)]
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
     }
 
     fn usages(&self, _: &[&TensorType]) -> Vec<Usage> {

@@ -1,13 +1,8 @@
 //! Pools over a whole image.
 
 use super::pool::mean;
+use super::prelude::*;
 use super::reduction::{reduce, reduced_shape};
-use crate::ir::attributes::settings;
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    Dice, Evaluation, Framework, Intervals, Operand, Operator, Rounding, Shape, Site, TensorType, exactly, onnx,
-    require,
-};
 
 settings!(GlobalAvgPool2d {
     /// The layout is NHWC, as only the quantized operator allows.
@@ -48,10 +43,6 @@ impl Operator for GlobalAvgPool2d {
         average(eval, operands[0], &self.axes())
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::EachOperand
-    }
-
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         let call = node.either("GlobalAveragePool", "QLinearGlobalAveragePool")?;
         node.finish(call.flag("channels_last", self.channels_last))
@@ -73,10 +64,6 @@ impl Operator for GlobalMaxPool2d {
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         reduce(eval, operands[0], &[2, 3], |group| group.iter().fold(group[0], |a, b| a.max(*b)))
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

@@ -4,14 +4,7 @@ use ndarray::linalg::general_mat_mul;
 use ndarray::{Array3, Axis, Zip};
 
 use super::conv::weight_and_bias;
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Fused, Spelling};
-use crate::ir::{
-    DType, Dice, Evaluation, Framework, Interval, Intervals, Operand, Operator, Rounding, Shape, Site, Tensor,
-    TensorType, Usage, add_bias, allow_underflow, array, broadcast, check_layer, check_operands, exactly, holding,
-    products, require, sum_error, weighted,
-};
+use super::prelude::*;
 
 settings!(
     /// `x · weightᵀ + bias`, over the last axis of `x`.
@@ -145,10 +138,6 @@ impl Operator for Linear {
         vec![if self.relu { sums.mapv_into(Interval::relu) } else { sums }]
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::Bias
-    }
-
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
         holding([(Usage::Bias, operands.len() > 2), (Usage::LeftBatched, operands[0].rank() > 2)])
     }
@@ -240,10 +229,6 @@ impl Operator for Gemm {
         vec![sums]
     }
 
-    fn rounding(&self) -> Rounding {
-        if self.alpha == 1.0 && self.beta == 1.0 { Rounding::Bias } else { Rounding::EachOperand }
-    }
-
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
         holding([(Usage::Bias, operands.len() > 2)])
     }
@@ -313,10 +298,6 @@ impl Operator for Matmul {
         let mut sums = multiply(operands[0], operands[1], sum_error(eval, terms));
         allow_underflow(eval, &mut sums, terms);
         vec![sums]
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Bias
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {

@@ -4,12 +4,7 @@ use ndarray::Zip;
 
 use super::conv::Conv2d;
 use super::matmul::{draw_right, multiply, product_shape, product_usages};
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::{
-    AutoPad, DType, Dice, Element, Evaluation, Intervals, Operand, Operator, Shape, Signature, Site, TensorType, Usage,
-    array, broadcast, holding, require,
-};
+use super::prelude::*;
 
 settings!(
     /// The operands are two tensors, then optionally their zero points.

@@ -3,13 +3,7 @@
 use ndarray::Zip;
 use serde::{Deserialize, Serialize};
 
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Spelling, Syntax};
-use crate::ir::{
-    DType, Dice, Element, Evaluation, Interval, Intervals, Operand, Operator, Pair, Rounding, Shape, Signature, Site,
-    TensorType, Usage, broadcast, broadcastable, draw_tensor, exactly, holding, pair_methods, pair_settings, require,
-};
+use super::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -77,10 +71,6 @@ macro_rules! extreme {
                 let mut result = operands[0].broadcast(eval.shape()).expect("shapes were checked").to_owned();
                 operands.iter().for_each(|other| result.zip_mut_with(other, |own, other| *own = $choose(*own, *other)));
                 vec![result]
-            }
-
-            fn rounding(&self) -> Rounding {
-                Rounding::EachOperand
             }
 
             fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
@@ -176,10 +166,6 @@ impl Operator for Compare {
         self.pair().zip(eval, operands, |a, b| self.relation.truth(a, b))
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
-    }
-
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         require!(self.relation.fits(&node.site), "this opset has no such comparison of {}", node.site.x.element);
         let call = Call::new(self.relation.names().0, self.pair().onnx_inputs(node));
@@ -256,10 +242,6 @@ impl Operator for Where {
         vec![Zip::from(&taken).and(&other).and_broadcast(operands[1]).map_collect(choose)]
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::EachOperand
-    }
-
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
         let mut usages = self.pair().usages(&choices(operands));
         usages.extend(holding([(Usage::Broadcast, operands[1].shape != operands[0].shape)]));
@@ -320,10 +302,6 @@ impl Operator for Prelu {
                 (false, _) => x,
             }
         })
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::EachOperand
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {

@@ -23,6 +23,7 @@ mod min_max_where;
 mod opaque;
 mod pad;
 mod pool;
+mod prelude;
 mod quantize;
 mod reduction;
 mod resize;

@@ -4,14 +4,7 @@ use itertools::Itertools;
 use ndarray::Dimension;
 use serde::{Deserialize, Serialize};
 
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::python::float;
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    DType, Dice, Evaluation, Flow, Interval, Intervals, Operand, Operator, Rounding, Shape, Site, TensorType, exactly,
-    require,
-};
+use super::prelude::*;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -124,10 +117,6 @@ impl Operator for Pad {
             x[index]
         };
         vec![Intervals::from_shape_fn(eval.shape(), element)]
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::ToInputGrid
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

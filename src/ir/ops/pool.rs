@@ -4,13 +4,7 @@ use itertools::{Itertools, iproduct};
 use ndarray::{Array5, ArrayView3, s};
 use serde::{Deserialize, Serialize};
 
-use crate::ir::attributes::settings;
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    AutoPad, DType, Depth, Dice, Element, Evaluation, FLAT, Framework, Freedom, Interval, Intervals, Operand, Operator,
-    Rounding, Shape, Signature, Site, Sweep, TensorType, Usage, Window, array, exactly, onnx, plane, rank_usages,
-    require, resized, volume,
-};
+use super::prelude::*;
 
 /// How the place of each maximum is counted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -153,12 +147,21 @@ fn is_line_or_volume(site: &Site) -> bool {
     site.is_line_or_volume() || (has_kernel && matches!(site.rank(), 3 | 5))
 }
 
-impl MaxPool2d {
-    fn window(&self) -> Window {
-        let Self { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth, .. } = *self;
-        Window { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth }
-    }
+macro_rules! windowed {
+    ($($pool:ident),*) => {$(
+        impl $pool {
+            fn window(&self) -> Window {
+                let Self { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth, .. } = *self;
+                Window { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth }
+            }
+
+            fn over(Window { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth }: Window) -> Self {
+                Self { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth, ..Self::default() }
+            }
+        }
+    )*};
 }
+windowed!(MaxPool2d, AvgPool2d);
 
 impl Operator for MaxPool2d {
     fn fits(site: &Site) -> bool {
@@ -169,12 +172,11 @@ impl Operator for MaxPool2d {
     fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
         // qnnpack pads with the edge, which a dilated window would not otherwise see.
         let (window, omit_stride) = draw_window(dice, site, !site.qnnpack_codes(), false);
-        let Window { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth } = window;
         let has_indices = (site.is_onnx() || site.is_aten()) && site.is_float() && dice.rarely();
         let counts: &[_] =
             if site.is_onnx() { &[Indices::InTensor, Indices::InTensorByColumn] } else { &[Indices::InChannel] };
         let indices = has_indices.then(|| dice.mostly(counts));
-        (Self { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth, omit_stride, indices }, vec![])
+        (Self { omit_stride, indices, ..Self::over(window) }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -206,10 +208,6 @@ impl Operator for MaxPool2d {
         vec![maxima, places]
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
-    }
-
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
         rank_usages(operands[0])
     }
@@ -232,13 +230,6 @@ impl Operator for MaxPool2d {
     }
 }
 
-impl AvgPool2d {
-    fn window(&self) -> Window {
-        let Self { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth, .. } = *self;
-        Window { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth }
-    }
-}
-
 impl Operator for AvgPool2d {
     fn fits(site: &Site) -> bool {
         site.or_in_halves(|site| is_line_or_volume(site) || (site.rank() == 4 && site.is_float_or_codes()))
@@ -248,23 +239,10 @@ impl Operator for AvgPool2d {
         let count_include_pad = dice.evenly();
         let may_dilate = site.is_onnx() && site.is_float() && site.has_opset(19);
         let (window, omit_stride) = draw_window(dice, site, may_dilate, count_include_pad);
-        let Window { kernel, stride, dilation, pads, auto_pad, ceil_mode, depth } = window;
         // qnnpack counts the padding whatever it is told.
-        let count_include_pad = count_include_pad || (site.qnnpack_codes() && pads != [0; 4]);
+        let count_include_pad = count_include_pad || (site.qnnpack_codes() && window.pads != [0; 4]);
         let divisor_override = (site.is_aten() && site.rank() > 3 && dice.rarely()).then(|| dice.pick(&[2, 1, 5]));
-        let op = Self {
-            kernel,
-            stride,
-            pads,
-            auto_pad,
-            ceil_mode,
-            count_include_pad,
-            dilation,
-            depth,
-            omit_stride,
-            divisor_override,
-        };
-        (op, vec![])
+        (Self { count_include_pad, omit_stride, divisor_override, ..Self::over(window) }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -285,10 +263,6 @@ impl Operator for AvgPool2d {
             let count = self.divisor_override.unwrap_or_else(|| sweeps.iter().zip(place).map(count).product());
             mean(eval, taps(&sweeps, place).map(|tap| x[tap]), count)
         })]
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::ToInputGrid
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {

@@ -1,12 +1,6 @@
 //! Operators that change an element's type and keep its value.
 
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    DType, Element, Evaluation, Flow, Framework, Grid, Interval, Intervals, Operator, Rounding, Shape, Signature, Site,
-    TensorType, Usage, array, exactly, holding, python, require,
-};
+use super::prelude::*;
 
 settings!(Quantize {
     /// ONNX: leave out a zero point of zero.
@@ -115,9 +109,9 @@ impl Quantize {
         let (op_type, owner) = ("QuantizeLinear", node.outputs[0].clone());
         let call =
             Linear { op_type, input, owner, codes, float, omit_zero_point, odd_spelling, mixed_scale }.call(node)?;
-        let call = call.unless("precision", precision.map_or(0, onnx::number), 0);
+        let call = call.unless("precision", precision.map_or(0, onnx::type_number), 0);
         let call = call.unless("saturate", u8::from(!unsaturated), 1);
-        Ok(if names_type { call.set("output_dtype", onnx::number(codes.dtype())) } else { call })
+        Ok(if names_type { call.set("output_dtype", onnx::type_number(codes.dtype())) } else { call })
     }
 
     fn torch_on(node: &torch::Node, x: &str) -> Result<Spelling, String> {
@@ -185,7 +179,7 @@ impl Dequantize {
         let (input, codes) = (node.input(0), node.operands[0]);
         let call =
             Linear { op_type, input, owner, codes, float, omit_zero_point, odd_spelling, mixed_scale }.call(node)?;
-        Ok(if output_dtype || mixed_scale { call.set("output_dtype", onnx::number(float)) } else { call })
+        Ok(if output_dtype || mixed_scale { call.set("output_dtype", onnx::type_number(float)) } else { call })
     }
 
     fn expression(&self, node: &torch::Node) -> Result<String, String> {
@@ -234,10 +228,6 @@ impl Operator for Dequantize {
             return eval.map(operands, |x| x.blur(error));
         };
         eval.map(operands, |code| ((code - zero[[]]) * scale[[]]).blur(2.0 * eval.roundoff()))
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {

@@ -6,12 +6,7 @@ use serde::{Deserialize, Serialize};
 use super::concat_reshape_transpose::{check_axis, draw_axis};
 use super::expand_squeeze::distinct_axes;
 use super::pool::mean;
-use crate::ir::attributes::settings;
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    DType, Dice, Element, Evaluation, Framework, Interval, Intervals, Operand, Operator, Rounding, Shape, Signature,
-    Site, TensorType, Usage, array, category, converted, exactly, is_wide, onnx, python, require, wrapped,
-};
+use super::prelude::*;
 
 /// What it means, and how it is written, that a reduction names no axis.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -187,10 +182,6 @@ impl Operator for Mean {
         self.over().reduce(eval, operands[0], |group| mean(eval, group.iter().copied(), group.len()))
     }
 
-    fn rounding(&self) -> Rounding {
-        Rounding::ToInputGrid
-    }
-
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
         node.call("torch.mean", &self.over().arguments(None)?)
     }
@@ -307,10 +298,6 @@ macro_rules! extreme {
 
             fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
                 self.over().reduce(eval, operands[0], |group| group.iter().copied().fold(group[0], $choose))
-            }
-
-            fn rounding(&self) -> Rounding {
-                Rounding::Never
             }
 
             fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {

@@ -3,13 +3,7 @@
 use ndarray::Axis;
 use serde::{Deserialize, Serialize};
 
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    DType, Dice, Evaluation, Filter, Framework, Interval, Intervals, Mapping, Nearest, Operand, Operator, Rounding,
-    Sampling, Shape, Site, TensorType, Usage, exactly, python, rank_usages, require,
-};
+use super::prelude::*;
 
 /// What ONNX does with sizes that would change the ratio of height to width.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -51,6 +45,10 @@ settings!(Resize {
 const ATTEMPTS: usize = 3;
 
 impl Resize {
+    pub fn only_copies(&self) -> bool {
+        !self.interpolates() && self.mapping != Mapping::TfCropAndResize
+    }
+
     fn interpolates(&self) -> bool {
         self.linear || self.cubic
     }
@@ -130,10 +128,7 @@ impl Resize {
             !(moves || rounds_up && self.mapping == Mapping::TfHalfPixelForNn),
             "it moves an axis that keeps its size"
         );
-        require!(
-            !site.x.is_quantized() || self.rounding() == Rounding::Never,
-            "only floats are interpolated or cropped"
-        );
+        require!(!site.x.is_quantized() || self.only_copies(), "only floats are interpolated or cropped");
         if self.aspect != Aspect::Stretch {
             let keeps_ratio = samplings.len() == 2 && samplings[0].1.scale == samplings[1].1.scale;
             require!(self.by_size && self.named_axes && keeps_ratio, "that policy gives named axes one scale");
@@ -309,11 +304,6 @@ impl Operator for Resize {
             }
         }
         vec![result]
-    }
-
-    fn rounding(&self) -> Rounding {
-        let only_copies = !self.interpolates() && self.mapping != Mapping::TfCropAndResize;
-        if only_copies { Rounding::Never } else { Rounding::ToInputGrid }
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {

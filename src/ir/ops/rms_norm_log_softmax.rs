@@ -4,13 +4,7 @@ use ndarray::Axis;
 
 use super::concat_reshape_transpose::draw_axis;
 use super::pool::mean;
-use crate::ir::attributes::settings;
-use crate::ir::python::float;
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    Dice, Evaluation, Interval, Intervals, Operand, Operator, Shape, Site, TensorType, array, axis_of, broadcast,
-    exactly, onnx, require, valid_axis,
-};
+use super::prelude::*;
 
 settings!(
     /// Over `axis` and all after it. The operands are the input and a scale, which PyTorch may omit.

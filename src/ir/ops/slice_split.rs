@@ -5,13 +5,7 @@ use ndarray::Axis;
 
 use super::concat_reshape_transpose::{check_axis, copied, draw_axis, is_movable, resized};
 use super::expand_squeeze::distinct_axes;
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    Dice, Evaluation, Flow, Intervals, Operand, Operator, Rounding, Shape, Site, TensorType, Usage, axis_of, exactly,
-    holding, require, valid_axis,
-};
+use super::prelude::*;
 
 /// An index that lies past either end of any generated axis.
 const FAR: i64 = 999;
@@ -93,10 +87,6 @@ impl Operator for Split {
             front.as_standard_layout().into_owned()
         };
         eval.results.iter().map(part).collect()
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
     }
 
     fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
@@ -208,10 +198,6 @@ impl Operator for Slice {
             x.slice_axis_inplace(axis, ndarray::Slice::from(cut.range(x.len_of(axis))).step_by(cut.step as isize));
         }
         copied(eval, x)
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::Never
     }
 
     fn usages(&self, _: &[&TensorType]) -> Vec<Usage> {

@@ -4,13 +4,7 @@ use itertools::Itertools;
 use ndarray::Axis;
 
 use super::pool::mean;
-use crate::ir::attributes::settings;
-use crate::ir::python::float;
-use crate::ir::torch::{self, Spelling};
-use crate::ir::{
-    DType, Dice, Evaluation, Framework, Interval, Intervals, Operand, Operator, Rounding, Shape, Site, TensorType,
-    Usage, array, axis_of, broadcast, exactly, holding, onnx, require, valid_axis,
-};
+use super::prelude::*;
 
 settings!(Softmax {
     axis: i64 = -1,
@@ -253,10 +247,6 @@ impl Operator for BatchNorm {
             x.mapv_inplace(|x| affine(eval, x, mean, gain, bias));
         }
         vec![result]
-    }
-
-    fn rounding(&self) -> Rounding {
-        Rounding::EachOperand
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

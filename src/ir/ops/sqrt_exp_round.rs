@@ -2,13 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ir::attributes::settings;
-use crate::ir::onnx::{self, Call};
-use crate::ir::torch::{self, Spelling, Syntax};
-use crate::ir::{
-    DType, Dice, Element, Evaluation, Interval, Intervals, Operand, Operator, Signature, Site, TensorType, Usage,
-    converted, real_element, require, wrapped,
-};
+use super::prelude::*;
 
 /// Where the generator keeps the operand of a root or a logarithm.
 const POSITIVE: Interval = Interval::new(0.0625, 1e6);

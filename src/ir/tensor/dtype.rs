@@ -1,10 +1,22 @@
-use std::fmt;
-
 use serde::{Deserialize, Serialize};
 
 /// How an element is stored.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    PartialOrd,
+    Ord,
+    Hash,
+    Serialize,
+    Deserialize,
+    strum::Display,
+    strum::IntoStaticStr,
+)]
 #[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
 pub enum DType {
     Float32,
     Float16,
@@ -53,25 +65,7 @@ impl Codebook {
 impl DType {
     /// NumPy's name for the type, or that of `ml_dtypes`.
     pub fn name(self) -> &'static str {
-        match self {
-            Self::Float32 => "float32",
-            Self::Float16 => "float16",
-            Self::Uint8 => "uint8",
-            Self::Int8 => "int8",
-            Self::Uint16 => "uint16",
-            Self::Int16 => "int16",
-            Self::Int32 => "int32",
-            Self::Int64 => "int64",
-            Self::Bool => "bool",
-            Self::Uint4 => "uint4",
-            Self::Int4 => "int4",
-            Self::Uint2 => "uint2",
-            Self::Int2 => "int2",
-            Self::Float8E4m3fn => "float8_e4m3fn",
-            Self::Float8E4m3fnuz => "float8_e4m3fnuz",
-            Self::Float8E5m2 => "float8_e5m2",
-            Self::Float8E5m2fnuz => "float8_e5m2fnuz",
-        }
+        self.into()
     }
 
     pub fn from_name(name: &str) -> Option<Self> {
@@ -174,12 +168,6 @@ impl DType {
                 _ => bytes.push(self.codebook().map_or(value as i32 as u8, |book| book.byte(value))),
             }
         }
-    }
-}
-
-impl fmt::Display for DType {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.name())
     }
 }
 

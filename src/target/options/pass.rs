@@ -7,7 +7,7 @@ use std::fmt;
 use std::str::FromStr;
 
 use itertools::Itertools;
-use serde::{Deserialize, Serialize, Serializer};
+use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 use crate::ir::Dice;
 
@@ -141,8 +141,7 @@ static PASSES: &[Declaration] = {
 const WITH_PASSES: u8 = 45;
 
 /// A pass, by TVM's own name for it.
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
-#[serde(try_from = "String")]
+#[derive(Clone, Copy, PartialEq, Eq, DeserializeFromStr, SerializeDisplay)]
 pub struct Pass(usize);
 
 impl Pass {
@@ -222,19 +221,5 @@ impl FromStr for Pass {
     fn from_str(name: &str) -> Result<Self, String> {
         let pass = Self::all().find(|pass| pass.name().eq_ignore_ascii_case(name));
         pass.ok_or_else(|| format!("there is no pass {name:?}; Relax's are {}", Self::all().join(", ")))
-    }
-}
-
-impl TryFrom<String> for Pass {
-    type Error = String;
-
-    fn try_from(name: String) -> Result<Self, String> {
-        name.parse()
-    }
-}
-
-impl Serialize for Pass {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
     }
 }

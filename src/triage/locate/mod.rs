@@ -3,6 +3,7 @@
 
 mod cause;
 mod passes;
+mod prior;
 mod relatives;
 mod spectrum;
 #[cfg(test)]

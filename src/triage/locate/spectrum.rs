@@ -8,6 +8,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use itertools::Itertools;
 
+use super::prior::prior;
 use super::trace::{Function, Step, Trace};
 use super::{Reason, Suspect};
 use crate::case::{Feature, Property, Setting, features};
@@ -17,27 +18,6 @@ use crate::runner::Origin;
 const MOST_SUSPECTS: usize = 5;
 /// A function with less than this share of the first one's score is left out.
 const LEAST_SHARE: f64 = 0.02;
-
-/// How likely a line is to be wrong, by a part of its file's path. The first match counts.
-const PRIORS: [(&str, f64); 12] = [
-    // These only hand a pass to C++.
-    ("/transform.py", 0.0),
-    // Helpers that many operators share are well tried.
-    ("/common.py", 0.2),
-    // Importers and passes in Python make the most choices.
-    ("/frontend/", 1.0),
-    ("/legalize_ops/", 0.6),
-    ("/transform/", 1.0),
-    ("/quantize/", 1.0),
-    ("/qnn/op/legalizations.py", 0.3),
-    ("/qnn/op/canonicalizations.py", 0.3),
-    ("topi/utils.py", 0.01),
-    // Kernels serve every float model too.
-    ("topi/", 0.1),
-    ("/backend/", 0.0),
-    // Constructors of calls, and the choice of a schedule.
-    ("/op/", 0.02),
-];
 
 /// What a step keeps of its weight if a passing case without the guilty operators takes it.
 const STRANGER: f64 = 0.02;
@@ -102,11 +82,6 @@ impl Witness {
     fn runs(&self, file: &str, line: u32) -> bool {
         self.steps.get(file).is_some_and(|steps| steps.iter().any(|(_, to)| *to == line))
     }
-}
-
-pub fn prior(file: &str) -> f64 {
-    let is_wrapper = |part: &str| part == "/transform.py" && file.starts_with("topi/");
-    PRIORS.iter().find(|(part, _)| file.contains(part) && !is_wrapper(part)).map_or(0.0, |(_, prior)| *prior)
 }
 
 /// The words by which source code would speak of what the bug needs and of how it is wrong, with what

@@ -6,6 +6,7 @@ use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
+use super::prior::prior;
 use crate::case::{Case, program};
 use crate::error::Result;
 use crate::frontend::modules;
@@ -54,7 +55,7 @@ pub struct Trace {
 impl Trace {
     /// Whether the error came through Python that does more than hand on its arguments.
     pub fn has_culprit(&self) -> bool {
-        self.stack.iter().any(|frame| super::spectrum::prior(&frame.file) > 0.0)
+        self.stack.iter().any(|frame| prior(&frame.file) > 0.0)
     }
 
     /// Keeps only this pass's own Python.
@@ -63,7 +64,7 @@ impl Trace {
         let is_within = |own: &String| pass.is_some_and(|pass| pass.starts_with(own.as_str()));
         // Other passes call legalizers and kernels too, but those would fail without them as well.
         let lowers = pass.is_some_and(|pass| pass.contains("Legalize"));
-        let is_own = |file: &str| lowers || !file.contains("/legalize_ops/") && super::spectrum::prior(file) >= 1.0;
+        let is_own = |file: &str| lowers || !file.contains("/legalize_ops/") && prior(file) >= 1.0;
         self.functions.retain(|function| function.pass.as_ref().is_some_and(is_within) && is_own(&function.file));
     }
 }

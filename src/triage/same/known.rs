@@ -41,7 +41,7 @@ impl KnownBug {
     /// The bug that a stored case records, if any.
     pub fn stored(case: &Case) -> Option<Self> {
         let expected = case.expected.clone()?;
-        let (signature, trigger, failures) = (recorded::signature(&expected), Trigger::of(case), Mutex::default());
+        let (signature, trigger, failures) = (Signature::recorded(&expected), Trigger::of(case), Mutex::default());
         Some(Self { id: expected.id.clone()?, case: case.clone(), expected, signature, trigger, failures })
     }
 

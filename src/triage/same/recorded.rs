@@ -5,10 +5,6 @@ use crate::case::{Case, Expected};
 use crate::oracle::Bug;
 use crate::triage::Fingerprint;
 
-pub(super) fn signature(expected: &Expected) -> Option<Signature> {
-    expected.signature.as_deref().map(Signature::parse)
-}
-
 /// Whether a crash is the recorded one down to its frames.
 pub(super) fn has_fingerprint(expected: &Expected, bug: &Bug) -> bool {
     bug.stage().is_some() && expected.symptom == Some(Fingerprint::of(bug).to_string())
@@ -17,7 +13,8 @@ pub(super) fn has_fingerprint(expected: &Expected, bug: &Bug) -> bool {
 /// Whether a bug that a stored case shows is the one that it records.
 pub fn is_recorded(stored: &Case, bug: &Bug) -> bool {
     let Some(expected) = stored.expected.as_ref().filter(|expected| expected.id.is_some()) else { return false };
-    let is_alike = signature(expected).map_or(expected.symptom.is_none(), |own| own.matches(&Signature::of(bug)));
+    let is_alike =
+        Signature::recorded(expected).map_or(expected.symptom.is_none(), |own| own.matches(&Signature::of(bug)));
     let is_same_step = bug.blamed_op().zip(expected.blamed_op.as_ref()).is_none_or(|(own, recorded)| own == recorded);
     expected.verdict == bug.verdict() && (is_alike || has_fingerprint(expected, bug)) && is_same_step
 }
@@ -26,7 +23,7 @@ pub fn is_recorded(stored: &Case, bug: &Bug) -> bool {
 pub fn are_recorded_alike(own: &Case, other: &Case) -> bool {
     let key = |case: &Case| {
         let expected = case.expected.as_ref().filter(|expected| !expected.unreduced)?;
-        let wrong = signature(expected).filter(|signature| matches!(signature, Signature::Wrong(..)));
+        let wrong = Signature::recorded(expected).filter(|signature| matches!(signature, Signature::Wrong(..)));
         let blamed = wrong.as_ref().and(expected.blamed_op.clone());
         Some((case.route, expected.symptom.clone()?, wrong, blamed, Trigger::of(case)))
     };

@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use crate::case::Expected;
 use crate::oracle::{Bug, Crash, Kind, Side, Symptom};
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -32,6 +33,10 @@ impl Signature {
 
     pub fn of_crash(crash: &Crash) -> Self {
         Self::Crash { error: crash.error(), frames: crash.frames() }
+    }
+
+    pub fn recorded(expected: &Expected) -> Option<Self> {
+        expected.signature.as_deref().map(Self::parse)
     }
 
     /// Reads what `Display` writes.

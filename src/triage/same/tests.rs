@@ -100,7 +100,7 @@ fn each_stored_finding_has_a_signature_and_each_wrong_result_its_operator() {
     for (case, expected) in
         cases.iter().filter_map(|case| Some((case, case.expected.as_ref().filter(|own| own.id.is_some())?)))
     {
-        let signature = recorded::signature(expected);
+        let signature = Signature::recorded(expected);
         assert!(
             signature.is_some() || expected.build_fault || expected.verdict == crate::Verdict::Timeout,
             "{expected:?}"

@@ -4,9 +4,9 @@ use std::collections::BTreeSet;
 
 use itertools::Itertools;
 
-use super::{Signature, recorded};
+use super::Signature;
 use crate::case::{Case, Feature, Features, all_features, features};
-use crate::ir::{Node, Types};
+use crate::ir::{Graph, Node, Types};
 use crate::oracle::{Bug, Kind, Symptom};
 use crate::triage::{Standing, reduce};
 
@@ -31,7 +31,7 @@ impl Trigger {
     pub fn of(stored: &Case) -> Self {
         let (graph, mut features) = (&stored.graph, all_features(stored));
         let is_general = stored.expected.as_ref().is_some_and(|expected| {
-            let is_calibration = recorded::signature(expected) == Some(Signature::Wrong(Kind::Calibration, None));
+            let is_calibration = Signature::recorded(expected) == Some(Signature::Wrong(Kind::Calibration, None));
             is_calibration || Standing::recorded(expected).needs_no_operator()
         });
         if is_general {
@@ -46,6 +46,17 @@ impl Trigger {
     /// Whether a quantize or a dequantize is enough, or any graph. Many operators then show the bug.
     pub fn needs_no_operator(&self) -> bool {
         self.is_boundary_only || self.ops.is_empty()
+    }
+
+    /// Whether it needs more than its operators. A crash that does not may need a rank or a size, which it does not say.
+    pub fn has_features(&self) -> bool {
+        self.features.iter().any(|feature| *feature != Feature::Quantized)
+    }
+
+    /// Whether a graph that has not run yet has all that this crash needs.
+    pub fn may_crash<'a>(&self, graph: &Graph, features: impl FnOnce() -> &'a Features) -> bool {
+        let has = |op| self.is_boundary_only || graph.operators().any(|node| node.op.name() == op);
+        self.last.is_none_or(has) && self.features.is_subset(features())
     }
 
     fn names(&self, node: &Node) -> bool {

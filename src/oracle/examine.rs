@@ -1,0 +1,77 @@
+//! How far a case is taken: converted only, or compiled, run and judged.
+
+use super::case_subject::{Trial, crashed, stopped};
+use super::{Bug, Depth, Harness, Judgement, Stop, inquire};
+use crate::case::{Case, Verdict};
+use crate::error::Result;
+use crate::generate::{inputs, other_sizes};
+use crate::ir::ValueId;
+use crate::runner::{Inferred, Reply, room};
+
+/// How many inputs a program is run on at each further size.
+const RESIZED_SAMPLES: usize = 12;
+
+pub enum Screened {
+    Converts,
+    /// It converts, and its passes change nothing, so that a compile would not test them.
+    IsInert,
+    /// Relax infers another shape or type for an output than it should have.
+    IsMistyped,
+    Stops(Box<Judgement>),
+}
+
+impl Harness {
+    /// Takes the case as far as it goes without generating code.
+    pub(crate) fn preview(&mut self, case: &Case) -> Result<Screened> {
+        let types = case.types()?;
+        let is_right = |(inferred, value): (&Inferred, &ValueId)| {
+            inferred.allows(case.returned_dtype(&types[*value]), &types[*value].shape)
+        };
+        Ok(match self.request(case, &types, &[])? {
+            Reply { failure: Some(failure), .. } => {
+                Screened::Stops(Box::new(stopped(case, Stop::of(failure, case.route, &case.options))))
+            }
+            Reply { inferred, .. } if !inferred.iter().zip(&case.graph.outputs).all(is_right) => Screened::IsMistyped,
+            Reply { is_inert: true, .. } => Screened::IsInert,
+            Reply { .. } => Screened::Converts,
+        })
+    }
+
+    /// How the case fails before any code is generated, if it does.
+    pub(crate) fn screen(&mut self, case: &Case) -> Result<Option<Judgement>> {
+        Ok(if let Screened::Stops(judgement) = self.preview(case)? { Some(*judgement) } else { None })
+    }
+
+    fn examine_as_sized(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
+        let types = case.types()?;
+        if let Err(lack) = room::check(Trial::bytes(case, &types)) {
+            return Ok(Judgement::noting(Verdict::Undecided, format!("the case is too large to judge here: {lack}")));
+        }
+        let mut trial = Trial::new(case, &types);
+        let inquiry = inquire(&mut trial, self, depth, |crash| is_known(&crashed(case, crash.clone())))?;
+        Ok(trial.judgement(inquiry).on(self.target(case.route, &case.options)?))
+    }
+
+    /// Judges a case. A crash for which `is_known` does not hold must repeat in a fresh worker. Unless
+    /// it is judged as it is, a program with open sizes is run at other sizes too.
+    pub(crate) fn examine(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
+        let mut judgement = self.examine_as_sized(case, depth, &is_known)?;
+        judgement.tvm = Some(self.versions(case.route)?.tvm);
+        let goes_on = judgement.verdict.is_correct() && depth != Depth::AsItIs;
+        for mut resized in if goes_on { other_sizes(case) } else { vec![] } {
+            inputs::fill(&mut resized, RESIZED_SAMPLES);
+            let other = self.examine_as_sized(&resized, depth, &is_known)?;
+            judgement.executions += other.executions;
+            // The sizes are ours, so a framework that does not take them is at no fault.
+            if !other.verdict.is_correct() && other.verdict != Verdict::ReferenceFault {
+                return Ok(Judgement { executions: judgement.executions, tvm: judgement.tvm, ..other });
+            }
+        }
+        Ok(judgement)
+    }
+
+    /// Compiles and runs a case, and says whether TVM is right.
+    pub fn check(&mut self, case: &Case) -> Result<Judgement> {
+        self.examine(case, Depth::ToTheBottom, |_| false)
+    }
+}
