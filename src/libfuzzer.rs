@@ -8,7 +8,7 @@ use std::time::Instant;
 
 use crate::case::Case;
 use crate::error::{Error, Result};
-use crate::generate::{Settings, generate};
+use crate::generate::{Constraints, generate};
 use crate::ir::Interpreter;
 use crate::oracle::{Bug, Depth, Harness};
 use crate::report::terminal;
@@ -23,8 +23,8 @@ use crate::triage::{Explanation, Finding, Known, KnownBug, Minimized, Signature,
 pub struct Target {
     harness: Harness,
     known: Known,
-    /// For each symptom and operator, how many sightings there have been that no known bug explains.
-    sightings: HashMap<(Signature, Option<&'static str>), u32>,
+    /// For each symptom and operator, how many occurrences there have been that no known bug explains.
+    occurrences: HashMap<(Signature, Option<&'static str>), u32>,
     /// It holds for the first reduction.
     pub deadline: Option<Deadline>,
 }
@@ -55,19 +55,19 @@ impl Target {
         let mut deployment = Deployment::from_environment().map_err(Error::Input)?;
         deployment.patience = Patience::of_campaign(None);
         let toolchains = toolchains.deploying(&deployment)?;
-        toolchains.usage([route])?;
+        toolchains.tested([route])?;
         let mut skipped = Skipped::default();
         let (mut harness, known) = (Harness::new(toolchains), Known::of(&load_cases(known, &mut skipped)?));
         skipped.0.iter().for_each(|file| eprintln!("{}", terminal::plain(&file.to_string())));
         harness.prepare(&[route])?;
-        Ok(Self { harness, known, sightings: HashMap::new(), deadline: None })
+        Ok(Self { harness, known, occurrences: HashMap::new(), deadline: None })
     }
 
     /// The finding that a bug reduces to, unless it is known.
     fn identify(&mut self, bug: &Bug) -> Result<Option<Finding>> {
         let Explanation::New(bug) = self.known.explain(&mut self.harness, bug)? else { return Ok(None) };
         // Where reductions keep ending at known bugs, they become rarer.
-        let count = self.sightings.entry((Signature::of(&bug), bug.blamed_op())).or_default();
+        let count = self.occurrences.entry((Signature::of(&bug), bug.blamed_op())).or_default();
         *count += 1;
         if !count.is_power_of_two() {
             return Ok(None);
@@ -85,7 +85,7 @@ impl Target {
         Ok(id.filter(|_| is_new).map(|id| Finding { id, ..finding }))
     }
 
-    /// Gives each place that the case reaches in TVM to `reach`. For a new bug, returns what to
+    /// Gives each coverage point that the case reaches in TVM to `reach`. For a new bug, returns what to
     /// print before aborting.
     pub fn run(&mut self, case: &Case, reach: impl FnMut(u32)) -> Result<Option<String>> {
         let case = &self.harness.deployed(case);
@@ -126,7 +126,7 @@ impl Predicate for Has {
 /// Panics unless the bytes give a valid case that can be evaluated and reduced.
 pub fn generate_evaluate_reduce(bytes: &[u8]) {
     let Some((choice, bytes)) = bytes.split_first() else { return };
-    let case = generate(bytes, &Settings::new(Route::ALL[usize::from(*choice) % Route::ALL.len()]));
+    let case = generate(bytes, &Constraints::new(Route::ALL[usize::from(*choice) % Route::ALL.len()]));
     let types = case.check().expect("a generated case is valid");
     let values = Interpreter::new(&case.graph, &types, case.alternatives()[0]).run(&case.tensors(0));
     for output in &case.graph.outputs {

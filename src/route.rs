@@ -6,12 +6,12 @@ use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
-use crate::frontend::{self, Format, Source};
+use crate::frontend::{self, Format, Frontend};
 use crate::ir::{Dialect, require};
 use crate::target::{Autoquant, Compiler, Key, Options, Relax, Relay, Tvm, device};
 
 struct Row {
-    source: &'static dyn Source,
+    frontend: &'static dyn Frontend,
     compiler: &'static dyn Compiler,
     /// The options that need this source and this compiler together.
     options: &'static [Key],
@@ -58,12 +58,14 @@ impl Route {
 
     fn row(self) -> Row {
         match self {
-            Self::OnnxRelax => Row { source: &frontend::Onnx, compiler: &Relax, options: &[], screened: 8 },
-            Self::TorchRelax => Row { source: &frontend::Aten, compiler: &Relax, options: &[], screened: 0 },
-            Self::TorchRelay => Row { source: &frontend::Script, compiler: &Relay, options: &[], screened: 2 },
-            Self::OnnxRelay => Row { source: &frontend::Onnx, compiler: &Relay, options: &[Key::Fq2i], screened: 2 },
-            Self::AutoquantRelay => Row { source: &frontend::Float, compiler: &Autoquant, options: &[], screened: 16 },
-            Self::TfliteRelax => Row { source: &frontend::Lite, compiler: &Relax, options: &[], screened: 8 },
+            Self::OnnxRelax => Row { frontend: &frontend::Onnx, compiler: &Relax, options: &[], screened: 8 },
+            Self::TorchRelax => Row { frontend: &frontend::Aten, compiler: &Relax, options: &[], screened: 0 },
+            Self::TorchRelay => Row { frontend: &frontend::Script, compiler: &Relay, options: &[], screened: 2 },
+            Self::OnnxRelay => Row { frontend: &frontend::Onnx, compiler: &Relay, options: &[Key::Fq2i], screened: 2 },
+            Self::AutoquantRelay => {
+                Row { frontend: &frontend::Float, compiler: &Autoquant, options: &[], screened: 16 }
+            }
+            Self::TfliteRelax => Row { frontend: &frontend::Tflite, compiler: &Relax, options: &[], screened: 8 },
         }
     }
 
@@ -74,7 +76,7 @@ impl Route {
 
     /// The kinds of model file that some route takes.
     pub(crate) fn formats() -> impl Iterator<Item = &'static Format> {
-        Self::ALL.iter().filter_map(|route| route.source().about().format).unique_by(|format| format.extensions)
+        Self::ALL.iter().filter_map(|route| route.frontend().about().format).unique_by(|format| format.extensions)
     }
 
     /// The kind of model file that a path's extension names.
@@ -85,11 +87,11 @@ impl Route {
 
     /// The routes that import a kind of file, the newest TVM first.
     pub(crate) fn importing(format: &Format) -> Vec<Self> {
-        Self::ALL.iter().copied().filter(|route| route.source().about().format == Some(format)).collect()
+        Self::ALL.iter().copied().filter(|route| route.frontend().about().format == Some(format)).collect()
     }
 
-    pub(crate) fn source(self) -> &'static dyn Source {
-        self.row().source
+    pub(crate) fn frontend(self) -> &'static dyn Frontend {
+        self.row().frontend
     }
 
     pub(crate) fn compiler(self) -> &'static dyn Compiler {
@@ -102,12 +104,12 @@ impl Route {
 
     /// The framework whose output TVM's is compared with.
     pub(crate) fn reference(self) -> &'static str {
-        self.source().about().reference
+        self.frontend().about().reference
     }
 
     /// The Python modules that a worker imports before it serves this route.
     pub(crate) fn preload(self) -> &'static [&'static str] {
-        self.source().preload(self.tvm())
+        self.frontend().preload(self.tvm())
     }
 
     pub(crate) fn screened_per_compile(self) -> usize {
@@ -117,8 +119,8 @@ impl Route {
     /// The options that mean something on this route, in the order in which they are drawn.
     pub(crate) fn options(self) -> Vec<Key> {
         let mut keys =
-            [device::OPTIONS, self.compiler().options(), self.row().options, self.source().about().options].concat();
-        keys.retain(|key| !self.source().about().lacks.contains(key));
+            [device::OPTIONS, self.compiler().options(), self.row().options, self.frontend().about().options].concat();
+        keys.retain(|key| !self.frontend().about().lacks.contains(key));
         keys
     }
 
@@ -132,6 +134,6 @@ impl Route {
 
     pub(crate) fn dialect(self, options: &Options) -> Dialect {
         let Options { opset, flow, engine, via_onnx, .. } = *options;
-        Dialect { framework: self.source().framework(options), opset, flow, engine, is_exported: via_onnx }
+        Dialect { framework: self.frontend().framework(options), opset, flow, engine, is_exported: via_onnx }
     }
 }

@@ -61,7 +61,7 @@ fn start(route: Route) -> Result<Target, Error> {
 /// Runs a case in TVM, and aborts on a bug that is not known.
 pub fn run(case: &Case) {
     let mut target = TARGET.lock().expect("a panic aborts");
-    let reach = |place: u32| TVM_COVERAGE.0[place as usize % COUNTERS].store(1, Ordering::Relaxed);
+    let reach = |point: u32| TVM_COVERAGE.0[point as usize % COUNTERS].store(1, Ordering::Relaxed);
     let started = target.take().map_or_else(|| start(case.route()), Ok);
     match started.and_then(|started| target.insert(started).run(case, reach)) {
         Ok(None) => {}

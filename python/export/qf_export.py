@@ -41,7 +41,7 @@ def export(stage: Callable[[str], None], program: str, folder: str, formats: lis
     model, inputs = names["build"](), names["SAMPLE"]
     write_models(model, inputs, folder, formats)
     named = {name: value for (name, _, _), value in zip(names["INPUTS"], inputs, strict=True)}
-    np.savez(os.path.join(folder, "inputs.npz"), **named, **names.get("LATE", {}))
+    np.savez(os.path.join(folder, "inputs.npz"), **named, **names.get("RUNTIME_PARAMS", {}))
     if "so" in formats:
         stage("convert")
         converted = names["convert"](model)

@@ -114,7 +114,7 @@ class Model(TorchModel):
         if any(any(symbols(node)) for node in self.nodes if node.op == "placeholder"):
             self._hold(torch.export.export(self.module, tuple(map(torch.tensor, inputs.values()))))
 
-    def open_sizes(self) -> dict[str, list[str | None]]:
+    def symbolic_dims(self) -> dict[str, list[str | None]]:
         return {name: symbols(node) for name, node in self.values.items() if any(symbols(node))}
 
     def specs(self) -> list[Spec]:

@@ -13,20 +13,20 @@ MOST_ELEMENTS = 1 << 27
 
 @dataclass
 class Spec:
-    """What a model says of one input. A size that it leaves open is a name."""
+    """What a model says of one input. A size that it leaves symbolic is a name."""
 
     name: str
     dtype: str | None = None
     shape: list[int | str] | None = None
     # Seeded indices stay below this. 0 and 1 are valid as token ids, masks and segments alike.
     indices: int = 2
-    # The shape of a seeded input, where the file leaves sizes open but suggests them.
+    # The shape of a seeded input, where the file leaves sizes symbolic but suggests them.
     # TVM imports such a file for given sizes.
     usual: list[int] | None = None
     # Its name in `forward`, which PyTorch changes if Python has a builtin so named, as for `input`.
     alias: str | None = None
 
-    def is_open(self) -> bool:
+    def is_symbolic(self) -> bool:
         if self.shape is None:
             return (
                 self.dtype is not None

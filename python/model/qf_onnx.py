@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
 from onnx_models import onnx_session
 from qf_inputs import Spec
-from qf_onnx_nodes import carried, reads, subgraphs
+from qf_onnx_nodes import opaque, reads, subgraphs
 from qf_store import (
     NUDGES,
     Arrays,
@@ -101,7 +101,7 @@ def save_weight(folder: str, tensor: Any) -> Stored | None:
 
 
 def symbols(value: Any) -> list[str | None]:
-    """The name of each open size of a tensor, and None for each fixed one."""
+    """The name of each symbolic size of a tensor, and None for each fixed one."""
     sizes = enumerate(value.type.tensor_type.shape.dim)
     return [None if d.dim_value > 0 else d.dim_param or f"{value.name}:{i}" for i, d in sizes]
 
@@ -178,7 +178,7 @@ class Model:
                     for field in node.attribute
                 },
                 "composite": bool(subgraphs(node)) or (node.domain, node.op_type) in functions,
-                "carried": None if (node.domain, node.op_type) in functions else carried(node),
+                "opaque": None if (node.domain, node.op_type) in functions else opaque(node),
             }
             for node in self.graph.node
         ]
@@ -211,7 +211,7 @@ class Model:
         stored = {name: save(folder, value) for name, value in values.items() if is_plain(value)}
         description["tensors"].update(stored)
         if any(any(symbols(value)) for value in self.inputs):
-            description["open"] = {v.name: symbols(v) for v in [*self.inputs, *inferred]}
+            description["symbolic"] = {v.name: symbols(v) for v in [*self.inputs, *inferred]}
         return description
 
     def outputs(self, samples: list[Arrays]) -> Iterator[list[Any]]:

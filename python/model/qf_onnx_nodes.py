@@ -53,8 +53,8 @@ def carried_value(value: Any) -> Any:
     return {"graph": onnx.printer.to_text(graph), "outer": [{"tensor": name} for name in outer]}
 
 
-def carried(node: Any) -> dict[str, Any] | None:
-    """The node as `src/ops/foreign` holds it; None if it has an attribute that a case cannot."""
+def opaque(node: Any) -> dict[str, Any] | None:
+    """The node as `src/ir/ops/opaque` holds it; None if it has an attribute that a case cannot."""
     values = {field.name: helper.get_attribute_value(field) for field in node.attribute}
     try:
         return {

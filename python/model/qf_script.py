@@ -127,7 +127,8 @@ class Model(TorchModel):
         trace, returned = self.trace(inputs), []
         for name in outputs:
             value = self.values[name]
-            # Relay's codes carry no scale. A dequantize shows what it takes them to mean.
+            # Relay's quantized values carry no scale. A dequantize shows what it takes them to
+            # mean.
             is_codes = trace.tensors[name].is_quantized and name not in trace.outputs
             if is_codes or name in trace.writers:
                 value = copied(graph, value, is_codes)

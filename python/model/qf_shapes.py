@@ -1,4 +1,4 @@
-"""Asks the framework for the shapes that a carried node gives on other operands."""
+"""Asks the framework for the shapes that an opaque node gives on other operands."""
 
 from __future__ import annotations
 

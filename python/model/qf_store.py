@@ -63,7 +63,7 @@ def attribute(value: Any) -> Any:
 
 
 def literal(value: Any) -> Any:
-    """A number, a text or a list of them, as `src/ops/foreign/literal.rs` reads it."""
+    """A number, a text or a list of them, as `src/ir/ops/opaque/literal.rs` reads it."""
     if isinstance(value, list | tuple):
         return [literal(item) for item in value]
     if isinstance(value, float) and not np.isfinite(value):

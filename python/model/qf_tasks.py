@@ -22,13 +22,13 @@ def open_model(file: File, inputs: Arrays | None = None) -> Any:
     if file["decomposes"] and hasattr(model, "decompose"):
         model.decompose()
     fixes_sizes = file["fixes_sizes"] or getattr(model, "is_imported_with_sizes", False)
-    if fixes_sizes and inputs and has_open_sizes(model):
+    if fixes_sizes and inputs and has_symbolic_dims(model):
         model.fix_sizes(inputs)
     return model
 
 
-def has_open_sizes(model: Any) -> bool:
-    return any(spec.is_open() for spec in model.specs())
+def has_symbolic_dims(model: Any) -> bool:
+    return any(spec.is_symbolic() for spec in model.specs())
 
 
 def arrays(inputs: Inputs) -> Arrays:
@@ -68,7 +68,7 @@ def describe(stage: SetStage, file: File, inputs: Inputs) -> dict[str, Any]:
             raise BadInput(f"its output {name} is not a tensor of a NumPy number type")
     description["tensors"] = dict(inputs) | description["tensors"]
     description["left_out"] = getattr(model, "left_out", [])
-    return {**description, "inputs": list(values), "has_open_sizes": has_open_sizes(model)}
+    return {**description, "inputs": list(values), "has_symbolic_dims": has_symbolic_dims(model)}
 
 
 def reference(stage: SetStage, file: File, samples: list[Inputs]) -> list[list[Stored]]:
@@ -111,12 +111,12 @@ def run(
     until: str,
 ) -> list[list[Stored]]:
     """For each sample, TVM's values of the model's outputs, or of the tensors `outputs`."""
-    results, runners, is_open = [], {}, False
+    results, runners, is_symbolic = [], {}, False
     for values in map(arrays, samples):
         sizes = tuple(x.shape for x in values.values())
-        if sizes not in runners and not is_open:
+        if sizes not in runners and not is_symbolic:
             model = open_model(file, values)
-            is_open = has_open_sizes(model)
+            is_symbolic = has_symbolic_dims(model)
             names, module = converted(stage, model, values, outputs, program)
             if until == "convert":
                 return []

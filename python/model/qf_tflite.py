@@ -39,12 +39,13 @@ def dtype_of(tensor: Any) -> str:
 
 def quantization(tensor: Any) -> dict[str, Any] | None:
     """The element type of a quantized tensor, as a case writes it."""
-    grid = tensor.quantization
-    if grid is None or grid.scale is None or not len(grid.scale) or "int" not in dtype_of(tensor):
+    qparams = tensor.quantization
+    scales = None if qparams is None else qparams.scale
+    if scales is None or not len(scales) or "int" not in dtype_of(tensor):
         return None
-    scales, zeros = attribute(np.asarray(grid.scale).tolist()), listed(grid.zeroPoint)
+    scales, zeros = attribute(np.asarray(qparams.scale).tolist()), listed(qparams.zeroPoint)
     element = {"dtype": dtype_of(tensor), "scale": scales, "zero_point": zeros}
-    axis = grid.quantizedDimension
+    axis = qparams.quantizedDimension
     has_one_channel = axis > 0 and listed(tensor.shape)[axis : axis + 1] == [1]
     return {**element, "axis": axis} if len(scales) > 1 or has_one_channel else element
 
@@ -70,8 +71,8 @@ def read(content: bytes) -> Any:
     return model
 
 
-def carried(operator: Any, inputs: list[str], attributes: dict[str, Any]) -> dict[str, Any]:
-    """The operator as `src/ops/foreign` holds it."""
+def opaque(operator: Any, inputs: list[str], attributes: dict[str, Any]) -> dict[str, Any]:
+    """The operator as `src/ir/ops/opaque` holds it."""
     table = type(operator.builtinOptions).__name__ if operator.builtinOptions else ""
     return {
         "overload": table.removesuffix("OptionsT"),
@@ -89,7 +90,7 @@ def sizes(tensor: Any) -> list[int | str]:
 
 
 class Model:
-    # TVM's importer does not read which sizes a file leaves open.
+    # TVM's importer does not read which sizes a file leaves symbolic.
     is_imported_with_sizes = True
 
     def __init__(self, path: str, is_trusted: bool) -> None:
@@ -169,7 +170,7 @@ class Model:
             "outputs": outputs,
             "attributes": attributes,
             "composite": op in COMPOSITE,
-            "carried": carried(operator, inputs, attributes) if is_data else None,
+            "opaque": opaque(operator, inputs, attributes) if is_data else None,
         }
 
     def describe(self, inputs: Arrays, folder: str) -> dict[str, Any]:

@@ -24,7 +24,7 @@ from qf_store import (
 )
 from torch.utils._pytree import tree_leaves, tree_map_only
 
-CODES = {torch.quint8: "uint8", torch.qint8: "int8", torch.qint32: "int32"}
+QUANTIZED_TYPES = {torch.quint8: "uint8", torch.qint8: "int8", torch.qint32: "int32"}
 # Operators whose result is a number that depends on a tensor's shape or type, not on its values.
 METADATA = ("size", "dim", "numel", "dtype", "device", "layout", "len", "stride")
 
@@ -88,7 +88,7 @@ def tensors_in(value: Any) -> list[Any]:
 def save_tensor(folder: str, tensor: Any) -> Stored:
     if not tensor.is_quantized:
         return save(folder, tensor.detach().numpy())
-    quant: dict[str, Any] = {"dtype": CODES[tensor.dtype]}
+    quant: dict[str, Any] = {"dtype": QUANTIZED_TYPES[tensor.dtype]}
     if tensor.qscheme() == torch.per_tensor_affine:
         quant.update(scale=tensor.q_scale(), zero_point=tensor.q_zero_point())
     else:
@@ -99,14 +99,14 @@ def save_tensor(folder: str, tensor: Any) -> Stored:
 
 
 def load_tensor(stored: Stored, like: Any) -> Any:
-    """A tensor from TVM, on the grid of PyTorch's own if that one is quantized."""
+    """A tensor from TVM, with the qparams of PyTorch's own if that one is quantized."""
     tensor = torch.from_numpy(load(stored))
     if not like.is_quantized:
         return tensor
-    grid = like.q_scale(), like.q_zero_point()
+    qparams = like.q_scale(), like.q_zero_point()
     if tensor.is_floating_point():
-        return torch.quantize_per_tensor(tensor, *grid, like.dtype)
-    return torch._make_per_tensor_quantized_tensor(tensor, *grid)
+        return torch.quantize_per_tensor(tensor, *qparams, like.dtype)
+    return torch._make_per_tensor_quantized_tensor(tensor, *qparams)
 
 
 def unpacked(op: str, packed: Any) -> tuple[Any, Any, dict[str, Any]]:
@@ -128,7 +128,9 @@ def memory(tensor: Any) -> int:
 
 
 def is_stored(tensor: Any) -> bool:
-    is_number = tensor.dtype in CODES or str(tensor.dtype).removeprefix("torch.") in DTYPES
+    is_number = (
+        tensor.dtype in QUANTIZED_TYPES or str(tensor.dtype).removeprefix("torch.") in DTYPES
+    )
     # A subclass, such as a weight of torchao's, only stands for the tensors inside it.
     return is_number and type(tensor) in (torch.Tensor, torch.nn.Parameter)
 
@@ -143,8 +145,8 @@ def carried_value(value: Any) -> Any:
     return literal(str(value) if isinstance(value, torch.device) else value)
 
 
-def carried(call: Call) -> dict[str, Any] | None:
-    """The call as `src/ops/foreign` holds it: its first argument, and the others by name."""
+def opaque(call: Call) -> dict[str, Any] | None:
+    """The call as `src/ir/ops/opaque` holds it: its first argument, and the others by name."""
     if call.schema is None:
         return None
     first, *others = call.schema.arguments
@@ -265,7 +267,7 @@ class Trace:
             else:
                 attributes[key] = attribute(value)
         names = {"op": call.op, "name": call.outputs[0], "inputs": inputs, "outputs": call.outputs}
-        more = {"composite": call.schema is None, "after": call.after, "carried": carried(call)}
+        more = {"composite": call.schema is None, "after": call.after, "opaque": opaque(call)}
         return {**names, "attributes": attributes, **more}
 
 
@@ -279,15 +281,15 @@ class TorchModel:
         """Runs the model's graph call by call, and returns the names of its outputs."""
         raise NotImplementedError
 
-    def open_sizes(self) -> dict[str, list[str | None]]:
-        """For each tensor of the trace, the name of each size that the file leaves open."""
+    def symbolic_dims(self) -> dict[str, list[str | None]]:
+        """For each tensor of the trace, the name of each size that the file leaves symbolic."""
         return {}
 
     def validate(self, samples: list[Arrays]) -> None:
         """Refuses a model or inputs that break the format's own rules."""
 
     def fix_sizes(self, inputs: Arrays) -> None:
-        """Gives the open sizes those of these inputs."""
+        """Gives the symbolic sizes those of these inputs."""
 
     def run(self, inputs: Arrays) -> list[Any]:
         try:
@@ -329,7 +331,7 @@ class TorchModel:
             name: save_tensor(folder, x) for name, x in trace.tensors.items() if is_stored(x)
         }
         described = {"nodes": nodes, "outputs": trace.outputs, "tensors": tensors}
-        return {**described, "hidden": list(hidden), "open": self.open_sizes()}
+        return {**described, "hidden": list(hidden), "symbolic": self.symbolic_dims()}
 
     def _before_last(self, inputs: Arrays, step: dict[str, Any]) -> tuple[Call, dict[str, Any]]:
         """The step's last call, and the tensors as the calls before it leave them."""

@@ -85,7 +85,7 @@ def operands_of(call: Any) -> list[Any]:
 def exposed_steps(
     calibrated: Any, config: dict[str, Any]
 ) -> tuple[Any, list[Any], dict[Any, float]]:
-    """An integer model that returns many tensors, those tensors, and the steps of the codes."""
+    """An integer model that returns many tensors, those tensors, and their scales."""
     tensors: list[Any] = []
 
     def visit(expr: Any) -> None:
@@ -100,7 +100,7 @@ def exposed_steps(
         main = realize(relay.transform.InferType()(tvm.IRModule.from_expr(function)))["main"]
     results, steps = dict(zip(tensors, main.body.fields, strict=True)), {}
     for tensor, result in results.items():
-        # TVM returns codes as `multiply(cast(codes), step)`.
+        # TVM returns quantized values as `multiply(cast(q), step)`.
         if op_name(result) == "multiply" and op_name(result.args[0]) == "cast":
             if op_name(tensor) == "multiply" and op_name(tensor.args[0]) == "cast":
                 continue

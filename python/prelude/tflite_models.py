@@ -14,9 +14,9 @@ def lite_tensor(shape: Any, dtype: str, scale: Any = None, zero: Any = 0, axis: 
     tensor.shape, tensor.type = list(shape), getattr(lite_schema.TensorType, dtype.upper())
     tensor.hasRank, tensor.data = True, None
     if scale is not None:
-        tensor.quantization = grid = lite_schema.QuantizationParametersT()
-        grid.scale, grid.zeroPoint = np.ravel(scale).tolist(), np.ravel(zero).tolist()
-        grid.quantizedDimension = axis
+        tensor.quantization = qparams = lite_schema.QuantizationParametersT()
+        qparams.scale, qparams.zeroPoint = np.ravel(scale).tolist(), np.ravel(zero).tolist()
+        qparams.quantizedDimension = axis
     return tensor
 
 

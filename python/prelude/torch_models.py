@@ -34,11 +34,11 @@ def export_onnx(model: Any, inputs: list[Any]) -> Any:
     return onnx.load_from_string(file.getvalue())
 
 
-def quantized_weight(codes: Any, scale: Any, zero_point: Any) -> Any:
+def quantized_weight(q: Any, scale: Any, zero_point: Any) -> Any:
     if isinstance(scale, list):
         scales, zero_points = torch.tensor(scale).double(), torch.tensor(zero_point)
-        return torch._make_per_channel_quantized_tensor(torch.tensor(codes), scales, zero_points, 0)
-    return torch._make_per_tensor_quantized_tensor(torch.tensor(codes), scale, zero_point)
+        return torch._make_per_channel_quantized_tensor(torch.tensor(q), scales, zero_points, 0)
+    return torch._make_per_tensor_quantized_tensor(torch.tensor(q), scale, zero_point)
 
 
 def quantized_layer(layer: Any, weight: Any, bias: Any, scale: float, zero_point: int) -> Any:
@@ -70,10 +70,10 @@ def float_layer(layer: Any, weight: Any, bias: Any) -> Any:
     layer.weight = nn.Parameter(weight.dequantize())
     layer.bias = None if bias is None else nn.Parameter(bias)
     if weight.qscheme() == torch.per_tensor_affine:
-        layer.grid = weight.q_scale(), weight.q_zero_point()
+        layer.qparams = weight.q_scale(), weight.q_zero_point()
     else:
         scales, zero_points = weight.q_per_channel_scales(), weight.q_per_channel_zero_points()
-        layer.grid = scales.tolist(), zero_points.tolist()
+        layer.qparams = scales.tolist(), zero_points.tolist()
     return layer
 
 
@@ -88,7 +88,9 @@ def with_batch_norm(layer: Any) -> list[Any]:
 
 def converted_dynamic_linear(inputs: int, outputs: int, weight: Any, bias: Any) -> Any:
     layer = float_layer(nn.Linear(inputs, outputs), weight, bias)
-    pinned = Pinned.with_args(scale=layer.grid[0], zero_point=layer.grid[1], dtype=torch.qint8)
+    pinned = Pinned.with_args(
+        scale=layer.qparams[0], zero_point=layer.qparams[1], dtype=torch.qint8
+    )
     qconfig = tq.QConfig(activation=tq.default_dynamic_quant_observer, weight=pinned)
     return tq.quantize_dynamic(nn.Sequential(layer), {nn.Linear: qconfig})
 
@@ -96,13 +98,13 @@ def converted_dynamic_linear(inputs: int, outputs: int, weight: Any, bias: Any) 
 def observed(module: Any, scale: float, zero_point: int, fake: bool = False) -> Any:
     """Marks a module for `prepare`, with the scale and zero point that its result is to get."""
 
-    def observer(grid: Any, dtype: Any) -> Any:
-        settings = {"scale": grid[0], "zero_point": grid[1], "dtype": dtype}
+    def observer(qparams: Any, dtype: Any) -> Any:
+        settings = {"scale": qparams[0], "zero_point": qparams[1], "dtype": dtype}
         if fake:
             return tq.FakeQuantize.with_args(observer=Pinned, **settings)
         return Pinned.with_args(**settings)
 
-    weight = module[0].grid if isinstance(module, nn.Sequential) else (1.0, 0)
+    weight = module[0].qparams if isinstance(module, nn.Sequential) else (1.0, 0)
     activation = observer((scale, zero_point), torch.quint8)
     module.qconfig = tq.QConfig(activation, observer(weight, torch.qint8))
     return module

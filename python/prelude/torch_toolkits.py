@@ -17,17 +17,17 @@ def decomposed(program: Any) -> Any:
     return program.run_decompositions(table)
 
 
-def int8_weight(codes: Any, scale: Any) -> Any:
+def int8_weight(q: Any, scale: Any) -> Any:
     """A weight as `Int8WeightOnlyConfig` leaves it."""
     scales = torch.tensor(scale).reshape(-1, 1)
-    block = [len(codes) // len(scales), codes.shape[1]]
-    weight = Int8Tensor(torch.tensor(codes), scales, block, torch.float32)
+    block = [len(q) // len(scales), q.shape[1]]
+    weight = Int8Tensor(torch.tensor(q), scales, block, torch.float32)
     return nn.Parameter(weight, requires_grad=False)
 
 
-def grouped_weight(codes: Any, scales: Any, zero_points: Any, dtype: Any) -> Any:
+def grouped_weight(q: Any, scales: Any, zero_points: Any, dtype: Any) -> Any:
     """A weight as `IntxWeightOnlyConfig` leaves it, with a scale for each group in a row."""
-    tensors = torch.tensor(codes), torch.tensor(scales), torch.tensor(zero_points, dtype=torch.int8)
-    block = (1, codes.shape[1] // len(scales[0]))
+    tensors = (torch.tensor(q), torch.tensor(scales), torch.tensor(zero_points, dtype=torch.int8))
+    block = (1, q.shape[1] // len(scales[0]))
     weight = IntxUnpackedToInt8Tensor(*tensors, dtype, block, torch.float32, None)
     return nn.Parameter(weight, requires_grad=False)

@@ -1,6 +1,6 @@
 """Lines and branches reached in TVM's Python code.
 
-Each place is reported once and then no longer traced, so code that has run before runs at full
+Each point is reported once and then no longer traced, so code that has run before runs at full
 speed. Python before 3.12 cannot do this, and gives no coverage.
 """
 

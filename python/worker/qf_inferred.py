@@ -8,7 +8,7 @@ from qf_channel import Message
 
 
 def inferred_outputs(mod: Any, inputs: list[Message]) -> list[Message]:
-    """Each output's `dtype` and `shape` for these inputs. What Relax leaves open is `None`."""
+    """Each output's `dtype` and `shape` for these inputs. What Relax leaves symbolic is `None`."""
     import tvm
 
     # Relay gives no module alone, and before 0.27 Relax had other names for its types.

@@ -112,7 +112,7 @@ def simplest_model() -> Any:
     return builder.get()
 
 
-def rehearse(stage: SetStage, program: str) -> bool:
+def smoke_test(stage: SetStage, program: str) -> bool:
     """Takes the simplest model through the program. Whether the values are right is not asked."""
     compile_model, model = defined(program)["compile_model"], simplest_model()
     stage("compile")

@@ -9,14 +9,14 @@ use serde_json::{Value, json};
 use super::Steering;
 use crate::case::{Case, program};
 use crate::error::Result;
-use crate::generate::Settings;
+use crate::generate::Constraints;
 use crate::ir::{Interpreter, Rules};
 use crate::oracle::{Array, Harness};
 use crate::route::Route;
 use crate::runner::{Coverage, Toolchains};
 
 fn steering(route: Route) -> Steering {
-    Steering::new(Settings::new(route), 1, &[], &[])
+    Steering::new(Constraints::new(route), 1, &[], &[])
 }
 
 /// Graphs a second that are generated, evaluated on one input, and written as a program.
@@ -42,13 +42,13 @@ pub fn screen(toolchains: &Toolchains, route: Route, count: usize) -> Result<Val
 
 /// Seconds to judge a chain of requantized ReLUs stepwise.
 fn judging_seconds(layers: usize, elements: usize) -> Result<f64> {
-    let codes = json!({"dtype": "uint8", "scale": 0.1, "zero_point": 3});
+    let quantized = json!({"dtype": "uint8", "scale": 0.1, "zero_point": 3});
     let ops = ["dequantize", "relu", "quantize"].into_iter().cycle().take(3 * layers).zip(0..);
     let nodes = ops.map(|(op, at)| {
-        let ty = (op == "quantize").then_some(&codes);
+        let ty = (op == "quantize").then_some(&quantized);
         json!({"op": {op: {}}, "inputs": [format!("v{at}")], "outputs": [format!("v{}", at + 1)], "type": ty})
     });
-    let (input, outputs) = (json!({"id": "v0", "shape": [elements], "type": codes}), 1..=3 * layers);
+    let (input, outputs) = (json!({"id": "v0", "shape": [elements], "type": quantized}), 1..=3 * layers);
     let graph = json!({"inputs": [input], "nodes": nodes.collect_vec(), "outputs": outputs.map(|at| format!("v{at}")).collect_vec()});
     let samples = json!([{"v0": {"seed": 1, "low": 0, "high": 255}}]);
     let case =

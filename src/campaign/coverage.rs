@@ -1,4 +1,4 @@
-//! The traits by which graphs are told apart: what a campaign tries to cover, and what it blames
+//! The coverage keys by which graphs are told apart: what a campaign tries to cover, and what it blames
 //! when a graph does not run.
 
 use std::collections::BTreeSet;
@@ -8,7 +8,7 @@ use foldhash::quality::FixedState;
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::case::{Case, Feature, Features, Setting, constant_codes, overall_features, with_nodes};
+use crate::case::{Case, Chosen, Feature, Features, overall_features, quantized_constants, with_nodes};
 use crate::ir::attributes::INCIDENTAL;
 use crate::ir::{Framework, Graph, Node, Types, ValueId};
 use crate::target::{Container, Key, Role};
@@ -35,11 +35,11 @@ enum Detail {
     Uneven(String),
     Rank(usize),
     /// The first operand's size along this axis depends on a symbol.
-    Open(usize),
+    SymbolicDim(usize),
     /// A quantize or dequantize follows an operator.
     Inner,
     ComputedOperand,
-    /// The code of a bound, fill value or addend has its top bit set, and so differs between signed and
+    /// The quantized value of a bound, fill value or addend has its top bit set, and so differs between signed and
     /// unsigned types. This says whether it is negative.
     TopBit(bool),
 }
@@ -60,14 +60,14 @@ enum Aspect {
     Returns {
         is_nested: bool,
         values: usize,
-        grids: usize,
+        params: usize,
         is_list: bool,
     },
 }
 
 /// An aspect of a graph or a combination of its details, by a hash, since each graph has hundreds.
 #[derive(Clone, Copy, Debug)]
-pub struct Trait {
+pub struct CoverageKey {
     pub key: u64,
     /// What it is worth to try it for the first time.
     pub worth: f64,
@@ -82,7 +82,7 @@ fn hash(of: impl Hash) -> u64 {
     FixedState::default().hash_one(of)
 }
 
-impl From<Aspect> for Trait {
+impl From<Aspect> for CoverageKey {
     fn from(aspect: Aspect) -> Self {
         Self { worth: aspect.worth(), key: hash(aspect), is_combination: false }
     }
@@ -130,20 +130,23 @@ pub fn is_enclosed(graph: &Graph, node: &Node) -> bool {
     node.op.is_boundary() || follows && graph.consumers(node.outputs[0]).any(|next| next.op.is_boundary())
 }
 
-/// The types of a graph with open sizes, where those are all larger.
+/// The types of a graph with symbolic sizes, where those are all larger.
 fn grown(case: &Case) -> Option<Types> {
     let at = |(factor, step): (usize, usize)| {
         let mut graph = case.graph.clone();
         for input in &mut graph.inputs {
-            input.open.iter().for_each(|open| input.shape[open.axis] = factor * input.shape[open.axis] + step);
+            input
+                .symbolic
+                .iter()
+                .for_each(|symbolic| input.shape[symbolic.axis] = factor * input.shape[symbolic.axis] + step);
         }
         graph.types(case.dialect()).ok()
     };
-    [(2, 2), (1, 2), (3, 3)].into_iter().filter(|_| case.graph.is_open()).find_map(at)
+    [(2, 2), (1, 2), (3, 3)].into_iter().filter(|_| case.graph.is_symbolic()).find_map(at)
 }
 
 /// The axes of a value that depend on symbols, each with its size as it is and as it has grown.
-fn open_axes(value: ValueId, types: &Types, grown: Option<&Types>) -> Vec<(usize, [usize; 2])> {
+fn symbolic_axes(value: ValueId, types: &Types, grown: Option<&Types>) -> Vec<(usize, [usize; 2])> {
     let sizes = grown.into_iter().flat_map(|grown| types[value].shape.iter().zip(&grown[value].shape));
     sizes.map(|(size, grown)| [*size, *grown]).enumerate().filter(|(_, [size, grown])| size != grown).collect()
 }
@@ -162,67 +165,73 @@ fn details(case: &Case, types: &Types, overall: &Features, node: &Node) -> BTree
     let [first, second] = [0, 1].map(|operand| source(graph, node, operand));
     details.extend(first.filter(|_| node.op.is_boundary()).map(|_| Detail::Inner));
     details.extend(second.map(|_| Detail::ComputedOperand));
-    if let Some((dtype, codes)) = constant_codes(graph, types, node) {
+    if let Some((dtype, quantized)) = quantized_constants(graph, types, node) {
         let (min, max) = dtype.range();
         let has_top_bit = |code: &f64| if min < 0.0 { *code < 0.0 } else { *code > max / 2.0 };
-        details.extend(codes.iter().any(has_top_bit).then_some(Detail::TopBit(min < 0.0)));
+        details.extend(quantized.iter().any(has_top_bit).then_some(Detail::TopBit(min < 0.0)));
     }
     details
 }
 
-fn returns(case: &Case, types: &Types) -> impl Iterator<Item = Trait> {
+fn returns(case: &Case, types: &Types) -> impl Iterator<Item = CoverageKey> {
     let graph = &case.graph;
     let is_wanted = |value: &_| graph.outputs.contains(value) || graph.consumers(*value).any(|node| !node.nested);
     let nested = graph.nodes.iter().filter(|node| node.nested).flat_map(|node| node.outputs.clone());
     let returned = [(false, graph.outputs.clone()), (true, nested.filter(is_wanted).collect())];
     let is_list = case.options.returns == Container::List;
     returned.into_iter().filter(|(_, values)| !values.is_empty()).map(move |(is_nested, values)| {
-        let grids = values.iter().filter_map(|value| types[*value].element.grid()).dedup().count();
-        Aspect::Returns { is_nested, values: values.len().min(2), grids: grids.min(2), is_list }.into()
+        let params = values.iter().filter_map(|value| types[*value].element.qparams()).dedup().count();
+        Aspect::Returns { is_nested, values: values.len().min(2), params: params.min(2), is_list }.into()
     })
 }
 
 fn add_node(
-    traits: &mut Vec<Trait>,
+    coverage_keys: &mut Vec<CoverageKey>,
     case: &Case,
     (types, grown): (&Types, Option<&Types>),
     overall: &Features,
     node: &Node,
 ) {
     let (graph, mut details) = (&case.graph, details(case, types, overall, node));
-    let [given, made] = [node.inputs[0], node.outputs[0]].map(|value| open_axes(value, types, grown));
-    details.extend(given.iter().map(|(axis, _)| Detail::Open(*axis)));
+    let [given, made] = [node.inputs[0], node.outputs[0]].map(|value| symbolic_axes(value, types, grown));
+    details.extend(given.iter().map(|(axis, _)| Detail::SymbolicDim(*axis)));
     let has = |feature| details.contains(&Detail::Feature(feature));
     let form = Form {
         op: node.op.name(),
         is_kernel: has(Feature::Quantized),
-        in_integer_region: has(Feature::Option(Key::Fq2i, Setting::Is("on".into()))) && is_enclosed(graph, node),
+        in_integer_region: has(Feature::Option(Key::Fq2i, Chosen::Is("on".into()))) && is_enclosed(graph, node),
         is_exported: case.options.via_onnx,
         is_symbolic: made.iter().any(|(_, sizes)| given.iter().all(|(_, other)| other != sizes)),
     };
     let is_float = !types.of(&node.inputs).iter().any(|ty| ty.is_quantized()) && !node.op.is_boundary();
     if is_float && case.dialect().framework == Framework::Torch {
-        traits.push(Aspect::Float { form, is_dynamic: graph.nodes.iter().all(|node| !node.op.is_boundary()) }.into());
+        coverage_keys
+            .push(Aspect::Float { form, is_dynamic: graph.nodes.iter().all(|node| !node.op.is_boundary()) }.into());
         return;
     }
     let own = details.iter().filter(|detail| !detail.is_compilation()).map(|detail| hash((form, detail))).collect_vec();
-    let combination = |key, worth| Trait { key, worth, is_combination: true };
-    traits.extend(own.iter().array_combinations().map(|[a, b]| combination(a ^ b, PAIR_WORTH)));
-    traits.extend(own.iter().array_combinations().map(|[a, b, c]| combination(a ^ b ^ c, TRIPLE_WORTH)));
-    traits.extend(details.into_iter().map(|detail| Trait::from(Aspect::Use(form, detail))));
+    let combination = |key, worth| CoverageKey { key, worth, is_combination: true };
+    coverage_keys.extend(own.iter().array_combinations().map(|[a, b]| combination(a ^ b, PAIR_WORTH)));
+    coverage_keys.extend(own.iter().array_combinations().map(|[a, b, c]| combination(a ^ b ^ c, TRIPLE_WORTH)));
+    coverage_keys.extend(details.into_iter().map(|detail| CoverageKey::from(Aspect::Use(form, detail))));
     for operand in (0..2).filter(|_| !node.op.is_boundary()) {
-        traits.extend(source(graph, node, operand).map(|earlier| Trait::from(Aspect::Follows(form, operand, earlier))));
+        coverage_keys.extend(
+            source(graph, node, operand).map(|earlier| CoverageKey::from(Aspect::Follows(form, operand, earlier))),
+        );
     }
-    traits.push(Aspect::Operator(form).into());
+    coverage_keys.push(Aspect::Operator(form).into());
 }
 
-/// Each trait of the case, once.
-pub fn traits(case: &Case) -> Vec<Trait> {
+/// Each coverage key of the case, once.
+pub fn coverage_keys(case: &Case) -> Vec<CoverageKey> {
     let Ok(types) = case.types() else { return vec![] };
-    let (mut traits, overall) = (returns(case, &types).collect_vec(), overall_features(case));
+    let (mut coverage_keys, overall) = (returns(case, &types).collect_vec(), overall_features(case));
     let grown = grown(case);
-    case.graph.nodes.iter().for_each(|node| add_node(&mut traits, case, (&types, grown.as_ref()), &overall, node));
-    traits.sort_unstable_by_key(|each| each.key);
-    traits.dedup_by_key(|each| each.key);
-    traits
+    case.graph
+        .nodes
+        .iter()
+        .for_each(|node| add_node(&mut coverage_keys, case, (&types, grown.as_ref()), &overall, node));
+    coverage_keys.sort_unstable_by_key(|each| each.key);
+    coverage_keys.dedup_by_key(|each| each.key);
+    coverage_keys
 }

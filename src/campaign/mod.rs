@@ -27,7 +27,7 @@ use self::ledger::{Ledger, Settled};
 use self::schedule::{Schedule, Task};
 use crate::case::Case;
 use crate::error::{Error, Result};
-use crate::generate::Settings;
+use crate::generate::Constraints;
 use crate::interrupt;
 use crate::oracle::{Bug, Harness};
 use crate::route::Route;
@@ -58,7 +58,7 @@ pub enum Part {
 
 pub struct Plan {
     /// One for each route.
-    pub settings: Vec<Settings>,
+    pub constraints: Vec<Constraints>,
     pub budget: Budget,
     pub seed: u64,
     /// Campaigns with one seed and different shards draw different graphs.
@@ -221,7 +221,7 @@ impl<'a> Campaign<'a> {
         if state.saved.elapsed() < SAVE_INTERVAL { Ok(()) } else { state.save() }
     }
 
-    /// Queues the stored sightings that still show. The others stay as they are.
+    /// Queues the stored occurrences that still show. The others stay as they are.
     fn resume(&self, harness: &mut Harness) -> Result<()> {
         for Record { path, case, .. } in std::iter::from_fn(|| self.state().unreduced.next()) {
             let judgement = self.contained(harness, |harness| crate::triage::revisit(harness, case))?;
@@ -253,7 +253,7 @@ impl<'a> Campaign<'a> {
 
     fn job(&self, mut harness: Harness, ready: &Barrier) {
         (harness.timeout, harness.coverage) = (self.plan.timeout, Coverage::New);
-        let routes: Vec<_> = self.plan.settings.iter().map(|settings| settings.route).collect();
+        let routes: Vec<_> = self.plan.constraints.iter().map(|constraints| constraints.route).collect();
         // A job that fails tells the others, which would otherwise wait for it.
         let mut attempt = |work: &dyn Fn(&mut Harness) -> Result<()>| {
             if let Err(error) = self.contained(&mut harness, work).and_then(|done| done.map_err(Error::Worker)) {
@@ -274,12 +274,12 @@ pub fn run(
     history: History,
     observer: &dyn Observer,
 ) -> Result<Report> {
-    let routes = || plan.settings.iter().map(|settings| settings.route);
+    let routes = || plan.constraints.iter().map(|constraints| constraints.route);
     // A resumed campaign does not draw its first graphs again.
     let resumptions = if plan.seeds.is_empty() { 0 } else { history.runs.len() as u64 };
     let stream = plan.seed ^ (u64::from(plan.shard) << 32) ^ (resumptions << 48);
-    let steer = |settings: &Settings| {
-        (settings.route, Mutex::new(Steering::new(settings.clone(), stream, &plan.corpus, &plan.seeds)))
+    let steer = |constraints: &Constraints| {
+        (constraints.route, Mutex::new(Steering::new(constraints.clone(), stream, &plan.corpus, &plan.seeds)))
     };
     let known = &Known::of(&plan.corpus);
     let state = Mutex::new(State {
@@ -294,7 +294,7 @@ pub fn run(
         error: None,
     });
     let campaign =
-        Campaign { plan, store, known, observer, state, steering: plan.settings.iter().map(steer).collect() };
+        Campaign { plan, store, known, observer, state, steering: plan.constraints.iter().map(steer).collect() };
     let ready = Barrier::new(plan.jobs);
     std::thread::scope(|scope| {
         for _ in 0..plan.jobs {

@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::steering::Steering;
 use crate::case::{Case, Verdict};
 use crate::error::Result;
-use crate::generate::Settings;
+use crate::generate::Constraints;
 use crate::oracle::Harness;
 use crate::route::Route;
 use crate::triage::reduce::{self, Predicate};
@@ -25,7 +25,7 @@ pub enum Imports {
 }
 
 pub fn probe(harness: &mut Harness, route: Route, op: &'static str) -> Result<Imports> {
-    let mut steering = Steering::new(Settings { ops: Some(vec![op]), ..Settings::new(route) }, 0, &[], &[]);
+    let mut steering = Steering::new(Constraints { ops: Some(vec![op]), ..Constraints::new(route) }, 0, &[], &[]);
     let has_op = |case: &Case| case.graph.nodes.iter().any(|node| node.op.name() == op);
     let mut cases: Vec<_> = (0..DRAWS).map(|_| steering.unguided()).filter(has_op).collect();
     cases.sort_by_key(|case| case.graph.operators().count());

@@ -37,11 +37,11 @@ impl Campaign<'_> {
         if is_paused { 0 } else { wanted }
     }
 
-    /// The next graph to compile, with the new places that screening it reached. Of the best few it is
+    /// The next graph to compile, with the new coverage points that screening it reached. Of the best few it is
     /// the first that is mistyped, reaches new code or crashes in a new way, or else the
     /// best that converts and that its passes change.
     fn choose(&self, harness: &mut Harness, route: Route) -> Result<Seed> {
-        let unscreened = |case| Seed { case, places: vec![] };
+        let unscreened = |case| Seed { case, points: vec![] };
         if !self.uses(Part::Guidance) {
             return Ok(unscreened(self.steering(route).unguided()));
         }
@@ -52,7 +52,7 @@ impl Campaign<'_> {
                 // The compile will meet the same error, and keep the graph.
                 return Ok(unscreened(case));
             };
-            let seed = Seed { places: self.steering(route).screened(&case, &mut harness.reached), case };
+            let seed = Seed { points: self.steering(route).screened(&case, &mut harness.reached), case };
             converted += 1;
             let is_wanted = match &screened {
                 Screened::Stops(judgement) => match judgement.bugs.first() {
@@ -60,7 +60,7 @@ impl Campaign<'_> {
                     None => judgement.verdict != Verdict::Unsupported,
                 },
                 Screened::IsMistyped => true,
-                Screened::Converts | Screened::IsInert => !seed.places.is_empty(),
+                Screened::Converts | Screened::IsInert => !seed.points.is_empty(),
             };
             match screened {
                 _ if is_wanted => {
@@ -89,9 +89,9 @@ impl Campaign<'_> {
         Ok(true)
     }
 
-    /// Stores a graph that reached new places.
+    /// Stores a graph that reached new coverage points.
     fn save(&self, seed: &Seed) -> Result<()> {
-        if seed.places.is_empty() { Ok(()) } else { seed.save(self.store.root()) }
+        if seed.points.is_empty() { Ok(()) } else { seed.save(self.store.root()) }
     }
 
     fn learn_refusal(&self, harness: &mut Harness, case: &Case) -> Result<()> {
@@ -148,12 +148,12 @@ impl Campaign<'_> {
         drawn: Drawn,
         case: &Case,
         triaged: Triaged,
-        mut places: Vec<u32>,
+        mut points: Vec<u32>,
         versions: &Versions,
     ) -> Result<()> {
         let (Drawn { mut seed, edges }, (judgement, explanations), route) = (drawn, triaged, case.route);
         let (mut steering, mut state) = (self.steering(route), self.state());
-        seed.places.extend(steering.reach(&seed.case, &mut places));
+        seed.points.extend(steering.reach(&seed.case, &mut points));
         steering.reach_edges(&seed.case, &edges);
         let crash = judgement.bugs.iter().find(|bug| bug.stage().is_some());
         let is_repeat = crash.is_some_and(|crash| state.ledger.has_seen(crash));
@@ -192,12 +192,12 @@ impl Campaign<'_> {
             enlisted.push((reply, std::mem::take(&mut harness.reached)));
         }
         let (versions, mut refused) = (harness.versions(route)?, vec![]);
-        for ((drawn, case), (reply, mut places)) in pack.into_iter().zip(enlisted) {
+        for ((drawn, case), (reply, mut points)) in pack.into_iter().zip(enlisted) {
             let failed = |error| (Judgement::noting(Verdict::Undecided, format!("quantfuzz failed: {error}")), vec![]);
             let triaged = self.contained(harness, |harness| self.judge(harness, &case, reply))?.unwrap_or_else(failed);
-            places.append(&mut harness.reached);
+            points.append(&mut harness.reached);
             refused.extend((triaged.0.verdict == Verdict::Unsupported).then(|| drawn.seed.case.clone()));
-            self.contained(harness, |_| self.learn(drawn, &case, triaged, places, &versions))?.ok();
+            self.contained(harness, |_| self.learn(drawn, &case, triaged, points, &versions))?.ok();
         }
         refused
             .iter()

@@ -63,7 +63,7 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(plan: &Plan) -> Self {
-        let routes = plan.settings.iter().map(|settings| (settings.route, Spent::default())).collect();
+        let routes = plan.constraints.iter().map(|constraints| (constraints.route, Spent::default())).collect();
         Self {
             budget: plan.budget,
             jobs: plan.jobs,

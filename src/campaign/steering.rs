@@ -10,10 +10,10 @@ use fastrand::Rng;
 use foldhash::HashMap;
 use itertools::Itertools;
 
-use super::coverage::{Trait, traits};
+use super::coverage::{CoverageKey, coverage_keys};
 use crate::case::{Case, Verdict, all_features};
 use crate::error::CaseError;
-use crate::generate::{self, BYTES, Edge, Settings};
+use crate::generate::{self, BYTES, Constraints, Edge};
 use crate::ir::ValueId;
 use crate::store::seeds::Seed;
 use crate::target::{Key, OPTIMIZED_ON_RELAX, Tvm};
@@ -49,7 +49,7 @@ const MOST_PARENTS: usize = 500;
 /// Larger stored cases are not worth mutating.
 const LARGEST_PARENT: usize = 5000;
 
-/// What has become of the graphs with one trait.
+/// What has become of the graphs with one coverage key.
 #[derive(Clone, Copy, Default)]
 struct Experience {
     ran: f64,
@@ -58,57 +58,57 @@ struct Experience {
 }
 
 impl Experience {
-    /// The estimated chance that this trait keeps a graph from running.
+    /// The estimated chance that this coverage key keeps a graph from running.
     fn risk(self) -> f64 {
         self.blamed / (self.blamed + self.ran + 0.5)
     }
 
-    /// As `risk`, with the doubt that remains of a trait that has seldom run.
+    /// As `risk`, with the doubt that remains of a coverage key that has seldom run.
     fn suspicion(self) -> f64 {
         self.risk() + 0.2 / (1.0 + self.ran).powi(2)
     }
 }
 
 pub struct Steering {
-    settings: Settings,
+    constraints: Constraints,
     rng: Rng,
     experience: HashMap<u64, Experience>,
     proposals: usize,
     has_any_run: bool,
     /// The triggers of minimized crashes.
     hazards: Vec<Trigger>,
-    /// Places in TVM's code.
+    /// Coverage points.
     reached: HashSet<u32>,
-    /// How many graphs have been screened since one reached a new place.
+    /// How many graphs have been screened since one reached a new coverage point.
     dry_screenings: usize,
     edges: HashSet<(&'static str, Edge)>,
     parents: Vec<Case>,
 }
 
 impl Steering {
-    pub fn new(settings: Settings, stream: u64, corpus: &[Case], seeds: &[Seed]) -> Self {
+    pub fn new(constraints: Constraints, stream: u64, corpus: &[Case], seeds: &[Seed]) -> Self {
         let is_usable = |case: &&Case| {
             let is_allowed = |ops: &Vec<_>| case.graph.operators().all(|node| ops.contains(&node.op.name()));
             // The generator knows nothing of a model's own nodes, so it cannot build on them.
-            case.route == settings.route
-                && !case.graph.has_foreign()
-                && settings.ops.as_ref().is_none_or(is_allowed)
+            case.route == constraints.route
+                && !case.graph.has_opaque()
+                && constraints.ops.as_ref().is_none_or(is_allowed)
                 && case.types().is_ok_and(|types| types.elements() <= LARGEST_PARENT)
         };
-        let seeds = seeds.iter().filter(|seed| seed.case.route == settings.route).collect_vec();
+        let seeds = seeds.iter().filter(|seed| seed.case.route == constraints.route).collect_vec();
         let parents = corpus.iter().chain(seeds.iter().map(|seed| &seed.case)).filter(is_usable).cloned().collect();
         let is_crash = |case: &&Case| {
-            let expected = case.expected.as_ref().filter(|_| case.route == settings.route);
+            let expected = case.expected.as_ref().filter(|_| case.route == constraints.route);
             expected.is_some_and(|expected| expected.verdict == Verdict::Crash && !expected.unreduced)
         };
         Self {
             hazards: corpus.iter().filter(is_crash).map(Trigger::of).filter(Trigger::has_features).collect(),
-            rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(settings.route as u64)),
-            settings,
+            rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(constraints.route as u64)),
+            constraints,
             experience: HashMap::default(),
             proposals: 0,
             has_any_run: false,
-            reached: seeds.iter().flat_map(|seed| seed.places.iter().copied()).collect(),
+            reached: seeds.iter().flat_map(|seed| seed.points.iter().copied()).collect(),
             dry_screenings: 0,
             edges: HashSet::new(),
             parents,
@@ -131,18 +131,18 @@ impl Steering {
 
     fn is_opening(&self) -> bool {
         let length = if self.has_any_run { OPENING } else { LONGEST_OPENING };
-        self.settings.route.tvm() == Tvm::Relax && self.proposals <= length
+        self.constraints.route.tvm() == Tvm::Relax && self.proposals <= length
     }
 
     /// How many graphs are worth screening for one compile.
     pub fn worth_screening(&self) -> usize {
-        let most = if self.is_opening() { 0 } else { self.settings.route.screened_per_compile() };
+        let most = if self.is_opening() { 0 } else { self.constraints.route.screened_per_compile() };
         if self.dry_screenings < DRY_SPELL { most } else { most.min(FEW_SCREENED) }
     }
 
     /// As `reach`, for a graph that was only screened.
-    pub fn screened(&mut self, case: &Case, places: &mut Vec<u32>) -> Vec<u32> {
-        let new = self.reach(case, places);
+    pub fn screened(&mut self, case: &Case, points: &mut Vec<u32>) -> Vec<u32> {
+        let new = self.reach(case, points);
         self.dry_screenings = if new.is_empty() { self.dry_screenings + 1 } else { 0 };
         new
     }
@@ -153,7 +153,7 @@ impl Steering {
 
     /// A graph that owes nothing to earlier ones.
     pub fn unguided(&mut self) -> Case {
-        generate::generate(&self.bytes(), &self.settings)
+        generate::generate(&self.bytes(), &self.constraints)
     }
 
     fn candidate(&mut self) -> Case {
@@ -162,11 +162,11 @@ impl Steering {
         }
         let (bytes, parent) = (self.bytes(), self.rng.usize(..self.parents.len()));
         // A stored case may hold what the generator would never draw, and cannot go on from.
-        let mutant = generate::mutate(&self.parents[parent], &bytes, &self.settings);
+        let mutant = generate::mutate(&self.parents[parent], &bytes, &self.constraints);
         if mutant.check().is_ok() { mutant } else { self.unguided() }
     }
 
-    fn experience(&self, of: &Trait) -> Experience {
+    fn experience(&self, of: &CoverageKey) -> Experience {
         self.experience.get(&of.key).copied().unwrap_or_default()
     }
 
@@ -177,7 +177,7 @@ impl Steering {
 
     fn promise(&self, case: &Case) -> f64 {
         let (mut chance, mut novelty) = (if self.is_hazardous(case) { PAST_HAZARD } else { 1.0 }, 0.0);
-        for each in traits(case) {
+        for each in coverage_keys(case) {
             let past = self.experience(&each);
             chance *= 1.0 - past.risk();
             let tries = 1.0 + past.ran + past.blamed;
@@ -191,7 +191,7 @@ impl Steering {
     /// Whether the next graph on Relax is compiled at LLVM's level 0. The others cost so much more that
     /// they come by turns, and not by chance or by inheritance.
     fn next_level(&mut self) -> Option<bool> {
-        let Settings { route, fixed, .. } = &self.settings;
+        let Constraints { route, fixed, .. } = &self.constraints;
         let is_free =
             route.tvm() == Tvm::Relax && !fixed.forbids_drawing(Key::FastCodegen) && !fixed.has(Key::FastCodegen);
         self.proposals += 1;
@@ -202,7 +202,7 @@ impl Steering {
     pub fn propose(&mut self) -> Vec<Case> {
         let is_fast = self.next_level();
         // Sorting by these keys draws candidates in proportion to their promise.
-        let keyed = (0..candidates(self.settings.route.tvm())).map(|_| {
+        let keyed = (0..candidates(self.constraints.route.tvm())).map(|_| {
             let mut case = self.candidate();
             case.options.fast_codegen = is_fast.unwrap_or(case.options.fast_codegen);
             match self.is_opening() {
@@ -213,21 +213,21 @@ impl Steering {
         keyed.sorted_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, case)| case).collect()
     }
 
-    /// Notes whether TVM could be judged on a case. If not, and no hazard explains that, its traits
+    /// Notes whether TVM could be judged on a case. If not, and no hazard explains that, its coverage keys
     /// share the blame.
     pub fn learn(&mut self, case: &Case, has_run: bool) {
         self.has_any_run |= has_run;
         if !has_run && self.is_hazardous(case) {
             return;
         }
-        let mut traits = traits(case);
+        let mut coverage_keys = coverage_keys(case);
         // Combinations seldom come again, so blame that went to them would teach nothing.
-        traits.retain(|each| has_run || !each.is_combination);
-        let total: f64 = traits.iter().map(|each| self.experience(each).suspicion()).sum();
-        for each in traits {
+        coverage_keys.retain(|each| has_run || !each.is_combination);
+        let total: f64 = coverage_keys.iter().map(|each| self.experience(each).suspicion()).sum();
+        for each in coverage_keys {
             let past = self.experience.entry(each.key).or_default();
             if has_run {
-                // A trait that has now run was blamed too much.
+                // A coverage key that has now run was blamed too much.
                 (past.ran, past.blamed) = (past.ran + 1.0, past.blamed * 0.7);
             } else {
                 past.blamed += past.suspicion() / total;
@@ -249,9 +249,9 @@ impl Steering {
         }
     }
 
-    /// Empties `places`, and gives the new ones. A case that has any is kept for mutation.
-    pub fn reach(&mut self, case: &Case, places: &mut Vec<u32>) -> Vec<u32> {
-        let new = places.drain(..).filter(|place| self.reached.insert(*place)).collect_vec();
+    /// Empties `points`, and gives the new ones. A case that has any is kept for mutation.
+    pub fn reach(&mut self, case: &Case, points: &mut Vec<u32>) -> Vec<u32> {
+        let new = points.drain(..).filter(|point| self.reached.insert(*point)).collect_vec();
         if !new.is_empty() {
             self.keep(case);
         }
@@ -289,7 +289,7 @@ mod tests {
 
     /// The graphs of a campaign on a TVM that refuses one operator.
     fn campaign(refused: &str, count: usize) -> Vec<Case> {
-        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
+        let mut steering = Steering::new(Constraints::new(Route::OnnxRelax), 1, &[], &[]);
         let step = |_| {
             let case = steering.propose().remove(0);
             steering.learn(&case, !names(&case).contains(refused));
@@ -300,8 +300,8 @@ mod tests {
 
     #[test]
     fn guidance_covers_more_than_chance_does() {
-        let covered = |cases: Vec<Case>| cases.iter().flat_map(traits).unique_by(|each| each.key).count();
-        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
+        let covered = |cases: Vec<Case>| cases.iter().flat_map(coverage_keys).unique_by(|each| each.key).count();
+        let mut steering = Steering::new(Constraints::new(Route::OnnxRelax), 1, &[], &[]);
         let unguided = covered((0..40).map(|_| steering.unguided()).collect());
         let guided = covered(campaign("none", OPENING + 40).split_off(OPENING));
         assert!(5 * guided > 6 * unguided, "{guided} {unguided}");
@@ -309,7 +309,7 @@ mod tests {
 
     #[test]
     fn most_operators_under_an_integer_rewrite_stand_between_a_dequantize_and_a_quantize() {
-        let mut steering = Steering::new(Settings::new(Route::OnnxRelay), 1, &[], &[]);
+        let mut steering = Steering::new(Constraints::new(Route::OnnxRelay), 1, &[], &[]);
         let cases = std::iter::repeat_with(|| steering.unguided()).filter(|case| case.options.fq2i != Fq2i::Off);
         let enclosed = |case: Case| case.graph.operators().map(|node| is_enclosed(&case.graph, node)).collect_vec();
         let counts = cases.take(60).flat_map(enclosed).counts();
@@ -321,7 +321,7 @@ mod tests {
         let corpus = crate::store::load_cases(["corpus"], &mut Default::default()).unwrap();
         assert!(corpus.iter().any(|case| case.options.skip_legalize));
         for route in Route::ALL {
-            let mut steering = Steering::new(Settings::new(route), 1, &corpus, &[]);
+            let mut steering = Steering::new(Constraints::new(route), 1, &corpus, &[]);
             for case in (0..200).map(|_| steering.candidate()) {
                 assert!(case.check().is_ok() && !case.options.skip_legalize, "{case:?}");
             }
@@ -337,7 +337,7 @@ mod tests {
 
     #[test]
     fn the_opening_is_longer_while_no_graph_runs() {
-        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
+        let mut steering = Steering::new(Constraints::new(Route::OnnxRelax), 1, &[], &[]);
         let case = steering.unguided();
         steering.proposals = 2 * OPENING;
         steering.learn(&case, false);
@@ -348,7 +348,7 @@ mod tests {
 
     #[test]
     fn a_crash_repels_its_own_kind_of_graph_and_not_its_operator() {
-        let mut steering = Steering::new(Settings::new(Route::OnnxRelax), 1, &[], &[]);
+        let mut steering = Steering::new(Constraints::new(Route::OnnxRelax), 1, &[], &[]);
         let convolutions = std::iter::repeat_with(|| steering.unguided()).filter(|case| names(case).contains("conv2d"));
         let [crash, other] = convolutions.take(2).collect_array().unwrap();
         let before = [&crash, &other].map(|case| steering.promise(case));
@@ -359,7 +359,8 @@ mod tests {
 
     #[test]
     fn what_tvm_refuses_is_seldom_tried_again() {
-        let late = |refused| campaign(refused, 100)[40..].iter().filter(|case| names(case).contains("conv2d")).count();
-        assert!(2 * late("conv2d") < late("none"));
+        let runtime_params =
+            |refused| campaign(refused, 100)[40..].iter().filter(|case| names(case).contains("conv2d")).count();
+        assert!(2 * runtime_params("conv2d") < runtime_params("none"));
     }
 }

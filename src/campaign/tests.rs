@@ -157,7 +157,10 @@ impl Observer for Silent {
 #[test]
 fn a_panic_on_one_graph_costs_that_graph_and_hangs_no_job() {
     let ((store, folder), plan) = (store(), plan(&[Route::TfliteRelax], Budget::Cases(10)));
-    let plan = Plan { settings: vec![Settings { ops: Some(vec!["relu", "add"]), ..plan.settings[0].clone() }], ..plan };
+    let plan = Plan {
+        constraints: vec![Constraints { ops: Some(vec!["relu", "add"]), ..plan.constraints[0].clone() }],
+        ..plan
+    };
     let harness = &|| relax(|_, node| (node.op.name() == "add").then(|| panic!("ours")));
     let history = History::load(folder.path(), &mut Skipped::default()).unwrap();
     let report = run(&plan, harness, &store, history, &Silent).unwrap();
@@ -168,7 +171,7 @@ fn a_panic_on_one_graph_costs_that_graph_and_hangs_no_job() {
 
 fn plan(routes: &[Route], budget: Budget) -> Plan {
     Plan {
-        settings: routes.iter().copied().map(Settings::new).collect(),
+        constraints: routes.iter().copied().map(Constraints::new).collect(),
         budget,
         seed: 0,
         shard: 0,

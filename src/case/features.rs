@@ -11,14 +11,14 @@ use strum::{Display, IntoStaticStr};
 
 use super::Case;
 use crate::ir::attributes::{self, Attributes, INCIDENTAL};
-use crate::ir::{DType, Framework, Graph, Node, TensorType, Types, Usage, ValueId, holding};
+use crate::ir::{DType, Framework, Graph, Node, TensorType, Types, ValueId, Variant, holding};
 use crate::target::{Key, Ladder, Options};
 
 pub type Features = BTreeSet<Feature>;
 
 /// What is known of an option or an attribute that is not at its default.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
-pub enum Setting {
+pub enum Chosen {
     #[strum(to_string = "")]
     Set,
     #[strum(to_string = "={0}")]
@@ -43,20 +43,20 @@ pub enum Property {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, IntoStaticStr)]
 #[strum(serialize_all = "snake_case")]
 pub enum Feature {
-    Option(Key, Setting),
-    Attribute(String, Setting),
+    Option(Key, Chosen),
+    Attribute(String, Chosen),
     Activation(Property),
     Weight(Property),
-    Usage(Usage),
+    Variant(Variant),
     /// Which operands of this operator `relay.quantize` holds in integers.
     Mixture(&'static str, Vec<bool>),
     /// An operator is spelled as a quantized kernel.
     Quantized,
     Nested,
     Scalar,
-    /// A bound, fill value or addend lies outside what its operand's codes can hold.
+    /// A bound, fill value or addend lies outside what its operand's quantized values can hold.
     OutOfRange,
-    /// The activations have more than one grid.
+    /// The activations have more than one scale or zero point.
     Rescale,
     ReturnedInput,
     RepeatedOutput,
@@ -64,7 +64,7 @@ pub enum Feature {
     Symbolic,
     /// A scale, a shape or an axis is known only at run time.
     #[strum(serialize = "late")]
-    Late,
+    RuntimeParams,
     /// Two operators read one tensor, or one reads it twice.
     SecondUser,
 }
@@ -72,14 +72,14 @@ pub enum Feature {
 impl Feature {
     /// The name of the pass, if it is one.
     pub fn pass(&self) -> Option<&str> {
-        if let Self::Option(Key::Passes, Setting::Is(name)) = self { Some(name) } else { None }
+        if let Self::Option(Key::Passes, Chosen::Is(name)) = self { Some(name) } else { None }
     }
 
     /// Its name for a reader, with passes as TVM calls them.
     pub fn title(&self) -> String {
         match self {
-            Self::Option(Key::Passes, Setting::Is(name)) => name.clone(),
-            Self::Option(Key::Fq2i, Setting::Is(mode)) if mode == "on" => "FakeQuantizationToInteger".into(),
+            Self::Option(Key::Passes, Chosen::Is(name)) => name.clone(),
+            Self::Option(Key::Fq2i, Chosen::Is(mode)) if mode == "on" => "FakeQuantizationToInteger".into(),
             Self::Option(Key::Fq2i, _) => "FakeQuantizationToInteger(hard_fail=True)".into(),
             Self::Option(Key::Device, _) => "this target".into(),
             Self::Option(Key::Build, _) => "the build script".into(),
@@ -87,14 +87,14 @@ impl Feature {
             Self::Option(Key::KeepParams, _) => "keep_params_in_input".into(),
             Self::Option(Key::Compiled, _) => "exec_mode=compiled".into(),
             Self::Symbolic => "a symbolic size".into(),
-            Self::Late => "run-time parameters".into(),
+            Self::RuntimeParams => "run-time parameters".into(),
             _ => self.to_string(),
         }
     }
 
     /// Whether a case with this feature has that other one as a matter of course.
     pub fn implies(&self, other: &Self) -> bool {
-        use Setting::{Below, From, Is};
+        use Chosen::{Below, From, Is};
         match (self, other) {
             (Self::Option(key, own), Self::Option(same, theirs)) if key == same => match (own, theirs, key.ladder()) {
                 (Below(own), Below(theirs), _) => own < theirs,
@@ -121,7 +121,7 @@ impl fmt::Display for Feature {
             Self::Attribute(name, setting) => write!(f, "{name}{setting}"),
             Self::Activation(property) => property.fmt(f),
             Self::Weight(property) => write!(f, "weight_{property}"),
-            Self::Usage(usage) => usage.fmt(f),
+            Self::Variant(variant) => variant.fmt(f),
             Self::Mixture(op, kinds) => {
                 let kinds = kinds.iter().map(|is_quantized| if *is_quantized { "quantized" } else { "float" });
                 write!(f, "{op}({})", kinds.format(", "))
@@ -156,10 +156,10 @@ fn mixture(graph: &Graph, node: &Node, is_swapped: bool) -> Option<Feature> {
 }
 
 /// A choice with the one that it implies, or else the mere fact that something is set.
-fn settings(value: &Value, implied: Option<&str>) -> Vec<Setting> {
+fn settings(value: &Value, implied: Option<&str>) -> Vec<Chosen> {
     match value {
-        Value::String(choice) => [choice.as_str()].into_iter().chain(implied).map(|c| Setting::Is(c.into())).collect(),
-        _ => vec![Setting::Set],
+        Value::String(choice) => [choice.as_str()].into_iter().chain(implied).map(|c| Chosen::Is(c.into())).collect(),
+        _ => vec![Chosen::Set],
     }
 }
 
@@ -174,13 +174,13 @@ fn add_options(features: &mut Features, options: &Options) {
     for (key, value) in options.each_chosen() {
         let found = match key.ladder() {
             Ladder::Flat => settings(&value, None),
-            Ladder::AnyOther(_) => vec![Setting::Set],
+            Ladder::AnyOther(_) => vec![Chosen::Set],
             Ladder::Each => value.as_array().into_iter().flatten().flat_map(|item| settings(item, None)).collect(),
             Ladder::Implies(more, less) => settings(&value, (value == more).then_some(less)),
             Ladder::Thresholds { below, from } => {
                 let number = value.as_u64().unwrap_or_default() as u8;
-                let below = below.iter().copied().filter(|limit| number < *limit).map(Setting::Below);
-                below.chain(from.iter().copied().filter(|first| number >= *first).map(Setting::From)).collect()
+                let below = below.iter().copied().filter(|limit| number < *limit).map(Chosen::Below);
+                below.chain(from.iter().copied().filter(|first| number >= *first).map(Chosen::From)).collect()
             }
         };
         features.extend(found.into_iter().map(|setting| Feature::Option(key, setting)));
@@ -189,7 +189,7 @@ fn add_options(features: &mut Features, options: &Options) {
 
 fn add_wiring(features: &mut Features, case: &Case) {
     let graph = &case.graph;
-    features.extend(graph.is_open().then_some(Feature::Symbolic));
+    features.extend(graph.is_symbolic().then_some(Feature::Symbolic));
     // Only a pass looks at who else reads a tensor.
     let is_shared = || !graph.nodes.iter().flat_map(|node| &node.inputs).all_unique();
     features.extend((!case.options.passes.is_empty() && is_shared()).then_some(Feature::SecondUser));
@@ -199,12 +199,12 @@ fn add_wiring(features: &mut Features, case: &Case) {
 }
 
 fn add_tensor(features: &mut Features, ty: &TensorType, is_weight: bool, framework: Framework) {
-    // Bytes without a grid feed an integer product, whose plainest form is unsigned throughout.
+    // Bytes without a scale feed an integer product, whose plainest form is unsigned throughout.
     // TFLite leaves no choice: a weight is unsigned just where its activations are.
-    let is_signed = is_weight && ty.is_quantized() && !(framework == Framework::Lite && ty.dtype() == DType::Uint8);
-    let usual_codes = if is_signed { DType::Int8 } else { DType::Uint8 };
+    let is_signed = is_weight && ty.is_quantized() && !(framework == Framework::Tflite && ty.dtype() == DType::Uint8);
+    let usual_dtype = if is_signed { DType::Int8 } else { DType::Uint8 };
     let is_usual =
-        [DType::Float32, usual_codes].contains(&ty.dtype()) || (ty.dtype() == DType::Int32 && !ty.is_quantized());
+        [DType::Float32, usual_dtype].contains(&ty.dtype()) || (ty.dtype() == DType::Int32 && !ty.is_quantized());
     let properties = [
         (Property::DType(ty.dtype()), !is_usual),
         // The commonest type of a narrow family stands for all of it.
@@ -220,20 +220,21 @@ fn add_tensor(features: &mut Features, ty: &TensorType, is_weight: bool, framewo
     features.extend(holding(properties).into_iter().map(feature));
 }
 
-/// The type of the codes that a node reads, and its bounds, fill value or addend as such codes, unclamped.
-pub fn constant_codes(graph: &Graph, types: &Types, node: &Node) -> Option<(DType, Vec<f64>)> {
+/// The type of the quantized values that a node reads, and its bounds, fill value or addend as such quantized values,
+/// unclamped.
+pub fn quantized_constants(graph: &Graph, types: &Types, node: &Node) -> Option<(DType, Vec<f64>)> {
     let dequantize =
         graph.producer(node.inputs[0]).map(|at| &graph.nodes[at]).filter(|_| !types[node.inputs[0]].is_quantized());
-    let codes = &types[dequantize.filter(|earlier| earlier.op.is_boundary()).unwrap_or(node).inputs[0]];
-    let grid = codes.element.grid().filter(|_| !node.op.is_boundary())?;
+    let quantized = &types[dequantize.filter(|earlier| earlier.op.is_boundary()).unwrap_or(node).inputs[0]];
+    let qparams = quantized.element.qparams().filter(|_| !node.op.is_boundary())?;
     let attributes = node.op.attributes();
     let constants = ["value", "min", "max"].into_iter().filter_map(|key| attributes.get(key)?.as_f64());
-    Some((codes.dtype(), constants.map(|real| grid.position(real).round()).collect()))
+    Some((quantized.dtype(), constants.map(|real| qparams.position(real).round()).collect()))
 }
 
-fn is_out_of_range((dtype, codes): (DType, Vec<f64>)) -> bool {
+fn is_out_of_range((dtype, quantized): (DType, Vec<f64>)) -> bool {
     let (min, max) = dtype.range();
-    codes.iter().any(|code| !(min..=max).contains(code))
+    quantized.iter().any(|q| !(min..=max).contains(q))
 }
 
 /// The features of a case's options and outputs.
@@ -262,7 +263,7 @@ pub fn with_nodes<'a>(
     nodes: impl IntoIterator<Item = &'a Node>,
 ) -> Features {
     let activations = case.graph.activations();
-    let mut grids = vec![];
+    let mut params = vec![];
     for node in nodes {
         let operands = types.of(&node.inputs);
         let mut chosen = node.op.chosen();
@@ -274,18 +275,19 @@ pub fn with_nodes<'a>(
         for value in node.inputs.iter().chain(&node.outputs) {
             let is_weight = !activations.contains(value);
             add_tensor(&mut features, &types[*value], is_weight, case.dialect().framework);
-            grids.extend(types[*value].quant().filter(|_| !is_weight));
+            params.extend(types[*value].quant().filter(|_| !is_weight));
         }
-        let is_kernel = !node.op.is_boundary() && operands[0].is_quantized() && !node.op.reads_codes(operands.len());
+        let is_kernel =
+            !node.op.is_boundary() && operands[0].is_quantized() && !node.op.reads_quantized(operands.len());
         features.extend(holding([
             (Feature::Quantized, is_kernel),
             (Feature::Nested, node.nested),
-            (Feature::Late, node.late),
+            (Feature::RuntimeParams, node.runtime_params),
             (Feature::Scalar, operands[0].rank() == 0),
-            (Feature::OutOfRange, constant_codes(&case.graph, types, node).is_some_and(is_out_of_range)),
+            (Feature::OutOfRange, quantized_constants(&case.graph, types, node).is_some_and(is_out_of_range)),
         ]));
-        features.extend(node.op.usages(&operands).into_iter().map(Feature::Usage));
+        features.extend(node.op.variants(&operands).into_iter().map(Feature::Variant));
     }
-    features.extend((!grids.iter().all_equal()).then_some(Feature::Rescale));
+    features.extend((!params.iter().all_equal()).then_some(Feature::Rescale));
     features
 }

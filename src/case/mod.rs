@@ -57,8 +57,8 @@ impl Case {
     /// Validates the whole case.
     pub(crate) fn types(&self) -> Result<Types, CaseError> {
         self.route.check(&self.options).map_err(|reason| CaseError::new("options", reason))?;
-        // A foreign node is spelled for the opset of its file, however old.
-        if self.options.opset < 10 && !self.graph.has_foreign() {
+        // An opaque node is spelled for the opset of its file, however old.
+        if self.options.opset < 10 && !self.graph.has_opaque() {
             return Err(CaseError::new("options", "quantization came with opset 10"));
         }
         let types = self.graph.types(self.dialect())?;
@@ -88,13 +88,13 @@ impl Case {
     /// As `types`, down to whether the route can spell each node.
     pub(crate) fn check(&self) -> Result<Types, CaseError> {
         let types = self.types()?;
-        self.route.source().spell(&self.draft(&types))?;
+        self.route.frontend().spell(&self.draft(&types))?;
         Ok(types)
     }
 
     /// The sets of choices under which TVM's result is legal. It must be legal under one of them whole.
     pub(crate) fn alternatives(&self) -> Vec<Rules> {
-        let alternatives = self.route.source().alternatives(&self.graph, &self.options);
+        let alternatives = self.route.frontend().alternatives(&self.graph, &self.options);
         alternatives.into_iter().map(|rules| self.route.compiler().widen(rules, &self.options)).collect()
     }
 
@@ -103,7 +103,7 @@ impl Case {
         Rules {
             nominal: true,
             integer_regions: false,
-            ..self.route.source().alternatives(&self.graph, &self.options)[0]
+            ..self.route.frontend().alternatives(&self.graph, &self.options)[0]
         }
     }
 
@@ -113,11 +113,11 @@ impl Case {
     }
 
     /// The case with its intermediate tensors as further outputs, or only those that are no floats.
-    pub(crate) fn exposing(&self, types: &Types, only_codes: bool) -> Self {
+    pub(crate) fn exposing(&self, types: &Types, only_quantized: bool) -> Self {
         let activations = self.graph.activations();
         let is_exposable = |value: &ValueId| {
             let dtype = types[*value].dtype();
-            activations.contains(value) && !dtype.is_narrow() && !(only_codes && dtype.is_float())
+            activations.contains(value) && !dtype.is_narrow() && !(only_quantized && dtype.is_float())
         };
         let mut exposed = self.clone();
         if !self.route.compiler().quantizes() {

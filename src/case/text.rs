@@ -50,9 +50,12 @@ impl fmt::Display for Case {
         writeln!(f, "{}", [self.route.to_string()].into_iter().chain(named).join(" "))?;
         for input in &self.graph.inputs {
             let id = input.id;
-            let open =
-                input.open.iter().map(|open| format!(", axis {} is the symbol {}", open.axis, open.name)).join("");
-            writeln!(f, "{id} = input {} : {}{open}", values(&self.samples[0][&id], &types, id), types[id])?;
+            let symbolic = input
+                .symbolic
+                .iter()
+                .map(|symbolic| format!(", axis {} is the symbol {}", symbolic.axis, symbolic.name))
+                .join("");
+            writeln!(f, "{id} = input {} : {}{symbolic}", values(&self.samples[0][&id], &types, id), types[id])?;
         }
         for constant in &self.graph.constants {
             let id = constant.id;
@@ -63,8 +66,8 @@ impl fmt::Display for Case {
             let arguments = node.inputs.iter().map(ValueId::to_string).chain(settings(&attributes)).join(", ");
             let (names, results) = (node.outputs.iter().join(", "), types.of(&node.outputs).iter().join(", "));
             let place = if node.nested { "submodule." } else { "" };
-            let late = if node.late { ", with its parameters as inputs" } else { "" };
-            writeln!(f, "{names} = {place}{}({arguments}) : {results}{late}", node.op.name())?;
+            let runtime_params = if node.runtime_params { ", with its parameters as inputs" } else { "" };
+            writeln!(f, "{names} = {place}{}({arguments}) : {results}{runtime_params}", node.op.name())?;
         }
         write!(f, "return {}", self.graph.outputs.iter().join(", "))
     }

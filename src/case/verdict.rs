@@ -7,7 +7,7 @@ use strum::{Display, VariantArray};
 #[strum(serialize_all = "kebab-case")]
 #[non_exhaustive]
 pub enum Verdict {
-    /// TVM agrees with the framework: codes exactly, and floats within float error.
+    /// TVM agrees with the framework: quantized values exactly, and floats within float error.
     Match,
     /// TVM differs from the framework, within what is legal.
     Rounding,

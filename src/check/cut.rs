@@ -9,7 +9,7 @@ use super::session::Session;
 use super::steps::{Plan, Step};
 use super::stopped::{ends, first_stopping};
 use super::subject::overlay;
-use super::verdict::Triage;
+use super::verdict::ModelVerdict;
 use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::frontend::{Model, Node};
@@ -28,7 +28,7 @@ pub struct Cut {
     weights: BTreeSet<u64>,
     /// Likewise for the values that the model's input gave the case's inputs.
     activations: BTreeSet<u64>,
-    /// Whether a foreign node holds weights in itself.
+    /// Whether an opaque node holds weights in itself.
     holds_weights: bool,
 }
 
@@ -78,19 +78,19 @@ fn reseeded(case: &Case, is_chosen: impl Fn(ValueId) -> bool) -> Case {
 }
 
 /// The model's bug, if the case shows it.
-fn shown(harness: &mut Harness, triage: &Triage, case: &Case) -> Result<Option<Bug>> {
+fn shown(harness: &mut Harness, checked: &ModelVerdict, case: &Case) -> Result<Option<Bug>> {
     if case.check().is_err() {
         return Ok(None);
     }
-    let is_structural = triage.culprit().and_then(|layer| layer.kind).map(|kind| kind.is_structural());
-    let is_same = |bug: &&Bug| match (&bug.symptom, &triage.crash) {
+    let is_structural = checked.culprit().and_then(|layer| layer.kind).map(|kind| kind.is_structural());
+    let is_same = |bug: &&Bug| match (&bug.symptom, &checked.crash) {
         (Symptom::Crash(own), Some(crash)) => {
             Signature::of_crash(own).is_like_with_other_names(&Signature::of_crash(crash))
         }
         // A wrong shape of no elements shows as a wrong value of its `Shape`.
         (Symptom::Wrong(violation), None) => {
             let is_alike = is_structural.is_none_or(|own| own == violation.kind.is_structural());
-            bug.verdict() == triage.verdict && (is_alike || case.graph.has_foreign())
+            bug.verdict() == checked.verdict && (is_alike || case.graph.has_opaque())
         }
         _ => false,
     };
@@ -100,25 +100,26 @@ fn shown(harness: &mut Harness, triage: &Triage, case: &Case) -> Result<Option<B
 /// How a step is written as a case.
 #[derive(Clone, Copy)]
 struct Form {
-    /// As foreign nodes, not in our operators.
-    is_carried: bool,
-    is_open: bool,
+    /// As opaque nodes, not in our operators.
+    is_opaque: bool,
+    is_symbolic: bool,
 }
 
 struct Cutter<'a> {
     harness: &'a mut Harness,
-    triage: &'a Triage,
+    checked: &'a ModelVerdict,
     lowering: Lowering<'a>,
 }
 
 impl Cutter<'_> {
     /// The step as a piece in this form, if that shows the bug.
     fn piece(&mut self, step: &Step, form: Form) -> Result<Option<Piece>> {
-        let piece = if form.is_carried { self.lowering.carried(step) } else { self.lowering.piece(step).ok() };
-        let piece = piece.and_then(|piece| if form.is_open { piece.opened(self.lowering.model) } else { Some(piece) });
+        let piece = if form.is_opaque { self.lowering.opaque(step) } else { self.lowering.piece(step).ok() };
+        let piece = piece
+            .and_then(|piece| if form.is_symbolic { piece.with_symbols(self.lowering.model) } else { Some(piece) });
         let Some(mut piece) = piece else { return Ok(None) };
         with_float_inputs(&mut piece.case);
-        Ok(shown(self.harness, self.triage, &piece.case)?.map(|_| piece))
+        Ok(shown(self.harness, self.checked, &piece.case)?.map(|_| piece))
     }
 
     /// The step without some of its nodes, whose results become operands. A crash may show in any result.
@@ -127,7 +128,7 @@ impl Cutter<'_> {
         let mut kept =
             Step { nodes: step.nodes.iter().copied().filter(|at| !dropped.contains(at)).collect(), results: vec![] };
         let read: BTreeSet<_> = kept.nodes(model).flat_map(Node::operands).collect();
-        let is_result = |name: &&String| match self.triage.crash {
+        let is_result = |name: &&String| match self.checked.crash {
             Some(_) => !read.contains(name) && model.tensors.contains_key(*name),
             None => step.results.contains(name),
         };
@@ -135,7 +136,7 @@ impl Cutter<'_> {
         kept
     }
 
-    /// Drops runs of nodes, ever shorter, while the bug shows. The reducer cannot do this for foreign nodes,
+    /// Drops runs of nodes, ever shorter, while the bug shows. The reducer cannot do this for opaque nodes,
     /// since it does not know the values that they gave.
     fn thinned(&mut self, mut step: Step, form: Form, mut piece: Piece) -> Result<Piece> {
         let mut length = step.nodes.len() / 2;
@@ -149,15 +150,15 @@ impl Cutter<'_> {
             length = if length == 1 { 0 } else { length.div_ceil(2) };
         }
         // Without the unknown nodes that stood around it, the bug may be one of our operators'.
-        Ok(if form.is_carried { self.piece(&step, Form { is_carried: false, ..form })? } else { None }.unwrap_or(piece))
+        Ok(if form.is_opaque { self.piece(&step, Form { is_opaque: false, ..form })? } else { None }.unwrap_or(piece))
     }
 
     /// The step as a piece that shows the bug, in the plainest form in which it does.
     fn showing(&mut self, step: &Step) -> Result<Option<Piece>> {
-        for (is_open, is_carried) in [false, true].into_iter().cartesian_product([false, true]) {
-            let form = Form { is_carried, is_open };
+        for (is_symbolic, is_opaque) in [false, true].into_iter().cartesian_product([false, true]) {
+            let form = Form { is_opaque, is_symbolic };
             match self.piece(step, form)? {
-                Some(piece) if is_carried => return self.thinned(step.clone(), form, piece).map(Some),
+                Some(piece) if is_opaque => return self.thinned(step.clone(), form, piece).map(Some),
                 Some(piece) => return Ok(Some(piece)),
                 None => {}
             }
@@ -167,9 +168,9 @@ impl Cutter<'_> {
 
     /// The bug on a piece that shows it, with as little of the user's data as it needs.
     fn cut(&mut self, Piece { case, weights, holds_weights, .. }: Piece) -> Result<Option<Cut>> {
-        let (triage, is_weight) = (self.triage, |id| weights.contains(&id));
+        let (checked, is_weight) = (self.checked, |id| weights.contains(&id));
         let (none, activations) = (BTreeSet::new, values(&case, |id| !is_weight(id)));
-        let mut bug = |case: &Case| shown(self.harness, triage, case);
+        let mut bug = |case: &Case| shown(self.harness, checked, case);
         if let Some(bug) = bug(&reseeded(&case, |_| true))? {
             return Ok(Some(Cut { bug, weights: none(), activations: none(), holds_weights }));
         }
@@ -182,33 +183,33 @@ impl Cutter<'_> {
 
 /// Ever larger parts of the model that may show its bug: the step that is blamed, that with the steps
 /// before it, and all up to there.
-fn candidates(harness: &mut Harness, session: &Session, triage: &Triage, model: &Model) -> Result<Vec<Step>> {
+fn candidates(harness: &mut Harness, session: &Session, checked: &ModelVerdict, model: &Model) -> Result<Vec<Step>> {
     let plan = Plan::of_nodes(model, session.has_integer_regions());
-    let (blamed, front) = match &triage.crash {
+    let (blamed, front) = match &checked.crash {
         Some(crash) => {
             let steps = plan.steps();
             let at = match crash.is_timeout() {
                 true => first_stopping(harness, session, model, &steps, &Stop::Bug(crash.clone()))?,
-                false => triage.stopped_at,
+                false => checked.stopped_at,
             };
             let front = &steps[..at.map_or(steps.len(), |at| at + 1)];
             let nodes = front.iter().flat_map(|step| step.nodes.clone()).sorted().dedup().collect();
             (at.map(|at| steps[at].clone()), Step { nodes, results: ends(model, front) })
         }
-        None => (triage.culprit().map(|layer| layer.step.clone()), plan.whole()),
+        None => (checked.culprit().map(|layer| layer.step.clone()), plan.whole()),
     };
     let widened = std::iter::successors(blamed, |step| Some(plan.widened(step))).take(1 + WIDENINGS);
     Ok(widened.chain([front, plan.whole()]).unique_by(|step| (step.nodes.clone(), step.results.clone())).collect())
 }
 
 /// The crash or the culprit of `triage`, on as few operators as show it.
-pub fn cut(harness: &mut Harness, session: &Session, triage: &Triage) -> Result<Cut> {
-    let refuse = |why: &str| Error::Input(format!("the model cannot be minimized ({}): {why}", triage.detail));
-    let model = triage.model.as_ref().ok_or_else(|| refuse("it does not run"))?;
-    let (steps, tensors) = (candidates(harness, session, triage, model)?, &overlay(model, &triage.tensors));
+pub fn cut(harness: &mut Harness, session: &Session, checked: &ModelVerdict) -> Result<Cut> {
+    let refuse = |why: &str| Error::Input(format!("the model cannot be minimized ({}): {why}", checked.detail));
+    let model = checked.model.as_ref().ok_or_else(|| refuse("it does not run"))?;
+    let (steps, tensors) = (candidates(harness, session, checked, model)?, &overlay(model, &checked.tensors));
     let mut cutter =
-        Cutter { harness, triage, lowering: Lowering::new(model, tensors, session.route, &session.options) };
-    if let Some(cut) = triage.narrowed.clone().map(|piece| cutter.cut(piece)).transpose()?.flatten() {
+        Cutter { harness, checked, lowering: Lowering::new(model, tensors, session.route, &session.options) };
+    if let Some(cut) = checked.guilty_part.clone().map(|piece| cutter.cut(piece)).transpose()?.flatten() {
         return Ok(cut);
     }
     for step in &steps {
@@ -216,7 +217,7 @@ pub fn cut(harness: &mut Harness, session: &Session, triage: &Triage) -> Result<
             return Ok(cut);
         }
     }
-    Err(refuse(&match steps.iter().flat_map(|step| step.nodes(model)).find(|node| node.carried.is_none()) {
+    Err(refuse(&match steps.iter().flat_map(|step| step.nodes(model)).find(|node| node.opaque.is_none()) {
         Some(node) => format!("a case holds only data, and the node {} ({}) is more than that", node.name, node.op),
         None => "the bug shows in the file, but in no copy of its nodes".into(),
     }))

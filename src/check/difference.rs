@@ -10,13 +10,13 @@ use crate::oracle::{agrees, typical};
 
 /// One element of both tensors.
 #[derive(Clone, Debug, Serialize)]
-pub struct Place {
+pub struct ElementPair {
     pub index: Vec<usize>,
     pub tvm: f64,
     pub framework: f64,
 }
 
-impl Place {
+impl ElementPair {
     pub fn describe(&self, tensor: &str, framework: &str) -> String {
         let (tvm, theirs) = (number(self.tvm), number(self.framework));
         format!("{tensor}{:?} is {tvm} in TVM and {theirs} in {framework}", self.index)
@@ -35,7 +35,7 @@ pub struct Difference {
     /// The ratio of the framework's values to the differences, in decibels.
     pub sqnr_db: f64,
     /// The first element that differs.
-    pub first: Option<Place>,
+    pub first: Option<ElementPair>,
 }
 
 impl Difference {
@@ -63,7 +63,7 @@ impl Difference {
             difference.share = differing / count;
             difference.largest = difference.largest.max(if gap.is_nan() { f64::INFINITY } else { gap.abs() });
             difference.bias += gap / count;
-            let place = || Place { index: unravel(offset, &framework.shape), tvm, framework: theirs };
+            let place = || ElementPair { index: unravel(offset, &framework.shape), tvm, framework: theirs };
             difference.first.get_or_insert_with(place);
         }
         Ok(Some(difference))

@@ -5,13 +5,13 @@ use std::collections::BTreeSet;
 use itertools::{Itertools, izip};
 use serde::Serialize;
 
-use super::difference::{Difference, Place};
+use super::difference::{Difference, ElementPair};
 use super::lower::{Lowering, Piece};
 use super::steps::{Plan, Step};
 use crate::error::{Error, Result};
 use crate::frontend::Stored;
 use crate::ir::{DType, unravel};
-use crate::oracle::{Audit, Auditor, Departure, Kind, Leeway, Pair, Party, Ruling, Seen, Trial, is_sum};
+use crate::oracle::{Audit, Auditor, CaseSubject, Departure, Kind, Pair, Party, Ruling, Seen, Tolerance, is_sum};
 use crate::runner::{Batch, room};
 
 /// How many float operators before a step a compiler is taken to fold into it.
@@ -67,7 +67,7 @@ type Ruled = (Ruling, Option<Fault>);
 impl Piece {
     /// Holds these results of the step against its legal values.
     pub fn audit(&self, party: Party, results: &[Batch]) -> Audit {
-        Auditor::of_codes(&self.case, &self.types, &[self.case.tensors(0)]).audit(party, results)
+        Auditor::of_quantized(&self.case, &self.types, &[self.case.tensors(0)]).audit(party, results)
     }
 }
 
@@ -101,7 +101,7 @@ fn ties(result: &Stored, nudged: Nudged) -> Result<Option<BTreeSet<usize>>> {
 }
 
 /// Rules on the steps of one run of TVM.
-pub struct Bench<'a> {
+pub struct LayerJudge<'a> {
     /// Its tensors are TVM's, and the framework's where TVM returned none.
     pub lowering: Lowering<'a>,
     pub plan: &'a Plan<'a>,
@@ -110,8 +110,8 @@ pub struct Bench<'a> {
     pub is_end_to_end: bool,
 }
 
-impl Bench<'_> {
-    fn leeway(&self, step: &Step) -> Result<Leeway<'_>> {
+impl LayerJudge<'_> {
+    fn tolerance(&self, step: &Step) -> Result<Tolerance<'_>> {
         let Lowering { model, tensors, .. } = self.lowering;
         let read = |stored: &Stored| Ok((stored.reals()?, stored.is_float()));
         let seen = step.nodes(model).map(|node| {
@@ -119,7 +119,7 @@ impl Bench<'_> {
                 node.inputs.iter().map(|name| tensors.get(name).map(read).transpose()).collect::<Result<_>>()?;
             Ok(Seen { op: &node.op, attributes: &node.attributes, operands })
         });
-        Ok(Leeway { nodes: seen.collect::<Result<_>>()? })
+        Ok(Tolerance { nodes: seen.collect::<Result<_>>()? })
     }
 
     /// The ruling on a step that has no legal values, by its first result that is too far from the framework's.
@@ -135,10 +135,11 @@ impl Bench<'_> {
             }
             let (actual, expected) = (&tvm.read()?, &theirs.read()?);
             let pair = Pair { actual, expected, float: theirs.float_type(), is_quantized: theirs.is_quantized() };
-            let departure = self.leeway(step)?.rule(&pair, || if at == 0 { ties(theirs, nudged) } else { Ok(None) })?;
+            let departure =
+                self.tolerance(step)?.rule(&pair, || if at == 0 { ties(theirs, nudged) } else { Ok(None) })?;
             let Some(Departure { kind, offset, doubt, .. }) = departure else { continue };
             let index = unravel(offset, &theirs.shape);
-            let place = Place { tvm: actual[&index[..]], framework: expected[&index[..]], index };
+            let place = ElementPair { tvm: actual[&index[..]], framework: expected[&index[..]], index };
             let bias = if kind == Kind::OneStep { ", and many elements are off in the same way" } else { "" };
             let but = doubt.map(|doubt| format!(", but {doubt}")).unwrap_or_default();
             let detail = format!("{}{bias}{but}", place.describe(name, self.framework));
@@ -165,7 +166,7 @@ impl Bench<'_> {
             Ok(piece) => piece,
             Err(reason) => return Ok(Err(reason)),
         };
-        room::check(Trial::bytes(&piece.case, &piece.types))
+        room::check(CaseSubject::bytes(&piece.case, &piece.types))
             .map_err(|lack| Error::Input(format!("a layer is too large to judge here: {lack}")))?;
         let (results, theirs) = (batches(actual)?, batches(expected)?);
         let audit = piece.audit(Party::Tvm, &results);
@@ -188,9 +189,10 @@ impl Bench<'_> {
         let Lowering { model, tensors, .. } = self.lowering;
         let actual = step.results.iter().map(|name| tensors[name].clone()).collect_vec();
         let mut operands = step.operands(model).into_iter().filter_map(|name| tensors.get(name));
-        let are_on_grids = operands.try_fold(true, |all, operand| operand.is_on_grid().map(|is_on| all && is_on))?;
+        let are_representable =
+            operands.try_fold(true, |all, operand| operand.is_representable().map(|is_on| all && is_on))?;
         let mut unknown = None;
-        let (basis, (status, fault)) = match expected.filter(|_| are_on_grids) {
+        let (basis, (status, fault)) = match expected.filter(|_| are_representable) {
             Some(expected) => match self.by_intervals(step, &actual, expected)? {
                 Ok(ruled) => (Basis::Intervals, ruled),
                 Err(reason) => {

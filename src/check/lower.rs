@@ -8,8 +8,8 @@ use super::steps::Step;
 use crate::case::{Case, Sample};
 use crate::frontend::{Lowered, Model, Node, Operand, Reading, Tensors};
 use crate::ir::{
-    Constant, DType, Data, Dialect, Element, Engine, Graph, Input, Open, TensorType, Types, ValueId, graph, require,
-    result_types,
+    Constant, DType, Data, Dialect, Element, Engine, Graph, Input, SymbolicDim, TensorType, Types, ValueId, graph,
+    require, result_types,
 };
 use crate::route::Route;
 use crate::target::Options;
@@ -23,26 +23,26 @@ pub struct Piece {
     pub weights: Vec<ValueId>,
     /// The model's names for the tensors.
     pub names: BTreeMap<ValueId, String>,
-    /// Whether a foreign node holds weights in itself.
+    /// Whether an opaque node holds weights in itself.
     pub holds_weights: bool,
 }
 
 impl Piece {
-    /// The piece with those sizes of its inputs open that are open in the model; none if there are no such.
-    pub fn opened(&self, model: &Model) -> Option<Self> {
+    /// The piece with those sizes of its inputs symbolic that are symbolic in the model; none if there are no such.
+    pub fn with_symbols(&self, model: &Model) -> Option<Self> {
         let (mut piece, mut symbols) = (self.clone(), vec![]);
         for input in &mut piece.case.graph.inputs {
-            let sizes = self.names.get(&input.id).and_then(|name| model.open.get(name)).into_iter().flatten();
+            let sizes = self.names.get(&input.id).and_then(|name| model.symbolic.get(name)).into_iter().flatten();
             for (axis, (symbol, size)) in
                 sizes.zip(&input.shape).enumerate().filter(|(_, (symbol, _))| symbol.is_some())
             {
                 symbols.push((symbol, *size));
                 let place = symbols.iter().unique().position(|known| *known == (symbol, *size))?;
                 let name = ('n'..='z').chain('a'..'n').nth(place)?.into();
-                input.open.push(Open { axis, name, traced: (*size).clamp(2, 4096) });
+                input.symbolic.push(SymbolicDim { axis, name, traced: (*size).clamp(2, 4096) });
             }
         }
-        piece.case.graph.is_open().then_some(piece)
+        piece.case.graph.is_symbolic().then_some(piece)
     }
 }
 
@@ -102,7 +102,7 @@ impl<'a> Builder<'a> {
 
 /// Whether two element types are the same, but for the rounding of a scale that is derived.
 fn is_close(a: &Element, b: &Element) -> bool {
-    let is_near = a.grid().zip(b.grid()).is_some_and(|(a, b)| {
+    let is_near = a.qparams().zip(b.qparams()).is_some_and(|(a, b)| {
         a.zero_point == b.zero_point && (a.scale.get() / b.scale.get() - 1.0).abs() <= f64::from(f32::EPSILON)
     });
     a == b || (a.dtype == b.dtype && is_near)
@@ -150,7 +150,7 @@ impl<'a> Lowering<'a> {
     pub fn piece(&self, step: &Step) -> Result<Piece, String> {
         let mut options = self.options.clone();
         if step.nodes(self.model).any(|node| node.get("reduce_range") == Some(false)) {
-            // That engine's dynamic layers use the whole range of codes.
+            // That engine's dynamic layers use the whole range of quantized values.
             options.engine = Engine::Qnnpack;
         }
         let (dialect, mut builder) = (self.route.dialect(&options), Builder::default());
@@ -159,17 +159,17 @@ impl<'a> Lowering<'a> {
             require!(node.after.is_empty(), "it writes into another tensor's memory");
             let reading = Reading { node, model: self.model, tensors: self.tensors, inner };
             let Lowered { op, operands, declared } =
-                self.route.source().read(&reading).ok_or_else(|| self.unreadable(node))?;
+                self.route.frontend().read(&reading).ok_or_else(|| self.unreadable(node))?;
             let inputs = operands.into_iter().map(|operand| builder.operand(operand, self)).collect::<Option<_>>();
-            let inputs = inputs.ok_or("an operand is empty, not finite, too large, or read on two grids")?;
+            let inputs = inputs.ok_or("an operand is empty, not finite, too large, or read with two scales")?;
             let mut lowered = graph::Node::new(op, inputs, vec![], declared);
             let results = types_of(&lowered, &builder.types.of(&lowered.inputs), dialect)?;
             require!(results.len() == node.outputs.len(), "quantfuzz has no rules for that number of results");
             for (name, ty) in node.outputs.iter().zip(results) {
-                // Codes are compared with codes, so the grid must be the one that PyTorch chose.
+                // Quantized values are compared with quantized values, so the qparams must be those that PyTorch chose.
                 let chosen = self.tensors.get(name).filter(|stored| stored.is_quantized());
                 if chosen.is_some_and(|stored| stored.element().is_none_or(|own| !is_close(&own, &ty.element))) {
-                    return Err("its result is on another grid than our rules give".into());
+                    return Err("its result has other qparams than our rules give".into());
                 }
                 lowered.outputs.push(builder.define(name, ty, true).ok_or("its result is empty or too large")?);
             }

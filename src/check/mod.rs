@@ -29,5 +29,5 @@ pub use file::{InputShape, Inputs};
 pub use layer::{Basis, Layer};
 pub use outputs::Baseline;
 pub use session::{Changes, Session};
-pub use survey::triage;
-pub use verdict::Triage;
+pub use survey::checked;
+pub use verdict::ModelVerdict;

@@ -28,7 +28,7 @@ const IN_DOUBT: [&str; 2] = ["test_resize_downsample_sizes_nearest", "test_resiz
 /// Each try evaluates the whole operator, so a result with more elements gets few.
 const LARGE: usize = 1000;
 
-/// One code, or for floats the step of an 8-bit grid over the tensor's range and zero.
+/// One step, or for floats the step of 8-bit quantization over the tensor's range and zero.
 fn one_step(tensor: &Tensor, is_float: bool) -> f64 {
     let range = tensor.fold(0.0, |high, x| x.max(high)) - tensor.fold(0.0, |low, x| x.min(low));
     if is_float && range > 0.0 { range / 255.0 } else { 1.0 }
@@ -38,7 +38,7 @@ fn one_step(tensor: &Tensor, is_float: bool) -> f64 {
 fn the_interpreter_accepts_onnx_node_tests_and_rejects_them_moved_by_two_steps() {
     let (scratch, mut harness) = (tempfile::tempdir().unwrap(), Harness::new(Toolchains::default()));
     let (modules, arguments) = (
-        &[readers(Route::OnnxRelay.source().about().format.unwrap()), vec![READER]].concat(),
+        &[readers(Route::OnnxRelay.frontend().about().format.unwrap()), vec![READER]].concat(),
         json!({"scratch": scratch.path()}),
     );
     let call = Call { modules, function: "read", arguments, timeout: Harness::TIMEOUT };

@@ -1,4 +1,4 @@
-//! Writes a step of a model as a case of foreign nodes, each as it stands in the file.
+//! Writes a step of a model as a case of opaque nodes, each as it stands in the file.
 
 use std::collections::BTreeMap;
 
@@ -10,14 +10,14 @@ use super::steps::Step;
 use crate::case::{Case, Sample};
 use crate::frontend::{Node, Stored};
 use crate::ir::{
-    Constant, DType, Data, Element, Foreign, Framework, Graph, Input, Name, Op, Slot, TensorType, Types, ValueId, graph,
+    Constant, DType, Data, Element, Framework, Graph, Input, Name, Op, Opaque, Slot, TensorType, Types, ValueId, graph,
 };
 use crate::target::Options;
 
 /// Up to this many integers are taken for a shape, axes or the like.
 const LONGEST_PARAMETER: usize = 16;
 
-struct Carrier<'a> {
+struct OpaqueBuilder<'a> {
     from: &'a Lowering<'a>,
     framework: Framework,
     graph: Graph,
@@ -34,7 +34,7 @@ fn type_of(stored: &Stored) -> Option<TensorType> {
     Types::default().define(ValueId(0), ty.clone()).ok().map(|()| ty)
 }
 
-impl Carrier<'_> {
+impl OpaqueBuilder<'_> {
     fn define(&mut self, name: &str, ty: TensorType) -> Option<ValueId> {
         let id = ValueId(self.values.len() as u32);
         self.types.define(id, ty).ok()?;
@@ -52,7 +52,7 @@ impl Carrier<'_> {
         data.check(&ty).ok()?;
         let (id, TensorType { shape, element }) = (self.define(name, ty.clone())?, ty);
         // PyTorch's quantized tensors can only be made from an input.
-        if self.from.is_activation(name) || stored.is_quantized() && self.framework != Framework::Lite {
+        if self.from.is_activation(name) || stored.is_quantized() && self.framework != Framework::Tflite {
             self.graph.inputs.push(Input::new(id, shape, element));
             self.sample.insert(id, data);
         } else {
@@ -63,7 +63,7 @@ impl Carrier<'_> {
 
     /// Whether an input of an ONNX or TFLite node is one that reduction would only make invalid.
     fn is_parameter(&self, node: &Node, name: &String) -> bool {
-        let has_parameters = matches!(self.framework, Framework::Onnx | Framework::Lite);
+        let has_parameters = matches!(self.framework, Framework::Onnx | Framework::Tflite);
         let is_fixed = has_parameters && !self.values.contains_key(name) && !self.from.is_activation(name);
         self.from.tensors.get(name).filter(|stored| is_fixed && !stored.is_quantized()).is_some_and(|stored| {
             let is_short = stored.size() <= if stored.is_float() { 1 } else { LONGEST_PARAMETER };
@@ -107,36 +107,36 @@ impl Carrier<'_> {
 
     fn push(
         &mut self,
-        mut foreign: Foreign,
+        mut opaque: Opaque,
         inputs: Vec<ValueId>,
         results: Vec<(&str, Option<TensorType>)>,
     ) -> Option<()> {
-        foreign.operands = self.types.of(&inputs).into_iter().map_into().collect();
-        foreign.results = results.iter().map(|(_, ty)| ty.as_ref().map(Slot::from)).collect();
-        let opaque = || TensorType::new(vec![], Element::FLOAT);
+        opaque.operands = self.types.of(&inputs).into_iter().map_into().collect();
+        opaque.results = results.iter().map(|(_, ty)| ty.as_ref().map(Slot::from)).collect();
+        let untyped = || TensorType::new(vec![], Element::FLOAT);
         let outputs = results
             .into_iter()
-            .map(|(name, ty)| self.define(name, ty.unwrap_or_else(opaque)))
+            .map(|(name, ty)| self.define(name, ty.unwrap_or_else(untyped)))
             .collect::<Option<_>>()?;
-        self.graph.nodes.push(graph::Node::new(Op::Foreign(foreign.into()), inputs, outputs, None));
+        self.graph.nodes.push(graph::Node::new(Op::Opaque(opaque.into()), inputs, outputs, None));
         Some(())
     }
 
-    fn carry(&mut self, node: &Node, is_last: bool) -> Option<()> {
-        let (carried, mut inputs) = (node.carried.as_ref()?, vec![]);
-        let arguments = carried.arguments.iter().map(|argument| self.bind(argument, Some(node), &mut inputs));
+    fn add_node(&mut self, node: &Node, is_last: bool) -> Option<()> {
+        let (opaque, mut inputs) = (node.opaque.as_ref()?, vec![]);
+        let arguments = opaque.arguments.iter().map(|argument| self.bind(argument, Some(node), &mut inputs));
         let arguments = arguments.collect::<Option<_>>()?;
-        let attributes = self.bind(&carried.attributes.clone().into(), None, &mut inputs)?.as_object()?.clone();
+        let attributes = self.bind(&opaque.attributes.clone().into(), None, &mut inputs)?.as_object()?.clone();
         inputs.extend(node.after.iter().filter_map(|name| self.values.get(name)));
         if inputs.is_empty() || (is_last && self.graph.inputs.is_empty()) {
             inputs.push(self.any_input()?);
         }
-        let variant = if self.framework == Framework::Onnx { &node.domain } else { &carried.overload }.clone();
+        let variant = if self.framework == Framework::Onnx { &node.domain } else { &opaque.overload }.clone();
         let omitted = node.outputs.iter().positions(String::is_empty).collect();
-        let foreign =
-            Foreign { name: Name::new(&node.op).ok()?, variant, arguments, attributes, omitted, ..Foreign::default() };
+        let opaque =
+            Opaque { name: Name::new(&node.op).ok()?, variant, arguments, attributes, omitted, ..Opaque::default() };
         let tensors = &self.from.model.tensors;
-        self.push(foreign, inputs, node.results().map(|name| (&**name, tensors.get(name).and_then(type_of))).collect())
+        self.push(opaque, inputs, node.results().map(|name| (&**name, tensors.get(name).and_then(type_of))).collect())
     }
 
     /// A result as a case can return it: itself, or else as `float32`, or if it has no elements its shape.
@@ -154,7 +154,7 @@ impl Carrier<'_> {
         let (arguments, attributes) = (vec![json!({"operand": 0})], attributes.as_object()?.clone());
         let converted = &format!("\0{name}");
         self.push(
-            Foreign { name: Name::new(op).ok()?, arguments, attributes, ..Foreign::default() },
+            Opaque { name: Name::new(op).ok()?, arguments, attributes, ..Opaque::default() },
             vec![id],
             vec![(converted, Some(ty))],
         )?;
@@ -163,18 +163,25 @@ impl Carrier<'_> {
 }
 
 impl Lowering<'_> {
-    /// The step as a case of foreign nodes; none if a node holds something that is not data.
-    pub fn carried(&self, step: &Step) -> Option<Piece> {
+    /// The step as a case of opaque nodes; none if a node holds something that is not data.
+    pub fn opaque(&self, step: &Step) -> Option<Piece> {
         let options = Options { opset: self.model.opset.unwrap_or(self.options.opset), ..self.options.clone() };
         let dialect = self.route.dialect(&options);
         let (graph, types, sample, values) = Default::default();
-        let mut carrier =
-            Carrier { from: self, framework: dialect.framework, graph, types, sample, values, holds_weights: false };
+        let mut builder = OpaqueBuilder {
+            from: self,
+            framework: dialect.framework,
+            graph,
+            types,
+            sample,
+            values,
+            holds_weights: false,
+        };
         for (at, node) in step.nodes(self.model).enumerate() {
-            carrier.carry(node, at + 1 == step.nodes.len())?;
+            builder.add_node(node, at + 1 == step.nodes.len())?;
         }
-        carrier.graph.outputs = step.results.iter().map(|name| carrier.returned(name)).collect::<Option<_>>()?;
-        let Carrier { graph, sample, values, holds_weights, .. } = carrier;
+        builder.graph.outputs = step.results.iter().map(|name| builder.returned(name)).collect::<Option<_>>()?;
+        let OpaqueBuilder { graph, sample, values, holds_weights, .. } = builder;
         let (weights, types) =
             (graph.constants.iter().map(|constant| constant.id).collect(), graph.types(dialect).ok()?);
         let names = values.into_iter().map(|(name, id)| (id, name)).collect();

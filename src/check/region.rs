@@ -13,13 +13,18 @@ use crate::oracle::{Depth, Harness};
 const SAMPLES: usize = 16;
 const LARGEST_SEARCHED: usize = 100_000;
 
-/// The region up to the node at `position`, closed by a quantize to `grid`.
-fn closed(region: &Case, position: usize, grid: &Element) -> Option<Case> {
+/// The region up to the node at `position`, closed by a quantize to `qparams`.
+fn closed(region: &Case, position: usize, qparams: &Element) -> Option<Case> {
     let mut case = region.clone();
-    let (reals, codes) = (case.graph.nodes[position].outputs[0], case.graph.unused_id());
+    let (reals, quantized) = (case.graph.nodes[position].outputs[0], case.graph.unused_id());
     case.graph.nodes.truncate(position + 1);
-    case.graph.nodes.push(Node::new(Op::Quantize(Quantize::default()), vec![reals], vec![codes], Some(grid.clone())));
-    case.graph.outputs = vec![codes];
+    case.graph.nodes.push(Node::new(
+        Op::Quantize(Quantize::default()),
+        vec![reals],
+        vec![quantized],
+        Some(qparams.clone()),
+    ));
+    case.graph.outputs = vec![quantized];
     case.prune();
     case.check().is_ok().then_some(case)
 }
@@ -29,13 +34,13 @@ fn closed(region: &Case, position: usize, grid: &Element) -> Option<Case> {
 pub fn first_wrong(harness: &mut Harness, region: &Piece) -> Result<Option<(usize, Piece)>> {
     let graph = &region.case.graph;
     let ends = graph.outputs.iter().copied().chain(graph.inputs.iter().map(|input| input.id));
-    // The output's grid may be too coarse to show the error, or too narrow.
-    let grids =
-        ends.map(|id| &region.types[id].element).filter(|element| element.grid().is_some()).dedup().collect_vec();
+    // The output's scale may be too coarse to show the error, or too narrow.
+    let params =
+        ends.map(|id| &region.types[id].element).filter(|element| element.qparams().is_some()).dedup().collect_vec();
     let mut operators = graph.nodes.iter().positions(|node| !node.op.is_boundary()).collect_vec();
     operators.pop();
-    for (position, grid) in operators.into_iter().cartesian_product(grids) {
-        let Some(mut case) = closed(&region.case, position, grid) else { continue };
+    for (position, qparams) in operators.into_iter().cartesian_product(params) {
+        let Some(mut case) = closed(&region.case, position, qparams) else { continue };
         if case.types()?.elements() <= LARGEST_SEARCHED {
             inputs::fill(&mut case, SAMPLES);
         }

@@ -34,7 +34,7 @@ pub type Outputs = Vec<Stored>;
 /// What the user asks to have changed in a model before TVM sees it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Changes {
-    /// Open sizes become those of the inputs.
+    /// Symbolic sizes become those of the inputs.
     pub fixes_sizes: bool,
     /// The quantizes and dequantizes of PT2E become core operators.
     pub decomposes: bool,
@@ -88,7 +88,7 @@ impl Session {
 
     /// Whether TVM may run all from a dequantize to a quantize in integers.
     pub(super) fn has_integer_regions(&self) -> bool {
-        self.route.source().alternatives(&Graph::default(), &self.options)[0].integer_regions
+        self.route.frontend().alternatives(&Graph::default(), &self.options)[0].integer_regions
     }
 
     /// Calls a task, which has the time limit for each of its `runs`.

@@ -64,11 +64,11 @@ impl<'a> Plan<'a> {
     /// With `by_regions`, all from a dequantize to a quantize is one step. Where TVM runs that in
     /// integers, an exposed float would be computed apart from them, and look innocent.
     pub fn new(model: &'a Model, by_regions: bool) -> Self {
-        let is_codes = |name: &String| {
+        let is_quantized_byte = |name: &String| {
             model.tensors.get(name).is_some_and(|tensor| tensor.dtype().ends_with("int8") && tensor.size() > 1)
         };
         let computed = model.reached(|node| {
-            let reads_weights = node.op != "Shape" && node.operands().take(1).any(is_codes);
+            let reads_weights = node.op != "Shape" && node.operands().take(1).any(is_quantized_byte);
             node.is_boundary() || reads_weights || node.results().any(|name| model.outputs.contains(name))
         });
         let (mut needed, mut producers) = (BTreeSet::from_iter(&model.outputs), BTreeMap::new());

@@ -6,7 +6,7 @@ use itertools::Itertools;
 
 use super::session::{Changes, Session};
 use super::steps::{Plan, Step};
-use super::verdict::Triage;
+use super::verdict::ModelVerdict;
 use crate::case::Verdict;
 use crate::error::Result;
 use crate::frontend::Model;
@@ -94,13 +94,13 @@ fn remedies(model: &Model, asked: Changes) -> Vec<(Changes, &'static str)> {
     let decomposed = Changes { decomposes: true, ..asked };
     let all = [
         (
-            model.has_open_sizes && !has_pt2e,
+            model.has_symbolic_dims && !has_pt2e,
             Changes { fixes_sizes: true, ..asked },
-            "It fails only with open sizes. With --fix-sizes, which takes them from the inputs, TVM runs it.",
+            "It fails only with symbolic sizes. With --fix-sizes, which takes them from the inputs, TVM runs it.",
         ),
         (has_pt2e, decomposed, "With --decompose, which spells the operators of PT2E in core ones, TVM runs it."),
         (
-            model.has_open_sizes && has_pt2e,
+            model.has_symbolic_dims && has_pt2e,
             Changes { fixes_sizes: true, ..decomposed },
             "With --decompose and --fix-sizes together, TVM runs it.",
         ),
@@ -122,17 +122,17 @@ fn advice(harness: &mut Harness, session: &Session, model: &Model, stop: &Stop) 
 }
 
 /// The verdict on a model that gave no outputs.
-pub fn explain(harness: &mut Harness, session: &Session, model: Model, stop: Stop) -> Result<Triage> {
-    let mut triage = Triage::stopped(session.route, stop.clone());
+pub fn explain(harness: &mut Harness, session: &Session, model: Model, stop: Stop) -> Result<ModelVerdict> {
+    let mut checked = ModelVerdict::stopped(session.route, stop.clone());
     // Each part of a model that hangs would take the whole time limit, so only `minimize` looks into that.
     if matches!(stop.verdict(), Verdict::Crash | Verdict::Unsupported) {
         let steps = Plan::of_nodes(&model, session.has_integer_regions()).steps();
-        triage.stopped_at = first_stopping(harness, session, &model, &steps, &stop)?;
-        if let Some(node) = triage.stopped_at.and_then(|at| steps[at].main_node(&model)) {
-            triage.detail += &format!("; at the node {} ({})", node.name, node.op);
-            triage.blamed = Some(node.op.clone());
+        checked.stopped_at = first_stopping(harness, session, &model, &steps, &stop)?;
+        if let Some(node) = checked.stopped_at.and_then(|at| steps[at].main_node(&model)) {
+            checked.detail += &format!("; at the node {} ({})", node.name, node.op);
+            checked.blamed = Some(node.op.clone());
         }
-        triage.notes = advice(harness, session, &model, &stop)?.into_iter().map_into().collect();
+        checked.notes = advice(harness, session, &model, &stop)?.into_iter().map_into().collect();
     }
-    Ok(Triage { model: Some(model), ..triage })
+    Ok(ModelVerdict { model: Some(model), ..checked })
 }

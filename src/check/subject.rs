@@ -5,14 +5,14 @@ use std::collections::BTreeMap;
 use itertools::Itertools;
 
 use super::difference::agree;
-use super::layer::{Bench, Layer};
+use super::layer::{Layer, LayerJudge};
 use super::lower::Lowering;
 use super::session::{Outputs, Session};
 use super::steps::{Plan, Step};
 use crate::case::Verdict;
 use crate::error::Result;
 use crate::frontend::{Feeds, Model, Stored, Tensors};
-use crate::oracle::{Account, Exposure, Harness, Kind, Ruling, Stop, Subject};
+use crate::oracle::{Assessment, Exposure, Harness, Kind, Ruling, Stop, Subject};
 use crate::route::Route;
 use crate::runner::Stage;
 
@@ -42,7 +42,7 @@ impl Exposed {
 }
 
 /// A model on one sample.
-pub struct Examinee<'a> {
+pub struct ModelSubject<'a> {
     pub session: &'a Session,
     pub model: &'a Model,
     /// What TVM returned for the model as it is.
@@ -80,7 +80,7 @@ pub struct Layers {
     pub failure: Option<String>,
 }
 
-impl Account for Layers {
+impl Assessment for Layers {
     fn verdict(&self) -> Verdict {
         if self.failure.is_some() {
             return Verdict::Undecided;
@@ -89,7 +89,7 @@ impl Account for Layers {
         Ruling::verdict(&rulings.collect_vec(), self.differs)
     }
 
-    fn is_blind(&self) -> bool {
+    fn is_inconclusive(&self) -> bool {
         self.is_end_to_end && self.differs
     }
 }
@@ -111,13 +111,13 @@ fn excuse_layouts(model: &Model, tvm: &Tensors, layers: &mut [Layer]) {
     }
 }
 
-impl<'a> Examinee<'a> {
+impl<'a> ModelSubject<'a> {
     pub fn new(session: &'a Session, model: &'a Model, plain: Outputs, runs: &'a mut Exposed, place: usize) -> Self {
         Self { session, model, plain, runs, place, exposed: model.outputs.iter().unique().count() }
     }
 
     fn plan(&self, exposure: Option<Exposure>) -> Plan<'a> {
-        Plan::new(self.model, exposure == Some(Exposure::Codes) || self.session.has_integer_regions())
+        Plan::new(self.model, exposure == Some(Exposure::Quantized) || self.session.has_integer_regions())
     }
 
     /// The outputs, then the results of the other steps.
@@ -128,8 +128,9 @@ impl<'a> Examinee<'a> {
 
     fn observed(&self, names: &[String], values: Vec<Stored>, exposure: Option<Exposure>) -> Run {
         let (count, pairs) = (values.len(), names.iter().zip(values));
-        let on_grids = pairs.map(|(name, stored)| (name.clone(), stored.on_grid_of(&self.model.tensors[name])));
-        Run { tensors: on_grids.filter(|_| count == names.len()).collect(), count, exposure }
+        let with_qparams =
+            pairs.map(|(name, stored)| (name.clone(), stored.with_qparams_of(&self.model.tensors[name])));
+        Run { tensors: with_qparams.filter(|_| count == names.len()).collect(), count, exposure }
     }
 
     fn all_agree(&self, tvm: &Tensors, other: &Tensors) -> Result<bool> {
@@ -149,9 +150,9 @@ impl<'a> Examinee<'a> {
     }
 }
 
-impl Subject for Examinee<'_> {
+impl Subject for ModelSubject<'_> {
     type Run = Run;
-    type Account = Layers;
+    type Assessment = Layers;
 
     fn route(&self) -> Route {
         self.session.route
@@ -175,7 +176,7 @@ impl Subject for Examinee<'_> {
         }))
     }
 
-    fn account(&mut self, harness: &mut Harness, run: &Run) -> Result<Layers> {
+    fn assess(&mut self, harness: &mut Harness, run: &Run) -> Result<Layers> {
         let (model, tvm, plan) = (self.model, &run.tensors, &self.plan(run.exposure));
         if tvm.is_empty() {
             return Ok(Layers { miscount: Some(run.count), differs: true, ..Layers::default() });
@@ -195,10 +196,10 @@ impl Subject for Examinee<'_> {
         };
         let (tensors, Session { route, options, .. }) = (&overlay(model, tvm), self.session);
         let lowering = Lowering::new(model, tensors, *route, options);
-        let bench = Bench { lowering, plan, framework: route.reference(), is_end_to_end };
+        let judge = LayerJudge { lowering, plan, framework: route.reference(), is_end_to_end };
         let rule = |(step, expected): &Replayed| {
             crate::interrupt::check()?;
-            bench.layer(step, expected.as_deref(), &mut || self.session.nudged(harness, model, step, tvm))
+            judge.layer(step, expected.as_deref(), &mut || self.session.nudged(harness, model, step, tvm))
         };
         let mut layers: Vec<_> = steps.iter().map(rule).try_collect()?;
         excuse_layouts(model, tvm, &mut layers);

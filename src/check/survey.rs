@@ -4,12 +4,12 @@ use super::file::Inputs;
 use super::outputs::Survey;
 use super::session::{Outputs, Session};
 use super::stopped::{bisect, explain};
-use super::subject::{Examinee, Exposed};
-use super::verdict::Triage;
+use super::subject::{Exposed, ModelSubject};
+use super::verdict::ModelVerdict;
 use crate::case::Verdict;
 use crate::error::Result;
 use crate::frontend::{Feeds, Model};
-use crate::oracle::{Depth, Harness, Stop, inquire};
+use crate::oracle::{Depth, Harness, Stop, judge_stepwise};
 use crate::runner::Stage;
 use crate::target::{Executor, Key};
 
@@ -63,9 +63,9 @@ fn gravity(verdict: Verdict) -> usize {
     mild.iter().position(|other| *other == verdict).unwrap_or(mild.len())
 }
 
-fn judge(harness: &mut Harness, mut examinee: Examinee) -> Result<Triage> {
-    let inquiry = inquire(&mut examinee, harness, Depth::EveryStep, |_| false)?;
-    Ok(Triage::concluded(examinee.session.route, examinee.model, inquiry))
+fn judge(harness: &mut Harness, mut subject: ModelSubject) -> Result<ModelVerdict> {
+    let judged = judge_stepwise(&mut subject, harness, Depth::EveryStep, |_| false)?;
+    Ok(ModelVerdict::concluded(subject.session.route, subject.model, judged))
 }
 
 /// The gravest verdict on the chosen samples, and the sample that it is for.
@@ -75,35 +75,35 @@ fn judge_layers(
     survey: &Survey,
     chosen: &[usize],
     first: Model,
-) -> Result<(Triage, usize)> {
+) -> Result<(ModelVerdict, usize)> {
     let mut exposed = Exposed::new(chosen.iter().map(|sample| survey.samples[*sample].clone()).collect());
-    let mut gravest: Option<(Triage, usize)> = None;
+    let mut gravest: Option<(ModelVerdict, usize)> = None;
     for (place, &sample) in chosen.iter().enumerate() {
         let model = if sample == 0 { Ok(first.clone()) } else { session.describe(harness, &survey.samples[sample])? };
-        let triage = match model {
+        let checked = match model {
             Ok(model) => {
                 let plain = survey.tvm[sample].clone();
-                judge(harness, Examinee::new(session, &model, plain, &mut exposed, place))?
+                judge(harness, ModelSubject::new(session, &model, plain, &mut exposed, place))?
             }
-            Err(stop) => Triage::stopped(session.route, stop),
+            Err(stop) => ModelVerdict::stopped(session.route, stop),
         };
-        if triage.verdict.is_bug() {
-            return Ok((triage, sample));
+        if checked.verdict.is_bug() {
+            return Ok((checked, sample));
         }
-        if gravest.as_ref().is_none_or(|(known, _)| gravity(triage.verdict) > gravity(known.verdict)) {
-            gravest = Some((triage, sample));
+        if gravest.as_ref().is_none_or(|(known, _)| gravity(checked.verdict) > gravity(known.verdict)) {
+            gravest = Some((checked, sample));
         }
     }
     Ok(gravest.expect("a sample is chosen"))
 }
 
 /// Says whether TVM is right on a model, and if not, where. The session is left as the verdict was reached.
-pub fn triage(
+pub fn checked(
     harness: &mut Harness,
     session: &mut Session,
     inputs: &Inputs,
     may_choose_executor: bool,
-) -> Result<Triage> {
+) -> Result<ModelVerdict> {
     let route = session.route;
     let described = match session.samples(harness, inputs)? {
         Ok(samples) => session.describe(harness, &samples[0])?.map(|model| (samples, model)),
@@ -111,7 +111,7 @@ pub fn triage(
     };
     let (samples, model) = match described {
         Ok(described) => described,
-        Err(stop) => return Ok(Triage::stopped(route, stop)),
+        Err(stop) => return Ok(ModelVerdict::stopped(route, stop)),
     };
     let (count, asked) = (samples.len(), session.options.executor);
     let framework = match count {
@@ -129,10 +129,10 @@ pub fn triage(
         (!left_out.is_empty()).then(|| format!("TVM imports one entry point, so this was left out: {left_out}.")),
     );
     notes.extend(aside.map(|aside| format!("Before this, {aside}.")));
-    let (mut triage, sample) = match plain {
+    let (mut checked, sample) = match plain {
         Ok(outputs) => {
-            survey.tvm = outputs.into_iter().map(|outputs| model.on_grids(outputs)).collect();
-            survey.framework = survey.framework.into_iter().map(|outputs| model.on_grids(outputs)).collect();
+            survey.tvm = outputs.into_iter().map(|outputs| model.with_qparams(outputs)).collect();
+            survey.framework = survey.framework.into_iter().map(|outputs| model.with_qparams(outputs)).collect();
             let judged = inputs.layerwise.unwrap_or_else(|| affordable(&model)).min(count);
             notes.extend((judged < count).then(|| {
                 format!(
@@ -148,10 +148,10 @@ pub fn triage(
             (explain(harness, session, model, stop)?, sample)
         }
     };
-    triage.narrow(harness, session)?;
-    if count > 1 && triage.verdict != Verdict::Match {
-        triage.detail += &format!("; on input {} of {count}", sample + 1);
+    checked.blame_in_region(harness, session)?;
+    if count > 1 && checked.verdict != Verdict::Match {
+        checked.detail += &format!("; on input {} of {count}", sample + 1);
     }
-    triage.notes.extend(notes);
-    Ok(Triage { survey, ..triage })
+    checked.notes.extend(notes);
+    Ok(ModelVerdict { survey, ..checked })
 }

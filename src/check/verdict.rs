@@ -14,12 +14,12 @@ use super::subject::{Layers, overlay};
 use crate::case::Verdict;
 use crate::error::Result;
 use crate::frontend::{Model, Tensors};
-use crate::oracle::{Account, Conclusion, Crash, Harness, Inquiry, Kind, Ruling, Stop};
+use crate::oracle::{Assessment, Conclusion, Crash, Harness, Judged, Kind, Ruling, Stop};
 use crate::route::Route;
 use crate::store::{Gap, LayerRecord, ModelRecord, now};
 
 /// What became of a model.
-pub struct Triage {
+pub struct ModelVerdict {
     pub route: Route,
     /// As TVM understood it.
     pub target: String,
@@ -42,15 +42,15 @@ pub struct Triage {
     /// The position among the steps of `Plan::of_nodes` of the one at which TVM stops.
     pub(super) stopped_at: Option<usize>,
     /// A part of the guilty region that is wrong without the rest.
-    pub(super) narrowed: Option<Piece>,
+    pub(super) guilty_part: Option<Piece>,
     pub(super) model: Option<Model>,
     /// What TVM returned.
     pub(super) tensors: Tensors,
 }
 
-impl Triage {
+impl ModelVerdict {
     fn new(route: Route, verdict: Verdict, detail: String) -> Self {
-        let (title, crash, layers, culprit, blamed, notes, survey, stopped_at, narrowed, model, tensors) =
+        let (title, crash, layers, culprit, blamed, notes, survey, stopped_at, guilty_part, model, tensors) =
             Default::default();
         let (target, tvm) = Default::default();
         Self {
@@ -67,17 +67,17 @@ impl Triage {
             notes,
             survey,
             stopped_at,
-            narrowed,
+            guilty_part,
             model,
             tensors,
         }
     }
 
     pub(super) fn stopped(route: Route, stop: Stop) -> Self {
-        let triage = Self::new(route, stop.verdict(), stop.reason());
-        let Stop::Bug(crash) = stop else { return triage };
+        let checked = Self::new(route, stop.verdict(), stop.reason());
+        let Stop::Bug(crash) = stop else { return checked };
         let detail = if crash.gist.is_empty() { crash.title() } else { crash.gist.clone() };
-        Self { title: Some(crash.title()), detail, crash: Some(crash), ..triage }
+        Self { title: Some(crash.title()), detail, crash: Some(crash), ..checked }
     }
 
     pub fn culprit(&self) -> Option<&Layer> {
@@ -114,9 +114,9 @@ impl Triage {
         })
     }
 
-    fn of_layers(route: Route, model: &Model, account: Layers) -> Self {
-        let (verdict, framework, differs) = (account.verdict(), route.reference(), account.differs);
-        if let Some(failure) = account.failure {
+    fn of_layers(route: Route, model: &Model, assess: Layers) -> Self {
+        let (verdict, framework, differs) = (assess.verdict(), route.reference(), assess.differs);
+        if let Some(failure) = assess.failure {
             let outputs = if differs { "differ from" } else { "agree with" };
             return Self::new(
                 route,
@@ -124,14 +124,14 @@ impl Triage {
                 format!("the outputs {outputs} {framework}'s, but the layers cannot be run there: {failure}"),
             );
         }
-        if let Some(count) = account.miscount {
+        if let Some(count) = assess.miscount {
             let detail = format!("there are {count}, not {}", model.outputs.len());
             return Self { title: Some(Kind::OutputCount.title("", "")), ..Self::new(route, verdict, detail) };
         }
-        let mut triage =
-            Self { layers: account.layers, tensors: account.tensors, ..Self::new(route, verdict, String::new()) };
-        let why = |ruling| triage.first(ruling).map(|(_, why)| why).unwrap_or_default();
-        (triage.culprit, triage.detail) = match (verdict, triage.first(Ruling::Guilty), triage.first_flip()) {
+        let mut checked =
+            Self { layers: assess.layers, tensors: assess.tensors, ..Self::new(route, verdict, String::new()) };
+        let why = |ruling| checked.first(ruling).map(|(_, why)| why).unwrap_or_default();
+        (checked.culprit, checked.detail) = match (verdict, checked.first(Ruling::Guilty), checked.first_flip()) {
             (_, Some((at, why)), _) if differs => (Some(at), why),
             (_, Some((at, why)), _) => (Some(at), format!("{why}; on these inputs the outputs hide it")),
             (Verdict::Undecided, ..) => {
@@ -148,35 +148,37 @@ impl Triage {
             (Verdict::Rounding, ..) => (None, format!("TVM differs from {framework}, and every layer is legal")),
             _ => (None, format!("TVM agrees with {framework}")),
         };
-        triage.title = triage.culprit().filter(|_| verdict.is_bug()).map(Layer::title);
-        triage.blamed = triage.culprit().filter(|_| verdict.is_bug()).map(|layer| layer.op.clone());
+        checked.title = checked.culprit().filter(|_| verdict.is_bug()).map(Layer::title);
+        checked.blamed = checked.culprit().filter(|_| verdict.is_bug()).map(|layer| layer.op.clone());
         let coarse =
-            triage.layers.iter().filter(|layer| layer.sums_in_float16).map(|layer| &layer.op).unique().join(", ");
-        triage.notes.extend(
+            checked.layers.iter().filter(|layer| layer.sums_in_float16).map(|layer| &layer.op).unique().join(", ");
+        checked.notes.extend(
             (!coarse.is_empty()).then(|| {
                 format!("TVM accumulates in float16 in {coarse}. That is legal, but {framework} is more exact.")
             }),
         );
-        triage
+        checked
     }
 
     /// The verdict on the outputs alone, where the layers could not be judged for this `reason`.
-    fn of_outputs(route: Route, model: &Model, account: Layers, reason: &str) -> Self {
+    fn of_outputs(route: Route, model: &Model, assess: Layers, reason: &str) -> Self {
         let is_whole = |layer: &Layer| layer.step.nodes(model).filter(|node| !node.is_boundary()).count() > 1;
-        let triage = Self::of_layers(route, model, account);
-        match triage.culprit().filter(|layer| is_whole(layer)).and_then(|layer| layer.detail.clone()) {
-            Some(fault) if triage.verdict.is_bug() => Self {
+        let checked = Self::of_layers(route, model, assess);
+        match checked.culprit().filter(|layer| is_whole(layer)).and_then(|layer| layer.detail.clone()) {
+            Some(fault) if checked.verdict.is_bug() => Self {
                 title: Some("the model's output is illegal".into()),
-                tensors: triage.tensors,
-                ..Self::new(route, triage.verdict, format!("{fault}; no layer is blamed, because {reason}"))
+                tensors: checked.tensors,
+                ..Self::new(route, checked.verdict, format!("{fault}; no layer is blamed, because {reason}"))
             },
-            _ if triage.verdict.is_bug() => triage,
-            _ => Self { detail: format!("{}; its layers were not judged, because {reason}", triage.detail), ..triage },
+            _ if checked.verdict.is_bug() => checked,
+            _ => {
+                Self { detail: format!("{}; its layers were not judged, because {reason}", checked.detail), ..checked }
+            }
         }
     }
 
-    pub(super) fn concluded(route: Route, model: &Model, inquiry: Inquiry<Layers>) -> Self {
-        let triage = match inquiry.conclusion {
+    pub(super) fn concluded(route: Route, model: &Model, judged: Judged<Layers>) -> Self {
+        let checked = match judged.conclusion {
             Conclusion::Stopped(stop) => Self::stopped(route, stop),
             Conclusion::Stepwise(layers, _) | Conclusion::EndToEnd(layers, None) => {
                 Self::of_layers(route, model, layers)
@@ -184,11 +186,11 @@ impl Triage {
             Conclusion::EndToEnd(whole, Some(reason)) => Self::of_outputs(route, model, whole, &reason),
             Conclusion::Undecided(_, reason) => Self::new(route, Verdict::Undecided, reason),
         };
-        Self { model: Some(model.clone()), ..triage }
+        Self { model: Some(model.clone()), ..checked }
     }
 
     /// Moves the blame for a guilty region from its last operator to the first that is wrong.
-    pub(super) fn narrow(&mut self, harness: &mut Harness, session: &Session) -> Result<()> {
+    pub(super) fn blame_in_region(&mut self, harness: &mut Harness, session: &Session) -> Result<()> {
         let (Some(model), Some(at), Verdict::WrongResult) = (&self.model, self.culprit, self.verdict) else {
             return Ok(());
         };
@@ -201,7 +203,7 @@ impl Triage {
         self.detail =
             self.detail.replacen(&old, &format!("({} {}, in the region up to {})", node.op, node.name, layer.name), 1);
         (layer.op, layer.name) = (node.op.clone(), node.name.clone());
-        (self.title, self.blamed, self.narrowed) = (Some(layer.title()), Some(node.op.clone()), Some(piece));
+        (self.title, self.blamed, self.guilty_part) = (Some(layer.title()), Some(node.op.clone()), Some(piece));
         Ok(())
     }
 }

@@ -12,7 +12,7 @@ use super::gates::Gates;
 use super::minimize::located;
 use super::{Output, UNJUDGED, say};
 use crate::case::Verdict;
-use crate::check::{self, Baseline, Changes, Drift, Inputs, Layer, Session, Triage};
+use crate::check::{self, Baseline, Changes, Drift, Inputs, Layer, ModelVerdict, Session};
 use crate::frontend::Format;
 use crate::oracle::{Bug, Harness};
 use crate::report::junit::{self, Checked};
@@ -104,8 +104,8 @@ fn left_out(folder: &Path, checked: &[PathBuf]) -> Result<Vec<PathBuf>> {
 }
 
 /// The outcome without the words of a crash, where its title has them already.
-fn briefly(outcome: &Outcome, triage: &Triage) -> Outcome {
-    let gist = triage
+fn briefly(outcome: &Outcome, checked: &ModelVerdict) -> Outcome {
+    let gist = checked
         .crash
         .as_ref()
         .map(|crash| &crash.gist)
@@ -171,27 +171,27 @@ impl Command {
         let store = self.out.as_deref().map(Store::open).transpose()?;
         // A mistyped baseline should not wait for the compiles.
         self.float_model(Route::ALL[0])?;
-        let (session, triage) = self.flags.triage(harness, file, format, inputs)?;
-        store.map(|store| triage.record(file).save(store.root())).transpose()?;
-        let Triage { survey, notes, culprit, route, .. } = &triage;
+        let (session, checked) = self.flags.checked(harness, file, format, inputs)?;
+        store.map(|store| checked.record(file).save(store.root())).transpose()?;
+        let ModelVerdict { survey, notes, culprit, route, .. } = &checked;
         save.map(|folder| survey.save(harness, &session, &folder)).transpose()?;
         let baseline = self.float_model(*route)?.map(|float| survey.baseline(harness, &float)).transpose()?.flatten();
-        let (outcome, drift) = (self.flags.outcome(file, &triage), survey.drift()?);
+        let (outcome, drift) = (self.flags.outcome(file, &checked), survey.drift()?);
         let head = [terminal::subject(&outcome)]
             .into_iter()
-            .chain(layers::drifts(&triage, drift, baseline))
+            .chain(layers::drifts(&checked, drift, baseline))
             .chain(notes.clone());
         let text = format!(
             "{}\n{}\n{}",
-            terminal::outcome(&briefly(&outcome, &triage)),
+            terminal::outcome(&briefly(&outcome, &checked)),
             terminal::indent(&head.collect_vec().join("\n")),
-            layers::layers(&triage)
+            layers::layers(&checked)
         );
-        let (inputs, layers) = (survey.count(), &triage.layers);
-        let checked = CheckedModel { outcome: &outcome, inputs, drift, baseline, notes, culprit: *culprit, layers };
-        let output = Output::new(&checked, text.trim_end().into(), self.flags.is_reportable(&triage))?;
+        let (inputs, layers) = (survey.count(), &checked.layers);
+        let json = CheckedModel { outcome: &outcome, inputs, drift, baseline, notes, culprit: *culprit, layers };
+        let output = Output::new(&json, text.trim_end().into(), self.flags.is_reportable(&checked))?;
         let cut =
-            (self.locate && triage.verdict.is_bug()).then(|| check::cut(harness, &session, &triage)).transpose()?;
+            (self.locate && checked.verdict.is_bug()).then(|| check::cut(harness, &session, &checked)).transpose()?;
         let output = self.locating(harness, output, cut.as_ref().map(|cut| &cut.bug))?;
         let is_sought = self.is_worth_bisecting(harness, &outcome)?;
         self.conclude(output, outcome, drift, is_sought)

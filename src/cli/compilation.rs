@@ -36,7 +36,8 @@ fn choice<T: DeserializeOwned>(name: &str) -> Result<T, serde_json::Error> {
 #[derive(Args)]
 #[command(next_help_heading = "Compilation")]
 pub struct Compilation {
-    /// Run this pass too, by TVM's name for it, such as FuseTransposeMatmul or FakeQuantizationToInteger; may be repeated
+    /// Run this pass too, by TVM's name for it, such as FuseTransposeMatmul or FakeQuantizationToInteger; may be
+    /// repeated
     #[arg(long = "pass", value_name = "PASS", value_parser = pass)]
     passes: Vec<Named>,
     /// Relax's pipeline: default, zero, or target for the target's own

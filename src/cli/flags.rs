@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::compilation::Compilation;
 use super::{ToolchainArguments, say};
 use crate::case::{Case, Verdict};
-use crate::check::{self, Changes, InputShape, Inputs, Layer, Session, Triage};
+use crate::check::{self, Changes, InputShape, Inputs, Layer, ModelVerdict, Session};
 use crate::frontend::Format;
 use crate::ir::Graph;
 use crate::oracle::{Bug, Harness, Symptom};
@@ -26,7 +26,7 @@ pub struct ModelFlags {
     /// samples, and the flag may be repeated [default: seeded]
     #[arg(long, value_name = "FILE", conflicts_with_all = ["shapes", "seed"])]
     inputs: Vec<PathBuf>,
-    /// The shape of a seeded input, where the model leaves it open: x=1,3,224,224 or ids=1,128:int64
+    /// The shape of a seeded input, where the model leaves it symbolic: x=1,3,224,224 or ids=1,128:int64
     #[arg(long = "shape", value_name = "[NAME=]SIZES[:DTYPE]")]
     shapes: Vec<InputShape>,
     /// The seed of a model's inputs [default: 0]
@@ -35,7 +35,7 @@ pub struct ModelFlags {
     /// Judge the layers on the N inputs that drift most [default: all, or fewer for a large model]
     #[arg(long, value_name = "N")]
     layerwise: Option<NonZeroUsize>,
-    /// Give a model's open sizes those of its inputs before TVM sees it
+    /// Give a model's symbolic sizes those of its inputs before TVM sees it
     #[arg(long)]
     fix_sizes: bool,
     /// Spell the quantize and dequantize operators of PT2E in core ones before TVM sees them
@@ -107,43 +107,43 @@ impl Flags {
     }
 
     /// Judges a model. Its tensors last as long as the session.
-    pub fn triage(
+    pub fn checked(
         &self,
         harness: &mut Harness,
         file: &Path,
         format: &'static Format,
         inputs: &Inputs,
-    ) -> Result<(Session, Triage)> {
+    ) -> Result<(Session, ModelVerdict)> {
         let (fixed, route) = (self.compilation.fixed(), self.route_of(file, format)?);
         let changes = Changes { fixes_sizes: self.model.fix_sizes, decomposes: self.model.decompose };
         let mut session = Session::open(file, format, route, fixed.over(Options::default()), changes)?;
-        let mut triage = check::triage(harness, &mut session, inputs, !fixed.has(Key::Executor))?;
-        (triage.target, triage.tvm) = (harness.target(route, session.options())?, harness.versions(route)?.tvm);
-        Ok((session, triage))
+        let mut checked = check::checked(harness, &mut session, inputs, !fixed.has(Key::Executor))?;
+        (checked.target, checked.tvm) = (harness.target(route, session.options())?, harness.versions(route)?.tvm);
+        Ok((session, checked))
     }
 
     /// Whether the verdict on a model counts as a bug.
-    pub fn is_reportable(&self, triage: &Triage) -> bool {
-        triage.verdict.is_bug() || (self.strict && triage.verdict == Verdict::Rounding)
+    pub fn is_reportable(&self, checked: &ModelVerdict) -> bool {
+        checked.verdict.is_bug() || (self.strict && checked.verdict == Verdict::Rounding)
     }
 
-    pub fn outcome(&self, file: &Path, triage: &Triage) -> Outcome {
+    pub fn outcome(&self, file: &Path, checked: &ModelVerdict) -> Outcome {
         // A crash's id comes from its error, whatever the graph.
-        let id = triage.crash.clone().map(|crash| {
-            let case = Case::new(triage.route, Options::default(), Graph::default(), vec![]);
+        let id = checked.crash.clone().map(|crash| {
+            let case = Case::new(checked.route, Options::default(), Graph::default(), vec![]);
             Finding::new(Bug::new(case, Symptom::Crash(crash)), false, 0.0, Default::default()).id
         });
         Outcome {
             path: file.into(),
-            route: triage.route,
-            target: triage.target.clone(),
-            tvm: Some(triage.tvm.clone()),
-            verdict: triage.verdict,
+            route: checked.route,
+            target: checked.target.clone(),
+            tvm: Some(checked.tvm.clone()),
+            verdict: checked.verdict,
             id,
-            title: triage.title.clone().or(triage.culprit().filter(|_| self.strict).map(Layer::title)),
-            stage: triage.crash.as_ref().map(|crash| crash.failure.stage),
-            blamed_op: triage.blamed.clone(),
-            detail: triage.detail.clone(),
+            title: checked.title.clone().or(checked.culprit().filter(|_| self.strict).map(Layer::title)),
+            stage: checked.crash.as_ref().map(|crash| crash.failure.stage),
+            blamed_op: checked.blamed.clone(),
+            detail: checked.detail.clone(),
         }
     }
 

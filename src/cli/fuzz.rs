@@ -12,7 +12,7 @@ use super::progress::{self, Progress};
 use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say, skipping};
 use crate::campaign::{self, Budget, Part, Plan, Report};
 use crate::case::Verdict;
-use crate::generate::{Settings, available};
+use crate::generate::{Constraints, available};
 use crate::ir::{KINDS, ops};
 use crate::oracle::Harness;
 use crate::route::Route;
@@ -77,16 +77,17 @@ fn shard(text: &str) -> Result<u16, String> {
 }
 
 impl Arguments {
-    fn settings(&self) -> Result<Vec<Settings>> {
-        let settings = |route| Settings { route, ops: self.ops.clone(), fixed: self.compilation.fixed() };
-        let has_operators =
-            |settings: &Settings| KINDS.iter().any(|kind| settings.allows(kind) && available(kind, settings.route));
+    fn constraints(&self) -> Result<Vec<Constraints>> {
+        let constraints = |route| Constraints { route, ops: self.ops.clone(), fixed: self.compilation.fixed() };
+        let has_operators = |constraints: &Constraints| {
+            KINDS.iter().any(|kind| constraints.allows(kind) && available(kind, constraints.route))
+        };
         let mut chosen = self.compilation.routes(&self.routes, Route::chosen(&self.routes))?;
         if self.routes.is_empty() {
             chosen = self.compilation.served(chosen, self.toolchain.toolchains()?.generation());
         }
-        let (usable, unusable): (Vec<_>, Vec<_>) = chosen.into_iter().map(settings).partition(has_operators);
-        let names = unusable.iter().map(|settings| settings.route).join(", ");
+        let (usable, unusable): (Vec<_>, Vec<_>) = chosen.into_iter().map(constraints).partition(has_operators);
+        let names = unusable.iter().map(|constraints| constraints.route).join(", ");
         ensure!(
             self.routes.is_empty() || unusable.is_empty(),
             "{names} has none of these operators; `quantfuzz ops` lists them"
@@ -99,13 +100,14 @@ impl Arguments {
     }
 
     /// The routes that the flags rule out, and the operators that were asked for and that a route lacks.
-    fn left_out(&self, settings: &[Settings]) -> Vec<String> {
+    fn left_out(&self, constraints: &[Constraints]) -> Vec<String> {
         let unused =
-            Route::chosen(&self.routes).into_iter().filter(|route| settings.iter().all(|own| own.route != *route));
-        let lacks = settings.iter().filter_map(|Settings { route, .. }| {
+            Route::chosen(&self.routes).into_iter().filter(|route| constraints.iter().all(|own| own.route != *route));
+        let lacks = constraints.iter().filter_map(|Constraints { route, .. }| {
             let is_spelled = |op| {
                 KINDS.iter().any(|kind| {
-                    Settings { ops: Some(vec![op]), ..Settings::new(*route) }.allows(kind) && available(kind, *route)
+                    Constraints { ops: Some(vec![op]), ..Constraints::new(*route) }.allows(kind)
+                        && available(kind, *route)
                 })
             };
             let is_lacking = |op: &&&'static str| !is_spelled(op) && !["quantize", "dequantize"].contains(op);
@@ -128,7 +130,7 @@ impl Arguments {
     }
 
     /// The plan, with what the corpus and the output folder hold.
-    fn plan(&self, settings: Vec<Settings>, skipped: &mut Skipped) -> Result<Plan> {
+    fn plan(&self, constraints: Vec<Constraints>, skipped: &mut Skipped) -> Result<Plan> {
         let folders = Some(Path::new(CORPUS)).filter(|folder| !self.no_corpus && folder.is_dir());
         let mut corpus = load_cases(folders.into_iter().chain(self.known.iter().map(PathBuf::as_path)), skipped)?;
         let (mut seeds, mut unreduced) = (vec![], vec![]);
@@ -140,9 +142,9 @@ impl Arguments {
         corpus.extend(
             unreduced.extract_if(.., |record| record.is_minimal() || record.expected.flaky).map(|record| record.case),
         );
-        unreduced.retain(|record| settings.iter().any(|settings| settings.route == record.case.route));
+        unreduced.retain(|record| constraints.iter().any(|constraints| constraints.route == record.case.route));
         Ok(Plan {
-            settings,
+            constraints,
             budget: self.cases.map_or(Budget::Time(self.time), |cases| Budget::Cases(cases.get())),
             seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
             jobs: self.jobs.count(),
@@ -160,25 +162,27 @@ impl Arguments {
 pub fn run(arguments: Arguments) -> Result<Output> {
     let mut deployment = arguments.compilation.deployment.clone();
     deployment.patience = Patience::of_campaign(arguments.cases.is_none().then_some(arguments.time));
-    let (settings, toolchains) = (arguments.settings()?, arguments.toolchain.toolchains()?.deploying(&deployment)?);
-    let usage = toolchains.usage(settings.iter().map(|settings| settings.route))?;
-    let (store, left_out) = (Store::open(&arguments.out)?, arguments.left_out(&settings));
-    let ((plan, history), skipped) =
-        skipping(|skipped| anyhow::Ok((arguments.plan(settings, skipped)?, History::load(&arguments.out, skipped)?)))?;
-    let routes = plan.settings.iter().map(|settings| settings.route).join(", ");
+    let (constraints, toolchains) =
+        (arguments.constraints()?, arguments.toolchain.toolchains()?.deploying(&deployment)?);
+    let tested = toolchains.tested(constraints.iter().map(|constraints| constraints.route))?;
+    let (store, left_out) = (Store::open(&arguments.out)?, arguments.left_out(&constraints));
+    let ((plan, history), skipped) = skipping(|skipped| {
+        anyhow::Ok((arguments.plan(constraints, skipped)?, History::load(&arguments.out, skipped)?))
+    })?;
+    let routes = plan.constraints.iter().map(|constraints| constraints.route).join(", ");
     say(&format!(
         "Fuzzing {routes} with seed {}, {} job(s) and {} stored case(s)",
         plan.seed,
         plan.jobs,
         plan.corpus.len() + plan.seeds.len()
     ));
-    usage.to_string().lines().for_each(say);
+    tested.to_string().lines().for_each(say);
     left_out.iter().for_each(|what| say(&format!("Left out: {what}")));
-    plan.settings.iter().try_for_each(|settings| toolchains.get(settings.route.tvm()).map(drop))?;
+    plan.constraints.iter().try_for_each(|constraints| toolchains.get(constraints.route.tvm()).map(drop))?;
     let report = campaign::run(&plan, &|| Harness::new(toolchains.clone()), &store, history, &Progress::new())?;
-    let text = format!("{usage}{}", progress::summary(&report, &arguments.out));
+    let text = format!("{tested}{}", progress::summary(&report, &arguments.out));
     let output = Output::new(&report, text, report.has_news)?.with("causes", &by_cause(&report.findings))?;
-    let output = output.with("skipped", &skipped)?.with("tested", &usage)?.with("left_out", &left_out)?;
+    let output = output.with("skipped", &skipped)?.with("tested", &tested)?.with("left_out", &left_out)?;
     let Some(error) = &report.error else { return Ok(output.unjudged(&arguments.unjudged(&report))) };
     say(&format!("error: {error}"));
     let text = format!("{}\nIt ended early. The same --out resumes it.", output.text);

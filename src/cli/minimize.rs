@@ -118,14 +118,14 @@ struct MinimizedModel {
 
 fn minimize_model(Arguments { file, out, flags, fail_on }: &Arguments, format: &'static Format) -> Result<Output> {
     let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
-    let (session, triage) = flags.triage(harness, file, format, &flags.inputs())?;
-    triage.record(file).save(out)?;
-    let outcome = flags.outcome(file, &triage);
-    triage.notes.iter().for_each(|note| say(note));
-    if !flags.is_reportable(&triage) {
+    let (session, checked) = flags.checked(harness, file, format, &flags.inputs())?;
+    checked.record(file).save(out)?;
+    let outcome = flags.outcome(file, &checked);
+    checked.notes.iter().for_each(|note| say(note));
+    if !flags.is_reportable(&checked) {
         return nothing_to_minimize(&outcome, fail_on);
     }
-    let cut = check::cut(harness, &session, &triage)?;
+    let cut = check::cut(harness, &session, &checked)?;
     let (finding, mut summary) = shrink(harness, &store, &cut.bug, &[])?;
     if finding.standing.blamed_op(&finding.bug) == cut.bug.last_op() && cut.bug.case.graph.operators().count() <= 1 {
         summary.outcome.blamed_op = outcome.blamed_op.or(summary.outcome.blamed_op);

@@ -145,7 +145,7 @@ impl ToolchainArguments {
 
     /// A harness for one route, which must run on the user's TVM if one is named.
     fn harness_for(&self, route: Route) -> Result<Harness> {
-        self.toolchains()?.usage([route])?;
+        self.toolchains()?.tested([route])?;
         self.harness()
     }
 

@@ -140,11 +140,9 @@ pub fn summary(report: &Report, out: &Path) -> String {
     let count = report.known.len();
     notes.extend((count > 0).then(|| format!("{count} known bug(s) were seen again; --no-corpus reports them too.")));
     let count = report.waiting;
-    notes.extend(
-        (count > 0).then(|| {
-            format!("{count} sighting(s) are stored but not minimized; fuzz with this --out goes on with them.")
-        }),
-    );
+    notes.extend((count > 0).then(|| {
+        format!("{count} occurrence(s) are stored but not minimized; fuzz with this --out goes on with them.")
+    }));
     let parts = [terminal::table(header, rows), notes.join("\n"), causes(report, out)];
     parts.iter().filter(|part| !part.is_empty()).join("\n\n")
 }

@@ -75,11 +75,11 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         !arguments.bless || !cases.iter().any(|(case, _)| is_changed(case)),
         "--bless records what a case gives as it stands, and these flags compile or run it in another way"
     );
-    let usage = arguments
+    let tested = arguments
         .toolchain
         .toolchains()?
         .deploying(&arguments.deployment)?
-        .usage(cases.iter().map(|(case, _)| case.route))?;
+        .tested(cases.iter().map(|(case, _)| case.route))?;
     let results = replay_all(&arguments, &cases)?;
     for ((case, path), result) in cases.into_iter().zip(&results).filter(|_| arguments.bless) {
         let is_stale =
@@ -104,8 +104,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         ""
     };
     let names = changed.iter().map(|result| format!("{}: {}\n", result.status, result.outcome.path.display())).join("");
-    let text = format!("{names}{usage}{counts}, on TVM {versions}{blessed}");
-    let json = serde_json::json!({"results": results, "skipped": skipped, "tested": usage});
+    let text = format!("{names}{tested}{counts}, on TVM {versions}{blessed}");
+    let json = serde_json::json!({"results": results, "skipped": skipped, "tested": tested});
     let unrecorded = changed.iter().filter(|result| arguments.bless && result.observed.is_none());
     let mut unjudged =
         unrecorded.map(|result| format!("{} keeps its record", result.outcome.path.display())).collect_vec();

@@ -1,6 +1,6 @@
 //! One float graph, written in ONNX and in PyTorch, for TVM itself to quantize.
 
-use super::{About, Draft, Onnx, Source, onnx, torch};
+use super::{About, Draft, Frontend, Onnx, onnx, torch};
 use crate::error::CaseError;
 use crate::ir::Framework;
 use crate::ir::python::function;
@@ -8,7 +8,7 @@ use crate::target::{Options, Tvm};
 
 pub struct Float;
 
-impl Source for Float {
+impl Frontend for Float {
     fn about(&self) -> About {
         About { reference: Onnx.about().reference, options: &[], lacks: &[], format: None }
     }

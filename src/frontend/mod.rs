@@ -12,7 +12,7 @@ mod torch;
 pub use float::Float;
 pub use model::*;
 pub use onnx::Onnx;
-pub use tflite::Lite;
+pub use tflite::Tflite;
 pub use torch::{Aten, Script};
 
 use crate::error::CaseError;
@@ -56,7 +56,7 @@ pub struct About {
     pub format: Option<&'static Format>,
 }
 
-pub trait Source: Sync {
+pub trait Frontend: Sync {
     fn about(&self) -> About;
 
     fn framework(&self, options: &Options) -> Framework;

@@ -1,6 +1,6 @@
 //! Aims inputs at the roundings inside a graph.
 //!
-//! Spreads put ties and range ends on the first grid that an input meets, and the operators then
+//! Spreads put ties and range ends at the first scale that an input meets, and the operators then
 //! scatter them. Here the reference interpreter shows which later roundings no sample brings to a
 //! tie or past a bound, and a hill climb moves a sample there.
 
@@ -27,12 +27,12 @@ pub enum Edge {
 impl Edge {
     const ALL: [Self; 3] = [Self::BelowRange, Self::AboveRange, Self::Tie];
 
-    /// How many steps the nearest of `reals` is from this edge of the codes of `ty`.
+    /// How many steps the nearest of `reals` is from this edge of the quantized values of `ty`.
     fn distance(self, reals: &Intervals, ty: &TensorType) -> f64 {
         let (min, max) = ty.dtype().range();
-        let grids = ty.quant().into_iter().flat_map(|quant| quant.each(&ty.shape));
-        let positions = reals.iter().zip(grids).filter(|(real, _)| real.is_bounded());
-        let distances = positions.map(|(real, grid)| match (self, grid.position(real.mid())) {
+        let params = ty.quant().into_iter().flat_map(|quant| quant.each(&ty.shape));
+        let positions = reals.iter().zip(params).filter(|(real, _)| real.is_bounded());
+        let distances = positions.map(|(real, qparams)| match (self, qparams.position(real.mid())) {
             (Self::BelowRange, position) => position - (min - PAST_BOUND),
             (Self::AboveRange, position) => max + PAST_BOUND - position,
             (Self::Tie, position) if position < min || position > max => 0.5,
@@ -61,7 +61,7 @@ impl<'a> Aim<'a> {
     /// Surveys how near `samples` come to each edge.
     pub fn new(graph: &'a Graph, types: &'a Types, samples: Vec<Vec<Tensor>>) -> Self {
         let activations = graph.activations();
-        // An operator that only moves codes keeps its operand's type, and rounds nothing.
+        // An operator that only moves quantized values keeps its operand's type, and rounds nothing.
         let rounding = graph.nodes.iter().filter(|node| node.element.as_ref().is_some_and(|ty| ty.quant.is_some()));
         let values = rounding.map(|node| node.outputs[0]).filter(|value| activations.contains(value));
         let goals = values.cartesian_product(Edge::ALL);

@@ -45,7 +45,7 @@ impl Builder<'_> {
 
     /// One of these elementwise operators, or nothing if it is not allowed.
     fn activated(&mut self, names: &[&str], x: ValueId) -> ValueId {
-        let name = self.dice.pick(names);
+        let name = self.choices.pick(names);
         let Some((kind, form)) = self.suited(name, x) else { return x };
         let x = self.in_form(x, form);
         let result = self.apply(kind, x)[0];
@@ -53,7 +53,7 @@ impl Builder<'_> {
     }
 
     fn weighted(&mut self, name: &str, attributes: Value, x: ValueId, shape: Vec<usize>) -> Option<ValueId> {
-        let bias = self.dice.evenly().then_some(Operand::Bias(shape[0]));
+        let bias = self.choices.evenly().then_some(Operand::Bias(shape[0]));
         let further = [Operand::Weight { shape, axis: Some(0) }].into_iter().chain(bias).map(Further::New).collect();
         self.layer(name, attributes, x, further)
     }
@@ -72,18 +72,18 @@ impl Builder<'_> {
     /// Two paths meet, in either order.
     fn joined(&mut self, name: &str, first: ValueId, second: ValueId) -> Option<ValueId> {
         let is_alike = self.types[first].shape == self.types[second].shape;
-        let [x, other] = if is_alike && self.dice.evenly() { [second, first] } else { [first, second] };
+        let [x, other] = if is_alike && self.choices.evenly() { [second, first] } else { [first, second] };
         self.layer(name, json!({}), x, vec![Further::Path(other)])
     }
 
     fn residual(&mut self, x: ValueId, channels: usize) -> Option<ValueId> {
-        let kernel = self.dice.pick(&[3, 1]);
+        let kernel = self.choices.pick(&[3, 1]);
         let inner = self.convolved(x, channels, kernel, 1)?;
         let inner = self.activated(ACTIVATIONS, inner);
-        let inner = if self.dice.evenly() { self.convolved(inner, channels, 1, 1)? } else { inner };
-        let shortcut = if self.dice.sometimes() { self.convolved(x, channels, 1, 1)? } else { x };
+        let inner = if self.choices.evenly() { self.convolved(inner, channels, 1, 1)? } else { inner };
+        let shortcut = if self.choices.sometimes() { self.convolved(x, channels, 1, 1)? } else { x };
         let sum = self.joined("add", inner, shortcut)?;
-        Some(if self.dice.evenly() { self.activated(ACTIVATIONS, sum) } else { sum })
+        Some(if self.choices.evenly() { self.activated(ACTIVATIONS, sum) } else { sum })
     }
 
     fn inverted_residual(&mut self, x: ValueId, channels: usize) -> Option<ValueId> {
@@ -97,7 +97,7 @@ impl Builder<'_> {
     /// A tensor times a gate that is computed from it: swish, a gated unit, or squeeze and excitation.
     fn gated(&mut self, x: ValueId, channels: usize) -> Option<ValueId> {
         let signal = self.convolved(x, channels, 1, 1)?;
-        let control = match self.dice.between(0, 2) {
+        let control = match self.choices.between(0, 2) {
             0 => signal,
             1 => self.convolved(x, channels, 1, 1)?,
             _ => {
@@ -129,8 +129,8 @@ impl Builder<'_> {
     /// Adds a block on an input of its own, and says whether it could be built whole.
     pub fn add_block(&mut self) -> bool {
         type Block<'a> = fn(&mut Builder<'a>, ValueId, usize) -> Option<ValueId>;
-        let (width, side) = (self.dice.pick(CHANNELS), self.dice.pick(SIDES));
-        let (image, tokens) = (vec![1, width, side, side], vec![self.dice.pick(config::BATCHES), side, width]);
+        let (width, side) = (self.choices.pick(CHANNELS), self.choices.pick(SIDES));
+        let (image, tokens) = (vec![1, width, side, side], vec![self.choices.pick(config::BATCHES), side, width]);
         let blocks: [(Block, _); 5] = [
             (Self::residual, &image),
             (Self::gated, &image),
@@ -138,7 +138,7 @@ impl Builder<'_> {
             (Self::attention, &tokens),
             (Self::feed_forward, &tokens),
         ];
-        let (block, shape) = self.dice.pick(&blocks);
+        let (block, shape) = self.choices.pick(&blocks);
         let [form, _] = self.forms(None);
         let x = self.source(shape.clone(), form);
         let result = block(self, x, width);

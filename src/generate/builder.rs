@@ -7,12 +7,12 @@ use super::inputs;
 use super::style::Style;
 use crate::case::Case;
 use crate::ir::{
-    Cast, Constant, DType, Data, Dequantize, Dice, Element, Evaluation, Framework, Graph, Input, Intervals, Node, Op,
-    Quantize, Rules, Shape, TensorType, Types, ValueId, Values, apply, points, result_types,
+    Cast, Choices, Constant, DType, Data, Dequantize, Element, Evaluation, Framework, Graph, Input, Intervals, Node,
+    Op, Quantize, Rules, Shape, TensorType, Types, ValueId, Values, apply, points, result_types,
 };
 
 pub struct Builder<'a> {
-    pub dice: Dice<'a>,
+    pub choices: Choices<'a>,
     pub style: Style,
     pub graph: Graph,
     pub types: Types,
@@ -20,22 +20,22 @@ pub struct Builder<'a> {
     /// The activations that operators may read, oldest first.
     pub live: Vec<ValueId>,
     pub theme: Theme,
-    /// For a float its codes, and for codes their float, where the graph has both.
-    twins: BTreeMap<ValueId, ValueId>,
+    /// For a float its quantized values, and for quantized values their float, where the graph has both.
+    counterparts: BTreeMap<ValueId, ValueId>,
 }
 
 impl<'a> Builder<'a> {
-    pub fn new(dice: Dice<'a>, style: Style) -> Self {
+    pub fn new(choices: Choices<'a>, style: Style) -> Self {
         let (graph, types) = (Graph::default(), Types::default());
         Self {
-            dice,
+            choices,
             style,
             graph,
             types,
             examples: Values::new(),
             live: vec![],
             theme: Theme::Layers,
-            twins: BTreeMap::new(),
+            counterparts: BTreeMap::new(),
         }
     }
 
@@ -90,9 +90,9 @@ impl<'a> Builder<'a> {
         }
         if let ([from], [to]) = (&node.inputs[..], &node.outputs[..]) {
             match node.op {
-                Op::Quantize(_) => self.twins.extend([(*from, *to)]),
+                Op::Quantize(_) => self.counterparts.extend([(*from, *to)]),
                 Op::Dequantize(_) if self.types[*to].element == Element::FLOAT => {
-                    self.twins.extend([(*from, *to), (*to, *from)])
+                    self.counterparts.extend([(*from, *to), (*to, *from)])
                 }
                 _ => {}
             }
@@ -113,11 +113,11 @@ impl<'a> Builder<'a> {
     /// Starts from the first few nodes of `parent`.
     pub fn resume(&mut self, parent: &Case) {
         let graph = &parent.graph;
-        graph.inputs.iter().for_each(|input| self.define_input(Input { open: vec![], ..input.clone() }));
+        graph.inputs.iter().for_each(|input| self.define_input(Input { symbolic: vec![], ..input.clone() }));
         graph.constants.iter().for_each(|constant| self.define_constant(constant.clone()));
-        let kept = graph.nodes.len() - self.dice.between(0, graph.nodes.len());
+        let kept = graph.nodes.len() - self.choices.between(0, graph.nodes.len());
         for node in &graph.nodes[..kept] {
-            self.push(Node { nested: false, late: false, ..node.clone() });
+            self.push(Node { nested: false, runtime_params: false, ..node.clone() });
         }
         if let Some(narrow) = self.graph.results().last().filter(|value| self.types[*value].dtype().is_narrow()) {
             self.as_float(narrow);
@@ -127,15 +127,16 @@ impl<'a> Builder<'a> {
         let activations = self.graph.activations();
         self.live = self.graph.values().filter(|value| activations.contains(value) && self.can_read(*value)).collect();
         let inherited =
-            self.live.iter().find_map(|value| self.existing_codes(*value)).filter(|_| self.style.is_tflite());
-        self.style.dtypes = inherited.map_or(self.style.dtypes.clone(), |codes| vec![self.types[codes].dtype()]);
+            self.live.iter().find_map(|value| self.existing_quantized(*value)).filter(|_| self.style.is_tflite());
+        self.style.dtypes =
+            inherited.map_or(self.style.dtypes.clone(), |quantized| vec![self.types[quantized].dtype()]);
     }
 
     /// Whether further operators may be built on a tensor. TFLite has no cast for indices or truth values.
     pub fn can_read(&self, value: ValueId) -> bool {
         let ty = &self.types[value];
         let is_unusual = ty.dtype().is_narrow() || ty.quant().is_some_and(|quant| quant.block.is_some());
-        let is_data = ty.element.grid().is_some() || ty.dtype().is_float();
+        let is_data = ty.element.qparams().is_some() || ty.dtype().is_float();
         ty.size() <= config::MAX_ELEMENTS && !is_unusual && (is_data || !self.style.is_tflite())
     }
 
@@ -151,13 +152,15 @@ impl<'a> Builder<'a> {
     fn spelling(&mut self, element: &Element) -> (bool, bool) {
         let is_zero = element.quant.as_ref().is_some_and(|quant| !quant.has_zero_point());
         let odd = self.style.odd_spellings;
-        (odd && is_zero && self.dice.usually(), odd && self.dice.sometimes())
+        (odd && is_zero && self.choices.usually(), odd && self.choices.sometimes())
     }
 
     /// Whether to give the scale the other float type than the floats have.
     fn mixes_scale(&mut self, element: &Element) -> bool {
         let are_halves = element.quant.as_ref().is_some_and(|quant| quant.has_scales_of(DType::Float16));
-        self.has_onnx(23) && are_halves && if self.style.half { self.dice.sometimes() } else { self.dice.rarely() }
+        self.has_onnx(23)
+            && are_halves
+            && if self.style.half { self.choices.sometimes() } else { self.choices.rarely() }
     }
 
     fn has_onnx(&self, opset: u8) -> bool {
@@ -166,7 +169,7 @@ impl<'a> Builder<'a> {
 
     /// Whether to spell out an attribute that came with this opset.
     fn spells_out(&mut self, opset: u8) -> bool {
-        self.style.odd_spellings && self.has_onnx(opset) && self.dice.sometimes()
+        self.style.odd_spellings && self.has_onnx(opset) && self.choices.sometimes()
     }
 
     pub fn quantize_to(&mut self, value: ValueId, element: Element) -> ValueId {
@@ -177,19 +180,19 @@ impl<'a> Builder<'a> {
             odd_spelling,
             output_dtype: self.spells_out(21),
             mixed_scale: self.mixes_scale(&element),
-            precision: (self.spells_out(23) && self.dice.rarely())
-                .then(|| self.dice.pick(&[DType::Float32, DType::Float16])),
+            precision: (self.spells_out(23) && self.choices.rarely())
+                .then(|| self.choices.pick(&[DType::Float32, DType::Float16])),
             unsaturated: self.spells_out(19),
         };
         self.node(Op::Quantize(op), vec![value], Some(element))[0]
     }
 
-    /// Quantizes a float to any of the style's types. Codes of an unusual kind come back as floats.
+    /// Quantizes a float to any of the style's types. Quantized values of an unusual kind come back as floats.
     pub fn quantize(&mut self, value: ValueId) -> ValueId {
-        if let Some(float) = self.through_unusual_codes(value) {
+        if let Some(float) = self.through_unusual_type(value) {
             return float;
         }
-        let dtype = self.dice.pick(&self.style.dtypes);
+        let dtype = self.choices.pick(&self.style.dtypes);
         let element = self.quantized(&self.examples[&value].clone(), dtype, true);
         self.quantize_to(value, element)
     }
@@ -198,32 +201,35 @@ impl<'a> Builder<'a> {
         let element = self.types[value].element.clone();
         let (omit_zero_point, odd_spelling) = self.spelling(&element);
         let (output_dtype, mixed_scale) = (self.spells_out(23), self.mixes_scale(&element));
-        let via_int32 = self.style.dialect.framework == Framework::Aten && self.dice.rarely();
+        let via_int32 = self.style.dialect.framework == Framework::Aten && self.choices.rarely();
         let op = Op::Dequantize(Dequantize { omit_zero_point, odd_spelling, output_dtype, mixed_scale, via_int32 });
         self.node(op, vec![value], (dtype != DType::Float32).then(|| Element::plain(dtype)))[0]
     }
 
     pub fn as_float(&mut self, value: ValueId) -> ValueId {
         let ty = &self.types[value];
-        match (ty.dtype(), self.twins.get(&value)) {
+        match (ty.dtype(), self.counterparts.get(&value)) {
             (DType::Float32, _) => value,
-            (_, Some(twin)) if ty.is_quantized() => *twin,
+            (_, Some(counterpart)) if ty.is_quantized() => *counterpart,
             _ if ty.is_quantized() => self.dequantize(value, DType::Float32),
             _ => self.cast(value, DType::Float32),
         }
     }
 
-    /// The codes of `value` that quantized kernels can read, if the graph has them.
-    pub fn existing_codes(&self, value: ValueId) -> Option<ValueId> {
-        let is_codes =
-            |id: &ValueId| self.style.has_kernels(self.types[*id].dtype()) && self.types[*id].element.grid().is_some();
-        [value].into_iter().chain(self.twins.get(&value).copied()).find(is_codes)
+    /// The quantized values of `value` that quantized kernels can read, if the graph has them.
+    pub fn existing_quantized(&self, value: ValueId) -> Option<ValueId> {
+        let is_quantized_byte = |id: &ValueId| {
+            self.style.has_kernels(self.types[*id].dtype()) && self.types[*id].element.qparams().is_some()
+        };
+        [value].into_iter().chain(self.counterparts.get(&value).copied()).find(is_quantized_byte)
     }
 
-    /// `value` as codes of `dtype` on one grid.
-    pub fn as_codes(&mut self, value: ValueId, dtype: DType) -> ValueId {
-        if let Some(codes) = self.existing_codes(value).filter(|codes| self.types[*codes].dtype() == dtype) {
-            return codes;
+    /// `value` as quantized values of `dtype` with one scale and zero point.
+    pub fn as_quantized(&mut self, value: ValueId, dtype: DType) -> ValueId {
+        if let Some(quantized) =
+            self.existing_quantized(value).filter(|quantized| self.types[*quantized].dtype() == dtype)
+        {
+            return quantized;
         }
         let float = self.as_float(value);
         let element = self.quantized(&self.examples[&float].clone(), dtype, false);

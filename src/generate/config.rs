@@ -24,12 +24,12 @@ pub const CHANNELS: &[usize] = &[2, 1, 3, 4];
 pub const SIZES: &[usize] = &[3, 4, 5, 2, 5, 1, 7];
 pub const WIDE_SIZES: &[usize] = &[3, 4, 5, 2, 8, 1, 16];
 
-/// The percentage of operators that read codes and not floats, for a whole graph.
-pub const RELAX_CODES: &[u8] = &[0, 0, 0, 15, 50];
-pub const RELAY_CODES: &[u8] = &[100, 100, 100, 50, 0];
-pub const TORCH_CODES: &[u8] = &[100, 100, 100, 75];
-pub const TFLITE_CODES: &[u8] = &[100, 100, 85, 60, 30];
-/// The type of a TFLite graph's codes.
+/// The percentage of operators that read quantized values and not floats, for a whole graph.
+pub const RELAX_QUANTIZED: &[u8] = &[0, 0, 0, 15, 50];
+pub const RELAY_QUANTIZED: &[u8] = &[100, 100, 100, 50, 0];
+pub const TORCH_QUANTIZED: &[u8] = &[100, 100, 100, 75];
+pub const TFLITE_QUANTIZED: &[u8] = &[100, 100, 85, 60, 30];
+/// The type of a TFLite graph's quantized values.
 pub const TFLITE_TYPES: &[DType] = &[DType::Int8, DType::Uint8, DType::Int8, DType::Uint8, DType::Int8, DType::Int16];
 /// The percentage of TFLite's weights that are inputs of the model.
 pub const COMPUTED_WEIGHTS: u8 = 6;
@@ -45,20 +45,20 @@ pub const REQUANTIZING: &[u8] = &[100, 75, 50];
 
 /// A scale as a multiple of the one that just covers the data. Below 1 the ends saturate.
 pub const HEADROOM: &[f64] = &[1.0, 0.7, 1.4, 1.0, 2.5, 0.4];
-/// A kernel whose results span fewer of its input's steps than this keeps the input's grid.
+/// A kernel whose results span fewer of its input's steps than this keeps the input's qparams.
 pub const NARROWEST_STEPS: f64 = 8.0;
 /// How far a zero point may stray from the one that suits the data, as a share of the range.
 pub const ZERO_POINT_DRIFT: f64 = 0.12;
-/// The magnitude of a float input that no grid describes.
+/// The magnitude of a float input that no scale describes.
 pub const INPUT_SPAN: f64 = 4.0;
-/// Multiples of `INPUT_SPAN` that an input's grid may cover.
+/// Multiples of `INPUT_SPAN` that an input's quantized range may cover.
 pub const INPUT_STRETCH: &[f64] = &[1.0, 2.0, 0.25, 3.0];
-/// The percentage of ONNX inputs that are `int32` codes, as accumulators are.
+/// The percentage of ONNX inputs that are `int32` values, as accumulators are.
 pub const INT32_INPUTS: u8 = 4;
-/// The magnitude of `int32` codes.
+/// The magnitude of `int32` values.
 pub const INT32_SPAN: f64 = 30_000.0;
-/// The greatest magnitude of a weight's code.
-pub const WEIGHT_CODES: &[f64] = &[127.0, 127.0, 20.0, 3.0];
+/// The greatest magnitude of a weight's quantized value.
+pub const WEIGHT_MAGNITUDES: &[f64] = &[127.0, 127.0, 20.0, 3.0];
 /// Without VNNI, fbgemm and ONNX Runtime add two products of bytes in `int16`. With weights of
 /// this magnitude that cannot saturate.
 pub const UNSATURATING_WEIGHT: f64 = 63.0;
@@ -69,7 +69,7 @@ pub enum Theme {
     /// Quantized convolutions, pools and dense layers.
     Layers,
     Transformer,
-    /// Arithmetic on codes, as low-bit weights need.
+    /// Arithmetic on quantized values, as low-bit weights need.
     Integers,
     /// Linear layers whose weights torchao holds.
     WeightOnly,

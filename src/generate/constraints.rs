@@ -1,19 +1,19 @@
 //! What the user fixes for a campaign, and the options that are drawn around it.
 
-use crate::ir::{Dice, OpKind};
+use crate::ir::{Choices, OpKind};
 use crate::route::Route;
 use crate::target::{Fixed, Key, Offer, Options, Role};
 
 /// What the user fixes.
 #[derive(Clone, Debug)]
-pub struct Settings {
+pub struct Constraints {
     pub route: Route,
     /// The operators allowed besides quantize and dequantize; all of them if `None`.
     pub ops: Option<Vec<&'static str>>,
     pub fixed: Fixed,
 }
 
-impl Settings {
+impl Constraints {
     pub fn new(route: Route) -> Self {
         Self { route, ops: None, fixed: Fixed::default() }
     }
@@ -25,31 +25,36 @@ impl Settings {
     }
 }
 
-/// Draws those of the route's options for which `is_open` holds, and sets what the user fixes.
-fn draw_options(dice: &mut Dice, settings: &Settings, options: &mut Options, is_open: impl Fn(Key) -> bool) {
-    let offer = Offer { keys: &settings.route.options(), tvm: settings.route.tvm() };
-    offer.keys.iter().filter(|key| settings.fixed.forbids_drawing(**key)).for_each(|key| key.reset(options));
+/// Draws those of the route's options for which `is_drawn` holds, and sets what the user fixes.
+fn draw_options(
+    choices: &mut Choices,
+    constraints: &Constraints,
+    options: &mut Options,
+    is_drawn: impl Fn(Key) -> bool,
+) {
+    let offer = Offer { keys: &constraints.route.options(), tvm: constraints.route.tvm() };
+    offer.keys.iter().filter(|key| constraints.fixed.forbids_drawing(**key)).for_each(|key| key.reset(options));
     for &key in offer.keys {
-        if is_open(key) && !settings.fixed.forbids_drawing(key) {
-            key.draw(dice, &offer, options);
+        if is_drawn(key) && !constraints.fixed.forbids_drawing(key) {
+            key.draw(choices, &offer, options);
         }
-        settings.fixed.apply_to(key, options);
+        constraints.fixed.apply_to(key, options);
     }
     // The VM that the user asks for does not go with every level that is drawn.
-    if options.check(offer.keys).is_err() && !settings.fixed.has(Key::OptLevel) {
+    if options.check(offer.keys).is_err() && !constraints.fixed.has(Key::OptLevel) {
         Key::OptLevel.reset(options);
     }
 }
 
-pub fn options(dice: &mut Dice, settings: &Settings) -> Options {
+pub fn options(choices: &mut Choices, constraints: &Constraints) -> Options {
     let mut options = Options::default();
-    draw_options(dice, settings, &mut options, |_| true);
+    draw_options(choices, constraints, &mut options, |_| true);
     options
 }
 
 /// Options that keep a graph's dialect, and may compile it in another way.
-pub fn recompile(dice: &mut Dice, settings: &Settings, parent: &Options) -> Options {
-    let (mut options, is_due) = (parent.clone(), dice.sometimes());
-    draw_options(dice, settings, &mut options, |key| is_due && key.role() != Role::Model);
+pub fn recompile(choices: &mut Choices, constraints: &Constraints, parent: &Options) -> Options {
+    let (mut options, is_due) = (parent.clone(), choices.sometimes());
+    draw_options(choices, constraints, &mut options, |key| is_due && key.role() != Role::Model);
     options
 }

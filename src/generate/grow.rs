@@ -3,19 +3,19 @@
 use itertools::Itertools;
 
 use super::builder::Builder;
-use super::{Settings, config, inputs, scales};
+use super::{Constraints, config, inputs, scales};
 use crate::case::Case;
 use crate::ir::tflite::{self, Fused, Output};
 use crate::ir::{
-    DType, Dequantize, Dialect, Element, Engine, Flow, Framework, Grid, Node, Op, OpKind, Operand, Shape, Site,
+    DType, Dequantize, Dialect, Element, Engine, Flow, Framework, Node, Op, OpKind, Operand, QParams, Shape, Site,
     TensorType, ValueId, ops,
 };
 use crate::target::{Key, Options, Pass, Phase};
 
-/// The form in which an operator reads its first operand: codes of this type, or else a float.
+/// The form in which an operator reads its first operand: quantized values of this type, or else a float.
 type Form = Option<DType>;
 
-/// Whether the framework has a sound kernel for these codes, without which nothing confirms a finding.
+/// Whether the framework has a sound kernel for these quantized values, without which nothing confirms a finding.
 fn has_reference(kind: &OpKind, shape: &[usize], dtype: DType, dialect: Dialect) -> bool {
     match (dialect.framework, kind.name) {
         (Framework::Onnx, "conv_integer") => dtype == DType::Uint8,
@@ -25,14 +25,14 @@ fn has_reference(kind: &OpKind, shape: &[usize], dtype: DType, dialect: Dialect)
         (Framework::Torch, _) if shape.is_empty() => dialect.engine != Engine::Qnnpack,
         // PyTorch mistakes the layout of an image of one pixel when it enlarges it.
         (Framework::Torch, "resize" | "adaptive_avg_pool2d") => !shape.ends_with(&[1, 1]),
-        (Framework::Lite, name) => tflite::builtin(name).is_some_and(|builtin| !builtin.unsound.contains(&dtype)),
+        (Framework::Tflite, name) => tflite::builtin(name).is_some_and(|builtin| !builtin.unsound.contains(&dtype)),
         _ => true,
     }
 }
 
 impl Builder<'_> {
     fn fits(&self, kind: &OpKind, shape: &[usize], form: Form) -> bool {
-        let element = form.map_or(Element::FLOAT, |dtype| Element::quantized(dtype, Grid::new(1.0, 0)));
+        let element = form.map_or(Element::FLOAT, |dtype| Element::quantized(dtype, QParams::new(1.0, 0)));
         let exists = form.is_none() || self.style.dialect.framework != Framework::Float;
         exists
             && form
@@ -40,23 +40,25 @@ impl Builder<'_> {
             && kind.fits(&Site { dialect: self.style.dialect, x: &TensorType::new(shape.to_vec(), element) })
     }
 
-    /// The form in which `kind` fits, if any. Most operators take the second only if `is_open`.
-    pub fn form_for(&self, kind: &OpKind, shape: &[usize], forms: [Form; 2], is_open: bool) -> Option<Form> {
-        let count = if is_open || self.style.is_tflite() || config::QUANTIZING.contains(&kind.name) { 2 } else { 1 };
+    /// The form in which `kind` fits, if any. Most operators take the second only if `takes_either`.
+    pub fn form_for(&self, kind: &OpKind, shape: &[usize], forms: [Form; 2], takes_either: bool) -> Option<Form> {
+        let count =
+            if takes_either || self.style.is_tflite() || config::QUANTIZING.contains(&kind.name) { 2 } else { 1 };
         forms.into_iter().take(count).find(|form| self.fits(kind, shape, *form))
     }
 
     /// Both forms, the preferred one first.
     pub fn forms(&mut self, value: Option<ValueId>) -> [Form; 2] {
         let bytes = self.style.dtypes.iter().copied().filter(|dtype| self.style.has_kernels(*dtype)).collect_vec();
-        let existing = value.and_then(|value| self.existing_codes(value)).map(|codes| self.types[codes].dtype());
-        let codes = Some(existing.unwrap_or_else(|| self.dice.pick(&bytes)));
-        if self.dice.chance(self.style.codes) { [codes, None] } else { [None, codes] }
+        let existing =
+            value.and_then(|value| self.existing_quantized(value)).map(|quantized| self.types[quantized].dtype());
+        let quantized = Some(existing.unwrap_or_else(|| self.choices.pick(&bytes)));
+        if self.choices.chance(self.style.quantized) { [quantized, None] } else { [None, quantized] }
     }
 
     pub fn in_form(&mut self, value: ValueId, form: Form) -> ValueId {
         match form {
-            Some(dtype) => self.as_codes(value, dtype),
+            Some(dtype) => self.as_quantized(value, dtype),
             None => self.as_float(value),
         }
     }
@@ -68,7 +70,7 @@ impl Builder<'_> {
             (_, 0) => config::BATCHES,
             _ => config::SIZES,
         };
-        let mut shape: Shape = (0..rank).map(|axis| self.dice.pick(sizes(axis))).collect();
+        let mut shape: Shape = (0..rank).map(|axis| self.choices.pick(sizes(axis))).collect();
         if self.style.is_tflite() && rank > 2 {
             shape[1..].rotate_left(1);
         }
@@ -76,15 +78,15 @@ impl Builder<'_> {
     }
 
     /// Picks an operator, then makes an input that it fits.
-    fn start(&mut self, is_open: bool) -> Option<(&'static OpKind, ValueId, Form)> {
+    fn start(&mut self, takes_either: bool) -> Option<(&'static OpKind, ValueId, Form)> {
         let forms = self.forms(None);
         let shapes = config::RANKS.iter().unique().map(|rank| self.shape(*rank)).collect_vec();
         let shapes =
             config::RANKS.iter().filter_map(|rank| shapes.iter().find(|shape| shape.len() == *rank)).collect_vec();
-        let form_of = |kind, shape: &Shape| self.form_for(kind, shape, forms, is_open);
+        let form_of = |kind, shape: &Shape| self.form_for(kind, shape, forms, takes_either);
         let places =
             |kind| shapes.iter().filter_map(|shape| Some(((*shape).clone(), form_of(kind, shape)?))).collect_vec();
-        let mut choices = self
+        let mut alternatives = self
             .style
             .kinds
             .iter()
@@ -92,24 +94,24 @@ impl Builder<'_> {
             .filter(|(_, places)| !places.is_empty())
             .collect_vec();
         let is_opener = |kind: &OpKind| self.style.openers.contains(&kind.name);
-        if choices.iter().any(|(kind, _)| is_opener(kind)) {
-            choices.retain(|(kind, _)| is_opener(kind));
+        if alternatives.iter().any(|(kind, _)| is_opener(kind)) {
+            alternatives.retain(|(kind, _)| is_opener(kind));
         }
-        let (kind, places) = choices.get(self.dice.between(0, choices.len().checked_sub(1)?))?;
-        let (shape, form) = self.dice.pick(places);
+        let (kind, places) = alternatives.get(self.choices.between(0, alternatives.len().checked_sub(1)?))?;
+        let (shape, form) = self.choices.pick(places);
         let source = self.source(shape, form);
         self.live.push(source);
         Some((kind, source, form))
     }
 
     /// Picks a live tensor, usually the newest, then an operator that fits it.
-    fn extend(&mut self, is_open: bool) -> Option<(&'static OpKind, ValueId, Form)> {
+    fn extend(&mut self, takes_either: bool) -> Option<(&'static OpKind, ValueId, Form)> {
         let newest = self.live.len().checked_sub(1)?;
-        let value = self.live[if self.dice.sometimes() { self.dice.between(0, newest) } else { newest }];
+        let value = self.live[if self.choices.sometimes() { self.choices.between(0, newest) } else { newest }];
         let (forms, shape) = (self.forms(Some(value)), self.types[value].shape.clone());
-        let form_of = |kind: &&'static OpKind| Some((*kind, self.form_for(kind, &shape, forms, is_open)?));
-        let choices = self.style.kinds.iter().filter_map(form_of).collect_vec();
-        let (kind, form) = *choices.get(self.dice.between(0, choices.len().checked_sub(1)?))?;
+        let form_of = |kind: &&'static OpKind| Some((*kind, self.form_for(kind, &shape, forms, takes_either)?));
+        let alternatives = self.style.kinds.iter().filter_map(form_of).collect_vec();
+        let (kind, form) = *alternatives.get(self.choices.between(0, alternatives.len().checked_sub(1)?))?;
         Some((kind, value, form))
     }
 
@@ -118,31 +120,32 @@ impl Builder<'_> {
         let x = self.types[inputs[0]].element.clone();
         if let Op::Cast(_) = op {
             let dtypes = if x.dtype.is_float() { config::CASTS_OF_FLOATS } else { config::CASTS_OF_INTEGERS };
-            return Some(Element::plain(self.dice.pick(dtypes)));
+            return Some(Element::plain(self.choices.pick(dtypes)));
         }
         let (mut op, bytes) = (op.clone(), self.style.dtypes.iter().copied().filter(|dtype| dtype.is_byte()));
         let dtypes = match &mut op {
-            Op::Lite(kernel) => {
-                // A converter fits the grid to the fused activation, whose bounds then only repeat those of the codes.
-                kernel.form.fused = self.dice.pick(&[kernel.form.fused, Fused::None]);
+            Op::Tflite(kernel) => {
+                // A converter fits the scale to the fused activation, whose bounds then only repeat those of the
+                // quantized values.
+                kernel.form.fused = self.choices.pick(&[kernel.form.fused, Fused::None]);
                 match (kernel.builtin().output(&x), x.dtype) {
                     (Output::Own, dtype) => vec![dtype],
-                    (Output::AnyCodes, DType::Int8) => vec![DType::Int8, DType::Uint8, DType::Int16],
-                    (Output::AnyCodes, dtype) => vec![dtype, DType::Int8],
+                    (Output::AnyType, DType::Int8) => vec![DType::Int8, DType::Uint8, DType::Int16],
+                    (Output::AnyType, dtype) => vec![dtype, DType::Int8],
                     _ => return None,
                 }
             }
-            op if x.quant.is_none() || !op.has_own_grid(self.style.dialect.framework) => return None,
+            op if x.quant.is_none() || !op.has_own_qparams(self.style.dialect.framework) => return None,
             Op::Requantize(_) => bytes.collect(),
             _ => vec![x.dtype],
         };
-        if self.dice.rarely() {
+        if self.choices.rarely() {
             return Some(x);
         }
-        let dtype = self.dice.pick(&dtypes);
+        let dtype = self.choices.pick(&dtypes);
         if let Op::Softmax(_) = op {
-            // Both frameworks' kernels are written for this grid alone.
-            return Some(Element::quantized(dtype, Grid::new(1.0 / 256.0, dtype.range().0 as i32)));
+            // Both frameworks' kernels are written for these qparams alone.
+            return Some(Element::quantized(dtype, QParams::new(1.0 / 256.0, dtype.range().0 as i32)));
         }
         let reals = self.preview(&Node::new(op, inputs.to_vec(), vec![], Some(x.clone()))).remove(0).1.unrounded;
         let range = scales::range(reals.iter().flatten());
@@ -150,7 +153,7 @@ impl Builder<'_> {
         Some(if range.width() < config::NARROWEST_STEPS * x.step() {
             x
         } else {
-            Element::quantized(dtype, self.grid(range, dtype))
+            Element::quantized(dtype, self.qparams(range, dtype))
         })
     }
 
@@ -171,7 +174,7 @@ impl Builder<'_> {
 
     fn apply_with(&mut self, kind: &OpKind, x: ValueId, adapt: impl Fn(Operand) -> Operand) -> Vec<ValueId> {
         let ty = self.types[x].clone();
-        let (op, wanted) = kind.draw(&mut self.dice, &Site { dialect: self.style.dialect, x: &ty });
+        let (op, wanted) = kind.draw(&mut self.choices, &Site { dialect: self.style.dialect, x: &ty });
         let mut inputs = vec![x];
         for operand in wanted {
             inputs.push(self.operand(adapt(operand), &inputs));
@@ -181,17 +184,17 @@ impl Builder<'_> {
         self.node(op, inputs, element)
     }
 
-    /// Takes dynamically quantized codes back to floats, directly or through a product.
-    fn after_dynamic_quantize(&mut self, [codes, scale, zero_point]: [ValueId; 3]) -> ValueId {
-        let depth = self.types[codes].shape.last().copied();
-        let Some(depth) = depth.filter(|_| self.style.dynamic_products && self.dice.evenly()) else {
-            return self.node(Op::Dequantize(Dequantize::default()), vec![codes, scale, zero_point], None)[0];
+    /// Takes dynamically quantized values back to floats, directly or through a product.
+    fn after_dynamic_quantize(&mut self, [quantized, scale, zero_point]: [ValueId; 3]) -> ValueId {
+        let depth = self.types[quantized].shape.last().copied();
+        let Some(depth) = depth.filter(|_| self.style.dynamic_products && self.choices.evenly()) else {
+            return self.node(Op::Dequantize(Dequantize::default()), vec![quantized, scale, zero_point], None)[0];
         };
         let plain = |name| (ops::kind(name).expect("a registered operator").plain)();
-        let columns = self.dice.pick(config::CHANNELS);
-        let weight = self.operand(Operand::Bytes(vec![depth, columns]), &[codes]);
-        let mut inputs = vec![codes, weight, zero_point];
-        if self.dice.usually() {
+        let columns = self.choices.pick(config::CHANNELS);
+        let weight = self.operand(Operand::Bytes(vec![depth, columns]), &[quantized]);
+        let mut inputs = vec![quantized, weight, zero_point];
+        if self.choices.usually() {
             inputs.push(self.operand(Operand::ZeroPoint { of: 1, shape: vec![] }, &inputs));
         }
         let sums = self.node(plain("matmul_integer"), inputs, None)[0];
@@ -203,8 +206,8 @@ impl Builder<'_> {
         if self.add_to_theme() {
             return;
         }
-        let is_open = self.dice.rarely();
-        let place = self.extend(is_open).or_else(|| self.start(is_open)).or_else(|| self.start(true));
+        let takes_either = self.choices.rarely();
+        let place = self.extend(takes_either).or_else(|| self.start(takes_either)).or_else(|| self.start(true));
         let Some((kind, value, form)) = place else { return };
         let x = self.in_form(value, form);
         let mut results = self.apply(kind, x);
@@ -216,7 +219,7 @@ impl Builder<'_> {
 
     /// A result, often quantized at once.
     pub fn settled(&mut self, result: ValueId) -> ValueId {
-        let is_due = self.types[result].element == Element::FLOAT && self.dice.chance(self.style.requantizing);
+        let is_due = self.types[result].element == Element::FLOAT && self.choices.chance(self.style.requantizing);
         if is_due { self.quantize(result) } else { result }
     }
 
@@ -234,12 +237,12 @@ impl Builder<'_> {
         if is_operator
             && self.types[value].element == Element::FLOAT
             && self.style.requantizing > 0
-            && self.dice.usually()
+            && self.choices.usually()
         {
             value = self.quantize(value);
         }
-        if self.types[value].is_quantized() && self.dice.sometimes() {
-            let is_half = self.style.half && self.types[value].dtype() != DType::Int32 && self.dice.evenly();
+        if self.types[value].is_quantized() && self.choices.sometimes() {
+            let is_half = self.style.half && self.types[value].dtype() != DType::Int32 && self.choices.evenly();
             value = self.dequantize(value, if is_half { DType::Float16 } else { DType::Float32 });
         }
         value
@@ -251,61 +254,62 @@ impl Builder<'_> {
         let unread = self.graph.nodes.iter().filter(is_unread).flat_map(|node| node.outputs.clone());
         let mut outputs = unread.filter(|value| activations.contains(value)).collect_vec();
         if outputs.is_empty() {
-            let rank = self.dice.pick(config::RANKS);
+            let rank = self.choices.pick(config::RANKS);
             let shape = self.shape(rank);
-            let is_quantized = matches!(self.style.dialect.framework, Framework::Torch | Framework::Lite);
+            let is_quantized = matches!(self.style.dialect.framework, Framework::Torch | Framework::Tflite);
             let source = self.source(shape, is_quantized.then_some(self.style.dtypes[0]));
             let is_input = self.types[source].is_quantized() && self.graph.producer(source).is_none();
             outputs.push(if is_input { self.dequantize(source, DType::Float32) } else { source });
         }
         self.graph.outputs = outputs.into_iter().map(|value| self.finish(value)).collect();
-        if self.dice.rarely() {
+        if self.choices.rarely() {
             let again = [
                 self.graph.outputs[0],
                 self.graph.inputs[0].id,
                 self.live.first().copied().unwrap_or(self.graph.outputs[0]),
             ];
-            self.graph.outputs.push(self.dice.pick(&again));
+            self.graph.outputs.push(self.choices.pick(&again));
         }
     }
 
     /// Moves the first few nodes into a submodule.
     fn nest(&mut self) {
         let dialect = self.style.dialect;
-        if dialect.framework == Framework::Torch && dialect.flow != Flow::Fx && self.dice.sometimes() {
+        if dialect.framework == Framework::Torch && dialect.flow != Flow::Fx && self.choices.sometimes() {
             let count = self.graph.nodes.len();
-            let nested = if self.dice.evenly() { self.dice.between(1, count.max(1)) } else { count };
+            let nested = if self.choices.evenly() { self.choices.between(1, count.max(1)) } else { count };
             self.graph.nodes.iter_mut().take(nested).for_each(|node| node.nested = true);
         }
     }
 
     /// Usually gives a transposed convolution with its channels last the pass that moves them to the front.
     fn convert_layout(&mut self, passes: &mut Vec<Pass>) {
-        let is_transposed = |node: &Node| matches!(&node.op, Op::Lite(own) if matches!(own.op, Op::ConvTranspose2d(_)));
+        let is_transposed =
+            |node: &Node| matches!(&node.op, Op::Tflite(own) if matches!(own.op, Op::ConvTranspose2d(_)));
         let pass: Pass = "ConvertLayoutToNCHW".parse().expect("a declared pass");
         if self.graph.nodes.iter().any(is_transposed)
             && !passes.contains(&pass)
-            && self.dice.chance(config::CONVERTED_TO_NCHW)
+            && self.choices.chance(config::CONVERTED_TO_NCHW)
         {
             passes.insert(passes.partition_point(|pass| pass.phase() <= Phase::Operators), pass);
         }
     }
 
-    pub fn grow(mut self, settings: &Settings, mut options: Options) -> Case {
-        self.choose_theme(settings.route.tvm(), &options);
-        let count = self.dice.pick(if self.live.is_empty() { config::OPERATORS } else { config::ADDED_OPERATORS });
+    pub fn grow(mut self, constraints: &Constraints, mut options: Options) -> Case {
+        self.choose_theme(constraints.route.tvm(), &options);
+        let count = self.choices.pick(if self.live.is_empty() { config::OPERATORS } else { config::ADDED_OPERATORS });
         let least = if self.style.openers.is_empty() { 0 } else { 3 };
         self.add_operators(count.max(least), &options);
         self.choose_outputs();
         self.graph.prune();
         self.nest();
-        if !settings.fixed.has(Key::Passes) {
+        if !constraints.fixed.has(Key::Passes) {
             self.convert_layout(&mut options.passes);
         }
         let sample = inputs::first(&self.graph);
-        let mut case = Case::new(settings.route, options, self.graph, vec![sample]);
+        let mut case = Case::new(constraints.route, options, self.graph, vec![sample]);
         case.renumber();
-        super::symbolic::draw(&mut self.dice, &mut case);
+        super::symbolic::draw(&mut self.choices, &mut case);
         case
     }
 }

@@ -6,7 +6,7 @@ use itertools::Itertools;
 use super::aim::{Aim, Edge};
 use super::config;
 use crate::case::{Case, Sample};
-use crate::ir::{DType, Data, Graph, Grid, Input, Interval, Op, Quant, Tensor, TensorType, ValueId, array};
+use crate::ir::{DType, Data, Graph, Input, Interval, Op, QParams, Quant, Tensor, TensorType, ValueId, array};
 
 /// How many inputs a generated graph is run on.
 pub const SAMPLES: usize = 128;
@@ -17,11 +17,11 @@ const AIMED: usize = 4;
 /// In a graph with more elements than this, aiming costs more than a compile.
 const LARGEST_AIMED: usize = 5000;
 
-/// Where in a range of codes the elements of one tensor lie.
+/// Where in a range of quantized values the elements of one tensor lie.
 #[derive(Clone, Copy)]
 enum Spread {
     Anywhere,
-    OnCodes,
+    OnQuantized,
     Ties,
     BesideTies,
     NearZero,
@@ -36,21 +36,21 @@ enum Spread {
 
 const SPREADS: [Spread; 12] = {
     use Spread::*;
-    [Anywhere, OnCodes, Ties, NearZero, Ends, Positive, BesideTies, Negative, Narrow, Constant, Sparse, Overflowing]
+    [Anywhere, OnQuantized, Ties, NearZero, Ends, Positive, BesideTies, Negative, Narrow, Constant, Sparse, Overflowing]
 };
 
 /// The spreads from which a climb takes its moves.
 const DONORS: [Spread; 4] = [Spread::Ends, Spread::Ends, Spread::Overflowing, Spread::Anywhere];
 
 impl Spread {
-    /// A position among the codes from `min` to `max`. `shared` is one draw for the whole tensor.
+    /// A position among the quantized values from `min` to `max`. `shared` is one draw for the whole tensor.
     fn position(self, rng: &mut Rng, shared: f64, zero: f64, (min, max): (f64, f64)) -> f64 {
         let (draw, coin) = (rng.f64(), rng.bool());
         let between = |low: f64, high: f64, draw: f64| low + (high - low) * draw;
         let anywhere = between(min, max, draw);
         match self {
             Self::Anywhere => anywhere,
-            Self::OnCodes => anywhere.round(),
+            Self::OnQuantized => anywhere.round(),
             Self::Ties => anywhere.floor() + 0.5,
             Self::BesideTies => anywhere.floor() + if coin { 0.49 } else { 0.51 },
             Self::NearZero => zero + between(-4.5, 4.5, draw).round(),
@@ -67,51 +67,51 @@ impl Spread {
     }
 }
 
-/// Draws a tensor of type `ty` that lies on `quant`, whose codes are of type `codes`.
-fn draw_on(rng: &mut Rng, spread: Spread, ty: &TensorType, quant: &Quant, codes: DType) -> Tensor {
-    let is_wide = matches!(codes, DType::Int32 | DType::Int64);
-    let range = if is_wide { (-config::INT32_SPAN, config::INT32_SPAN) } else { codes.range() };
+/// Draws a tensor of type `ty` that lies on `quant`, whose quantized values are of type `quantized`.
+fn draw_on(rng: &mut Rng, spread: Spread, ty: &TensorType, quant: &Quant, quantized: DType) -> Tensor {
+    let is_wide = matches!(quantized, DType::Int32 | DType::Int64);
+    let range = if is_wide { (-config::INT32_SPAN, config::INT32_SPAN) } else { quantized.range() };
     let shared = rng.f64();
-    let elements = quant.each(&ty.shape).take(ty.size()).map(|grid| {
-        let position = spread.position(rng, shared, grid.zero_point.into(), range);
-        ty.dtype().nearest(if ty.dtype().is_float() { grid.real(position) } else { position })
+    let elements = quant.each(&ty.shape).take(ty.size()).map(|qparams| {
+        let position = spread.position(rng, shared, qparams.zero_point.into(), range);
+        ty.dtype().nearest(if ty.dtype().is_float() { qparams.real(position) } else { position })
     });
     array(&ty.shape, elements)
 }
 
-/// The grid that gives an input its natural range: its own, or that of a quantize that reads it.
-fn natural_grid(graph: &Graph, input: &Input) -> (Quant, DType) {
+/// The qparams that give an input its natural range: its own, or that of a quantize that reads it.
+fn natural_qparams(graph: &Graph, input: &Input) -> (Quant, DType) {
     let quantizes = graph.consumers(input.id).filter(|node| matches!(node.op, Op::Quantize(_)));
     let elements = [&input.element].into_iter().chain(quantizes.filter_map(|node| node.element.as_ref()));
     let found = elements.filter_map(|element| Some((element.quant.clone()?, element.dtype))).next();
     found.unwrap_or_else(|| match input.element.dtype {
-        dtype if dtype.is_float() => (Quant::per_tensor(Grid::new(config::INPUT_SPAN / 128.0, 0)), DType::Int8),
-        dtype => (Quant::per_tensor(Grid::new(1.0, 0)), dtype),
+        dtype if dtype.is_float() => (Quant::per_tensor(QParams::new(config::INPUT_SPAN / 128.0, 0)), DType::Int8),
+        dtype => (Quant::per_tensor(QParams::new(1.0, 0)), dtype),
     })
 }
 
-pub(super) fn example_on(ty: &TensorType, quant: &Quant, codes: DType) -> Tensor {
-    draw_on(&mut Rng::with_seed(ty.size() as u64), Spread::Anywhere, ty, quant, codes)
+pub(super) fn example_on(ty: &TensorType, quant: &Quant, quantized: DType) -> Tensor {
+    draw_on(&mut Rng::with_seed(ty.size() as u64), Spread::Anywhere, ty, quant, quantized)
 }
 
 pub(super) fn example(input: &Input) -> Tensor {
-    let (quant, codes) = natural_grid(&Graph::default(), input);
-    example_on(&input.ty(), &quant, codes)
+    let (quant, quantized) = natural_qparams(&Graph::default(), input);
+    example_on(&input.ty(), &quant, quantized)
 }
 
 /// Draws the tensors of a graph's samples.
-struct Source(Vec<(TensorType, Quant, DType, Vec<Interval>)>);
+struct Frontend(Vec<(TensorType, Quant, DType, Vec<Interval>)>);
 
-impl Source {
+impl Frontend {
     fn new(graph: &Graph) -> Self {
-        let grids = graph.inputs.iter().map(|input| (input, natural_grid(graph, input)));
-        Self(grids.map(|(input, (quant, codes))| (input.ty(), quant, codes, domains(graph, input))).collect())
+        let params = graph.inputs.iter().map(|input| (input, natural_qparams(graph, input)));
+        Self(params.map(|(input, (quant, quantized))| (input.ty(), quant, quantized, domains(graph, input))).collect())
     }
 
     fn draw(&self, rng: &mut Rng, mut spread: impl FnMut(&mut Rng) -> Spread) -> Vec<Tensor> {
-        let draw = |(ty, quant, codes, domains): &(TensorType, Quant, DType, Vec<Interval>)| {
+        let draw = |(ty, quant, quantized, domains): &(TensorType, Quant, DType, Vec<Interval>)| {
             let spread = spread(rng);
-            let drawn = draw_on(rng, spread, ty, quant, *codes);
+            let drawn = draw_on(rng, spread, ty, quant, *quantized);
             domains.iter().fold(drawn, |drawn, domain| drawn.mapv_into(|x| folded(x, *domain, ty.dtype())))
         };
         self.0.iter().map(draw).collect()
@@ -129,7 +129,7 @@ fn sample(graph: &Graph, tensors: &[Tensor]) -> Sample {
 }
 
 pub(super) fn first(graph: &Graph) -> Sample {
-    sample(graph, &Source::new(graph).patterned(&mut Rng::with_seed(0), 0))
+    sample(graph, &Frontend::new(graph).patterned(&mut Rng::with_seed(0), 0))
 }
 
 fn rng_for(graph: &Graph) -> Rng {
@@ -139,12 +139,12 @@ fn rng_for(graph: &Graph) -> Rng {
 /// Adds samples until the case has `count`, and gives the edges that they are known to reach.
 /// The same graph always gets the same ones.
 pub fn fill(case: &mut Case, count: usize) -> Vec<(ValueId, Edge)> {
-    // Nothing says which values a foreign node takes.
-    if case.graph.has_foreign() {
+    // Nothing says which values an opaque node takes.
+    if case.graph.has_opaque() {
         return vec![];
     }
     let (graph, wanted) = (&case.graph, count.saturating_sub(case.samples.len()));
-    let (source, rng) = (Source::new(graph), &mut rng_for(graph));
+    let (source, rng) = (Frontend::new(graph), &mut rng_for(graph));
     let mut drawn = (0..wanted).map(|number| source.patterned(rng, number)).collect_vec();
     let mut reached = vec![];
     if let Some(types) = case.types().ok().filter(|types| wanted >= 2 * SURVEYED && types.elements() <= LARGEST_AIMED) {
@@ -159,14 +159,14 @@ pub fn fill(case: &mut Case, count: usize) -> Vec<(ValueId, Edge)> {
 
 /// As `fill`, with evenly random values alone. The benchmarks compare the two.
 pub fn fill_evenly(case: &mut Case, count: usize) {
-    let (source, rng) = (Source::new(&case.graph), &mut rng_for(&case.graph));
+    let (source, rng) = (Frontend::new(&case.graph), &mut rng_for(&case.graph));
     let drawn = (case.samples.len()..count).map(|_| source.draw(rng, |_| Spread::Anywhere));
     case.samples.extend(drawn.map(|tensors| sample(&case.graph, &tensors)));
 }
 
 #[cfg(test)]
 pub(super) fn fill_patterned(case: &mut Case, count: usize) {
-    let (source, rng) = (Source::new(&case.graph), &mut rng_for(&case.graph));
+    let (source, rng) = (Frontend::new(&case.graph), &mut rng_for(&case.graph));
     let drawn = (0..count - case.samples.len()).map(|number| source.patterned(rng, number));
     case.samples.extend(drawn.map(|tensors| sample(&case.graph, &tensors)));
 }

@@ -25,41 +25,41 @@ use proptest::collection::vec;
 use proptest::prelude::{Strategy, any};
 
 pub use aim::Edge;
-pub use constraints::Settings;
+pub use constraints::Constraints;
 pub use style::available;
 pub use symbolic::other_sizes;
 
 use self::builder::Builder;
 use self::style::Style;
 use crate::case::Case;
-use crate::ir::Dice;
+use crate::ir::Choices;
 use crate::route::Route;
 
 /// How many bytes the generator reads for all but the largest graphs.
 pub const BYTES: usize = 512;
 
 /// The case that `bytes` describe, with one sample. `inputs::fill` adds more.
-pub fn generate(bytes: &[u8], settings: &Settings) -> Case {
-    let mut dice = Dice::new(bytes);
-    let options = constraints::options(&mut dice, settings);
-    let style = Style::draw(&mut dice, settings, &options);
-    Builder::new(dice, style).grow(settings, options)
+pub fn generate(bytes: &[u8], constraints: &Constraints) -> Case {
+    let mut choices = Choices::new(bytes);
+    let options = constraints::options(&mut choices, constraints);
+    let style = Style::draw(&mut choices, constraints, &options);
+    Builder::new(choices, style).grow(constraints, options)
 }
 
 /// A relative of `parent`: its first few nodes, then new ones that `bytes` describe.
-pub fn mutate(parent: &Case, bytes: &[u8], settings: &Settings) -> Case {
-    let mut dice = Dice::new(bytes);
-    let options = constraints::recompile(&mut dice, settings, &parent.options);
-    let style = Style::draw(&mut dice, settings, &options);
-    let mut builder = Builder::new(dice, style);
+pub fn mutate(parent: &Case, bytes: &[u8], constraints: &Constraints) -> Case {
+    let mut choices = Choices::new(bytes);
+    let options = constraints::recompile(&mut choices, constraints, &parent.options);
+    let style = Style::draw(&mut choices, constraints, &options);
+    let mut builder = Builder::new(choices, style);
     builder.resume(parent);
-    builder.grow(&Settings { route: parent.route, ..settings.clone() }, options)
+    builder.grow(&Constraints { route: parent.route, ..constraints.clone() }, options)
 }
 
 impl Case {
     /// The case that fuzzer bytes describe. Any bytes give a valid case.
     pub fn from_bytes(route: Route, bytes: &[u8]) -> Self {
-        let mut case = generate(bytes, &Settings::new(route));
+        let mut case = generate(bytes, &Constraints::new(route));
         inputs::fill(&mut case, inputs::SAMPLES);
         case
     }

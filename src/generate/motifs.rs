@@ -57,7 +57,7 @@ fn broadcasting_like(model: &[usize], full: &[usize]) -> Shape {
 
 impl Builder<'_> {
     fn size(&mut self) -> usize {
-        self.dice.pick(SIZES)
+        self.choices.pick(SIZES)
     }
 
     pub fn shape_of(&self, value: ValueId) -> Shape {
@@ -73,13 +73,13 @@ impl Builder<'_> {
     fn partner(&mut self, shape: Shape, x: ValueId) -> ValueId {
         let weight = Operand::Weight { shape: shape.clone(), axis: None };
         let constant = Operand::Constant { shape: shape.clone(), low: -1.0, high: 2.0 };
-        let wanted = self.dice.pick(&[weight.clone(), weight, Operand::Peer(shape), constant]);
+        let wanted = self.choices.pick(&[weight.clone(), weight, Operand::Peer(shape), constant]);
         self.operand(wanted, &[x])
     }
 
     /// Now and then gives a tensor inside a motif a second user.
     fn shared(&mut self, value: ValueId) -> ValueId {
-        if self.dice.rarely() {
+        if self.choices.rarely() {
             self.named("relu", json!({}), &[value]);
         }
         value
@@ -87,14 +87,14 @@ impl Builder<'_> {
 
     /// Axes before a matrix: none, or some that `batch` broadcasts with.
     fn batch(&mut self, batch: &[usize]) -> Shape {
-        let kept = batch.iter().map(|size| if self.dice.sometimes() { 1 } else { *size }).collect_vec();
+        let kept = batch.iter().map(|size| if self.choices.sometimes() { 1 } else { *size }).collect_vec();
         let own = if batch.is_empty() { vec![self.size()] } else { kept.clone() };
-        self.dice.mostly(&[vec![], kept, own])
+        self.choices.mostly(&[vec![], kept, own])
     }
 
     /// A left operand of a product: a matrix, a batch of them, or a vector.
     fn left_operand(&mut self) -> ValueId {
-        let rank = self.dice.mostly(&[2, 3, 3, 1, 4]);
+        let rank = self.choices.mostly(&[2, 3, 3, 1, 4]);
         let shape = (0..rank).map(|_| self.size()).collect();
         self.activation(shape)
     }
@@ -102,7 +102,7 @@ impl Builder<'_> {
     /// The shape of a right operand for `left`.
     fn right_shape(&mut self, left: &[usize]) -> Shape {
         let depth = left[left.len() - 1];
-        if self.dice.rarely() {
+        if self.choices.rarely() {
             return vec![depth];
         }
         [self.batch(&left[..left.len().saturating_sub(2)]), vec![depth, self.size()]].concat()
@@ -110,15 +110,15 @@ impl Builder<'_> {
 
     /// A shape that broadcasts to this one: often its last axis alone, as a bias has it.
     fn broadcastable(&mut self, shape: &[usize]) -> Shape {
-        let mut other = shape.iter().map(|size| if self.dice.sometimes() { 1 } else { *size }).collect_vec();
-        other.drain(..self.dice.between(0, shape.len()));
-        self.dice.pick(&[shape[shape.len().saturating_sub(1)..].to_vec(), other, shape.to_vec()])
+        let mut other = shape.iter().map(|size| if self.choices.sometimes() { 1 } else { *size }).collect_vec();
+        other.drain(..self.choices.between(0, shape.len()));
+        self.choices.pick(&[shape[shape.len().saturating_sub(1)..].to_vec(), other, shape.to_vec()])
     }
 
     /// `x` and a partner that broadcasts to it, in either order.
     fn combined(&mut self, name: &str, x: ValueId) -> ValueId {
         let shape = self.broadcastable(&self.shape_of(x));
-        let (other, swap) = (self.partner(shape, x), self.dice.sometimes());
+        let (other, swap) = (self.partner(shape, x), self.choices.sometimes());
         self.named(name, json!({"swap": swap}), &[x, other])
     }
 
@@ -128,10 +128,10 @@ impl Builder<'_> {
 
     fn permutation(&mut self, rank: usize) -> Vec<usize> {
         let mut order = (0..rank).collect_vec();
-        if self.dice.evenly() {
+        if self.choices.evenly() {
             order.swap(rank - 1, rank - 2);
         } else {
-            (1..rank).for_each(|last| order.swap(last, self.dice.between(0, last)));
+            (1..rank).for_each(|last| order.swap(last, self.choices.between(0, last)));
         }
         order
     }
@@ -139,7 +139,7 @@ impl Builder<'_> {
     /// A transpose whose result has this shape, of a new tensor that goes with `x`.
     fn transposed(&mut self, shape: &[usize], order: &[usize], x: ValueId) -> ValueId {
         let before = (0..shape.len()).sorted_by_key(|at| order[*at]).map(|at| shape[at]).collect();
-        let is_default = order.iter().rev().copied().eq(0..order.len()) && self.dice.evenly();
+        let is_default = order.iter().rev().copied().eq(0..order.len()) && self.choices.evenly();
         let operand = self.partner(before, x);
         let turned = self.named("transpose", json!({"permutation": if is_default { &[] } else { order }}), &[operand]);
         self.shared(turned)
@@ -148,26 +148,26 @@ impl Builder<'_> {
     /// Only branches that are alike are combined, so the second mostly has the form of the first.
     fn parallel_products(&mut self) -> Vec<ValueId> {
         let x = self.left_operand();
-        let (has_biases, has_activations) = (self.dice.usually(), self.dice.sometimes());
+        let (has_biases, has_activations) = (self.choices.usually(), self.choices.sometimes());
         let (mut shape, mut bias) = (self.right_shape(&self.shape_of(x)), None::<Shape>);
         let mut weights: Vec<ValueId> = vec![];
         let branch = |_| {
-            if self.dice.rarely() {
+            if self.choices.rarely() {
                 shape = self.right_shape(&self.shape_of(x));
             } else if let [.., _, columns] = &mut shape[..] {
                 *columns = self.size();
             }
-            let tied = weights.last().copied().filter(|_| self.dice.rarely());
+            let tied = weights.last().copied().filter(|_| self.choices.rarely());
             weights.push(tied.unwrap_or_else(|| self.partner(shape.clone(), x)));
             let product = self.product(x, weights[weights.len() - 1]);
             let mut result = self.shared(product);
-            if has_biases && !self.dice.rarely() {
-                let (full, first) = (self.shape_of(product), bias.take().filter(|_| !self.dice.rarely()));
+            if has_biases && !self.choices.rarely() {
+                let (full, first) = (self.shape_of(product), bias.take().filter(|_| !self.choices.rarely()));
                 let own = first.map_or_else(|| self.broadcastable(&full), |first| broadcasting_like(&first, &full));
-                let (addend, swap) = (self.partner(own.clone(), x), self.dice.rarely());
+                let (addend, swap) = (self.partner(own.clone(), x), self.choices.rarely());
                 (result, bias) = (self.named("add", json!({"swap": swap}), &[product, addend]), Some(own));
             }
-            if has_activations && self.dice.usually() { self.named("relu", json!({}), &[result]) } else { result }
+            if has_activations && self.choices.usually() { self.named("relu", json!({}), &[result]) } else { result }
         };
         (0..2).map(branch).collect()
     }
@@ -177,7 +177,7 @@ impl Builder<'_> {
         let mut shape = self.right_shape(&self.shape_of(x));
         shape.resize(shape.len().max(2), 2);
         let first = self.partner(shape.clone(), x);
-        if self.dice.evenly() {
+        if self.choices.evenly() {
             let shape = self.right_shape(&[&self.batch_of(x, first)[..], &[1, shape[shape.len() - 1]]].concat());
             let second = self.partner(shape.clone(), x);
             let weights = self.product(first, second);
@@ -188,7 +188,7 @@ impl Builder<'_> {
             }
         }
         let mut inner = self.product(x, first);
-        if self.types[inner].rank() > 1 && self.dice.sometimes() {
+        if self.types[inner].rank() > 1 && self.choices.sometimes() {
             let order = self.permutation(self.types[inner].rank());
             inner = self.named("transpose", json!({"permutation": order}), &[inner]);
         }
@@ -218,12 +218,12 @@ impl Builder<'_> {
         let x = self.left_operand();
         let mut shape = self.right_shape(&self.shape_of(x));
         // The pass takes columns, or whole matrices from a stack of them.
-        let axis = self.dice.mostly(&[shape.len() - 1, 0, 0]);
-        let is_lookup = self.dice.sometimes();
+        let axis = self.choices.mostly(&[shape.len() - 1, 0, 0]);
+        let is_lookup = self.choices.sometimes();
         let size = self.size();
         let indices = if is_lookup {
             shape.insert(0, size);
-            self.dice.pick(&[vec![], vec![1]])
+            self.choices.pick(&[vec![], vec![1]])
         } else {
             vec![std::mem::replace(&mut shape[axis], size)]
         };
@@ -232,7 +232,7 @@ impl Builder<'_> {
         let table = self.partner(shape, x);
         let indices = self.input(if is_vector { vec![] } else { indices }, Element::plain(DType::Int64));
         self.examples.insert(indices, self.examples[&indices].mapv(|_| Interval::point(0.0)));
-        let axis = if self.style.dialect.opset >= 11 { self.dice.signed(axis, rank) } else { axis as i64 };
+        let axis = if self.style.dialect.opset >= 11 { self.choices.signed(axis, rank) } else { axis as i64 };
         let chosen = self.named("gather", json!({"axis": axis, "size": size}), &[table, indices]);
         let chosen = self.shared(chosen);
         self.product(x, chosen)
@@ -241,17 +241,17 @@ impl Builder<'_> {
     fn product_of_transpose(&mut self) -> ValueId {
         let x = self.left_operand();
         let own = self.shape_of(x);
-        if own.len() > 1 && self.dice.rarely() {
+        if own.len() > 1 && self.choices.rarely() {
             let order = (0..own.len() - 2).chain([own.len() - 1, own.len() - 2]).collect_vec();
             let turned = self.named("transpose", json!({"permutation": order}), &[x]);
-            return if self.dice.usually() { self.product(x, turned) } else { self.product(turned, x) };
+            return if self.choices.usually() { self.product(x, turned) } else { self.product(turned, x) };
         }
         let depth = own[own.len() - 1];
         let mut batch = self.batch(&own[..own.len().saturating_sub(2)]);
-        if own.len() <= 2 && self.dice.evenly() {
+        if own.len() <= 2 && self.choices.evenly() {
             batch = vec![depth];
         }
-        let columns = if self.dice.evenly() { depth } else { self.size() };
+        let columns = if self.choices.evenly() { depth } else { self.size() };
         let shape = [batch, vec![depth, columns]].concat();
         let order = self.permutation(shape.len());
         let turned = self.transposed(&shape, &order, x);
@@ -259,27 +259,27 @@ impl Builder<'_> {
     }
 
     fn concat_of_transposes(&mut self) -> ValueId {
-        let rank = self.dice.mostly(&[2, 3, 3, 4]);
+        let rank = self.choices.mostly(&[2, 3, 3, 4]);
         let mut shape = (0..rank).map(|_| self.size()).collect_vec();
-        let (mut order, axis) = (self.permutation(rank), self.dice.between(0, rank - 1));
+        let (mut order, axis) = (self.permutation(rank), self.choices.between(0, rank - 1));
         let before = (0..rank).sorted_by_key(|at| order[*at]).map(|at| shape[at]).collect();
         let x = self.activation(before);
         let mut parts = vec![self.named("transpose", json!({"permutation": order}), &[x])];
-        for _ in 0..self.dice.mostly(&[1, 2, 0]) {
-            shape[axis] = self.dice.mostly(&[shape[axis], 1, 2]);
-            if self.dice.rarely() {
+        for _ in 0..self.choices.mostly(&[1, 2, 0]) {
+            shape[axis] = self.choices.mostly(&[shape[axis], 1, 2]);
+            if self.choices.rarely() {
                 order = self.permutation(rank);
             }
             parts.push(self.transposed(&shape, &order, x));
         }
-        let axis = if self.style.dialect.opset >= 11 { self.dice.signed(axis, rank) } else { axis as i64 };
+        let axis = if self.style.dialect.opset >= 11 { self.choices.signed(axis, rank) } else { axis as i64 };
         self.named("concat", json!({"axis": axis}), &parts)
     }
 
     /// The same values under another name, by an operator that changes nothing or only the shape.
     fn alias(&mut self, x: ValueId) -> ValueId {
         let shape = self.shape_of(x);
-        match self.dice.between(0, 5) {
+        match self.choices.between(0, 5) {
             0 => self.cast(x, DType::Float32),
             1 => self.named("slice", json!({}), &[x]),
             2 => self.named("reshape", json!({"shape": shape}), &[x]),
@@ -292,20 +292,20 @@ impl Builder<'_> {
     }
 
     fn elementwise(&mut self, x: ValueId) -> ValueId {
-        match self.dice.pick(&["add", "mul", "sub", "relu"]) {
+        match self.choices.pick(&["add", "mul", "sub", "relu"]) {
             "relu" => self.named("relu", json!({}), &[x]),
-            name if self.dice.rarely() => self.named(name, json!({}), &[x, x]),
+            name if self.choices.rarely() => self.named(name, json!({}), &[x, x]),
             name => self.combined(name, x),
         }
     }
 
     fn dying_operand(&mut self) -> Vec<ValueId> {
         let x = self.left_operand();
-        let x = if self.dice.evenly() { self.elementwise(x) } else { x };
-        let other = if self.dice.usually() { self.alias(x) } else { x };
-        let [overwritten, live] = self.dice.mostly(&[[other, x], [x, other]]);
+        let x = if self.choices.evenly() { self.elementwise(x) } else { x };
+        let other = if self.choices.usually() { self.alias(x) } else { x };
+        let [overwritten, live] = self.choices.mostly(&[[other, x], [x, other]]);
         let first = self.elementwise(overwritten);
-        if self.dice.rarely() { vec![first] } else { vec![first, self.elementwise(live)] }
+        if self.choices.rarely() { vec![first] } else { vec![first, self.elementwise(live)] }
     }
 
     /// Applies the named operator to `x`, if it fits.
@@ -318,7 +318,7 @@ impl Builder<'_> {
         let shape = self.shape(4);
         let x = self.activation(shape);
         let site = Site { dialect: self.style.dialect, x: &self.types[x].clone() };
-        let (conv, wanted) = ops::kind("conv2d")?.draw(&mut self.dice, &site);
+        let (conv, wanted) = ops::kind("conv2d")?.draw(&mut self.choices, &site);
         let Operand::Weight { shape, .. } = wanted.into_iter().next()? else { return None };
         let weight = self.operand(Operand::Constant { shape, low: -1.0, high: 1.0 }, &[x]);
         let sums = self.node(conv, vec![x, weight], None)[0];
@@ -330,7 +330,7 @@ impl Builder<'_> {
         let x = self.left_operand();
         let first = self.try_apply("reshape", x)?;
         let (first, back) = (self.shared(first), json!({"shape": self.shape_of(x)}));
-        if self.dice.sometimes() {
+        if self.choices.sometimes() {
             Some(self.named("reshape", back, &[first]))
         } else {
             self.try_apply("reshape", first)
@@ -341,7 +341,7 @@ impl Builder<'_> {
     fn repetition(&mut self) -> Option<ValueId> {
         self.add_operator();
         let node = self.graph.operators().last().filter(|node| node.outputs.len() == 1)?.clone();
-        if self.dice.evenly() && self.types[node.inputs[0]].dtype() == DType::Float32 {
+        if self.choices.evenly() && self.types[node.inputs[0]].dtype() == DType::Float32 {
             return self.try_apply(node.op.name(), node.inputs[0]);
         }
         Some(self.node(node.op, node.inputs, node.element)[0])
@@ -349,17 +349,17 @@ impl Builder<'_> {
 
     /// One of the style's operators on a weight, whose result then meets an activation.
     fn constants(&mut self) -> Option<ValueId> {
-        let rank = self.dice.pick(config::RANKS);
+        let rank = self.choices.pick(config::RANKS);
         let shape = self.shape(rank);
         let peer = self.activation(shape.clone());
         let float = self.operand(Operand::Weight { shape, axis: None }, &[peer]);
         let fitting = self.style.kinds.iter().filter(|kind| !config::QUANTIZING.contains(&kind.name));
         let names = fitting.map(|kind| kind.name).collect_vec();
-        let name = *names.get(self.dice.between(0, names.len().checked_sub(1)?))?;
+        let name = *names.get(self.choices.between(0, names.len().checked_sub(1)?))?;
         let folded = self.try_apply(name, float).unwrap_or(float);
         let folded = self.as_float(folded);
         let x = self.operand(Operand::Peer(self.shape_of(folded)), &[peer]);
-        let name = self.dice.pick(&["add", "mul"]);
+        let name = self.choices.pick(&["add", "mul"]);
         Some(self.named(name, json!({}), &[folded, x]))
     }
 
@@ -378,14 +378,15 @@ impl Builder<'_> {
     /// A motif of TFLite's operators, mostly on floats, which are what the passes look for.
     fn add_in_tflite(&mut self, motif: Motif) {
         let kinds = self.style.kinds.clone();
-        let (codes, requantizing, live) = (self.style.codes, self.style.requantizing, std::mem::take(&mut self.live));
-        (self.style.codes, self.style.requantizing) = (codes / 4, 0);
+        let (quantized, requantizing, live) =
+            (self.style.quantized, self.style.requantizing, std::mem::take(&mut self.live));
+        (self.style.quantized, self.style.requantizing) = (quantized / 4, 0);
         for name in in_tflite(motif) {
             self.style.kinds = Vec::from_iter(self.allowed(name));
             self.live.truncate(if motif == Motif::ParallelProducts { 1 } else { usize::MAX });
             self.add_operator();
         }
-        (self.style.kinds, self.style.codes, self.style.requantizing) = (kinds, codes, requantizing);
+        (self.style.kinds, self.style.quantized, self.style.requantizing) = (kinds, quantized, requantizing);
         self.live.splice(..0, live);
     }
 
@@ -419,8 +420,8 @@ impl Builder<'_> {
             options.passes.iter().map(|pass| pass.motif()).filter(is_buildable).take(MOST_MOTIFS).collect_vec();
         motifs.iter().for_each(|motif| self.add_motif(*motif));
         let has_block =
-            motifs.is_empty() && !self.style.is_tflite() && self.dice.chance(WITH_BLOCK) && self.add_block();
-        let count = if motifs.is_empty() && !has_block { count } else { self.dice.pick(FOLLOWERS) };
+            motifs.is_empty() && !self.style.is_tflite() && self.choices.chance(WITH_BLOCK) && self.add_block();
+        let count = if motifs.is_empty() && !has_block { count } else { self.choices.pick(FOLLOWERS) };
         (0..count).for_each(|_| self.add_operator());
     }
 }

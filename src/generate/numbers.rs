@@ -44,7 +44,7 @@ impl Builder<'_> {
         let mut themes = match has_integers {
             true => config::RELAX_THEMES.to_vec(),
             false => {
-                vec![if self.dice.chance(config::OTHER_TRANSFORMERS) { Theme::Transformer } else { Theme::Layers }]
+                vec![if self.choices.chance(config::OTHER_TRANSFORMERS) { Theme::Transformer } else { Theme::Layers }]
             }
         };
         // The user's choice of operators comes before any theme.
@@ -53,7 +53,7 @@ impl Builder<'_> {
             themes.push(Theme::Transformer);
         }
         themes.retain(|theme| *theme != Theme::Integers || may_cast || self.style.allowed.iter().any(is_beyond));
-        self.theme = self.dice.pick(&themes);
+        self.theme = self.choices.pick(&themes);
         let is_narrow = self.style.allowed.len() <= config::FEW_OPERATORS || self.style.is_tflite();
         let suits = |kind: &&OpKind| match self.theme {
             _ if is_narrow => true,
@@ -82,25 +82,29 @@ impl Builder<'_> {
         self.types[value].element == Element::plain(dtype)
     }
 
-    /// An activation without a grid: one that the graph has, a comparison, the codes of a quantize, or an input.
+    /// An activation without a scale: one that the graph has, a comparison, the quantized values of a quantize, or an
+    /// input.
     pub fn plain(&mut self, shape: Shape, dtype: DType) -> ValueId {
         let has_shape = |value: &ValueId| self.types[*value].shape == shape;
         let alike = self.live.iter().rev().copied().filter(has_shape).collect_vec();
-        if let Some(value) = alike.iter().find(|value| self.is_plain(**value, dtype)).filter(|_| self.dice.evenly()) {
+        if let Some(value) = alike.iter().find(|value| self.is_plain(**value, dtype)).filter(|_| self.choices.evenly())
+        {
             return *value;
         }
-        let compare = self.allowed("compare").filter(|_| dtype == DType::Bool && self.dice.usually());
+        let compare = self.allowed("compare").filter(|_| dtype == DType::Bool && self.choices.usually());
         if let Some(compare) = compare {
             let x = alike.first().copied().unwrap_or_else(|| self.source(shape, None));
             let x = self.as_float(x);
             return self.apply(compare, x)[0];
         }
         let is_integer = !dtype.is_float() && dtype != DType::Bool;
-        if self.style.is_qdq() && is_integer && self.allowed("cast").is_some() && self.dice.sometimes() {
-            let codes = if dtype.is_byte() { dtype } else { self.dice.pick(&[DType::Uint8, DType::Int8]) };
-            let codes =
-                alike.iter().find_map(|x| self.existing_codes(*x)).unwrap_or_else(|| self.source(shape, Some(codes)));
-            return self.cast(codes, dtype);
+        if self.style.is_qdq() && is_integer && self.allowed("cast").is_some() && self.choices.sometimes() {
+            let quantized = if dtype.is_byte() { dtype } else { self.choices.pick(&[DType::Uint8, DType::Int8]) };
+            let quantized = alike
+                .iter()
+                .find_map(|x| self.existing_quantized(*x))
+                .unwrap_or_else(|| self.source(shape, Some(quantized)));
+            return self.cast(quantized, dtype);
         }
         self.input(shape, Element::plain(dtype))
     }
@@ -112,12 +116,12 @@ impl Builder<'_> {
         let (shape, dtype) = match newest {
             Some(x) => (self.types[x].shape.clone(), self.types[x].dtype()),
             None => {
-                let rank = self.dice.pick(config::RANKS);
-                (self.shape(rank), self.dice.pick(config::INTEGER_TYPES))
+                let rank = self.choices.pick(config::RANKS);
+                (self.shape(rank), self.choices.pick(config::INTEGER_TYPES))
             }
         };
         let kinds = self.style.kinds.iter().copied().filter(|kind| self.takes_plain(kind, &shape, dtype)).collect_vec();
-        let kind = *kinds.get(self.dice.between(0, kinds.len().checked_sub(1)?))?;
+        let kind = *kinds.get(self.choices.between(0, kinds.len().checked_sub(1)?))?;
         let x = newest.unwrap_or_else(|| self.plain(shape, dtype));
         let results = self.apply(kind, x);
         self.offer(results);
@@ -127,17 +131,19 @@ impl Builder<'_> {
     /// Takes a step that only this theme has, or says that an ordinary one is due.
     pub fn add_to_theme(&mut self) -> bool {
         let has_idioms = matches!(self.theme, Theme::Transformer | Theme::Integers);
-        if has_idioms && self.dice.chance(config::IDIOMS) && self.add_idiom().is_some() {
+        if has_idioms && self.choices.chance(config::IDIOMS) && self.add_idiom().is_some() {
             return true;
         }
-        self.theme == Theme::Integers && self.dice.chance(config::ON_INTEGERS) && self.add_integer_operator().is_some()
+        self.theme == Theme::Integers
+            && self.choices.chance(config::ON_INTEGERS)
+            && self.add_integer_operator().is_some()
     }
 
     /// `x` brought into `domain` as models do it, by a clip. An input of its own stands in where that cannot be.
     fn within(&mut self, x: ValueId, domain: Interval) -> ValueId {
         let ty = self.types[x].clone();
-        if ty.element == Element::FLOAT && self.allowed("clip").is_some() && self.dice.usually() {
-            let is_folded = domain.lo >= 0.0 && self.allowed("abs").is_some() && self.dice.usually();
+        if ty.element == Element::FLOAT && self.allowed("clip").is_some() && self.choices.usually() {
+            let is_folded = domain.lo >= 0.0 && self.allowed("abs").is_some() && self.choices.usually();
             let x = if is_folded { self.named("abs", json!({}), &[x]) } else { x };
             let max = (domain.lo < 0.0).then_some(domain.hi);
             return self.named("clip", json!({"min": domain.lo, "max": max}), &[x]);
@@ -148,13 +154,14 @@ impl Builder<'_> {
         input
     }
 
-    /// As `within`, for TFLite, which has no such clip but takes the maximum and the minimum of codes too.
+    /// As `within`, for TFLite, which has no such clip but takes the maximum and the minimum of quantized values too.
     fn confined(&mut self, mut x: ValueId, domain: Interval) -> ValueId {
         /// No generated float comes near this.
         const FAR: f64 = 1e5;
         let element = self.types[x].element.clone();
         let ((min, max), Interval { lo, hi }) = (element.dtype.range(), domain);
-        let (low, high) = element.grid().map_or((lo, hi), |grid| (grid.position(lo).ceil(), grid.position(hi).floor()));
+        let (low, high) =
+            element.qparams().map_or((lo, hi), |qparams| (qparams.position(lo).ceil(), qparams.position(hi).floor()));
         for (name, bound, is_needed) in [("maximum", low, low > min), ("minimum", high, high < max.min(FAR))] {
             if is_needed {
                 let bound = Data::Values([element.dtype.nearest(bound)].into());

@@ -3,48 +3,48 @@
 use super::builder::Builder;
 use super::config::{self, Theme};
 use crate::ir::{
-    DType, Data, Dice, Element, Engine, Framework, Grid, Interval, Operand, Quant, Seeded, Shape, TensorType, ValueId,
-    array, points,
+    Choices, DType, Data, Element, Engine, Framework, Interval, Operand, QParams, Quant, Seeded, Shape, TensorType,
+    ValueId, array, points,
 };
 
 impl Builder<'_> {
-    /// A new activation: codes of `dtype`, or if that is `None` a float, usually quantized.
+    /// A new activation: quantized values of `dtype`, or if that is `None` a float, usually quantized.
     pub fn source(&mut self, shape: Shape, dtype: Option<DType>) -> ValueId {
         let framework = self.style.dialect.framework;
         let stays_float = match framework {
             Framework::Float | Framework::Torch => true,
-            Framework::Onnx | Framework::Aten | Framework::Lite => self.dice.rarely(),
+            Framework::Onnx | Framework::Aten | Framework::Tflite => self.choices.rarely(),
         };
         if dtype.is_none() && stays_float {
             return self.input(shape, Element::FLOAT);
         }
-        let span = config::INPUT_SPAN * self.dice.pick(config::INPUT_STRETCH);
-        let ends = [self.dice.mostly(&[-span, 0.0]), span].into_iter().cycle();
+        let span = config::INPUT_SPAN * self.choices.pick(config::INPUT_STRETCH);
+        let ends = [self.choices.mostly(&[-span, 0.0]), span].into_iter().cycle();
         let spread = points(&array(&shape, ends.take(shape.iter().product())));
-        let codes = dtype.unwrap_or_else(|| self.dice.pick(&self.style.dtypes));
+        let stored = dtype.unwrap_or_else(|| self.choices.pick(&self.style.dtypes));
         let element = match shape.iter().product() {
-            1 => Element::quantized(codes, self.grid(Interval::new(-span, span), codes)),
-            _ => self.quantized(&spread, codes, dtype.is_none()),
+            1 => Element::quantized(stored, self.qparams(Interval::new(-span, span), stored)),
+            _ => self.quantized(&spread, stored, dtype.is_none()),
         };
-        if dtype.is_none() && self.is_onnx() && self.dice.chance(config::INT32_INPUTS) {
+        if dtype.is_none() && self.is_onnx() && self.choices.chance(config::INT32_INPUTS) {
             let scale = self.scale(span / config::INT32_SPAN);
-            return self.input(shape, Element::quantized(DType::Int32, Grid::new(scale, 0)));
+            return self.input(shape, Element::quantized(DType::Int32, QParams::new(scale, 0)));
         }
         if framework != Framework::Torch
-            && self.dice.chance(if self.style.is_tflite() { Dice::USUALLY } else { Dice::EVENLY })
+            && self.choices.chance(if self.style.is_tflite() { Choices::USUALLY } else { Choices::EVENLY })
         {
             return self.input(shape, element);
         }
-        let float = if self.style.half && self.dice.evenly() { DType::Float16 } else { DType::Float32 };
+        let float = if self.style.half && self.choices.evenly() { DType::Float16 } else { DType::Float32 };
         let input = self.input(shape, Element::plain(float));
-        // The example must span the grid, as the samples will.
-        let reals = element.quant.as_ref().map(|quant| super::inputs::example_on(&self.types[input], quant, codes));
+        // The example must span the quantized range, as the samples will.
+        let reals = element.quant.as_ref().map(|quant| super::inputs::example_on(&self.types[input], quant, stored));
         self.examples.extend(reals.map(|reals| (input, points(&reals))));
         self.quantize_to(input, element)
     }
 
     pub fn seeded(&mut self, ty: TensorType, low: f64, high: f64) -> ValueId {
-        let seed = self.dice.seed();
+        let seed = self.choices.seed();
         self.constant(ty, Data::Seeded(Seeded { seed, low, high }))
     }
 
@@ -54,10 +54,13 @@ impl Builder<'_> {
         }
         let dtype = self.types[x].is_quantized().then(|| self.types[x].dtype());
         let alike: Vec<_> = self.live.iter().rev().copied().filter(|value| self.types[*value].shape == shape).collect();
-        let peer =
-            if !alike.is_empty() && self.dice.evenly() { self.dice.pick(&alike) } else { self.source(shape, dtype) };
+        let peer = if !alike.is_empty() && self.choices.evenly() {
+            self.choices.pick(&alike)
+        } else {
+            self.source(shape, dtype)
+        };
         match dtype {
-            Some(dtype) => self.as_codes(peer, dtype),
+            Some(dtype) => self.as_quantized(peer, dtype),
             None => self.as_float(peer),
         }
     }
@@ -66,9 +69,9 @@ impl Builder<'_> {
     fn alike(&mut self, shape: Shape, x: ValueId) -> ValueId {
         let ty = TensorType::new(shape, self.types[x].element.clone());
         let (live, (min, max)) = (self.live.iter().rfind(|id| self.types[**id] == ty).copied(), ty.dtype().range());
-        match live.filter(|_| self.dice.sometimes()) {
+        match live.filter(|_| self.choices.sometimes()) {
             Some(live) => live,
-            None if self.dice.rarely() => self.seeded(ty, min, max),
+            None if self.choices.rarely() => self.seeded(ty, min, max),
             None => self.input(ty.shape, ty.element),
         }
     }
@@ -79,83 +82,86 @@ impl Builder<'_> {
         if !self.style.is_tflite() || dtype.is_float() {
             return self.seeded(TensorType::new(shape, Element::FLOAT), low, high);
         }
-        let grid = self.grid(Interval::new(low.min(0.0), high), dtype);
-        let [low, high] = [low, high].map(|real| dtype.nearest(grid.position(real)));
-        self.seeded(TensorType::new(shape, Element::quantized(dtype, grid)), low, high)
+        let qparams = self.qparams(Interval::new(low.min(0.0), high), dtype);
+        let [low, high] = [low, high].map(|real| dtype.nearest(qparams.position(real)));
+        self.seeded(TensorType::new(shape, Element::quantized(dtype, qparams)), low, high)
     }
 
-    /// The type and greatest magnitude of the codes of a weight that multiplies `x`.
-    fn weight_codes(&mut self, x: ValueId) -> (DType, f64) {
+    /// The type and greatest magnitude of the quantized values of a weight that multiplies `x`.
+    fn weight_type(&mut self, x: ValueId) -> (DType, f64) {
         let (dialect, x) = (self.style.dialect, self.types[x].dtype());
         // ONNX Runtime has no kernel for signed inputs with unsigned weights.
-        let is_unsigned = self.is_onnx() && x != DType::Int8 && self.dice.sometimes();
+        let is_unsigned = self.is_onnx() && x != DType::Int8 && self.choices.sometimes();
         let dtype =
             if is_unsigned || (self.style.is_tflite() && x == DType::Uint8) { DType::Uint8 } else { DType::Int8 };
         let adds_pairs = self.is_onnx() || (dialect.engine == Engine::Fbgemm && !self.style.is_tflite());
         let may_saturate = dtype == DType::Int8 && x.is_byte() && adds_pairs;
-        let magnitude = self.dice.pick(config::WEIGHT_CODES);
+        let magnitude = self.choices.pick(config::WEIGHT_MAGNITUDES);
         (dtype, if may_saturate { magnitude.min(config::UNSATURATING_WEIGHT) } else { magnitude })
     }
 
     fn quantized_weight(&mut self, shape: Shape, axis: Option<usize>, x: ValueId) -> ValueId {
-        let (dtype, magnitude) = self.weight_codes(x);
+        let (dtype, magnitude) = self.weight_type(x);
         // TFLite's signed weights are symmetric, and its unsigned ones have one scale.
         let [is_symmetric, is_per_tensor] =
             [DType::Int8, DType::Uint8].map(|own| self.style.is_tflite() && dtype == own);
-        let axis = axis.filter(|axis| self.style.per_axis && !is_per_tensor && shape[*axis] > 1 && self.dice.usually());
+        let axis =
+            axis.filter(|axis| self.style.per_axis && !is_per_tensor && shape[*axis] > 1 && self.choices.usually());
         let centre = if dtype == DType::Uint8 { 128 } else { 0 };
-        let is_offset = axis.is_none() && !is_symmetric && self.dice.sometimes();
-        let zero_point = centre + if is_offset { self.dice.pick(&[3, -2, 11]) } else { 0 };
-        let grids = (0..axis.map_or(1, |axis| shape[axis])).map(|_| {
-            let wanted = self.dice.pick(config::HEADROOM) / magnitude;
-            Grid::new(self.scale(wanted), zero_point)
+        let is_offset = axis.is_none() && !is_symmetric && self.choices.sometimes();
+        let zero_point = centre + if is_offset { self.choices.pick(&[3, -2, 11]) } else { 0 };
+        let params = (0..axis.map_or(1, |axis| shape[axis])).map(|_| {
+            let wanted = self.choices.pick(config::HEADROOM) / magnitude;
+            QParams::new(self.scale(wanted), zero_point)
         });
-        let element = Element { dtype, quant: Some(Quant { grids: grids.collect(), axis, block: None }) };
-        if self.style.is_tflite() && self.types[x].is_quantized() && self.dice.chance(config::COMPUTED_WEIGHTS) {
+        let element = Element { dtype, quant: Some(Quant { params: params.collect(), axis, block: None }) };
+        if self.style.is_tflite() && self.types[x].is_quantized() && self.choices.chance(config::COMPUTED_WEIGHTS) {
             return self.input(shape, element);
         }
         let centre = f64::from(centre);
         self.seeded(TensorType::new(shape, element), centre - magnitude - f64::from(!is_symmetric), centre + magnitude)
     }
 
-    /// A dequantized matrix of low-bit codes, with a grid for each group of neighbours in a row.
+    /// A dequantized matrix of low-bit values, with a scale for each group of neighbours in a row.
     fn grouped_weight(&mut self, rows: usize, depth: usize) -> ValueId {
         let groups: Vec<usize> = (1..=depth).rev().filter(|group| depth.is_multiple_of(*group)).collect();
-        let (group, dtype) =
-            (groups[self.dice.between(0, groups.len().min(3) - 1)], self.dice.mostly(&[DType::Int4, DType::Int8]));
-        // A few grids in turn tell the groups apart, and leave the dice for the rest of the graph.
-        let few: Vec<_> = (0..5).map(|_| self.grid(Interval::new(-1.0, 1.0), dtype)).collect();
-        let grids = few.into_iter().cycle().take(rows * depth / group).collect();
-        let element = Element { dtype, quant: Some(Quant { grids, axis: Some(1), block: Some(group) }) };
-        let codes = self.seeded(TensorType::new(vec![rows, depth], element), dtype.range().0, dtype.range().1);
-        self.dequantize(codes, DType::Float32)
+        let (group, dtype) = (
+            groups[self.choices.between(0, groups.len().min(3) - 1)],
+            self.choices.mostly(&[DType::Int4, DType::Int8]),
+        );
+        // A few scales in turn tell the groups apart, and leave choices for the rest of the graph.
+        let few: Vec<_> = (0..5).map(|_| self.qparams(Interval::new(-1.0, 1.0), dtype)).collect();
+        let params = few.into_iter().cycle().take(rows * depth / group).collect();
+        let element = Element { dtype, quant: Some(Quant { params, axis: Some(1), block: Some(group) }) };
+        let quantized = self.seeded(TensorType::new(vec![rows, depth], element), dtype.range().0, dtype.range().1);
+        self.dequantize(quantized, DType::Float32)
     }
 
     fn weight(&mut self, shape: Shape, axis: Option<usize>, x: ValueId) -> ValueId {
         if self.types[x].is_quantized() {
             return self.quantized_weight(shape, axis, x);
         }
-        let is_seldom_quantized = self.style.is_tflite() && self.dice.rarely();
-        if !is_seldom_quantized && (!self.style.is_qdq() || self.dice.rarely()) {
+        let is_seldom_quantized = self.style.is_tflite() && self.choices.rarely();
+        if !is_seldom_quantized && (!self.style.is_qdq() || self.choices.rarely()) {
             return self.seeded(TensorType::new(shape, Element::FLOAT), -0.7, 0.7);
         }
         if let (&[rows, depth], Theme::WeightOnly, true) = (&shape[..], self.theme, axis == Some(0))
-            && self.dice.evenly()
+            && self.choices.evenly()
         {
             return self.grouped_weight(rows, depth);
         }
         if let Some(weight) = self.unusual_weight(&shape) {
             return weight;
         }
-        let codes = self.quantized_weight(shape, axis, x);
-        self.dequantize(codes, DType::Float32)
+        let quantized = self.quantized_weight(shape, axis, x);
+        self.dequantize(quantized, DType::Float32)
     }
 
-    /// The codes that `value` is or was dequantized from.
+    /// The quantized values that `value` is or was dequantized from.
     fn quant_behind(&self, value: ValueId) -> Option<&Quant> {
         let dequantized = self.graph.producer(value).map(|position| &self.graph.nodes[position]);
-        let codes = dequantized.filter(|node| node.op.is_boundary()).map(|node| node.inputs[0]);
-        self.types[value].quant().or_else(|| self.types[codes?].quant()).filter(|quant| quant.block.is_none())
+        let quantized = dequantized.filter(|node| node.op.is_boundary()).map(|node| node.inputs[0]);
+        self.types[value].quant().or_else(|| self.types[quantized?].quant()).filter(|quant| quant.block.is_none())
     }
 
     fn bias(&mut self, size: usize, x: ValueId, weight: ValueId) -> ValueId {
@@ -163,28 +169,32 @@ impl Builder<'_> {
         let is_quantized = self.types[x].is_quantized();
         if let (true, Some(input), Some(weight)) = (self.style.dialect.is_exported, input, &weight) {
             // PyTorch's exporter truncates a bias to units of the two scales. These lose nothing by that.
-            let units = weight.grids.iter().cycle().take(size).map(|grid| input * grid.scale.get());
-            let values = units
-                .map(|unit| unit * ((self.dice.real(0.0, 1.0) / unit).round() + 0.25) * self.dice.pick(&[1.0, -1.0]));
+            let units = weight.params.iter().cycle().take(size).map(|qparams| input * qparams.scale.get());
+            let values = units.map(|unit| {
+                unit * ((self.choices.real(0.0, 1.0) / unit).round() + 0.25) * self.choices.pick(&[1.0, -1.0])
+            });
             let data = Data::Values(values.map(|value| DType::Float32.nearest(value)).collect());
             return self.constant(TensorType::new(vec![size], Element::FLOAT), data);
         }
-        let in_integers =
-            if is_quantized { self.is_onnx() || self.style.is_tflite() } else { self.is_onnx() && self.dice.usually() };
+        let in_integers = if is_quantized {
+            self.is_onnx() || self.style.is_tflite()
+        } else {
+            self.is_onnx() && self.choices.usually()
+        };
         let Some((input, weight)) = input.zip(weight).filter(|_| in_integers) else {
             return self.seeded(TensorType::new(vec![size], Element::FLOAT), -1.0, 1.0);
         };
         let magnitude = (1.0 / (input * weight.coarsest())).clamp(3.0, config::INT32_SPAN).round();
-        let per_axis = weight.axis.is_some() && weight.grids.len() == size;
-        let grids = weight.grids.iter().map(|grid| Grid::new(input * grid.scale.get(), 0));
+        let per_axis = weight.axis.is_some() && weight.params.len() == size;
+        let params = weight.params.iter().map(|qparams| QParams::new(input * qparams.scale.get(), 0));
         let quant = Quant {
-            grids: grids.take(if per_axis { size } else { 1 }).collect(),
+            params: params.take(if per_axis { size } else { 1 }).collect(),
             axis: per_axis.then_some(0),
             block: None,
         };
         let element = Element { dtype: DType::Int32, quant: (!is_quantized).then_some(quant) };
-        let codes = self.seeded(TensorType::new(vec![size], element), -magnitude, magnitude);
-        if is_quantized { codes } else { self.dequantize(codes, DType::Float32) }
+        let quantized = self.seeded(TensorType::new(vec![size], element), -magnitude, magnitude);
+        if is_quantized { quantized } else { self.dequantize(quantized, DType::Float32) }
     }
 
     /// Makes the operand that follows `before`.
@@ -198,7 +208,7 @@ impl Builder<'_> {
             Operand::Constant { shape, low, high } => self.reals(shape, (low, high), x),
             Operand::Alike(shape) => self.alike(shape, x),
             Operand::Bytes(shape) => {
-                let (dtype, magnitude) = self.weight_codes(x);
+                let (dtype, magnitude) = self.weight_type(x);
                 let low = if dtype == DType::Uint8 { 0.0 } else { -magnitude };
                 self.seeded(TensorType::new(shape, Element::plain(dtype)), low, low + 2.0 * magnitude)
             }
@@ -213,7 +223,7 @@ impl Builder<'_> {
             Operand::ZeroPoint { of, shape } => {
                 let dtype = self.types[before[of]].dtype();
                 let (min, max) = dtype.range();
-                let values = (0..shape.iter().product()).map(|_: usize| dtype.nearest(self.dice.real(min, max)));
+                let values = (0..shape.iter().product()).map(|_: usize| dtype.nearest(self.choices.real(min, max)));
                 let data = Data::Values(values.collect());
                 self.constant(TensorType::new(shape, Element::plain(dtype)), data)
             }

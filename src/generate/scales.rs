@@ -5,7 +5,7 @@ use ndarray::Axis;
 use super::builder::Builder;
 use super::config;
 use super::style::Scales;
-use crate::ir::{DType, Element, Grid, Interval, Intervals, Quant};
+use crate::ir::{DType, Element, Interval, Intervals, QParams, Quant};
 
 /// Smaller scales are not normal `float16` numbers.
 const SMALLEST_HALF_SCALE: f64 = 1.0 / 8192.0;
@@ -24,33 +24,33 @@ impl Builder<'_> {
         let scale = match self.style.scales {
             Scales::OneDigit => (wanted / unit).round() * unit,
             Scales::PowersOfTwo => wanted.log2().round().exp2(),
-            Scales::Any => wanted * self.dice.real(0.9, 1.1),
+            Scales::Any => wanted * self.choices.real(0.9, 1.1),
         };
         if self.style.half { DType::Float16.nearest(scale.clamp(SMALLEST_HALF_SCALE, 64.0)) } else { scale }
     }
 
-    pub fn grid(&mut self, range: Interval, dtype: DType) -> Grid {
+    pub fn qparams(&mut self, range: Interval, dtype: DType) -> QParams {
         let (min, max) = dtype.range();
-        let headroom = self.dice.pick(config::HEADROOM);
+        let headroom = self.choices.pick(config::HEADROOM);
         if dtype.is_float8() || (self.style.is_tflite() && dtype == DType::Int16) {
-            return Grid::new(self.scale(range.magnitude().max(NARROWEST_RANGE) * headroom / max), 0);
+            return QParams::new(self.scale(range.magnitude().max(NARROWEST_RANGE) * headroom / max), 0);
         }
         let scale = self.scale(range.width().max(NARROWEST_RANGE) * headroom / (max - min));
         let drift = (max - min) * config::ZERO_POINT_DRIFT;
         let suited = min + (max - min) * -range.lo / range.width().max(NARROWEST_RANGE);
-        let drifted = suited + self.dice.real(-drift, drift);
-        let zero_point = self.dice.mostly(&[drifted, suited, 0.0, (min + max + 1.0) / 2.0]);
-        Grid::new(scale, dtype.nearest(zero_point) as i32)
+        let drifted = suited + self.choices.real(-drift, drift);
+        let zero_point = self.choices.mostly(&[drifted, suited, 0.0, (min + max + 1.0) / 2.0]);
+        QParams::new(scale, dtype.nearest(zero_point) as i32)
     }
 
-    /// An element type for `values`, perhaps with a grid for each index of one axis.
+    /// An element type for `values`, perhaps with a scale for each index of one axis.
     pub fn quantized(&mut self, values: &Intervals, dtype: DType, may_be_per_axis: bool) -> Element {
-        let axis = self.dice.between(0, values.ndim().max(1) - 1);
+        let axis = self.choices.between(0, values.ndim().max(1) - 1);
         let is_long = values.shape().get(axis).is_some_and(|size| *size > 1);
-        if !(may_be_per_axis && self.style.is_qdq() && self.style.per_axis && is_long && self.dice.sometimes()) {
-            return Element::quantized(dtype, self.grid(range(values), dtype));
+        if !(may_be_per_axis && self.style.is_qdq() && self.style.per_axis && is_long && self.choices.sometimes()) {
+            return Element::quantized(dtype, self.qparams(range(values), dtype));
         }
-        let grids = values.axis_iter(Axis(axis)).map(|slice| self.grid(range(slice), dtype)).collect();
-        Element { dtype, quant: Some(Quant::along(axis, grids)) }
+        let params = values.axis_iter(Axis(axis)).map(|slice| self.qparams(range(slice), dtype)).collect();
+        Element { dtype, quant: Some(Quant::along(axis, params)) }
     }
 }

@@ -1,8 +1,8 @@
 //! What is chosen once for a whole case: which operators and features it may use.
 
-use super::{Settings, config};
+use super::{Constraints, config};
 use crate::ir::{
-    DType, Dialect, Dice, Element, Flow, Framework, Grid, KINDS, OpKind, Site, Tag, TensorType, onnx, ops,
+    Choices, DType, Dialect, Element, Flow, Framework, KINDS, OpKind, QParams, Site, Tag, TensorType, onnx, ops,
 };
 use crate::route::Route;
 use crate::target::{Fq2i, Options, Tvm};
@@ -33,12 +33,12 @@ pub struct Style {
     pub allowed: Vec<&'static OpKind>,
     /// The operators that a graph should begin with; any, if there are none.
     pub openers: &'static [&'static str],
-    /// The percentage of operators that read codes.
-    pub codes: u8,
+    /// The percentage of operators that read quantized values.
+    pub quantized: u8,
     /// The percentage of float results that are quantized at once.
     pub requantizing: u8,
     pub scales: Scales,
-    /// The types of activations' codes.
+    /// The types of activations' quantized values.
     pub dtypes: Vec<DType>,
     pub per_axis: bool,
     /// Sources and results may be `float16`, so every scale must be one.
@@ -53,14 +53,14 @@ pub struct Style {
     pub odd_spellings: bool,
     /// Whether a dynamic quantize may lead into an integer product.
     pub dynamic_products: bool,
-    /// Whether operators read codes on which the framework itself is wrong.
+    /// Whether operators read quantized values on which the framework itself is wrong.
     pub unsound_kernels: bool,
 }
 
 impl Style {
     /// Whether images have their channels last, and operators are TFLite's builtins.
     pub fn is_tflite(&self) -> bool {
-        self.dialect.framework == Framework::Lite
+        self.dialect.framework == Framework::Tflite
     }
 
     /// Whether any float operator may stand between a dequantize and a quantize, with any scales.
@@ -68,49 +68,50 @@ impl Style {
         matches!(self.dialect.framework, Framework::Onnx | Framework::Aten)
     }
 
-    /// Whether there are quantized kernels for codes of this type.
+    /// Whether there are quantized kernels for quantized values of this type.
     pub fn has_kernels(&self, dtype: DType) -> bool {
         dtype.is_byte() || (self.is_tflite() && dtype == DType::Int16)
     }
 
-    pub fn draw(dice: &mut Dice, settings: &Settings, options: &Options) -> Self {
-        let dialect = settings.route.dialect(options);
+    pub fn draw(choices: &mut Choices, constraints: &Constraints, options: &Options) -> Self {
+        let dialect = constraints.route.dialect(options);
         let is_onnx = dialect.framework == Framework::Onnx;
-        let allows = |name| ops::kind(name).is_some_and(|kind| settings.allows(kind));
+        let allows = |name| ops::kind(name).is_some_and(|kind| constraints.allows(kind));
         let allowed: Vec<_> = KINDS
             .iter()
             .filter(|kind| !(kind.plain)().is_boundary())
-            .filter(|kind| settings.allows(kind) && is_offered(kind, dialect))
+            .filter(|kind| constraints.allows(kind) && is_offered(kind, dialect))
             .collect();
         // A dynamically quantized model has float operators between its dynamic linears.
         let may_be_dynamic = dialect.framework == Framework::Torch && dialect.flow != Flow::Fx;
         let is_dynamic = may_be_dynamic
             && allowed.iter().any(|kind| kind.name == "dynamic_linear")
-            && dice.chance(config::DYNAMIC_MODELS);
-        let mut swarm = fastrand::Rng::with_seed(dice.seed().into());
-        let few: Vec<_> = allowed.iter().copied().filter(|_| swarm.u8(..100) < Dice::SOMETIMES).collect();
-        let mut dtypes = dice.pick(&[vec![DType::Uint8], vec![DType::Int8], vec![DType::Uint8, DType::Int8]]);
+            && choices.chance(config::DYNAMIC_MODELS);
+        let mut swarm = fastrand::Rng::with_seed(choices.seed().into());
+        let few: Vec<_> = allowed.iter().copied().filter(|_| swarm.u8(..100) < Choices::SOMETIMES).collect();
+        let mut dtypes = choices.pick(&[vec![DType::Uint8], vec![DType::Int8], vec![DType::Uint8, DType::Int8]]);
         // `FakeQuantizationToInteger` leaves a region alone if any part of it is unusual, so most of its
         // graphs are as a quantizer writes them: bytes around each operator.
-        let is_as_quantized = options.fq2i != Fq2i::Off && !dice.rarely();
-        let half = is_onnx && dialect.opset >= 19 && !is_as_quantized && dice.sometimes();
+        let is_as_quantized = options.fq2i != Fq2i::Off && !choices.rarely();
+        let half = is_onnx && dialect.opset >= 19 && !is_as_quantized && choices.sometimes();
         match dialect.framework {
             _ if is_as_quantized => {}
-            Framework::Onnx if dialect.opset >= 21 && dice.evenly() => dtypes.extend([DType::Uint16, DType::Int16]),
-            Framework::Lite => dtypes = vec![dice.pick(config::TFLITE_TYPES)],
-            Framework::Aten if dice.rarely() => dtypes.push(DType::Int16),
-            Framework::Torch if dialect.flow != Flow::Direct || dialect.is_exported || !dice.rarely() => {
+            Framework::Onnx if dialect.opset >= 21 && choices.evenly() => dtypes.extend([DType::Uint16, DType::Int16]),
+            Framework::Tflite => dtypes = vec![choices.pick(config::TFLITE_TYPES)],
+            Framework::Aten if choices.rarely() => dtypes.push(DType::Int16),
+            Framework::Torch if dialect.flow != Flow::Direct || dialect.is_exported || !choices.rarely() => {
                 dtypes = vec![DType::Uint8]
             }
             _ => {}
         }
-        let is_modern = is_onnx && settings.route.tvm() == Tvm::Relax;
-        let narrow = Some(dice.pick(NARROW_TYPES)).filter(|dtype| onnx::first_opset(*dtype) <= dialect.opset);
-        let narrow = narrow.filter(|_| is_modern && dice.chance(WITH_NARROW_TYPES));
-        let blocks =
-            is_modern && dialect.opset >= 21 && dice.chance(if narrow.is_some() { Dice::RARELY } else { WITH_BLOCKS });
-        let kinds = if few.len() > 2 && !is_dynamic && dice.evenly() { few } else { allowed.clone() };
-        let more = config::FAVOURED_IN_TFLITE.iter().filter(|_| dialect.framework == Framework::Lite);
+        let is_modern = is_onnx && constraints.route.tvm() == Tvm::Relax;
+        let narrow = Some(choices.pick(NARROW_TYPES)).filter(|dtype| onnx::first_opset(*dtype) <= dialect.opset);
+        let narrow = narrow.filter(|_| is_modern && choices.chance(WITH_NARROW_TYPES));
+        let blocks = is_modern
+            && dialect.opset >= 21
+            && choices.chance(if narrow.is_some() { Choices::RARELY } else { WITH_BLOCKS });
+        let kinds = if few.len() > 2 && !is_dynamic && choices.evenly() { few } else { allowed.clone() };
+        let more = config::FAVOURED_IN_TFLITE.iter().filter(|_| dialect.framework == Framework::Tflite);
         let favoured =
             config::FAVOURED.iter().chain(more).filter_map(|name| kinds.iter().find(|kind| kind.name == *name));
         Self {
@@ -123,30 +124,30 @@ impl Style {
                 _ if is_dynamic => &["dynamic_linear"],
                 _ => &[],
             },
-            codes: match dialect.framework {
+            quantized: match dialect.framework {
                 Framework::Onnx if options.fq2i != Fq2i::Off => 0,
-                Framework::Onnx if settings.route.tvm() == Tvm::Relay => dice.pick(config::RELAY_CODES),
-                Framework::Onnx => dice.pick(config::RELAX_CODES),
+                Framework::Onnx if constraints.route.tvm() == Tvm::Relay => choices.pick(config::RELAY_QUANTIZED),
+                Framework::Onnx => choices.pick(config::RELAX_QUANTIZED),
                 Framework::Torch if is_dynamic => 0,
-                Framework::Torch => dice.pick(config::TORCH_CODES),
-                Framework::Lite => dice.pick(config::TFLITE_CODES),
+                Framework::Torch => choices.pick(config::TORCH_QUANTIZED),
+                Framework::Tflite => choices.pick(config::TFLITE_QUANTIZED),
                 Framework::Aten | Framework::Float => 0,
             },
             requantizing: match dialect.framework {
                 _ if is_as_quantized => 100,
-                Framework::Onnx | Framework::Aten | Framework::Lite => dice.pick(config::REQUANTIZING),
+                Framework::Onnx | Framework::Aten | Framework::Tflite => choices.pick(config::REQUANTIZING),
                 Framework::Torch | Framework::Float => 0,
             },
-            scales: dice.pick(&[Scales::OneDigit, Scales::PowersOfTwo, Scales::Any]),
+            scales: choices.pick(&[Scales::OneDigit, Scales::PowersOfTwo, Scales::Any]),
             dtypes,
-            per_axis: (!is_onnx || dialect.opset >= 13) && dice.evenly(),
+            per_axis: (!is_onnx || dialect.opset >= 13) && choices.evenly(),
             half,
-            half_layers: (is_modern || dialect.framework == Framework::Aten) && dice.chance(WITH_HALF_LAYERS),
+            half_layers: (is_modern || dialect.framework == Framework::Aten) && choices.chance(WITH_HALF_LAYERS),
             narrow,
             blocks,
-            odd_spellings: is_onnx && dice.sometimes(),
+            odd_spellings: is_onnx && choices.sometimes(),
             dynamic_products: allows("dynamic_linear") || allows("matmul_integer"),
-            unsound_kernels: dialect.framework == Framework::Lite && dice.chance(config::WITH_UNSOUND_KERNELS),
+            unsound_kernels: dialect.framework == Framework::Tflite && choices.chance(config::WITH_UNSOUND_KERNELS),
         }
     }
 }
@@ -156,7 +157,7 @@ fn is_offered(kind: &OpKind, dialect: Dialect) -> bool {
         _ if dialect.is_exported => kind.has(Tag::Exportable),
         Framework::Float => kind.has(Tag::Layers),
         Framework::Torch => !kind.has(Tag::Indices),
-        Framework::Lite => (kind.plain)().is_boundary() || ops::tflite::builtin(kind.name).is_some(),
+        Framework::Tflite => (kind.plain)().is_boundary() || ops::tflite::builtin(kind.name).is_some(),
         _ => true,
     }
 }
@@ -168,7 +169,7 @@ pub fn available(kind: &OpKind, route: Route) -> bool {
         options.keep(&route.options());
         route.dialect(&options)
     });
-    let mut elements = vec![Element::FLOAT, Element::quantized(DType::Uint8, Grid::new(1.0, 0))];
+    let mut elements = vec![Element::FLOAT, Element::quantized(DType::Uint8, QParams::new(1.0, 0))];
     // Plain integers are worked on in Relax alone.
     elements.extend((route.tvm() == Tvm::Relax).then_some(Element::plain(DType::Uint8)));
     itertools::iproduct!(dialects, elements, 1..=4).any(|(dialect, element, rank)| {

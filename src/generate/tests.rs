@@ -15,12 +15,12 @@ pub fn seeded(cases: u32) -> Config {
 pub fn any_case() -> impl Strategy<Value = Case> {
     let bytes = proptest::collection::vec(any::<u8>(), 0..BYTES);
     (proptest::sample::select(&Route::ALL[..]), bytes)
-        .prop_map(|(route, bytes)| generate(&bytes, &Settings::new(route)))
+        .prop_map(|(route, bytes)| generate(&bytes, &Constraints::new(route)))
 }
 
 fn stream(route: Route, count: usize) -> impl Iterator<Item = Case> {
     let mut rng = fastrand::Rng::with_seed(7);
-    (0..count).map(move |_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Settings::new(route)))
+    (0..count).map(move |_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Constraints::new(route)))
 }
 
 proptest! {
@@ -33,7 +33,7 @@ proptest! {
 
     #[test]
     fn any_mutation_is_valid(parent in any_case(), bytes in proptest::collection::vec(any::<u8>(), 0..BYTES)) {
-        let child = mutate(&parent, &bytes, &Settings::new(parent.route));
+        let child = mutate(&parent, &bytes, &Constraints::new(parent.route));
         prop_assert_eq!(child.check().err().map(|error| format!("{error}{child:?}")), None);
     }
 
@@ -96,18 +96,18 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
 #[test]
 fn a_mutant_is_compiled_for_the_target_that_was_asked_for() {
     let cpu = Cpu::try_from("core-avx2".to_string()).unwrap();
-    let mut settings = Settings::new(Route::OnnxRelax);
-    settings.fixed.set(Key::Cpu, Some(&cpu));
+    let mut constraints = Constraints::new(Route::OnnxRelax);
+    constraints.fixed.set(Key::Cpu, Some(&cpu));
     for (parent, byte) in stream(Route::OnnxRelax, 50).zip((0..=255).step_by(5)) {
-        assert_eq!(mutate(&parent, &[byte; 64], &settings).options.cpu, cpu);
+        assert_eq!(mutate(&parent, &[byte; 64], &constraints).options.cpu, cpu);
     }
 }
 
 #[test]
 fn only_the_named_operators_are_used() {
-    let settings = Settings { ops: Some(vec!["conv2d", "relu"]), ..Settings::new(Route::OnnxRelax) };
+    let constraints = Constraints { ops: Some(vec!["conv2d", "relu"]), ..Constraints::new(Route::OnnxRelax) };
     let mut rng = fastrand::Rng::with_seed(3);
-    let cases = (0..300).map(|_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &settings));
+    let cases = (0..300).map(|_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &constraints));
     let (wanted, mut names) = (BTreeSet::from(["conv2d", "dequantize", "quantize", "relu"]), BTreeSet::new());
     for case in cases {
         names.extend(case.graph.nodes.iter().map(|node| node.op.name()));
@@ -136,12 +136,12 @@ fn aiming_reaches_edges_that_as_many_patterned_inputs_miss() {
 
 #[test]
 fn tflite_graphs_and_their_mutants_are_valid_and_reach_every_operator_and_form() {
-    let (settings, mut rng) = (Settings::new(Route::TfliteRelax), fastrand::Rng::with_seed(5));
+    let (constraints, mut rng) = (Constraints::new(Route::TfliteRelax), fastrand::Rng::with_seed(5));
     let mut bytes = || (0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>();
     let mut seen = BTreeSet::new();
     for _ in 0..1000 {
-        let parent = generate(&bytes(), &settings);
-        for case in [mutate(&parent, &bytes(), &settings), parent] {
+        let parent = generate(&bytes(), &constraints);
+        for case in [mutate(&parent, &bytes(), &constraints), parent] {
             let types = case.check().unwrap_or_else(|error| panic!("{error}{case:?}"));
             assert_eq!(Case::from_json(&case.to_json()).unwrap(), case);
             seen.extend(features(&case, &types, &case.graph.nodes).iter().map(ToString::to_string));

@@ -1,4 +1,5 @@
-//! The graphs that quantfuzz works on: tensor types, operators, and an interpreter that gives each result's legal values.
+//! The graphs that quantfuzz works on: tensor types, operators, and an interpreter that gives each result's legal
+//! values.
 
 pub mod graph;
 mod interpret;

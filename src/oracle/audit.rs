@@ -20,8 +20,8 @@ pub struct Auditor<'a> {
     pub case: &'a Case,
     pub types: &'a Types,
     pub samples: &'a [Vec<Tensor>],
-    /// Whether quantized outputs come as codes, and not as the case's program returns them.
-    are_codes: bool,
+    /// Whether quantized outputs come as quantized values, and not as the case's program returns them.
+    are_quantized: bool,
 }
 
 /// Whose outputs are audited.
@@ -59,29 +59,29 @@ fn recomputed(actual: &Tensor, legal: &Intervals) -> Intervals {
 
 impl<'a> Auditor<'a> {
     pub fn new(case: &'a Case, types: &'a Types, samples: &'a [Vec<Tensor>]) -> Self {
-        Self { case, types, samples, are_codes: false }
+        Self { case, types, samples, are_quantized: false }
     }
 
-    /// For outputs whose quantized tensors are already codes.
-    pub fn of_codes(case: &'a Case, types: &'a Types, samples: &'a [Vec<Tensor>]) -> Self {
-        Self { case, types, samples, are_codes: true }
+    /// For outputs whose quantized tensors are already quantized values.
+    pub fn of_quantized(case: &'a Case, types: &'a Types, samples: &'a [Vec<Tensor>]) -> Self {
+        Self { case, types, samples, are_quantized: true }
     }
 
     fn returned_dtype(&self, ty: &TensorType) -> DType {
-        if self.are_codes { ty.dtype() } else { self.case.returned_dtype(ty) }
+        if self.are_quantized { ty.dtype() } else { self.case.returned_dtype(ty) }
     }
 
-    /// One sample of an output as its tensor stores it: dequantized outputs go back to codes.
+    /// One sample of an output as its tensor stores it: dequantized outputs go back to quantized values.
     pub fn stored(&self, output: usize, batch: &Batch, sample: usize) -> Tensor {
         let ty = &self.types[self.case.graph.outputs[output]];
         let tensor = batch.tensor(sample);
-        let Some(grid) = ty.element.grid().filter(|_| self.returned_dtype(ty).is_float()) else {
+        let Some(qparams) = ty.element.qparams().filter(|_| self.returned_dtype(ty).is_float()) else {
             return tensor;
         };
-        tensor.mapv_into(|real| grid.code(real))
+        tensor.mapv_into(|real| qparams.quantize(real))
     }
 
-    /// What one step amounts to in a tensor's stored values; zero for a float that is on no grid.
+    /// What one step amounts to in a tensor's stored values; zero for a float that has no scale.
     pub fn unit(&self, value: ValueId) -> f64 {
         let graph = &self.case.graph;
         match graph.producer(value).map(|at| &graph.nodes[at]) {
@@ -155,9 +155,9 @@ impl<'a> Auditor<'a> {
             }
             let is_tie = || {
                 let ty = &self.types[value];
-                let grid = ty.quant()?.each(&ty.shape).nth(offset)?;
+                let qparams = ty.quant()?.each(&ty.shape).nth(offset)?;
                 let real = legal.unrounded.as_ref()?.as_slice()?[offset];
-                Some(real.is_point() && (grid.position(real.lo) - actual.as_slice()?[offset]).abs() == 0.5)
+                Some(real.is_point() && (qparams.position(real.lo) - actual.as_slice()?[offset]).abs() == 0.5)
             };
             let error = match excess <= self.unit(value) * (1.0 + STEP_NOISE) {
                 false => return [((Kind::Value, None), offset)].into(),
@@ -244,7 +244,7 @@ impl<'a> Auditor<'a> {
         };
         let alternatives = match party {
             Party::Tvm => self.case.alternatives(),
-            Party::Framework => self.case.route.source().reference_alternatives(graph, &self.case.options),
+            Party::Framework => self.case.route.frontend().reference_alternatives(graph, &self.case.options),
         };
         let audits = alternatives.into_iter().map(under);
         audits.min_by_key(|audit| audit.violations.len()).expect("a route has rules")

@@ -107,6 +107,6 @@ impl Auditor<'_> {
         } else {
             judgement.note = Some("the scales that TVM chose explain its error".into());
         }
-        Comparison { judgement, is_blind: false }
+        Comparison { judgement, is_inconclusive: false }
     }
 }

@@ -2,7 +2,7 @@
 
 use super::audit::Auditor;
 use super::compare::Comparison;
-use super::stepwise::{Conclusion, Exposure, Inquiry, Subject};
+use super::stepwise::{Conclusion, Exposure, Judged, Subject};
 use super::{Bug, Crash, Harness, Judgement, Stop, Symptom};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
@@ -10,7 +10,7 @@ use crate::ir::{Interval, Tensor, Types};
 use crate::route::Route;
 use crate::runner::{Batch, Stage};
 
-pub struct Trial<'a> {
+pub struct CaseSubject<'a> {
     case: &'a Case,
     types: &'a Types,
     samples: Vec<Vec<Tensor>>,
@@ -42,7 +42,7 @@ pub fn stopped(case: &Case, stop: Stop) -> Judgement {
     }
 }
 
-impl<'a> Trial<'a> {
+impl<'a> CaseSubject<'a> {
     /// The memory that judging a case takes: a few copies of each tensor's intervals, and of each sample's
     /// tensors as TVM and the framework return them.
     pub fn bytes(case: &Case, types: &Types) -> usize {
@@ -66,10 +66,10 @@ impl<'a> Trial<'a> {
         })
     }
 
-    pub fn judgement(self, inquiry: Inquiry<Comparison>) -> Judgement {
+    pub fn judgement(self, judged: Judged<Comparison>) -> Judgement {
         let exposed = |crash: &Bug| format!("with its tensors exposed, it ends in {}", crash.title());
-        let aside = inquiry.aside.or(self.exposed_crash.as_ref().map(exposed));
-        let judgement = match inquiry.conclusion {
+        let aside = judged.aside.or(self.exposed_crash.as_ref().map(exposed));
+        let judgement = match judged.conclusion {
             Conclusion::Stopped(stop) => stopped(self.case, stop),
             Conclusion::EndToEnd(whole, _) | Conclusion::Stepwise(whole, None) => whole.judgement,
             Conclusion::Stepwise(steps, Some(whole)) => {
@@ -87,9 +87,9 @@ impl<'a> Trial<'a> {
     }
 }
 
-impl Subject for Trial<'_> {
+impl Subject for CaseSubject<'_> {
     type Run = Run;
-    type Account = Comparison;
+    type Assessment = Comparison;
 
     fn route(&self) -> Route {
         self.case.route
@@ -100,12 +100,12 @@ impl Subject for Trial<'_> {
     }
 
     fn expose(&mut self, harness: &mut Harness, exposure: Exposure) -> Result<Option<Result<Run, Stop>>> {
-        if self.case.graph.has_foreign() {
+        if self.case.graph.has_opaque() {
             return Ok(None);
         }
         let case = match exposure {
             Exposure::Everything => self.case.exposed(self.types),
-            Exposure::Codes => self.case.exposing(self.types, true),
+            Exposure::Quantized => self.case.exposing(self.types, true),
         };
         let count = case.graph.outputs.len();
         let is_new = count != std::mem::replace(&mut self.exposed, count) && count != self.case.graph.outputs.len();
@@ -116,11 +116,11 @@ impl Subject for Trial<'_> {
         Ok(run)
     }
 
-    fn account(&mut self, _: &mut Harness, run: &Run) -> Result<Comparison> {
+    fn assess(&mut self, _: &mut Harness, run: &Run) -> Result<Comparison> {
         let auditor = Auditor::new(&run.case, self.types, &self.samples);
         Ok(match run.case.route.compiler().quantizes() {
             true => auditor.compare_autoquant(&run.tvm, &run.reference),
-            false if run.case.graph.has_foreign() => auditor.compare_carried(&run.tvm, &run.reference),
+            false if run.case.graph.has_opaque() => auditor.compare_opaque(&run.tvm, &run.reference),
             false => auditor.compare(&run.tvm, &run.reference, run.exported.as_deref()),
         })
     }

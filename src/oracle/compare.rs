@@ -7,27 +7,27 @@ use itertools::Itertools;
 use super::audit::{Audit, Auditor, Party};
 use super::ruling::{agreement, typical};
 use super::violation::{Kind, Violation};
-use super::{Account, Bug, Judgement, Ruling, Symptom};
+use super::{Assessment, Bug, Judgement, Ruling, Symptom};
 use crate::case::Verdict;
 use crate::ir::{Interpreter, Interval, ValueId, array};
 use crate::runner::Batch;
 
 /// A difference inside a wider interval than this, in steps, may hide a bug of one step.
-const BLIND_WIDTH: f64 = 3.0;
+const INCONCLUSIVE_WIDTH: f64 = 3.0;
 
 pub struct Comparison {
     pub judgement: Judgement,
     /// TVM differs from the framework where the intervals are too wide to say much.
-    pub is_blind: bool,
+    pub is_inconclusive: bool,
 }
 
-impl Account for Comparison {
+impl Assessment for Comparison {
     fn verdict(&self) -> Verdict {
         self.judgement.verdict
     }
 
-    fn is_blind(&self) -> bool {
-        self.is_blind
+    fn is_inconclusive(&self) -> bool {
+        self.is_inconclusive
     }
 }
 
@@ -49,13 +49,13 @@ impl Auditor<'_> {
     }
 
     /// The first legal difference, the share of the last output that differs, and whether any
-    /// difference lies in a blind interval.
+    /// difference lies in too wide an interval.
     fn differences(&self, tvm: &[Batch], reference: &[Batch], audit: &Audit) -> (Option<Violation>, f64, bool) {
         let graph = &self.case.graph;
         let rules = self.case.ideal_rules();
         let ideal = LazyCell::new(|| Interpreter::new(graph, self.types, rules));
         let outputs = (0..tvm.len()).sorted_by_key(|output| graph.producer(graph.outputs[*output])).collect_vec();
-        let (mut first, mut differing, mut is_blind) = (None::<(usize, Violation)>, 0, false);
+        let (mut first, mut differing, mut is_inconclusive) = (None::<(usize, Violation)>, 0, false);
         for (sample, inputs) in self.samples.iter().enumerate() {
             let float_error = LazyCell::new(|| ideal.run(inputs));
             // A small result may be what is left of large terms, so the size is that of any float before it.
@@ -81,7 +81,8 @@ impl Auditor<'_> {
                 let offsets =
                     actual.iter().zip(&agreeing).positions(|(x, agreeing)| agreeing.excess(*x) > 0.0).collect_vec();
                 let width = audit.widths.get(&(output, sample)).copied().unwrap_or(0.0);
-                is_blind |= width.is_infinite() || (!offsets.is_empty() && width > BLIND_WIDTH * self.unit(value));
+                is_inconclusive |=
+                    width.is_infinite() || (!offsets.is_empty() && width > INCONCLUSIVE_WIDTH * self.unit(value));
                 // Where the specification gives no answer there is nothing to agree on.
                 let has_answer = || width.is_finite() || float_error[&value].iter().all(|ideal| ideal.is_bounded());
                 let Some(&offset) = offsets.first().filter(|_| has_answer()) else { continue };
@@ -93,7 +94,7 @@ impl Auditor<'_> {
             }
         }
         let last = &self.types[graph.outputs[outputs[outputs.len() - 1]]];
-        (first.map(|(_, flip)| flip), differing as f64 / (last.size() * self.samples.len()) as f64, is_blind)
+        (first.map(|(_, flip)| flip), differing as f64 / (last.size() * self.samples.len()) as f64, is_inconclusive)
     }
 
     /// Whether the tolerance that test suites commonly use would pass the final outputs.
@@ -137,7 +138,7 @@ impl Auditor<'_> {
         let rulings = self.case.graph.outputs.iter().map(ruling).collect_vec();
         let is_legal = Ruling::verdict(&rulings, false).is_correct();
         let differences = is_legal.then(|| self.differences(tvm, reference, &audit));
-        let (flip, differing, is_blind) = differences.map_or((None, None, false), |(a, b, c)| (a, Some(b), c));
+        let (flip, differing, is_inconclusive) = differences.map_or((None, None, false), |(a, b, c)| (a, Some(b), c));
         let judgement = Judgement {
             bugs: bugs.collect(),
             executions: self.samples.len(),
@@ -146,6 +147,6 @@ impl Auditor<'_> {
             differing,
             ..Judgement::new(Ruling::verdict(&rulings, flip.is_some()))
         };
-        Comparison { judgement: Judgement { flip: flip.map(|flip| self.bug(flip)), ..judgement }, is_blind }
+        Comparison { judgement: Judgement { flip: flip.map(|flip| self.bug(flip)), ..judgement }, is_inconclusive }
     }
 }

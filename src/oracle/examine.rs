@@ -1,7 +1,7 @@
 //! How far a case is taken: converted only, or compiled, run and judged.
 
-use super::case_subject::{Trial, crashed, stopped};
-use super::{Bug, Depth, Harness, Judgement, Stop, inquire};
+use super::case_subject::{CaseSubject, crashed, stopped};
+use super::{Bug, Depth, Harness, Judgement, Stop, judge_stepwise};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::{inputs, other_sizes};
@@ -44,16 +44,16 @@ impl Harness {
 
     fn examine_as_sized(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
         let types = case.types()?;
-        if let Err(lack) = room::check(Trial::bytes(case, &types)) {
+        if let Err(lack) = room::check(CaseSubject::bytes(case, &types)) {
             return Ok(Judgement::noting(Verdict::Undecided, format!("the case is too large to judge here: {lack}")));
         }
-        let mut trial = Trial::new(case, &types);
-        let inquiry = inquire(&mut trial, self, depth, |crash| is_known(&crashed(case, crash.clone())))?;
-        Ok(trial.judgement(inquiry).on(self.target(case.route, &case.options)?))
+        let mut subject = CaseSubject::new(case, &types);
+        let judged = judge_stepwise(&mut subject, self, depth, |crash| is_known(&crashed(case, crash.clone())))?;
+        Ok(subject.judgement(judged).on(self.target(case.route, &case.options)?))
     }
 
     /// Judges a case. A crash for which `is_known` does not hold must repeat in a fresh worker. Unless
-    /// it is judged as it is, a program with open sizes is run at other sizes too.
+    /// it is judged as it is, a program with symbolic sizes is run at other sizes too.
     pub(crate) fn examine(&mut self, case: &Case, depth: Depth, is_known: impl Fn(&Bug) -> bool) -> Result<Judgement> {
         let mut judgement = self.examine_as_sized(case, depth, &is_known)?;
         judgement.tvm = Some(self.versions(case.route)?.tvm);

@@ -37,14 +37,14 @@ impl Case {
     /// Judges what TVM returned for [`inputs`](Self::inputs). Without the `framework`'s outputs a
     /// legal result is `rounding`, since nothing shows that it is a `match`.
     pub fn judge(&self, tvm: &[Array], framework: Option<&[Array]>) -> Result<Judgement> {
-        if self.route.compiler().quantizes() || (self.graph.has_foreign() && framework.is_none()) {
+        if self.route.compiler().quantizes() || (self.graph.has_opaque() && framework.is_none()) {
             return Err(Error::Input(format!("{} has no exact answer to judge outputs by", self.route)));
         }
         let case = &self.with_sample(0);
         let (types, samples, tvm) = (&case.types()?, &[case.tensors(0)], batches(tvm)?);
         let auditor = Auditor::new(case, types, samples);
-        if let Some(framework) = framework.filter(|_| case.graph.has_foreign()) {
-            return Ok(auditor.compare_carried(&tvm, &batches(framework)?).judgement);
+        if let Some(framework) = framework.filter(|_| case.graph.has_opaque()) {
+            return Ok(auditor.compare_opaque(&tvm, &batches(framework)?).judgement);
         }
         if let Some(framework) = framework {
             return Ok(auditor.compare(&tvm, &batches(framework)?, None).judgement);

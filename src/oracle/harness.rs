@@ -29,7 +29,7 @@ fn cost(Request { case, samples, timeout, .. }: &Request, types: &Types, is_new:
 
 /// What a harness has learnt of targets, each by its route's TVM and its statement.
 #[derive(Default)]
-pub struct Venues {
+pub struct Targets {
     pub(super) obstacles: HashMap<String, Option<String>>,
     pub(super) names: HashMap<String, String>,
 }
@@ -37,12 +37,12 @@ pub struct Venues {
 /// Compiles cases with real TVM and judges them. It keeps one warm worker for each toolchain.
 pub struct Harness {
     pub(super) toolchains: Toolchains,
-    pub(super) venues: Venues,
+    pub(super) targets: Targets,
     routes: Vec<Route>,
     workers: BTreeMap<Tvm, Box<dyn Runner>>,
     pub(crate) timeout: Duration,
     pub(crate) coverage: Coverage,
-    /// The places in TVM that runs have reported since this was last emptied.
+    /// The coverage points that runs have reported since this was last emptied.
     pub(crate) reached: Vec<u32>,
     /// Whether a case that can join a pack does. A request without samples then only enlists it.
     pub(super) is_packing: bool,
@@ -61,7 +61,7 @@ impl Harness {
         let (routes, workers) = (vec![], BTreeMap::new());
         Self {
             toolchains,
-            venues: Default::default(),
+            targets: Default::default(),
             routes,
             workers,
             timeout: Self::TIMEOUT,

@@ -23,16 +23,16 @@ mod violation;
 
 pub use audit::{Audit, Auditor, Party};
 pub use bug::{Bug, Symptom};
-pub use case_subject::Trial;
+pub use case_subject::CaseSubject;
 pub use crash::{Crash, without_variables};
 pub use examine::Screened;
 pub use external::Array;
 pub use harness::Harness;
 pub use limits::LIMITS;
 pub use ruling::{Ruling, agrees, typical};
-pub use stepwise::{Account, Conclusion, Depth, Exposure, Inquiry, Subject, inquire};
+pub use stepwise::{Assessment, Conclusion, Depth, Exposure, Judged, Subject, judge_stepwise};
 pub use stop::Stop;
-pub use tolerance::{Departure, Leeway, Pair, Seen, is_sum};
+pub use tolerance::{Departure, Pair, Seen, Tolerance, is_sum};
 pub use violation::{Kind, Side, Violation};
 
 use crate::case::Verdict;

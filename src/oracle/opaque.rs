@@ -1,11 +1,11 @@
-//! Judges a case that has foreign nodes: as one step, against its framework.
+//! Judges a case that has opaque nodes: as one step, against its framework.
 
 use itertools::Itertools;
 
 use super::audit::Auditor;
 use super::compare::Comparison;
 use super::ruling::{agrees, typical};
-use super::tolerance::{Departure, Leeway, Pair, Seen};
+use super::tolerance::{Departure, Pair, Seen, Tolerance};
 use super::violation::{Violation, upstream};
 use super::{Judgement, Stop};
 use crate::case::Verdict;
@@ -35,22 +35,22 @@ impl Auditor<'_> {
         let seen = |at: usize| {
             let Node { op, inputs, .. } = &graph.nodes[at];
             let leaf = |operand: usize| self.leaf(*inputs.get(operand)?, sample);
-            let Op::Foreign(foreign) = op else {
+            let Op::Opaque(opaque) = op else {
                 return Seen { op: op.name(), attributes: none, operands: (0..inputs.len()).map(leaf).collect() };
             };
-            let known = foreign.in_order().into_iter().map(|argument| match argument? {
+            let known = opaque.in_order().into_iter().map(|argument| match argument? {
                 Argument::Operand(operand) => leaf(operand),
                 Argument::Numbers(numbers) => Some((array(&[numbers.len()], numbers), false)),
             });
-            Seen { op: op.name(), attributes: &foreign.attributes, operands: known.collect() }
+            Seen { op: op.name(), attributes: &opaque.attributes, operands: known.collect() }
         };
-        let leeway = Leeway { nodes: upstream(graph, value, |_| false).into_iter().map(seen).collect() };
+        let tolerance = Tolerance { nodes: upstream(graph, value, |_| false).into_iter().map(seen).collect() };
         let ty = &self.types[value];
         let [actual, expected] = [tvm, reference].map(|batch| self.stored(output, batch, sample));
         let float = Some(ty.dtype()).filter(|dtype| dtype.is_float());
         let pair = &Pair { actual: &actual, expected: &expected, float, is_quantized: ty.is_quantized() };
         // A biased node is only ever cut out of a model in which its ties were set aside.
-        let Departure { kind, offset, legal, doubt } = leeway.rule(pair, || Ok(Some([].into()))).ok()??;
+        let Departure { kind, offset, legal, doubt } = tolerance.rule(pair, || Ok(Some([].into()))).ok()??;
         let has_bounds = legal.iter().nth(offset)?.is_bounded();
         let doubt = doubt.or((!has_bounds).then_some("a repro would have no bounds to hold it against"));
         let violation = self.violation(kind, output, tvm, legal);
@@ -63,17 +63,17 @@ impl Auditor<'_> {
         tvm.values(sample).iter().zip(expected).all(|(actual, expected)| agrees(float, *actual, *expected, size))
     }
 
-    /// Why the case is not judged, if its foreign nodes record other results than the framework gives.
+    /// Why the case is not judged, if its opaque nodes record other results than the framework gives.
     pub fn misrecorded(&self, reference: &[Batch]) -> Option<Stop> {
         let note = || format!("{} does not give the results that the case records", self.case.route.reference());
-        let is_wrong = self.case.graph.has_foreign() && !self.malformed(reference).is_empty();
+        let is_wrong = self.case.graph.has_opaque() && !self.malformed(reference).is_empty();
         is_wrong.then(|| Stop::Unjudged(Verdict::ReferenceFault, note()))
     }
 
-    pub fn compare_carried(&self, tvm: &[Batch], reference: &[Batch]) -> Comparison {
+    pub fn compare_opaque(&self, tvm: &[Batch], reference: &[Batch]) -> Comparison {
         let done = |judgement| Comparison {
             judgement: Judgement { executions: self.samples.len(), ..judgement },
-            is_blind: false,
+            is_inconclusive: false,
         };
         if let Some(stop) = self.misrecorded(reference) {
             return done(Judgement::noting(stop.verdict(), stop.reason()));

@@ -54,7 +54,7 @@ pub fn typical(values: impl IntoIterator<Item = f64>) -> f64 {
 }
 
 /// How far a float may be from the framework's `value` and still agree with it, among floats of a
-/// `typical` size. Long sums in two orders stay inside this, and one flipped code does not. It tells
+/// `typical` size. Long sums in two orders stay inside this, and one flipped quantized value does not. It tells
 /// `match` from `rounding`, and never makes a result legal.
 pub fn agreement(dtype: DType, value: f64, typical: f64) -> f64 {
     let roundings = if dtype == DType::Float16 { 2.0 } else { 1024.0 };

@@ -1,6 +1,6 @@
 //! What stands between a worker and a case that has a target or a build script of the user's.
 //!
-//! A target is examined and rehearsed before anything is judged on it, a lost server is waited for, and
+//! A target is examined and smoke-tested before anything is judged on it, a lost server is waited for, and
 //! a script's own errors are told from TVM's. None of them may pass for a bug.
 
 use std::sync::atomic::Ordering;
@@ -23,7 +23,7 @@ use crate::target::{Key, Options, Patience, compiler};
 const SCRIPT_ERROR: &str = "BuildScriptError";
 /// The class of the error by which `qf_target.py` refuses a target.
 const REFUSAL: &str = "Refusal";
-/// A rehearsal compiles one operator, so this much time is short only for a server that is frozen.
+/// A smoke test compiles one operator, so this much time is short only for a server that is frozen.
 const TASK_LIMIT: Duration = Duration::from_secs(20);
 const ASK_EVERY: Duration = Duration::from_secs(1);
 /// A case that loses a server this often may be what brings it down.
@@ -93,10 +93,10 @@ impl Harness {
     }
 
     /// How the simplest model fails with these options, if it does.
-    fn rehearse(&mut self, route: Route, options: &Options) -> Result<Option<Failure>> {
+    fn smoke_test(&mut self, route: Route, options: &Options) -> Result<Option<Failure>> {
         self.worker(route)?.serve(options.build.as_ref());
         let program = program::standalone(&compiler::plain(route.tvm()).compile(&Graph::default(), options));
-        Ok(self.ask::<bool>(route, "rehearse", json!({"program": program}))?.err())
+        Ok(self.ask::<bool>(route, "smoke_test", json!({"program": program}))?.err())
     }
 
     /// Waits until the server runs code again.
@@ -108,7 +108,7 @@ impl Harness {
             Patience::Until(end) => end,
         };
         eprintln!("The RPC server {address} was lost; waiting for it");
-        while self.rehearse(route, &only(options, &[Key::Device]))?.is_some() {
+        while self.smoke_test(route, &only(options, &[Key::Device]))?.is_some() {
             if Instant::now() >= end {
                 return Err(Error::Lost(address));
             }
@@ -122,7 +122,7 @@ impl Harness {
     /// Why the device does not run the simplest model, if it does not.
     fn try_device(&mut self, route: Route, options: &Options) -> Result<Option<String>> {
         let (options, deployment) = (&only(options, &[Key::Device]), self.toolchains.deployment().clone());
-        let Some(failure) = self.rehearse(route, options)? else {
+        let Some(failure) = self.smoke_test(route, options)? else {
             deployment.has_answered.store(true, Ordering::Relaxed);
             return Ok(None);
         };
@@ -174,12 +174,12 @@ impl Harness {
         }
         let options = &only(options, &[Key::Device, Key::Cpu]);
         let key = format!("{} {}", route.tvm(), device::target(options));
-        if !self.venues.obstacles.contains_key(&key) {
+        if !self.targets.obstacles.contains_key(&key) {
             let obstacle = self.find_obstacle(route, options)?;
-            self.venues.obstacles.insert(key.clone(), obstacle);
+            self.targets.obstacles.insert(key.clone(), obstacle);
         }
         let said = |reason| format!("the target \"{}\" cannot be used: {reason}", device::target_name(options));
-        match self.venues.obstacles[&key].as_ref().map(said) {
+        match self.targets.obstacles[&key].as_ref().map(said) {
             Some(refusal) if self.toolchains.deployment().names(options) => Err(Error::Input(refusal)),
             obstacle => Ok(obstacle),
         }
@@ -189,14 +189,14 @@ impl Harness {
     pub(crate) fn target(&mut self, route: Route, options: &Options) -> Result<String> {
         let statement = device::target(options);
         let key = format!("{} {statement}", route.tvm());
-        if !self.venues.names.contains_key(&key) {
+        if !self.targets.names.contains_key(&key) {
             let arguments = json!({"program": program::standalone(&statement)});
             let is_runnable = self.obstacle(route, options)?.is_none();
             let name = if is_runnable { self.ask(route, "name", arguments)?.ok() } else { None };
             let Some(name) = name else { return Ok(device::target_name(options)) };
-            self.venues.names.insert(key.clone(), name);
+            self.targets.names.insert(key.clone(), name);
         }
-        Ok(self.venues.names[&key].clone())
+        Ok(self.targets.names[&key].clone())
     }
 
     /// Makes a refusal of the script's refusal, and an error of any failure that is the script's fault.
@@ -214,7 +214,7 @@ impl Harness {
         }
         // TVM raises the error of a script that misuses it. The model then makes no difference.
         self.restart(route)?;
-        let simplest = self.rehearse(route, &only(options, &[Key::Device, Key::Cpu, Key::Build]))?.map(Crash::new);
+        let simplest = self.smoke_test(route, &only(options, &[Key::Device, Key::Cpu, Key::Build]))?.map(Crash::new);
         self.restart(route)?;
         match simplest.filter(|simplest| simplest.fingerprint() == Crash::new(failure.clone()).fingerprint()) {
             Some(crash) if !crash.is_external() => {

@@ -24,22 +24,22 @@ pub enum Exposure {
     /// All that can be judged apart.
     Everything,
     /// Only those outside the float regions, whose arithmetic TVM may order otherwise once it is exposed.
-    Codes,
+    Quantized,
 }
 
 /// What the steps of one run show.
-pub trait Account {
+pub trait Assessment {
     fn verdict(&self) -> Verdict;
 
     /// Whether TVM differs from the framework where the steps are too long to say much.
-    fn is_blind(&self) -> bool;
+    fn is_inconclusive(&self) -> bool;
 }
 
 /// Something that has steps, and can be run with chosen tensors exposed.
 pub trait Subject {
     /// The tensors that one compile returned.
     type Run;
-    type Account: Account;
+    type Assessment: Assessment;
 
     fn route(&self) -> Route;
 
@@ -49,7 +49,7 @@ pub trait Subject {
     fn expose(&mut self, harness: &mut Harness, exposure: Exposure) -> Result<Option<Result<Self::Run, Stop>>>;
 
     /// Judges each step between the tensors of a run, on the operands that TVM itself gave it.
-    fn account(&mut self, harness: &mut Harness, run: &Self::Run) -> Result<Self::Account>;
+    fn assess(&mut self, harness: &mut Harness, run: &Self::Run) -> Result<Self::Assessment>;
 
     /// The `exposed` run with the outputs of the `plain` one, unless it has them already.
     fn splice(&self, plain: &Self::Run, exposed: &Self::Run) -> Result<Option<Self::Run>>;
@@ -66,24 +66,24 @@ pub enum Conclusion<A> {
 }
 
 /// A conclusion, and what is to be said of a crash that came before it and did not repeat.
-pub struct Inquiry<A> {
+pub struct Judged<A> {
     pub conclusion: Conclusion<A>,
     pub aside: Option<String>,
 }
 
 impl Depth {
-    fn looks_into(self, account: &impl Account) -> bool {
-        match (self, account.verdict()) {
+    fn looks_into(self, assess: &impl Assessment) -> bool {
+        match (self, assess.verdict()) {
             (Self::AsItIs, _) => false,
             (Self::EveryStep, _) | (_, Verdict::WrongResult) => true,
             (Self::ToTheBottom, Verdict::Rounding | Verdict::ReferenceFault) => true,
-            _ => account.is_blind(),
+            _ => assess.is_inconclusive(),
         }
     }
 }
 
-fn is_guilty(account: &impl Account) -> bool {
-    account.verdict() == Verdict::WrongResult
+fn is_guilty(assess: &impl Assessment) -> bool {
+    assess.verdict() == Verdict::WrongResult
 }
 
 /// The account of an exposed run, or why it says nothing of the plain one.
@@ -92,16 +92,16 @@ fn explain<S: Subject>(
     harness: &mut Harness,
     plain: &S::Run,
     exposed: Result<S::Run, Stop>,
-) -> Result<Result<S::Account, String>> {
+) -> Result<Result<S::Assessment, String>> {
     let exposed = match exposed {
         Ok(run) => run,
         Err(stop) => return Ok(Err(format!("with its tensors exposed it does not run: {}", stop.reason()))),
     };
-    let steps = subject.account(harness, &exposed)?;
+    let steps = subject.assess(harness, &exposed)?;
     // Exposing can change fusion. The steps still explain the plain run if its outputs are legal given
     // the exposed run's intermediate tensors.
     let Some(spliced) = subject.splice(plain, &exposed)?.filter(|_| !is_guilty(&steps)) else { return Ok(Ok(steps)) };
-    let steps = subject.account(harness, &spliced)?;
+    let steps = subject.assess(harness, &spliced)?;
     Ok(if is_guilty(&steps) { Err("exposing the intermediate tensors changes TVM's output".into()) } else { Ok(steps) })
 }
 
@@ -110,11 +110,11 @@ fn conclude<S: Subject>(
     harness: &mut Harness,
     plain: &S::Run,
     depth: Depth,
-) -> Result<Conclusion<S::Account>> {
-    let whole = (depth != Depth::EveryStep).then(|| subject.account(harness, plain)).transpose()?;
+) -> Result<Conclusion<S::Assessment>> {
+    let whole = (depth != Depth::EveryStep).then(|| subject.assess(harness, plain)).transpose()?;
     let mut doubt = None;
     let is_wanted = whole.as_ref().is_none_or(|whole| depth.looks_into(whole));
-    for exposure in [Exposure::Everything, Exposure::Codes].into_iter().filter(|_| is_wanted) {
+    for exposure in [Exposure::Everything, Exposure::Quantized].into_iter().filter(|_| is_wanted) {
         let Some(exposed) = subject.expose(harness, exposure)? else { continue };
         match explain(subject, harness, plain, exposed)? {
             Ok(steps) if steps.verdict().is_correct() && whole.as_ref().is_some_and(is_guilty) => break,
@@ -122,9 +122,9 @@ fn conclude<S: Subject>(
             Err(reason) => doubt = Some(reason),
         }
     }
-    let whole = whole.map_or_else(|| subject.account(harness, plain), Ok)?;
+    let whole = whole.map_or_else(|| subject.assess(harness, plain), Ok)?;
     Ok(match doubt {
-        Some(reason) if whole.is_blind() && !is_guilty(&whole) => Conclusion::Undecided(whole, reason),
+        Some(reason) if whole.is_inconclusive() && !is_guilty(&whole) => Conclusion::Undecided(whole, reason),
         doubt => Conclusion::EndToEnd(whole, doubt),
     })
 }
@@ -154,16 +154,16 @@ impl Harness {
 }
 
 /// Judges a subject, with its crash `confirmed`.
-pub fn inquire<S: Subject>(
+pub fn judge_stepwise<S: Subject>(
     subject: &mut S,
     harness: &mut Harness,
     depth: Depth,
     is_known: impl Fn(&Crash) -> bool,
-) -> Result<Inquiry<S::Account>> {
+) -> Result<Judged<S::Assessment>> {
     let (run, aside) = harness.confirmed(subject.route(), is_known, |harness| subject.run(harness))?;
     let conclusion = match run {
         Ok(plain) => conclude(subject, harness, &plain, depth)?,
         Err(stop) => Conclusion::Stopped(stop),
     };
-    Ok(Inquiry { conclusion, aside })
+    Ok(Judged { conclusion, aside })
 }

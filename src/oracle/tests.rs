@@ -8,7 +8,7 @@ use super::*;
 use crate::case::Case;
 use crate::runner::Batch;
 
-fn codes(scale: f64, zero_point: i32) -> Value {
+fn quantized(scale: f64, zero_point: i32) -> Value {
     json!({"dtype": "uint8", "scale": scale, "zero_point": zero_point})
 }
 
@@ -49,18 +49,22 @@ impl Chain {
         let batches = |stored: &[f64]| -> Vec<Batch> {
             let batch = |(value, stored): (&_, &f64)| {
                 let (ty, dtype) = (&types[*value], case.returned_dtype(&types[*value]));
-                let grid = ty.element.grid().filter(|_| dtype.is_float());
-                Batch::of(dtype.name(), &ty.shape, vec![dtype.nearest(grid.map_or(*stored, |grid| grid.real(*stored)))])
+                let qparams = ty.element.qparams().filter(|_| dtype.is_float());
+                Batch::of(
+                    dtype.name(),
+                    &ty.shape,
+                    vec![dtype.nearest(qparams.map_or(*stored, |qparams| qparams.real(*stored)))],
+                )
             };
             case.graph.outputs.iter().zip(stored).map(batch).collect()
         };
         Auditor::new(case, types, samples).compare(&batches(tvm), &batches(framework), None).judgement
     }
 
-    /// The codes that are legal for the last node's one element.
-    fn legal_codes(&self) -> Vec<u8> {
+    /// The quantized values that are legal for the last node's one element.
+    fn legal_quantized(&self) -> Vec<u8> {
         let is_legal =
-            |code: &u8| self.judge(&[self.nodes.len()], &[(*code).into()], &[(*code).into()]).verdict == Verdict::Match;
+            |q: &u8| self.judge(&[self.nodes.len()], &[(*q).into()], &[(*q).into()]).verdict == Verdict::Match;
         (0..=255).filter(is_legal).collect()
     }
 }
@@ -82,7 +86,7 @@ fn pool(route: &'static str) -> Chain {
         route,
         &[1, 1, 1, 3],
         &[1.0, 1.0, 0.0],
-        vec![quantize(codes(1.0, 0)), plain(json!({"avg_pool2d": {"kernel": [1, 3]}}))],
+        vec![quantize(quantized(1.0, 0)), plain(json!({"avg_pool2d": {"kernel": [1, 3]}}))],
     )
 }
 
@@ -102,16 +106,16 @@ fn tvm_is_not_blamed_where_the_framework_is_wrong_too() {
 
 #[test]
 fn a_tie_is_fixed_in_onnx_and_free_in_pytorch() {
-    let tie = |route| chain(route, &[1], &[1.25], vec![quantize(codes(0.5, 0))]);
+    let tie = |route| chain(route, &[1], &[1.25], vec![quantize(quantized(0.5, 0))]);
     assert_eq!(tie("onnx-relay").judge(&[1], &[3.0], &[2.0]).bugs[0].violation().unwrap().kind, Kind::Tie);
-    assert_eq!(tie("torch-relax").legal_codes(), [2]);
+    assert_eq!(tie("torch-relax").legal_quantized(), [2]);
     assert_eq!(tie("torch-relay").judge(&[1], &[3.0], &[2.0]).verdict, Verdict::Rounding);
 }
 
 #[test]
 fn a_guilty_step_hides_no_later_one_and_taints_no_innocent_one() {
     let relu = || plain(json!({"relu": {}}));
-    let steps = chain("torch-relay", &[1], &[5.0], vec![quantize(codes(1.0, 0)), relu(), relu(), relu()]);
+    let steps = chain("torch-relay", &[1], &[5.0], vec![quantize(quantized(1.0, 0)), relu(), relu(), relu()]);
     let bugs = steps.judge(&[1, 2, 3, 4], &[5.0, 9.0, 9.0, 8.0], &[5.0; 4]).bugs;
     let found: Vec<_> =
         bugs.iter().filter_map(Bug::violation).map(|violation| (violation.value.0, violation.kind)).collect();
@@ -122,10 +126,10 @@ fn a_guilty_step_hides_no_later_one_and_taints_no_innocent_one() {
 fn a_float_bias_may_be_rounded_to_the_product_of_the_scales() {
     let weight = json!({"shape": [1, 1], "type": {"dtype": "int8", "scale": 1.0}, "data": [1]});
     let bias = json!({"shape": [1], "type": {"dtype": "float32"}, "data": [0.3]});
-    let linear = (json!({"linear": {}}), vec![weight, bias], codes(0.25, 0));
+    let linear = (json!({"linear": {}}), vec![weight, bias], quantized(0.25, 0));
     // 2.3 ± 0.5 is 7.2 to 11.2 steps.
     assert_eq!(
-        chain("torch-relay", &[1, 1], &[2.0], vec![quantize(codes(1.0, 0)), linear]).legal_codes(),
+        chain("torch-relay", &[1, 1], &[2.0], vec![quantize(quantized(1.0, 0)), linear]).legal_quantized(),
         [7, 8, 9, 10, 11]
     );
 }
@@ -137,17 +141,17 @@ fn only_pytorch_kernels_may_rescale_each_operand_of_a_sum() {
             route,
             &[1],
             &[1.3],
-            vec![quantize(codes(0.1, 0)), (json!({"add": {}}), vec![json!("v1")], codes(1.0, 0))],
+            vec![quantize(quantized(0.1, 0)), (json!({"add": {}}), vec![json!("v1")], quantized(1.0, 0))],
         )
     };
-    assert_eq!(sum("torch-relay").legal_codes(), [2, 3]);
-    assert_eq!(sum("onnx-relay").legal_codes(), [3]);
+    assert_eq!(sum("torch-relay").legal_quantized(), [2, 3]);
+    assert_eq!(sum("onnx-relay").legal_quantized(), [3]);
 }
 
 #[test]
 fn a_leaky_relu_kernel_has_slack_below_zero_only() {
-    let leaky = (json!({"leaky_relu": {"alpha": 0.1}}), vec![], codes(1.0, 100));
-    let at = |x| chain("torch-relay", &[1], &[x], vec![quantize(codes(1.0, 100)), leaky.clone()]).legal_codes();
+    let leaky = (json!({"leaky_relu": {"alpha": 0.1}}), vec![], quantized(1.0, 100));
+    let at = |x| chain("torch-relay", &[1], &[x], vec![quantize(quantized(1.0, 100)), leaky.clone()]).legal_quantized();
     assert_eq!((at(-23.0), at(23.0)), (vec![97, 98], vec![123]));
 }
 
@@ -155,13 +159,13 @@ fn a_leaky_relu_kernel_has_slack_below_zero_only() {
 fn an_integer_region_may_round_to_its_input_grid_but_not_truncate() {
     let mut mean = pool("onnx-relay");
     mean.nodes.insert(1, plain(json!({"dequantize": {}})));
-    mean.nodes.push(quantize(codes(0.25, 0)));
-    assert_eq!(mean.legal_codes(), [3]);
+    mean.nodes.push(quantize(quantized(0.25, 0)));
+    assert_eq!(mean.legal_quantized(), [3]);
     mean.options = json!({"fq2i": "on"});
-    // 2/3 rounds to 1, which is code 4. Truncating would give code 0.
-    assert_eq!(mean.legal_codes(), [3, 4]);
-    mean.nodes[3] = quantize(codes(1.0, 0));
-    assert_eq!(mean.legal_codes(), [1]);
+    // 2/3 rounds to 1, which is the quantized value 4. Truncating would give the quantized value 0.
+    assert_eq!(mean.legal_quantized(), [3, 4]);
+    mean.nodes[3] = quantize(quantized(1.0, 0));
+    assert_eq!(mean.legal_quantized(), [1]);
 }
 
 #[test]
@@ -226,7 +230,8 @@ fn screening_shows_a_wrong_type_without_a_compile() {
     // Relax's importer keeps the type of the integers that PyTorch promotes.
     let mut preview = |via_int32| {
         let dequantize = plain(json!({"dequantize": {"via_int32": via_int32}}));
-        harness.preview(&chain("torch-relax", &[2], &[1.0, 2.0], vec![quantize(codes(0.5, 0)), dequantize]).case(&[2]))
+        harness
+            .preview(&chain("torch-relax", &[2], &[1.0, 2.0], vec![quantize(quantized(0.5, 0)), dequantize]).case(&[2]))
     };
     assert!(matches!(preview(true).unwrap(), Screened::IsMistyped));
     assert!(matches!(preview(false).unwrap(), Screened::Converts));

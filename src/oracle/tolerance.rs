@@ -14,7 +14,7 @@ use crate::ir::attributes::Attributes;
 use crate::ir::{DType, Interval, Intervals, Tensor, holding};
 
 /// Libraries approximate a function differently, and sum in other orders. In roundings of `float32`
-/// and of `float16`, both are far less than one step of an 8-bit grid.
+/// and of `float16`, both are far less than one step of 8-bit quantization.
 const ROUNDINGS: [f64; 2] = [2048.0, 8.0];
 
 /// Parts of the names of operators that add many terms.
@@ -82,7 +82,7 @@ pub fn is_sum(op: &str) -> bool {
 }
 
 /// The nodes of one step, in order of execution.
-pub struct Leeway<'a> {
+pub struct Tolerance<'a> {
     pub nodes: Vec<Seen<'a>>,
 }
 
@@ -106,7 +106,7 @@ pub struct Departure {
     pub doubt: Option<&'static str>,
 }
 
-impl Leeway<'_> {
+impl Tolerance<'_> {
     /// Rules on one result. If it looks biased, `ties` is asked for the offsets at which the framework met a tie.
     pub fn rule(
         &self,
@@ -142,7 +142,7 @@ impl Leeway<'_> {
         if self.nodes.len() == 1 || !last.quantizes() || last.scale() == 0.0 {
             return f64::from(rounds || last.quantizes());
         }
-        // In an integer region, each operator may round once more to the input's grid.
+        // In an integer region, each operator may round once more to the input's scale.
         let input = self.nodes.iter().filter(|node| node.dequantizes()).map(Seen::scale).fold(0.0, f64::max);
         let operators = self.nodes.iter().filter(|node| !node.quantizes() && !node.dequantizes()).count();
         1.0 + 0.5 * operators as f64 * input / last.scale()
@@ -254,19 +254,21 @@ mod tests {
     fn departure(op: &str, x: &[f64], float: Option<DType>, [actual, expected]: [&[f64]; 2]) -> Option<usize> {
         let vector = |values: &[f64]| array(&[values.len()], values.iter().copied());
         let attributes = &Attributes::new();
-        let leeway = Leeway { nodes: vec![Seen { op, attributes, operands: vec![Some((vector(x), true))] }] };
+        let tolerance = Tolerance { nodes: vec![Seen { op, attributes, operands: vec![Some((vector(x), true))] }] };
         let pair = Pair { actual: &vector(actual), expected: &vector(expected), float, is_quantized: false };
-        leeway.rule(&pair, || Ok(None)).unwrap().map(|departure| departure.offset)
+        tolerance.rule(&pair, || Ok(None)).unwrap().map(|departure| departure.offset)
     }
 
     #[test]
     fn truncating_is_a_bias_and_no_rule_for_ties_or_second_rounding_is() {
         let attributes = &Attributes::new();
-        let leeway = Leeway { nodes: vec![Seen { op: "QLinearPool", attributes, operands: vec![] }] };
+        let tolerance = Tolerance { nodes: vec![Seen { op: "QLinearPool", attributes, operands: vec![] }] };
         let is_biased = |window: f64, round: fn(f64) -> f64, is_tie: &dyn Fn(f64) -> bool| {
             let exact = array(&[400], (-200..200).map(|sum| f64::from(sum) / window));
             let (actual, expected) = (&exact.mapv(round), &exact.mapv(f64::round_ties_even));
-            leeway.bias(&Pair { actual, expected, float: None, is_quantized: false }, |at| is_tie(exact[at])).is_some()
+            tolerance
+                .bias(&Pair { actual, expected, float: None, is_quantized: false }, |at| is_tie(exact[at]))
+                .is_some()
         };
         let is_tie = |x: f64| x.fract().abs() == 0.5;
         assert!(is_biased(27.0, f64::floor, &is_tie) && is_biased(8.0, f64::trunc, &is_tie));
@@ -277,7 +279,7 @@ mod tests {
     #[test]
     fn only_dynamic_quantization_rounds_inside() {
         let attributes = &Attributes::new();
-        let rounds = |op| Leeway { nodes: vec![Seen { op, attributes, operands: vec![] }] }.rounds_inside();
+        let rounds = |op| Tolerance { nodes: vec![Seen { op, attributes, operands: vec![] }] }.rounds_inside();
         let ops =
             ["quantized::linear_dynamic", "DynamicQuantizeMatMul", "DynamicQuantizeLinear", "DYNAMIC_UPDATE_SLICE"];
         assert_eq!(ops.map(rounds), [true, true, false, false]);

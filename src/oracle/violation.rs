@@ -18,7 +18,7 @@ pub enum Kind {
     Drift,
     /// The wrong neighbour of an exact tie.
     Tie,
-    /// At most one code outside the legal ones.
+    /// At most one quantized value outside the legal ones.
     OneStep,
     /// Further off than that, or a float outside its bounds.
     Value,
@@ -81,7 +81,7 @@ pub struct Violation {
     pub sample: usize,
     /// The row-major offset of the worst element.
     pub offset: usize,
-    /// The legal values, as the tensor stores them: codes, if it is quantized.
+    /// The legal values, as the tensor stores them: quantized values, if it is quantized.
     pub legal: Intervals,
     pub actual: Tensor,
     pub actual_dtype: String,
@@ -112,7 +112,7 @@ impl Violation {
     /// A write in place, the last operator of the region, or its last node if it only quantizes and dequantizes.
     pub fn blamed(&self, graph: &Graph) -> Option<usize> {
         let operator = self.region.iter().rev().find(|at| !graph.nodes[**at].op.is_boundary());
-        let writer = self.region.iter().rfind(|at| matches!(&graph.nodes[**at].op, Op::Foreign(node) if node.writes()));
+        let writer = self.region.iter().rfind(|at| matches!(&graph.nodes[**at].op, Op::Opaque(node) if node.writes()));
         writer.or(operator).or(self.region.last()).copied()
     }
 

@@ -38,11 +38,11 @@ impl Export {
     /// The forms that a case has, its own model's first.
     pub fn of(case: &Case) -> Vec<Self> {
         let named = |extension: &&str| Self::from_str(extension, false).expect("each source's files can be exported");
-        let models = case.route.source().exports(&case.options).iter().map(named);
+        let models = case.route.frontend().exports(&case.options).iter().map(named);
         // A library is for this machine, and exporting it must run no build script.
         let is_stock = case.options.device.is_none() && case.options.build.is_none();
         // quantfuzz-native passes a function the case's inputs and nothing else.
-        let takes_more = case.options.keeps_params() || case.graph.nodes.iter().any(|node| node.late);
+        let takes_more = case.options.keeps_params() || case.graph.nodes.iter().any(|node| node.runtime_params);
         let native = (case.route.tvm() == Tvm::Relax && is_stock && !takes_more).then_some(Self::Native);
         models.chain([Self::Pytest]).chain(native).collect()
     }

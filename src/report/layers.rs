@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::terminal;
-use crate::check::{Baseline, Basis, Difference, Drift, EXACT_DB, Layer, Triage};
+use crate::check::{Baseline, Basis, Difference, Drift, EXACT_DB, Layer, ModelVerdict};
 use crate::oracle::Ruling;
 
 /// A longer model's table leaves out the layers that add no difference of their own.
@@ -39,8 +39,8 @@ fn measures(Drift { cosine, sqnr_db, top1 }: Drift) -> String {
 }
 
 /// A line for TVM's drift from the framework, and one for the drift of each from the float model.
-pub fn drifts(triage: &Triage, drift: Option<Drift>, baseline: Option<Baseline>) -> Vec<String> {
-    let (framework, count) = (triage.route.reference(), triage.survey.count());
+pub fn drifts(checked: &ModelVerdict, drift: Option<Drift>, baseline: Option<Baseline>) -> Vec<String> {
+    let (framework, count) = (checked.route.reference(), checked.survey.count());
     let lines = [
         (format!("TVM against {framework}, on {count} input(s)"), drift),
         (
@@ -66,8 +66,8 @@ fn row(at: usize, layer: &Layer) -> Vec<String> {
 }
 
 /// The later guilty layers, the table, and what it was judged by.
-pub fn layers(triage: &Triage) -> String {
-    let (layers, framework) = (&triage.layers, triage.route.reference());
+pub fn layers(checked: &ModelVerdict) -> String {
+    let (layers, framework) = (&checked.layers, checked.route.reference());
     if layers.is_empty() {
         return String::new();
     }
@@ -76,7 +76,7 @@ pub fn layers(triage: &Triage) -> String {
     let mut lines = later.map(|(at, layer)| format!("  later, in layer {}, {}", at + 1, layer.title())).collect_vec();
     let is_shown = |(at, layer): &(usize, &Layer)| {
         let adds = layer.own.as_ref().is_some_and(|own| own.first.is_some());
-        let is_landmark = triage.culprit == Some(*at) || at + 1 == layers.len();
+        let is_landmark = checked.culprit == Some(*at) || at + 1 == layers.len();
         layers.len() <= MOST_ROWS || adds || is_landmark || layer.status != Ruling::Legal
     };
     let rows = layers.iter().enumerate().filter(is_shown).map(|(at, layer)| row(at, layer)).collect_vec();

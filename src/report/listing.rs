@@ -87,10 +87,11 @@ impl Listing {
         let results = stages.iter().skip(1).map(|(parameter, _)| *parameter).chain(["run"]);
         let statements = stages.iter().zip(results).map(|((_, body), result)| inlined(body, result)).join("\n");
         parts.push(UNPACKED.replace(&statements, "mod, params = $1").into());
-        let late = if case.graph.nodes.iter().any(|node| node.late) { ", *LATE.values()" } else { "" };
+        let runtime_params =
+            if case.graph.nodes.iter().any(|node| node.runtime_params) { ", *RUNTIME_PARAMS.values()" } else { "" };
         let run = |sample| {
             let arguments = program::arguments(case, types, sample);
-            format!("print(run({}{late}))", &arguments[1..arguments.len() - 1])
+            format!("print(run({}{runtime_params}))", &arguments[1..arguments.len() - 1])
         };
         let script = with_plain_runner(&compact(&parts.join("\n\n")));
         let script = [script].into_iter().chain((0..case.samples.len()).map(run)).join("\n");

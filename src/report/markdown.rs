@@ -79,9 +79,9 @@ fn behaviour(finding: &Finding) -> (String, String) {
                 }
                 _ => format!("TVM computes the model below as {framework} does, up to legal rounding."),
             };
-            let is_codes = case.types().is_ok_and(|types| types[violation.value].is_quantized());
-            let has_codes = is_codes && !violation.kind.is_structural();
-            let note = if has_codes { "\n\nThese are the integer codes of the quantized tensor." } else { "" };
+            let is_quantized_byte = case.types().is_ok_and(|types| types[violation.value].is_quantized());
+            let has_quantized = is_quantized_byte && !violation.kind.is_structural();
+            let note = if has_quantized { "\n\nThese are the integer values of the quantized tensor." } else { "" };
             (expected, code(&violation.detail(case)) + note)
         }
     }

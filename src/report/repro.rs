@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::case::{Case, program};
 use crate::error::Result;
-use crate::ir::{DType, Grid, Interval, python};
+use crate::ir::{DType, Interval, QParams, python};
 use crate::oracle::{Bug, Crash, Kind, LIMITS, Symptom, Violation};
 use crate::runner::{ENVIRONMENT, Stage};
 use crate::triage::{Finding, MOST_PROCESSES, RUNS_PER_PROCESS};
@@ -12,13 +12,16 @@ use crate::triage::{Finding, MOST_PROCESSES, RUNS_PER_PROCESS};
 /// The legal values of the output, in the form in which the program returns it.
 fn bounds(case: &Case, violation: &Violation) -> Result<[String; 2]> {
     let ty = &case.types()?[violation.value];
-    let dequantized = ty.element.grid().filter(|_| violation.dtype.is_float());
-    let returned = |legal: Interval, grid: Grid| {
-        let error = 4.0 * DType::Float32.roundoff() * (legal.magnitude() + f64::from(grid.zero_point).abs());
-        legal.widen(error).rising(|code| grid.real(code))
+    let dequantized = ty.element.qparams().filter(|_| violation.dtype.is_float());
+    let returned = |legal: Interval, qparams: QParams| {
+        let error = 4.0 * DType::Float32.roundoff() * (legal.magnitude() + f64::from(qparams.zero_point).abs());
+        legal.widen(error).rising(|code| qparams.real(code))
     };
-    let legal =
-        violation.legal.iter().map(|legal| dequantized.map_or(*legal, |grid| returned(*legal, grid))).collect_vec();
+    let legal = violation
+        .legal
+        .iter()
+        .map(|legal| dequantized.map_or(*legal, |qparams| returned(*legal, qparams)))
+        .collect_vec();
     let write = |bound: f64| if bound.is_finite() { format!("{bound:?}") } else { format!("float(\"{bound}\")") };
     let side = |side: fn(Interval) -> f64| {
         format!("np.array({})", python::nested(&legal, violation.legal.shape(), &|legal| write(side(legal))))
@@ -91,7 +94,7 @@ fn runs(bug: &Bug, is_flaky: bool) -> Result<Vec<String>> {
 }
 
 /// The body of the function `find_problem`, which tells `enter` each of TVM's stages.
-fn trial(Finding { bug, standing, .. }: &Finding) -> Result<Vec<String>> {
+fn repeat(Finding { bug, standing, .. }: &Finding) -> Result<Vec<String>> {
     let inputs = program::arguments(&bug.case, &bug.case.types()?, bug.case.samples.len() - 1);
     let mut body = vec![format!("inputs = {inputs}"), "model = build()".into()];
     body.extend(bug.violation().map(|_| "expected = reference(model)(*inputs)".into()));
@@ -108,8 +111,8 @@ fn trial(Finding { bug, standing, .. }: &Finding) -> Result<Vec<String>> {
 /// A script that begins with the comment `purpose`, defines `find_problem`, and ends with `last`.
 fn script(finding: &Finding, purpose: &str, guard: fn(&[String]) -> String, last: &str) -> Result<String> {
     let case = &finding.bug.case;
-    let trial = indented(&trial(finding)?).join("\n");
-    let functions = format!("{}\n\ndef find_problem(enter):\n{trial}\n", program::functions(case, &case.types()?)?);
+    let repeat = indented(&repeat(finding)?).join("\n");
+    let functions = format!("{}\n\ndef find_problem(enter):\n{repeat}\n", program::functions(case, &case.types()?)?);
     let (imports, helpers) = program::with_prelude(&format!("{functions}{last}"));
     // The title quotes TVM's error, so it goes in a comment, which no text can break out of.
     let title: String = finding.title.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();

@@ -15,7 +15,7 @@ use crate::route::Route;
 /// How far a layer's result is from the framework's.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Gap {
-    /// The largest distance, if the result is in codes.
+    /// The largest distance, if the result is in quantized values.
     pub steps: Option<f64>,
     pub share: f64,
 }

@@ -1,4 +1,4 @@
-//! The graphs that were first to reach some place in TVM, as an output folder keeps them.
+//! The graphs that were first to reach some coverage point, as an output folder keeps them.
 
 use std::collections::HashSet;
 use std::fs;
@@ -12,14 +12,14 @@ use crate::case::Case;
 use crate::digest;
 use crate::error::{Error, Result};
 
-/// The extension of the file beside a seed that lists its places.
-const PLACES: &str = "places";
+/// The extension of the file beside a seed that lists its coverage points.
+const POINTS: &str = "places";
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Seed {
     pub case: Case,
-    /// The places that no earlier graph of its campaign had reached.
-    pub places: Vec<u32>,
+    /// The coverage points that no earlier graph of its campaign had reached.
+    pub points: Vec<u32>,
 }
 
 impl Seed {
@@ -28,7 +28,7 @@ impl Seed {
     }
 
     fn read(path: &Path) -> Result<Self> {
-        Ok(Self { case: load_case(path)?, places: read_json(&path.with_extension(PLACES))?.unwrap_or_default() })
+        Ok(Self { case: load_case(path)?, points: read_json(&path.with_extension(POINTS))?.unwrap_or_default() })
     }
 
     /// A damaged file of its name stays as it is.
@@ -39,7 +39,7 @@ impl Seed {
             return Ok(());
         }
         fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
-        write_atomically(&path.with_extension(PLACES), &format!("[{}]\n", self.places.iter().join(",")))?;
+        write_atomically(&path.with_extension(POINTS), &format!("[{}]\n", self.points.iter().join(",")))?;
         write_atomically(&path, &self.case.to_json())
     }
 }
@@ -50,14 +50,14 @@ pub fn load(out: &Path, skipped: &mut Skipped) -> Result<Vec<Seed>> {
     Ok(files.iter().filter_map(|path| skipped.or_note(path, Seed::read(path))).collect())
 }
 
-/// Few of the seeds that together reach all their places, chosen greedily. A seed with no places
+/// Few of the seeds that together reach all their coverage points, chosen greedily. A seed with no coverage points
 /// was put there by hand, and stays.
 pub fn prune(seeds: Vec<Seed>) -> Vec<Seed> {
     let mut reached = HashSet::new();
-    let widest_first = seeds.into_iter().sorted_by_key(|seed| std::cmp::Reverse(seed.places.len()));
+    let widest_first = seeds.into_iter().sorted_by_key(|seed| std::cmp::Reverse(seed.points.len()));
     let adds = |seed: &Seed| {
-        let new = seed.places.iter().filter(|place| reached.insert((seed.case.route, **place))).count();
-        new > 0 || seed.places.is_empty()
+        let new = seed.points.iter().filter(|point| reached.insert((seed.case.route, **point))).count();
+        new > 0 || seed.points.is_empty()
     };
     widest_first.filter(adds).collect()
 }
@@ -68,9 +68,9 @@ pub fn replace(out: &Path, seeds: &[Seed]) -> Result<()> {
     let (folder, kept): (_, HashSet<_>) = (out.join(layout::SEEDS), seeds.iter().map(Seed::name).collect());
     let stored = if folder.is_dir() { case_files(&folder)? } else { vec![] };
     for path in stored.iter().filter(|path| !kept.iter().any(|name| path.ends_with(name))) {
-        let places = path.with_extension(PLACES);
-        if places.exists() && Seed::read(path).is_ok() {
-            fs::remove_file(path).and_then(|()| fs::remove_file(places)).map_err(Error::io(path))?;
+        let points = path.with_extension(POINTS);
+        if points.exists() && Seed::read(path).is_ok() {
+            fs::remove_file(path).and_then(|()| fs::remove_file(points)).map_err(Error::io(path))?;
         }
     }
     Ok(())
@@ -79,13 +79,14 @@ pub fn replace(out: &Path, seeds: &[Seed]) -> Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::generate::{Settings, generate};
+    use crate::generate::{Constraints, generate};
     use crate::route::Route;
 
     #[test]
     fn pruning_keeps_every_place_of_every_route() {
-        let seed = |route, places: &[u32]| Seed { case: generate(&[], &Settings::new(route)), places: places.into() };
-        let [wide, within, beyond] = [&[1, 2, 3][..], &[2, 3], &[3, 4]].map(|places| seed(Route::OnnxRelax, places));
+        let seed =
+            |route, points: &[u32]| Seed { case: generate(&[], &Constraints::new(route)), points: points.into() };
+        let [wide, within, beyond] = [&[1, 2, 3][..], &[2, 3], &[3, 4]].map(|points| seed(Route::OnnxRelax, points));
         let elsewhere = seed(Route::OnnxRelay, &[1]);
         let kept = prune(vec![within, elsewhere.clone(), wide.clone(), beyond.clone()]);
         assert_eq!(kept, [wide, beyond, elsewhere]);

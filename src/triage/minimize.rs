@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::locate::{Relatives, locate};
 use super::reduce::{self, Predicate};
-use super::repeat::{self, Trial};
+use super::repeat::{self, Repeat};
 use super::same::Signature;
 use super::variations::variations;
 use super::{Finding, Standing, general};
@@ -75,7 +75,7 @@ struct SameBug<'a> {
     harness: &'a mut Harness,
     likeness: &'a Likeness,
     features: Features,
-    trial: Trial,
+    repeat: Repeat,
     /// Whether the bug is a crash that shows before any code is generated.
     is_early: bool,
     /// Whether it is a wrong result that shows in a pack. The reduced case is confirmed without one.
@@ -92,9 +92,9 @@ struct SameBug<'a> {
 
 impl<'a> SameBug<'a> {
     fn new(harness: &'a mut Harness, likeness: &'a Likeness, bug: &Bug, watcher: Watcher<'a>) -> Self {
-        let (features, start) = (all_features(&hastened(&bug.case)), harness.work);
-        let (trial, best, (is_early, is_packed, compiles, passing)) = (Trial::Alone, bug.clone(), Default::default());
-        Self { harness, likeness, features, trial, is_early, is_packed, compiles, passing, best, start, watcher }
+        let (features, start) = (all_features(&with_fast_codegen(&bug.case)), harness.work);
+        let (repeat, best, (is_early, is_packed, compiles, passing)) = (Repeat::Alone, bug.clone(), Default::default());
+        Self { harness, likeness, features, repeat, is_early, is_packed, compiles, passing, best, start, watcher }
     }
 
     fn show(&mut self, case: &Case) -> Result<Option<Bug>> {
@@ -105,14 +105,14 @@ impl<'a> SameBug<'a> {
 
     fn run(&mut self, case: &Case) -> Result<Option<Bug>> {
         let is_same = &|bug: &Bug| self.likeness.is_same(bug);
-        let judgement = match self.trial {
-            Trial::Alone if self.is_early => self.harness.screen(case)?,
-            Trial::Alone if self.is_packed => {
+        let judgement = match self.repeat {
+            Repeat::Alone if self.is_early => self.harness.screen(case)?,
+            Repeat::Alone if self.is_packed => {
                 Some(self.harness.packing(|harness| harness.examine(case, Depth::AsItIs, |_| true))?)
             }
-            Trial::Alone => Some(self.harness.examine(case, Depth::AsItIs, |_| true)?),
-            Trial::InOrder => return repeat::afresh(self.harness, case, is_same),
-            Trial::Repeated => return repeat::eventually(self.harness, case, PROCESSES_PER_CANDIDATE, is_same),
+            Repeat::Alone => Some(self.harness.examine(case, Depth::AsItIs, |_| true)?),
+            Repeat::InOrder => return repeat::afresh(self.harness, case, is_same),
+            Repeat::Repeated => return repeat::eventually(self.harness, case, PROCESSES_PER_CANDIDATE, is_same),
         };
         let bug = judgement.iter().flat_map(|judgement| judgement.reportable(true)).find(|bug| is_same(bug)).cloned();
         if bug.is_none() && judgement.is_none_or(|judgement| judgement.verdict.is_correct()) {
@@ -128,7 +128,7 @@ impl<'a> SameBug<'a> {
             return Ok(false);
         }
         let plain = Case { options: Options { passes: vec![], ..bug.case.options.clone() }, ..bug.case.clone() };
-        Ok(bug.stage() != Some(Stage::Compile) || self.run(&hastened(&plain))?.is_none())
+        Ok(bug.stage() != Some(Stage::Compile) || self.run(&with_fast_codegen(&plain))?.is_none())
     }
 
     /// The case with only the samples that the bug needs.
@@ -139,9 +139,9 @@ impl<'a> SameBug<'a> {
     /// The smallest case that shows the bug.
     fn shrink(&mut self, bug: &Bug) -> Result<reduce::Reduced> {
         let mut start = self.thinned(&bug.sequence())?;
-        // Which codes flip legally depends on the code that LLVM generates.
-        if hastened(&start) != start && bug.verdict().is_bug() {
-            start = self.test(&hastened(&start), true)?.unwrap_or(start);
+        // Which quantized values flip legally depends on the code that LLVM generates.
+        if with_fast_codegen(&start) != start && bug.verdict().is_bug() {
+            start = self.test(&with_fast_codegen(&start), true)?.unwrap_or(start);
         }
         self.is_packed = bug.verdict() == Verdict::WrongResult && program::can_pack(&start);
         self.is_packed = self.is_packed && self.show(&start)?.is_some();
@@ -150,7 +150,7 @@ impl<'a> SameBug<'a> {
 
     /// The bug on the smallest case that the budget leads to, if whole runs confirm it there.
     fn smallest(&mut self, bug: &Bug) -> Result<Option<(Bug, Standing)>> {
-        let is_early = self.trial == Trial::Alone && bug.verdict() == Verdict::Crash && self.is_screened(bug)?;
+        let is_early = self.repeat == Repeat::Alone && bug.verdict() == Verdict::Crash && self.is_screened(bug)?;
         // Screening does not run the framework, so it may end at a graph that the framework rejects.
         for is_early in [is_early, false].into_iter().dedup() {
             self.is_early = is_early;
@@ -165,9 +165,9 @@ impl<'a> SameBug<'a> {
     /// The bug of a reduced case, from whole runs in a fresh worker, and whether it is flaky.
     fn confirm(&mut self, case: &Case) -> Result<Option<(Bug, bool)>> {
         let is_same = &|bug: &Bug| self.likeness.is_same(bug);
-        for trial in [self.trial, Trial::Repeated].into_iter().dedup() {
-            if let Some(bug) = trial.confirm(self.harness, case, is_same)? {
-                return Ok(Some((bug, trial == Trial::Repeated)));
+        for repeat in [self.repeat, Repeat::Repeated].into_iter().dedup() {
+            if let Some(bug) = repeat.confirm(self.harness, case, is_same)? {
+                return Ok(Some((bug, repeat == Repeat::Repeated)));
             }
         }
         Ok(None)
@@ -187,12 +187,12 @@ impl Predicate for SameBug<'_> {
     fn test(&mut self, candidate: &Case, search: bool) -> Result<Option<Case>> {
         self.compiles += usize::from(search && !self.is_early);
         // A search among other samples would lengthen the sequence, so the candidate's own go first.
-        if self.trial != Trial::Alone && self.show(candidate)?.is_some() {
+        if self.repeat != Repeat::Alone && self.show(candidate)?.is_some() {
             return Ok(Some(candidate.clone()));
         }
         let is_searched =
             search && self.likeness.is_wrong_result() && candidate.types()?.elements() <= LARGEST_SEARCHED;
-        if self.trial != Trial::Alone && !is_searched {
+        if self.repeat != Repeat::Alone && !is_searched {
             return Ok(None);
         }
         let mut candidate = candidate.clone();
@@ -200,7 +200,7 @@ impl Predicate for SameBug<'_> {
             inputs::fill(&mut candidate, SEARCHED_SAMPLES);
         }
         match self.show(&candidate)? {
-            Some(bug) if self.trial != Trial::Alone => self.thinned(&bug.sequence()).map(Some),
+            Some(bug) if self.repeat != Repeat::Alone => self.thinned(&bug.sequence()).map(Some),
             bug => Ok(bug.map(|bug| bug.case)),
         }
     }
@@ -216,7 +216,7 @@ impl Predicate for SameBug<'_> {
 }
 
 /// The case under the options that compile fastest. Reduction resets those last.
-fn hastened(case: &Case) -> Case {
+fn with_fast_codegen(case: &Case) -> Case {
     let mut case = case.clone();
     case.options.fast_codegen = true;
     if case.route.tvm() == Tvm::Relay {
@@ -226,7 +226,7 @@ fn hastened(case: &Case) -> Case {
 }
 
 /// A wrong shape or type that makes a later node crash.
-fn earlier_cause(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
+fn earlier_bug(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
     let is_possible = matches!(bug.symptom, Symptom::Crash(_))
         && bug.case.graph.nodes.len() > 1
         && !bug.case.route.compiler().quantizes();
@@ -240,7 +240,7 @@ fn structural_bug(harness: &mut Harness, front: &Case) -> Result<Option<Bug>> {
     let in_layout = |pass| Case { options: Options { passes: vec![pass], ..front.options.clone() }, ..front.clone() };
     let relaid = Pass::layouts().map(in_layout).filter(|case| case.check().is_ok());
     for case in [front.clone()].into_iter().chain(relaid) {
-        let judgement = harness.examine(&hastened(&case), Depth::AsItIs, |_| true)?;
+        let judgement = harness.examine(&with_fast_codegen(&case), Depth::AsItIs, |_| true)?;
         if judgement.bugs.first().is_none_or(|bug| bug.stage() != Some(Stage::Compile)) {
             let is_structural = |bug: &Bug| bug.violation().is_some_and(|violation| violation.kind.is_structural());
             return Ok(judgement.bugs.into_iter().find(is_structural));
@@ -264,40 +264,46 @@ fn concluded(harness: &mut Harness, bug: Bug, standing: Standing) -> Result<Mini
     Ok(Minimized { finding, compiles: 0, cause: None, relatives: Relatives::default() })
 }
 
-/// Reduces a bug that shows under `trial`. If the result does not show it, the bug stays as it is.
-fn reduced(harness: &mut Harness, (trial, bug): (Trial, Bug), is_general: bool, watcher: Watcher) -> Result<Minimized> {
+/// Reduces a bug that shows under `repeat`. If the result does not show it, the bug stays as it is.
+fn reduced(
+    harness: &mut Harness,
+    (repeat, bug): (Repeat, Bug),
+    is_general: bool,
+    watcher: Watcher,
+) -> Result<Minimized> {
     let likeness = &Likeness::of(&bug);
-    let mut same = SameBug { trial, ..SameBug::new(harness, likeness, &bug, watcher) };
-    let unfinished = Standing { is_flaky: trial == Trial::Repeated, ..Standing::default() };
+    let mut same = SameBug { repeat, ..SameBug::new(harness, likeness, &bug, watcher) };
+    let unfinished = Standing { is_flaky: repeat == Repeat::Repeated, ..Standing::default() };
     let confirmed = match same.smallest(&bug) {
         // Ctrl-C loses none of the work.
         Err(Error::Interrupted) => Some((same.best.clone(), unfinished)),
         confirmed => confirmed?,
     };
-    let (compiles, relatives) = (same.compiles, Relatives { passing: same.passing, sighting: Some(bug.case.clone()) });
+    let (compiles, relatives) =
+        (same.compiles, Relatives { passing: same.passing, occurrence: Some(bug.case.clone()) });
     let (bug, standing) = confirmed.unwrap_or((bug, unfinished));
     if !standing.is_minimal {
         return concluded(harness, bug, standing);
     }
-    let cause = if is_general { None } else { earlier_cause(harness, &bug)? };
+    let cause = if is_general { None } else { earlier_bug(harness, &bug)? };
     let finding = concluded(harness, bug, Standing { is_general, ..standing })?.finding;
     Ok(Minimized { finding, compiles, cause, relatives })
 }
 
-fn shown_again(harness: &mut Harness, bug: &Bug) -> Result<Option<(Trial, Bug)>> {
+fn shown_again(harness: &mut Harness, bug: &Bug) -> Result<Option<(Repeat, Bug)>> {
     let likeness = Likeness::of(bug);
-    Trial::of(harness, bug, &|other| likeness.is_same(other))
+    Repeat::of(harness, bug, &|other| likeness.is_same(other))
 }
 
-/// Minimizes a sighting until its budget is spent or `watcher` says to stop. One that never shows again is kept as
+/// Minimizes an occurrence until its budget is spent or `watcher` says to stop. One that never shows again is kept as
 /// it is, as flaky. Gives `None` only for one that follows from an earlier guilty step.
-pub fn shrink(harness: &mut Harness, sighting: &Bug, watcher: Watcher) -> Result<Option<Minimized>> {
-    let is_inherited = sighting.violation().is_some_and(|violation| violation.inherited_from.is_some());
-    let own = if is_inherited { isolated(harness, sighting)? } else { Some(sighting.clone()) };
+pub fn shrink(harness: &mut Harness, occurrence: &Bug, watcher: Watcher) -> Result<Option<Minimized>> {
+    let is_inherited = occurrence.violation().is_some_and(|violation| violation.inherited_from.is_some());
+    let own = if is_inherited { isolated(harness, occurrence)? } else { Some(occurrence.clone()) };
     let Some(bug) = own else { return Ok(None) };
     let shown = shown_again(harness, &bug)?;
-    let trial = shown.as_ref().map_or(Trial::Repeated, |(trial, _)| *trial);
-    if let Some(example) = general::example(harness, &bug, trial)?
+    let repeat = shown.as_ref().map_or(Repeat::Repeated, |(repeat, _)| *repeat);
+    if let Some(example) = general::example(harness, &bug, repeat)?
         && let Some(example) = shown_again(harness, &example)?
     {
         return reduced(harness, example, true, watcher).map(Some);

@@ -25,7 +25,7 @@ const STEADY_COMPILES: usize = 3;
 pub type Sought<'a> = &'a dyn Fn(&Bug) -> bool;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Trial {
+pub enum Repeat {
     /// Its sample shows it every time.
     Alone,
     /// It shows every time after the samples that ran before it, as a stale output does.
@@ -108,7 +108,7 @@ fn in_order(harness: &mut Harness, case: &Case, is_sought: Sought) -> Result<Opt
     Ok(bugs.pop().filter(|_| is_steady))
 }
 
-impl Trial {
+impl Repeat {
     /// The bug, if it shows in this way. A flaky one gets half the tries that a replay gives it.
     pub fn confirm(self, harness: &mut Harness, case: &Case, is_sought: Sought) -> Result<Option<Bug>> {
         match self {
@@ -118,12 +118,13 @@ impl Trial {
         }
     }
 
-    /// The first way in which a sighting shows again, and what it shows.
-    pub fn of(harness: &mut Harness, sighting: &Bug, is_sought: Sought) -> Result<Option<(Self, Bug)>> {
-        let sequence = sighting.sequence();
-        for (trial, case) in [(Self::Alone, &sighting.case), (Self::InOrder, &sequence), (Self::Repeated, &sequence)] {
-            if let Some(bug) = trial.confirm(harness, case, is_sought)? {
-                return Ok(Some((trial, bug)));
+    /// The first way in which an occurrence shows again, and what it shows.
+    pub fn of(harness: &mut Harness, occurrence: &Bug, is_sought: Sought) -> Result<Option<(Self, Bug)>> {
+        let sequence = occurrence.sequence();
+        for (repeat, case) in [(Self::Alone, &occurrence.case), (Self::InOrder, &sequence), (Self::Repeated, &sequence)]
+        {
+            if let Some(bug) = repeat.confirm(harness, case, is_sought)? {
+                return Ok(Some((repeat, bug)));
             }
         }
         Ok(None)

@@ -6,7 +6,7 @@ use super::{Fingerprint, title};
 use crate::case::{Expected, Feature, features};
 use crate::oracle::Bug;
 
-/// The default is that of a sighting, of which nothing is known yet.
+/// The default is that of an occurrence, of which nothing is known yet.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Standing {
     /// Reduction reached its fixed point.

@@ -68,7 +68,7 @@ fn every_route_runs_and_counts_each_graph_once() {
     for (route, tally) in routes {
         let judged: u64 = tally["verdicts"].as_object().unwrap().values().map(|count| count.as_u64().unwrap()).sum();
         let compiled = tally["compiled"].as_u64().unwrap();
-        // A graph with open sizes runs on a few more inputs.
+        // A graph with symbolic sizes runs on a few more inputs.
         let per_graph = tally["executions"].as_u64().unwrap().checked_div(compiled);
         assert!(judged == 3 && per_graph.is_some_and(|runs| (128..=164).contains(&runs)), "{route}: {tally}");
     }

@@ -104,13 +104,13 @@ fn a_wrong_pass_is_found_inside_a_pipeline() {
 
 #[test]
 fn a_quantize_that_crashes_on_a_wrong_shape_leads_to_the_operator_that_gave_it() {
-    let codes = json!({"dtype": "uint8", "scale": [0.5, 0.25], "zero_point": [0, 0], "axis": 2});
+    let quantized = json!({"dtype": "uint8", "scale": [0.5, 0.25], "zero_point": [0, 0], "axis": 2});
     let graph = json!({
         "inputs": [{"id": "v0", "shape": [1, 1, 1, 1], "type": {"dtype": "float32"}}],
         "constants": [{"id": "v1", "shape": [1, 1, 3, 1], "type": {"dtype": "float32"}, "data": [1, 2, 3]}],
         "nodes": [
             {"op": {"conv_transpose2d": {"pads": [1, 0, 0, 0], "output_shape": true}}, "inputs": ["v0", "v1"], "outputs": ["v2"]},
-            {"op": {"quantize": {}}, "inputs": ["v2"], "outputs": ["v3"], "type": codes},
+            {"op": {"quantize": {}}, "inputs": ["v2"], "outputs": ["v3"], "type": quantized},
         ],
         "outputs": ["v3"],
     });

@@ -180,7 +180,7 @@ fn a_campaign_outlives_its_rpc_server() {
     let line = "fuzz --route onnx-relax --ops relu,abs --cases 24 --seed 1 --jobs 1 --known corpus --rpc";
     let mut fuzz = command(line, &[&server.address(), &"--out", &folder.path()]);
     let mut campaign = fuzz.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
-    // A graph is kept only after the server has run the rehearsal.
+    // A graph is kept only after the server has run the smoke test.
     while !folder.path().join("seeds").exists() {
         assert!(campaign.try_wait().unwrap().is_none(), "{:?}", campaign.wait_with_output());
         sleep(Duration::from_millis(20));

@@ -1,4 +1,5 @@
-//! TVM that crashes, hangs or floods, workers and campaigns that are killed, and full disks. Only TVM's own faults are bugs.
+//! TVM that crashes, hangs or floods, workers and campaigns that are killed, and full disks. Only TVM's own faults are
+//! bugs.
 
 use std::fs;
 use std::os::unix::fs::PermissionsExt;

@@ -105,7 +105,10 @@ fn a_folder_gives_a_result_for_each_model_whatever_becomes_of_the_others() {
     let [half, open, refused, truncated] = results(&ran);
     assert!(half["verdict"] == "rounding" && says(half, "accumulates in float16"), "{half}");
     assert_eq!(half["layers"][0]["basis"], "intervals");
-    assert!(open["verdict"] == "crash" && open["blamed_op"] == "Conv" && says(open, "only with open sizes"), "{open}");
+    assert!(
+        open["verdict"] == "crash" && open["blamed_op"] == "Conv" && says(open, "only with symbolic sizes"),
+        "{open}"
+    );
     assert_eq!([&refused["blamed_op"], &refused["failed_gates"][0]], ["OneHot", "--fail-on names unsupported"]);
     assert!(truncated["error"].is_string() && ran.status == 2);
     let junit = fs::read_to_string(out.path().join("check.xml")).unwrap();
@@ -163,7 +166,7 @@ fn drift_is_over_all_inputs_and_stands_beside_the_cost_of_quantizing() {
     let ran = quantfuzz("check --min-cosine 0.999", &flags);
     let drift = json!({"cosine": 1.0, "sqnr_db": 400.0, "top1": 1.0});
     assert_result(&ran, 0, json!({"verdict": "match", "inputs": 4, "drift": drift}));
-    // On the grid, 0.52 and 0.54 tie.
+    // At this scale, 0.52 and 0.54 tie.
     assert_eq!(ran.json["baseline"]["framework"]["top1"], 0.75);
     assert_eq!(ran.json["baseline"]["framework"], ran.json["baseline"]["tvm"]);
     assert!(out.path().join("tvm-4.npz").is_file() && out.path().join("framework-1.npz").is_file());

@@ -1,4 +1,4 @@
-//! Relax's passes, open sizes and packs, end to end.
+//! Relax's passes, symbolic sizes and packs, end to end.
 
 use serde_json::{Value, json};
 
@@ -67,13 +67,13 @@ fn a_pack_that_fails_is_never_blamed_on_tvm() {
 
 #[test]
 fn mixed_precision_may_narrow_a_quantized_kernel_that_tvm_computes_in_floats() {
-    let codes = json!({"dtype": "uint8", "scale": 0.5});
+    let quantized = json!({"dtype": "uint8", "scale": 0.5});
     let graph = json!({
         "inputs": [{"id": "v0", "shape": [1, 1, 1, 1], "type": {"dtype": "float32"}}],
         "constants": [{"id": "v1", "shape": [1, 1, 1, 1], "type": {"dtype": "int8", "scale": 0.03}, "data": [11]}],
         "nodes": [
-            {"op": {"quantize": {}}, "inputs": ["v0"], "outputs": ["v2"], "type": codes},
-            {"op": {"conv2d": {}}, "inputs": ["v2", "v1"], "outputs": ["v3"], "type": codes},
+            {"op": {"quantize": {}}, "inputs": ["v0"], "outputs": ["v2"], "type": quantized},
+            {"op": {"conv2d": {}}, "inputs": ["v2", "v1"], "outputs": ["v3"], "type": quantized},
         ],
         "outputs": ["v3"],
     });

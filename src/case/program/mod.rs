@@ -19,10 +19,14 @@ use crate::ir::{Graph, Input, Types, python};
 use crate::route::Route;
 use crate::target::Options;
 
-/// An input's name, type and shape, with names for its open sizes.
+/// An input's name, type and shape, with names for its symbolic sizes.
 fn input_spec(input: &Input) -> String {
     let size = |(axis, size): (usize, &usize)| {
-        input.open.iter().find(|open| open.axis == axis).map_or(size.to_string(), |open| format!("{:?}", open.name))
+        input
+            .symbolic
+            .iter()
+            .find(|symbolic| symbolic.axis == axis)
+            .map_or(size.to_string(), |symbolic| format!("{:?}", symbolic.name))
     };
     let shape = input.shape.iter().enumerate().map(size).format(", ");
     format!("(\"{}\", \"{}\", [{shape}])", input.id, input.element.dtype)
@@ -35,15 +39,15 @@ fn with_inputs(case: &Case, functions: &[String]) -> String {
 
 /// The functions that take the model of `build` through TVM. For a model file the graph is empty.
 pub fn through_tvm(route: Route, graph: &Graph, options: &Options) -> Vec<String> {
-    vec![route.source().convert(route.tvm(), options), route.compiler().compile(graph, options)]
+    vec![route.frontend().convert(route.tvm(), options), route.compiler().compile(graph, options)]
 }
 
 /// The case's model, and the functions `through` which it goes.
 fn program(case: &Case, types: &Types, through: Vec<String>) -> Result<String, CaseError> {
-    let mut functions = [case.route.source().spell(&case.draft(types))?, through].concat();
-    if case.graph.nodes.iter().any(|node| node.late) {
+    let mut functions = [case.route.frontend().spell(&case.draft(types))?, through].concat();
+    if case.graph.nodes.iter().any(|node| node.runtime_params) {
         // The helpers stand below, so they cannot be called yet.
-        let fed = |name| format!("{name} = lambda model, make={name}: feeding(make(model), LATE)");
+        let fed = |name| format!("{name} = lambda model, make={name}: feeding(make(model), RUNTIME_PARAMS)");
         functions.push(["reference", "compile_model"].map(fed).join("\n"));
     }
     Ok(with_inputs(case, &functions))
@@ -64,7 +68,7 @@ pub fn can_pack(case: &Case) -> bool {
 
 /// The whole program of a case that can be packed, as a member of a pack. It runs only in a worker.
 pub fn packed(case: &Case, types: &Types) -> Result<String, CaseError> {
-    let convert = case.route.source().convert(case.route.tvm(), &case.options);
+    let convert = case.route.frontend().convert(case.route.tvm(), &case.options);
     let through = [convert].into_iter().chain(case.route.compiler().pack(&case.options)).collect();
     Ok(format!("from qf_pack import packed, packing, quick_runner\n{}", standalone(&program(case, types, through)?)))
 }
@@ -72,7 +76,7 @@ pub fn packed(case: &Case, types: &Types) -> Result<String, CaseError> {
 /// As `functions`, for a run that stops short of generating code. It converts the model, and
 /// calls `screen(converted)` if the compiler has passes that are cheap to run.
 pub fn screening(case: &Case, types: &Types) -> Result<String, CaseError> {
-    let mut functions = case.route.source().screening(case.route.tvm(), &case.draft(types))?;
+    let mut functions = case.route.frontend().screening(case.route.tvm(), &case.draft(types))?;
     functions.extend(case.route.compiler().screen(&case.options));
     Ok(with_inputs(case, &functions))
 }

@@ -30,10 +30,9 @@ struct Piece {
 
 /// The names that `source` mentions outside comments, docstrings, attributes and a build script.
 fn names(source: &str) -> HashSet<String> {
-    let code =
-        source.split("'''").step_by(2).flat_map(str::lines).filter(|line| !line.trim_start().starts_with("\"\"\""));
-    let code = code.map(|line| line.split('#').next().unwrap_or(line));
-    let paths = code.flat_map(|line| line.split(|c: char| !(c.is_alphanumeric() || "_.".contains(c))));
+    let q = source.split("'''").step_by(2).flat_map(str::lines).filter(|line| !line.trim_start().starts_with("\"\"\""));
+    let q = q.map(|line| line.split('#').next().unwrap_or(line));
+    let paths = q.flat_map(|line| line.split(|c: char| !(c.is_alphanumeric() || "_.".contains(c))));
     let heads = paths.filter_map(|path| path.split('.').next());
     heads.filter(|name| name.starts_with(char::is_alphabetic)).map(String::from).collect()
 }

@@ -19,9 +19,9 @@ const METADATA: [&str; 2] = ["Shape", "Size"];
 /// A model's inputs with their values, in order.
 pub type Feeds = Vec<(String, Stored)>;
 
-/// A node's arguments and attributes as a foreign node holds them, with `{"tensor": name}` for each operand.
+/// A node's arguments and attributes as an opaque node holds them, with `{"tensor": name}` for each operand.
 #[derive(Clone, Debug, Deserialize)]
-pub struct Carried {
+pub struct OpaqueCall {
     #[serde(default)]
     pub overload: String,
     pub arguments: Vec<serde_json::Value>,
@@ -47,10 +47,10 @@ pub struct Node {
     pub after: Vec<String>,
     /// None if it holds something that a case cannot.
     #[serde(default)]
-    pub carried: Option<Carried>,
+    pub opaque: Option<OpaqueCall>,
     /// Its first operand is a quantized tensor.
     #[serde(skip)]
-    reads_codes: bool,
+    reads_quantized: bool,
 }
 
 fn named(names: &[String]) -> impl Iterator<Item = &String> + Clone {
@@ -66,9 +66,9 @@ impl Node {
         named(&self.outputs)
     }
 
-    /// TFLite's `QUANTIZE` also goes from codes to codes, and is then an operator like any other.
+    /// TFLite's `QUANTIZE` also goes from one quantized tensor to another, and is then an operator like any other.
     pub fn is_quantize(&self) -> bool {
-        matches!(&*self.op, "QuantizeLinear" | "aten::quantize_per_tensor" | "QUANTIZE") && !self.reads_codes
+        matches!(&*self.op, "QuantizeLinear" | "aten::quantize_per_tensor" | "QUANTIZE") && !self.reads_quantized
             || self.op.starts_with("quantized_decomposed::quantize_per_")
     }
 
@@ -109,17 +109,18 @@ pub struct Model {
     #[serde(default)]
     pub left_out: Vec<String>,
     #[serde(default)]
-    pub has_open_sizes: bool,
-    /// For each axis of a tensor, the name of its size if that is open.
+    pub has_symbolic_dims: bool,
+    /// For each axis of a tensor, the name of its size if that is symbolic.
     #[serde(default)]
-    pub open: BTreeMap<String, Vec<Option<String>>>,
+    pub symbolic: BTreeMap<String, Vec<Option<String>>>,
 }
 
 impl Model {
     /// Tells each node what only its tensors show.
     pub fn linked(mut self) -> Self {
         for node in &mut self.nodes {
-            node.reads_codes = node.inputs.first().and_then(|x| self.tensors.get(x)).is_some_and(Stored::is_quantized);
+            node.reads_quantized =
+                node.inputs.first().and_then(|x| self.tensors.get(x)).is_some_and(Stored::is_quantized);
         }
         self
     }
@@ -128,13 +129,13 @@ impl Model {
         self.inputs.iter().map(|name| (name.clone(), self.tensors[name].clone())).collect()
     }
 
-    /// The outputs of another run, on the grids that the framework gives them.
-    pub fn on_grids(&self, outputs: Vec<Stored>) -> Vec<Stored> {
-        let on_grid = |(at, output): (usize, Stored)| match self.outputs.get(at) {
-            Some(name) => output.on_grid_of(&self.tensors[name]),
+    /// The outputs of another run, with the qparams that the framework gives them.
+    pub fn with_qparams(&self, outputs: Vec<Stored>) -> Vec<Stored> {
+        let with_qparams = |(at, output): (usize, Stored)| match self.outputs.get(at) {
+            Some(name) => output.with_qparams_of(&self.tensors[name]),
             None => output,
         };
-        outputs.into_iter().enumerate().map(on_grid).collect()
+        outputs.into_iter().enumerate().map(with_qparams).collect()
     }
 
     /// The inputs, and the results of the nodes that read their values or for which `starts` holds.

@@ -19,7 +19,7 @@ pub struct Stored {
     file: PathBuf,
     dtype: String,
     pub shape: Shape,
-    /// The element type of one of PyTorch's quantized tensors. The file has its codes or its reals.
+    /// The element type of one of PyTorch's quantized tensors. The file has its quantized values or its reals.
     quant: Option<Value>,
 }
 
@@ -42,8 +42,8 @@ impl Stored {
 
     /// NumPy's name for the type of the values that `read` gives.
     pub fn dtype(&self) -> &str {
-        let codes = self.quant.as_ref().filter(|_| self.holds_reals()).and_then(|quant| quant["dtype"].as_str());
-        codes.unwrap_or(&self.dtype)
+        let quantized = self.quant.as_ref().filter(|_| self.holds_reals()).and_then(|quant| quant["dtype"].as_str());
+        quantized.unwrap_or(&self.dtype)
     }
 
     pub fn is_float(&self) -> bool {
@@ -73,12 +73,13 @@ impl Stored {
         }
     }
 
-    /// This tensor of TVM's, on the grid that the framework gives it.
-    pub fn on_grid_of(self, reference: &Self) -> Self {
+    /// This tensor of TVM's, with the qparams that the framework gives it.
+    pub fn with_qparams_of(self, reference: &Self) -> Self {
         Self { quant: reference.quant.clone(), ..self }
     }
 
-    /// The elements: codes, if the tensor is quantized. A real that is off the grid gives a fraction.
+    /// The elements: quantized values, if the tensor is quantized. A real that is between two quantized values gives a
+    /// fraction.
     pub fn read(&self) -> Result<Tensor> {
         let bytes = &fs::read(&self.file).map_err(Error::io(&self.file))?;
         let mut values = match self.dtype.as_str() {
@@ -99,8 +100,8 @@ impl Stored {
             return Err(Error::Worker(format!("it stored an unreadable {} {:?}", self.dtype, self.shape)));
         }
         if let Some(quant) = self.element().and_then(|element| element.quant).filter(|_| self.holds_reals()) {
-            for (value, grid) in values.iter_mut().zip(quant.each(&self.shape)) {
-                *value = grid.code(*value);
+            for (value, qparams) in values.iter_mut().zip(quant.each(&self.shape)) {
+                *value = qparams.quantize(*value);
             }
         }
         Ok(array(&self.shape, values))
@@ -110,12 +111,12 @@ impl Stored {
     pub fn reals(&self) -> Result<Tensor> {
         let mut values = self.read()?;
         if let Some(quant) = self.element().and_then(|element| element.quant) {
-            values.iter_mut().zip(quant.each(&self.shape)).for_each(|(value, grid)| *value = grid.real(*value));
+            values.iter_mut().zip(quant.each(&self.shape)).for_each(|(value, qparams)| *value = qparams.real(*value));
         }
         Ok(values)
     }
 
-    /// The array as a foreign node holds it, with each bit of its longest integers.
+    /// The array as an opaque node holds it, with each bit of its longest integers.
     pub fn literal(&self) -> Result<Value> {
         let number = |x: &f64| match *x {
             x if !x.is_finite() => json!({"float": x.to_string().to_lowercase()}),
@@ -135,8 +136,8 @@ impl Stored {
     }
 
     /// Whether each element is a value of the tensor's type, as a dequantized one need not be.
-    pub fn is_on_grid(&self) -> Result<bool> {
+    pub fn is_representable(&self) -> Result<bool> {
         let Some(element) = self.element().filter(|_| self.holds_reals()) else { return Ok(true) };
-        Ok(self.read()?.iter().all(|code| element.dtype.nearest(*code) == *code))
+        Ok(self.read()?.iter().all(|q| element.dtype.nearest(*q) == *q))
     }
 }

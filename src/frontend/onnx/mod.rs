@@ -9,7 +9,7 @@ mod tests;
 pub(super) mod write;
 
 use crate::error::CaseError;
-use crate::frontend::{About, Draft, Format, Lowered, Reading, Source, modules};
+use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules};
 use crate::ir::python::function;
 use crate::ir::{Framework, Graph, Rules};
 use crate::target::{Fq2i, Key, Options, Tvm};
@@ -22,7 +22,7 @@ static FORMAT: Format = Format {
     readers: modules!("prelude" / "onnx_models", "model" / "qf_onnx_nodes", "model" / "qf_onnx"),
 };
 
-impl Source for Onnx {
+impl Frontend for Onnx {
     fn about(&self) -> About {
         About { reference: "ONNX Runtime", options: &[Key::Opset], lacks: &[], format: Some(&FORMAT) }
     }

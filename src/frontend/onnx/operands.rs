@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::frontend::{Lowered, Operand, Reading};
 use crate::ir::onnx::numbered;
-use crate::ir::{DType, Element, Grid, Quant, Scale};
+use crate::ir::{DType, Element, QParams, Quant, Scale};
 
 pub(super) fn resolve(axis: i64, rank: usize) -> Option<usize> {
     usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok()
@@ -65,25 +65,25 @@ impl<'a> Reading<'a> {
         if dtype.is_float() || is_offset_float || !is_laid_out || !suits(&scales) || !suits(&zero_points) {
             return None;
         }
-        let grid =
-            |(scale, zero): (&f64, &f64)| Some(Grid { scale: Scale::new(*scale).ok()?, zero_point: *zero as i32 });
-        let grids =
-            scales.iter().cycle().zip(zero_points.iter().cycle()).take(count).map(grid).collect::<Option<_>>()?;
+        let qparams =
+            |(scale, zero): (&f64, &f64)| Some(QParams { scale: Scale::new(*scale).ok()?, zero_point: *zero as i32 });
+        let params =
+            scales.iter().cycle().zip(zero_points.iter().cycle()).take(count).map(qparams).collect::<Option<_>>()?;
         let axis = if count > 1 || block.is_some() { Some(axis?) } else { None };
-        Some(Element { dtype, quant: Some(Quant { grids, axis, block }) })
+        Some(Element { dtype, quant: Some(Quant { params, axis, block }) })
     }
 
     /// The input at `position`, with the scale and zero point that follow it.
-    pub(super) fn codes(&self, position: usize, axis: Option<usize>) -> Option<Operand<'a>> {
+    pub(super) fn quantized(&self, position: usize, axis: Option<usize>) -> Option<Operand<'a>> {
         let element = self.element(self.dtype(position)?, position + 1, axis)?;
         Some(Operand { name: self.input(position)?, element, is_exact: true })
     }
 
-    /// The first `count` inputs of an operator that moves elements. Bare bytes count as codes.
+    /// The first `count` inputs of an operator that moves elements. Bare bytes count as quantized values.
     pub(super) fn moved(&self, count: usize) -> Option<Vec<Operand<'a>>> {
         let mut operands = self.operands(count)?;
         for operand in operands.iter_mut().filter(|operand| operand.element.dtype.is_byte()) {
-            operand.element = Element::quantized(operand.element.dtype, Grid::new(1.0, 0));
+            operand.element = Element::quantized(operand.element.dtype, QParams::new(1.0, 0));
         }
         Some(operands)
     }

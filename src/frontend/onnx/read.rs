@@ -27,7 +27,7 @@ fn boundary<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
     } else {
         let float = Element::plain(asked.unwrap_or(scale));
         let more = json!({"output_dtype": asked == Some(scale), "mixed_scale": float.dtype != scale});
-        ("dequantize", call.codes(0, axis)?, Some(float).filter(|float| *float != Element::FLOAT), more)
+        ("dequantize", call.quantized(0, axis)?, Some(float).filter(|float| *float != Element::FLOAT), more)
     };
     Some(Lowered { declared, ..Lowered::new(name, merged(spelling, more)?, vec![operand])? })
 }
@@ -35,8 +35,8 @@ fn boundary<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
 /// The QOperators, ONNX Runtime's own among them.
 fn quantized<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
     let node = call.node;
-    let unary = |name, attributes| call.kernel(name, attributes, vec![call.codes(0, None)?], 3);
-    let pair = |axis| Some(vec![call.codes(0, None)?, call.codes(3, axis)?]);
+    let unary = |name, attributes| call.kernel(name, attributes, vec![call.quantized(0, None)?], 3);
+    let pair = |axis| Some(vec![call.quantized(0, None)?, call.quantized(3, axis)?]);
     let layer = |axis, bias| {
         let bias = if call.input(bias).is_some() { Some(call.operand(bias)?) } else { None };
         Some(pair(Some(axis))?.into_iter().chain(bias).collect())
@@ -58,14 +58,14 @@ fn quantized<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
             unary("global_avg_pool2d", json!({"channels_last": call.flag("channels_last", false)?}))
         }
         "QLinearConcat" => {
-            let operands = (2..node.inputs.len()).step_by(3).map(|position| call.codes(position, None));
+            let operands = (2..node.inputs.len()).step_by(3).map(|position| call.quantized(position, None));
             call.kernel("concat", json!({"axis": node.get::<i64>("axis")?}), operands.collect::<Option<_>>()?, 0)
         }
         _ => None,
     }
 }
 
-/// Operators that take codes as they take floats.
+/// Operators that take quantized values as they take floats.
 fn movement<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
     let (node, x) = (call.node, call.shape()?);
     let (name, attributes) = match &*node.op {

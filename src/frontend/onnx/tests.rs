@@ -7,7 +7,7 @@ use regex::Regex;
 use serde_json::json;
 
 use crate::case::{Case, program};
-use crate::generate::{BYTES, Settings, generate, inputs};
+use crate::generate::{BYTES, Constraints, generate, inputs};
 use crate::oracle::{Auditor, Harness, Party};
 use crate::route::Route;
 use crate::runner::{Call, Coverage, Request, Toolchains};
@@ -29,11 +29,11 @@ const EXCEPTIONS: &[(&str, &str)] = &[
 
 fn cases(route: Route, count: usize) -> impl Iterator<Item = Case> {
     let mut rng = fastrand::Rng::with_seed(5);
-    (0..count).map(move |_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect_vec(), &Settings::new(route)))
+    (0..count).map(move |_| generate(&(0..BYTES).map(|_| rng.u8(..)).collect_vec(), &Constraints::new(route)))
 }
 
 fn spelling(case: &Case) -> Vec<String> {
-    case.route.source().spell(&case.draft(&case.types().unwrap())).unwrap()
+    case.route.frontend().spell(&case.draft(&case.types().unwrap())).unwrap()
 }
 
 /// The attributes, and the inputs and outputs given or left out, of every standard node in many models.
@@ -74,8 +74,8 @@ fn every_attribute_and_optional_input_of_onnx_is_drawn() {
 
 /// Why the framework's own results on a case are not legal, if they are not. TVM takes no part.
 fn reference_fault(harness: &mut Harness, mut case: Case) -> Option<String> {
-    case.graph.nodes.iter_mut().for_each(|node| node.late = false);
-    case.graph.inputs.iter_mut().for_each(|input| input.open.clear());
+    case.graph.nodes.iter_mut().for_each(|node| node.runtime_params = false);
+    case.graph.inputs.iter_mut().for_each(|input| input.symbolic.clear());
     case.options.passes.clear();
     inputs::fill(&mut case, 16);
     let case = case.exposing(&case.types().unwrap(), false);

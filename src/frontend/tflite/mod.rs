@@ -6,12 +6,12 @@ mod tests;
 mod write;
 
 use crate::error::CaseError;
-use crate::frontend::{About, Draft, Format, Lowered, Reading, Source, modules};
+use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules};
 use crate::ir::python::function;
 use crate::ir::{Framework, Graph, Rules};
 use crate::target::{Key, Options, Tvm};
 
-pub struct Lite;
+pub struct Tflite;
 
 static FORMAT: Format = Format {
     extensions: &["tflite"],
@@ -22,13 +22,13 @@ static FORMAT: Format = Format {
 /// TFLite does not say which way a tie goes, and TVM computes most quantized operators in floats.
 const RULES: Rules = Rules { ties_to_even: false, float_sums: true, ..Rules::SPECIFIED };
 
-impl Source for Lite {
+impl Frontend for Tflite {
     fn about(&self) -> About {
         About { reference: "LiteRT", options: &[], lacks: &[Key::KeepParams], format: Some(&FORMAT) }
     }
 
     fn framework(&self, _: &Options) -> Framework {
-        Framework::Lite
+        Framework::Tflite
     }
 
     fn preload(&self, _: Tvm) -> &'static [&'static str] {

@@ -1,11 +1,11 @@
-//! An operator of a TFLite file as one of ours. A form that is not known here stays foreign.
+//! An operator of a TFLite file as one of ours. A form that is not known here stays opaque.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
 use crate::frontend::{Lowered, Operand, Reading, Stored};
 use crate::ir::tflite::{self, Builtin, Found, Kernel, Output};
-use crate::ir::{DType, Element, Framework, Operator, Signature, TensorType};
+use crate::ir::{DType, Element, Framework, NodeTypes, Operator, TensorType};
 
 /// How far a bias's scale may be from the input's times the weight's: the roundings of all three.
 const BIAS_SCALE_ERROR: f64 = 3.0 * DType::Float32.roundoff();
@@ -15,7 +15,7 @@ fn bias<'a>(node: &Reading<'a>, position: usize, layer: &[Operand], attributes: 
     let (stored, x, weight) = (node.stored(position)?, layer[0].element.step(), layer[1].element.quant.as_ref()?);
     if stored.is_quantized() {
         let own = stored.element()?.quant.filter(|own| !own.has_zero_point())?;
-        let pairs = own.grids.iter().cycle().zip(weight.grids.iter().cycle()).take(stored.size());
+        let pairs = own.params.iter().cycle().zip(weight.params.iter().cycle()).take(stored.size());
         let mut errors = pairs.map(|(own, weight)| own.scale.get() / (x * weight.scale.get()) - 1.0);
         errors.all(|error| error.abs() <= BIAS_SCALE_ERROR).then_some(())?;
     }
@@ -45,16 +45,16 @@ fn specified<'a>(
     if builtin.has_weights && operands.len() == 3 && result.quant.is_some() {
         operands[2] = bias(node, positions[2], &operands, &mut attributes)?;
     }
-    let is_declared = matches!(builtin.output(&operands.first()?.element), Output::Own | Output::AnyCodes);
+    let is_declared = matches!(builtin.output(&operands.first()?.element), Output::Own | Output::AnyType);
     let (kernel, declared) = (kernel(builtin, attributes)?, is_declared.then(|| result.clone()));
     let ty = |operand: &Operand| {
         Some(TensorType::new(node.tensors.get(operand.name)?.shape.clone(), operand.element.clone()))
     };
     let types: Vec<_> = operands.iter().map(ty).collect::<Option<_>>()?;
-    let signature =
-        Signature { framework: Framework::Lite, operands: &types.iter().collect_vec(), declared: declared.as_ref() };
-    kernel.shapes(signature.operands).ok()?;
-    (kernel.element(&signature, 0).ok()? == *result).then(|| Lowered { op: kernel.into(), operands, declared })
+    let node_types =
+        NodeTypes { framework: Framework::Tflite, operands: &types.iter().collect_vec(), declared: declared.as_ref() };
+    kernel.shapes(node_types.operands).ok()?;
+    (kernel.element(&node_types, 0).ok()? == *result).then(|| Lowered { op: kernel.into(), operands, declared })
 }
 
 pub fn lower<'a>(node: &Reading<'a>) -> Option<Lowered<'a>> {
@@ -80,7 +80,7 @@ pub fn lower<'a>(node: &Reading<'a>) -> Option<Lowered<'a>> {
     if lowered.is_some() || !is_quantized {
         return lowered;
     }
-    // Held against LiteRT as a foreign node, TVM would be blamed for its own reading of such grids.
+    // Held against LiteRT as an opaque node, TVM would be blamed for its own reading of such qparams.
     attributes["unspecified"] = json!(true);
     let (op, operands) = (kernel(builtin, attributes)?.into(), operands(node, &positions)?);
     Some(Lowered { op, operands, declared: Some(result) })

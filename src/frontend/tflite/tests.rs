@@ -5,7 +5,7 @@ use std::time::Duration;
 use itertools::Itertools;
 
 use crate::case::{Case, program};
-use crate::generate::{BYTES, Settings, generate, inputs};
+use crate::generate::{BYTES, Constraints, generate, inputs};
 use crate::ir::Node;
 use crate::ir::tflite::builtin;
 use crate::oracle::{Auditor, Harness, Party};
@@ -34,7 +34,7 @@ fn fault(harness: &mut Harness, case: &Case) -> Option<String> {
 fn litert_runs_generated_models_within_its_widenings() {
     const COUNT: usize = 300;
     let (mut harness, mut rng) = (Harness::new(Toolchains::default()), fastrand::Rng::with_seed(1));
-    let settings = Settings::new(Route::TfliteRelax);
+    let constraints = Constraints::new(Route::TfliteRelax);
     let is_sound = |case: &Case| {
         let types = case.types().unwrap();
         let is_unsound = |node: &Node| {
@@ -43,7 +43,7 @@ fn litert_runs_generated_models_within_its_widenings() {
         !case.graph.nodes.iter().any(is_unsound)
     };
     let faults = (0..COUNT).filter_map(|_| {
-        let mut case = Some(generate(&(0..BYTES).map(|_| rng.u8(..)).collect_vec(), &settings)).filter(is_sound)?;
+        let mut case = Some(generate(&(0..BYTES).map(|_| rng.u8(..)).collect_vec(), &constraints)).filter(is_sound)?;
         inputs::fill(&mut case, 12);
         Some(format!("{}{case:?}", fault(&mut harness, &case)?))
     });

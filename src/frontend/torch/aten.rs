@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{KERNELS, read, write};
 use crate::error::CaseError;
-use crate::frontend::{About, Draft, Format, Lowered, Reading, Source, modules};
+use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules};
 use crate::ir::python::function;
 use crate::ir::{Framework, Graph, Rules};
 use crate::target::{Key, Options, Toolkit, Tvm};
@@ -20,14 +20,14 @@ static FORMAT: Format = Format {
 
 /// The expression that exports `model`.
 fn export(graph: &Graph) -> String {
-    if !graph.is_open() {
+    if !graph.is_symbolic() {
         return "torch.export.export(model, examples(INPUTS))".into();
     }
-    let sizes = graph.open_axes().map(|(open, _)| format!("{:?}: {}", open.name, open.traced)).unique();
+    let sizes = graph.symbolic_axes().map(|(symbolic, _)| format!("{:?}: {}", symbolic.name, symbolic.traced)).unique();
     format!("export_open(model, INPUTS, {{{}}})", sizes.format(", "))
 }
 
-impl Source for Aten {
+impl Frontend for Aten {
     fn about(&self) -> About {
         About {
             reference: "PyTorch",
@@ -68,7 +68,8 @@ impl Source for Aten {
         functions.extend(options.via_onnx.then(|| function("exported(models)", ["return in_onnxruntime(models[1])"])));
         // The export may hold only for some sizes, and then says so when it is run at another.
         let guarded = ["return in_pytorch(models[1].module())"];
-        functions.extend((draft.graph.is_open() && !options.via_onnx).then(|| function("exported(models)", guarded)));
+        functions
+            .extend((draft.graph.is_symbolic() && !options.via_onnx).then(|| function("exported(models)", guarded)));
         Ok(functions)
     }
 

@@ -264,7 +264,7 @@ pub fn lower<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
         return numbers::lower(call).or_else(|| toolkit::lower(call));
     };
     let mut lowered = Lowered::new(name, attributes, call.operands(count)?)?;
-    let is_kernel = call.result()?.is_quantized() && lowered.op.has_own_grid(Framework::Torch);
+    let is_kernel = call.result()?.is_quantized() && lowered.op.has_own_qparams(Framework::Torch);
     if is_kernel || matches!(name, "quantize" | "cast") {
         lowered.declared = Some(call.result()?.element()?);
     }

@@ -2,7 +2,7 @@
 
 use super::{KERNELS, read, write};
 use crate::error::CaseError;
-use crate::frontend::{About, Draft, Format, Lowered, Reading, Source, modules};
+use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules};
 use crate::ir::python::function;
 use crate::ir::{Engine, Flow, Framework, Graph, Op, Rules};
 use crate::target::{Key, Options, Tvm};
@@ -19,7 +19,7 @@ static FORMAT: Format = Format {
 pub const IMPORT: &str =
     "relay.frontend.from_pytorch(model, [(name, (shape, dtype)) for name, dtype, shape in INPUTS])";
 
-impl Source for Script {
+impl Frontend for Script {
     fn about(&self) -> About {
         About {
             reference: "PyTorch",

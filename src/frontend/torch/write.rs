@@ -92,7 +92,7 @@ impl Draft<'_> {
     }
 
     fn write(&self, class: &mut Class, node: &Node) -> Result<(), String> {
-        require!(!node.late, "only ONNX takes its parameters at run time");
+        require!(!node.runtime_params, "only ONNX takes its parameters at run time");
         if self.flow() == Flow::Fx {
             self.check_in_fx(node)?;
         }

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use super::{Graph, Node, ValueId};
 use crate::error::CaseError;
-use crate::ir::{Dialect, Signature, Site, TensorType, attributes, require};
+use crate::ir::{Dialect, NodeTypes, Site, TensorType, attributes, require};
 
 pub const MAX_NODES: usize = 20_000;
 pub const MAX_RANK: usize = 8;
@@ -44,7 +44,7 @@ impl Types {
         self.elements = self.elements.saturating_add(ty.size());
         require!(self.elements <= MAX_ELEMENTS, "with {value} the graph is past the limit of {MAX_ELEMENTS} elements");
         if let Some((quant, axis)) = ty.quant().and_then(|quant| Some((quant, quant.axis?))) {
-            let scales = quant.grids.len();
+            let scales = quant.params.len();
             require!(
                 axis < ty.rank() && quant.shape(&ty.shape).iter().product::<usize>() == scales,
                 "{value} has {scales} scales for axis {axis} of {:?}",
@@ -83,9 +83,9 @@ impl Types {
 pub fn result_types(node: &Node, operands: &[&TensorType], dialect: Dialect) -> Result<Vec<TensorType>, String> {
     let x = operands.first().ok_or("it has no inputs")?;
     require!(node.op.fits(&Site { dialect, x }), "it cannot take {x} on this route with these options");
-    let signature = Signature { framework: dialect.framework, operands, declared: node.element.as_ref() };
+    let node_types = NodeTypes { framework: dialect.framework, operands, declared: node.element.as_ref() };
     let shapes = node.op.shapes(operands)?.into_iter().enumerate();
-    shapes.map(|(i, shape)| Ok(TensorType::new(shape, node.op.element(&signature, i)?))).collect()
+    shapes.map(|(i, shape)| Ok(TensorType::new(shape, node.op.element(&node_types, i)?))).collect()
 }
 
 impl Graph {
@@ -93,7 +93,7 @@ impl Graph {
         if self.nodes.len() > MAX_NODES {
             return Err(CaseError::new("graph.nodes", format!("more than the limit of {MAX_NODES}")));
         }
-        self.check_open()?;
+        self.check_symbolic()?;
         let mut types = Types::default();
         for (i, input) in self.inputs.iter().enumerate() {
             let defined = types.define(input.id, input.ty());

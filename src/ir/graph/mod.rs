@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
 pub use check::{MAX_ELEMENTS, Types, result_types};
-pub use symbolic::Open;
+pub use symbolic::SymbolicDim;
 
 use crate::ir::{Data, Element, Op, Shape, TensorType};
 
@@ -42,8 +42,8 @@ pub struct Input {
     #[serde(rename = "type")]
     pub element: Element,
     /// The axes whose sizes TVM learns only at run time.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub open: Vec<Open>,
+    #[serde(rename = "open", default, skip_serializing_if = "Vec::is_empty")]
+    pub symbolic: Vec<SymbolicDim>,
 }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ pub struct Constant {
 
 impl Input {
     pub fn new(id: ValueId, shape: Shape, element: Element) -> Self {
-        Self { id, shape, element, open: vec![] }
+        Self { id, shape, element, symbolic: vec![] }
     }
 
     pub fn ty(&self) -> TensorType {
@@ -78,20 +78,20 @@ pub struct Node {
     pub op: Op,
     pub inputs: Vec<ValueId>,
     pub outputs: Vec<ValueId>,
-    /// The result's element type, where the operator leaves it open.
+    /// The result's element type, where the operator does not fix it.
     #[serde(rename = "type", default, skip_serializing_if = "Option::is_none")]
     pub element: Option<Element>,
     /// PyTorch: the node is in a submodule, which returns what the other nodes need.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub nested: bool,
     /// ONNX: the scales, shapes and axes that the node takes as tensors are inputs of the model.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub late: bool,
+    #[serde(rename = "late", default, skip_serializing_if = "std::ops::Not::not")]
+    pub runtime_params: bool,
 }
 
 impl Node {
     pub fn new(op: Op, inputs: Vec<ValueId>, outputs: Vec<ValueId>, element: Option<Element>) -> Self {
-        Self { op, inputs, outputs, element, nested: false, late: false }
+        Self { op, inputs, outputs, element, nested: false, runtime_params: false }
     }
 }
 
@@ -157,8 +157,8 @@ impl Graph {
     }
 
     /// Whether it has a node of a user's file, for which there is no operator of ours.
-    pub fn has_foreign(&self) -> bool {
-        self.nodes.iter().any(|node| matches!(node.op, Op::Foreign(_)))
+    pub fn has_opaque(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::Opaque(_)))
     }
 
     /// Removes all that no output depends on.

@@ -1,4 +1,4 @@
-//! Sizes that a model leaves open. A graph's shapes stay concrete: they are those of this run.
+//! Sizes that a model leaves symbolic. A graph's shapes stay concrete: they are those of this run.
 
 use std::collections::BTreeMap;
 
@@ -11,7 +11,7 @@ use crate::ir::require;
 /// An axis of an input whose size is a symbol.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
-pub struct Open {
+pub struct SymbolicDim {
     pub axis: usize,
     /// Axes with one name have one size.
     pub name: String,
@@ -20,21 +20,23 @@ pub struct Open {
 }
 
 impl Graph {
-    /// Each open axis, with its size in this graph.
-    pub fn open_axes(&self) -> impl Iterator<Item = (&Open, usize)> {
-        self.inputs.iter().flat_map(|input| input.open.iter().map(|open| (open, input.shape[open.axis])))
+    /// Each symbolic axis, with its size in this graph.
+    pub fn symbolic_axes(&self) -> impl Iterator<Item = (&SymbolicDim, usize)> {
+        self.inputs
+            .iter()
+            .flat_map(|input| input.symbolic.iter().map(|symbolic| (symbolic, input.shape[symbolic.axis])))
     }
 
-    pub fn is_open(&self) -> bool {
-        self.inputs.iter().any(|input| !input.open.is_empty())
+    pub fn is_symbolic(&self) -> bool {
+        self.inputs.iter().any(|input| !input.symbolic.is_empty())
     }
 
-    pub(super) fn check_open(&self) -> Result<(), CaseError> {
+    pub(super) fn check_symbolic(&self) -> Result<(), CaseError> {
         let mut sizes = BTreeMap::new();
         for (i, input) in self.inputs.iter().enumerate() {
-            let check = |Open { axis, name, traced }: &Open| {
+            let check = |SymbolicDim { axis, name, traced }: &SymbolicDim| {
                 let is_name = (1..=16).contains(&name.len()) && name.bytes().all(|b| b.is_ascii_lowercase());
-                require!(is_name, "an open size is named by up to 16 small letters, not {name:?}");
+                require!(is_name, "a symbolic size is named by up to 16 small letters, not {name:?}");
                 require!((2..=4096).contains(traced), "{name} must be traced at 2 to 4096");
                 let size = input.shape.get(*axis).ok_or_else(|| format!("it has no axis {axis}"))?;
                 require!(
@@ -44,7 +46,7 @@ impl Graph {
                 Ok(())
             };
             input
-                .open
+                .symbolic
                 .iter()
                 .try_for_each(check)
                 .map_err(|reason| CaseError::new(format!("graph.inputs[{i}].open"), reason))?;

@@ -15,7 +15,7 @@ pub type Values = BTreeMap<ValueId, Intervals>;
 
 /// The legal values of one result.
 pub struct Legal {
-    /// As the tensor stores them: codes, if it is quantized.
+    /// As the tensor stores them: quantized values, if it is quantized.
     pub stored: Intervals,
     /// The reals from which a quantized result is rounded.
     pub unrounded: Option<Intervals>,
@@ -25,18 +25,22 @@ pub fn points(tensor: &Tensor) -> Intervals {
     tensor.mapv(|value| if value.is_finite() { Interval::point(value) } else { Interval::ANY })
 }
 
-/// The roundoff with which codes are read and written, and what becomes of a real between there and the operator.
+/// The roundoff with which quantized values are read and written, and what becomes of a real between there and the
+/// operator.
 fn boundary(eval: &Evaluation) -> (f64, impl Fn(Interval) -> Interval) {
-    let is_narrowed = eval.is_narrowed_kernel();
-    let roundoff = if is_narrowed { DType::Float32.roundoff() } else { eval.roundoff() };
-    (roundoff, move |x| if is_narrowed { eval.rules.narrowed(x) } else { x })
+    let is_in_half = eval.is_kernel_in_half();
+    let roundoff = if is_in_half { DType::Float32.roundoff() } else { eval.roundoff() };
+    (roundoff, move |x| if is_in_half { eval.rules.in_half(x) } else { x })
 }
 
 fn decode<'a>(eval: &Evaluation, stored: &'a Intervals, ty: &TensorType) -> Cow<'a, Intervals> {
     let Some(quant) = ty.quant() else { return Cow::Borrowed(stored) };
     let (roundoff, hand_over) = boundary(eval);
     let reals = stored.iter().zip(quant.each(&ty.shape));
-    Cow::Owned(array(&ty.shape, reals.map(|(codes, grid)| hand_over(eval.rules.decode(*codes, grid, roundoff)))))
+    Cow::Owned(array(
+        &ty.shape,
+        reals.map(|(quantized, qparams)| hand_over(eval.rules.decode(*quantized, qparams, roundoff))),
+    ))
 }
 
 fn encode(eval: &Evaluation, real: Intervals, ty: &TensorType) -> Legal {
@@ -51,15 +55,15 @@ fn encode(eval: &Evaluation, real: Intervals, ty: &TensorType) -> Legal {
             true => Interval::new(x.lo.ceil(), x.hi.floor()),
         };
         return Legal {
-            stored: real.mapv_into(|x| store(if dtype.is_float() { eval.rules.narrowed(x) } else { x })),
+            stored: real.mapv_into(|x| store(if dtype.is_float() { eval.rules.in_half(x) } else { x })),
             unrounded: None,
         };
     };
     let (roundoff, hand_over) = boundary(eval);
     let real = real.mapv_into(hand_over);
-    let codes = real.iter().zip(quant.each(&ty.shape));
-    let codes = codes.map(|(real, grid)| eval.rules.encode(*real, grid, dtype, roundoff));
-    Legal { stored: array(&ty.shape, codes), unrounded: Some(real) }
+    let quantized = real.iter().zip(quant.each(&ty.shape));
+    let quantized = quantized.map(|(real, qparams)| eval.rules.encode(*real, qparams, dtype, roundoff));
+    Legal { stored: array(&ty.shape, quantized), unrounded: Some(real) }
 }
 
 /// The legal results of one operator on stored operands.
@@ -74,9 +78,9 @@ fn apply_with(op: &Op, eval: &Evaluation, operands: &[&Intervals], slack: Slack)
         let anything = |ty: &&TensorType| Intervals::from_elem(&ty.shape[..], Interval::ANY);
         return eval.results.iter().map(|ty| Legal { stored: anything(ty), unrounded: None }).collect();
     }
-    let reads_codes = op.reads_codes(operands.len());
+    let reads_quantized = op.reads_quantized(operands.len());
     let reals: Vec<_> = (operands.iter().zip(eval.operands))
-        .map(|(stored, ty)| if reads_codes { Cow::Borrowed(*stored) } else { decode(eval, stored, ty) })
+        .map(|(stored, ty)| if reads_quantized { Cow::Borrowed(*stored) } else { decode(eval, stored, ty) })
         .collect();
     let results = op.evaluate(eval, &reals.iter().map(Cow::as_ref).collect::<Vec<_>>());
     let widened = |real: Intervals| real.mapv_into(|x| slack.allow(x));

@@ -9,7 +9,7 @@ use crate::ir::{Graph, Interval, Node, Rounding, Types, ValueId};
 #[derive(Clone, Copy, Default)]
 pub struct Slack {
     /// The result may be rounded to a multiple of this step.
-    grid: Option<f64>,
+    qparams: Option<f64>,
     /// It may then be off by this much.
     margin: f64,
 }
@@ -17,18 +17,18 @@ pub struct Slack {
 impl Slack {
     pub fn allow(self, real: Interval) -> Interval {
         let rounded = |step: f64| (real * step.recip()).blur(f64::from(f32::EPSILON)).nearest_integers() * step;
-        self.grid.map_or(real, |step| real.hull(rounded(step))).widen(self.margin)
+        self.qparams.map_or(real, |step| real.hull(rounded(step))).widen(self.margin)
     }
 }
 
 /// The step of a node's only operand, if that comes straight from a dequantize with one scale.
-fn exact_grid(graph: &Graph, types: &Types, node: &Node) -> Option<f64> {
+fn exact_qparams(graph: &Graph, types: &Types, node: &Node) -> Option<f64> {
     let [operand] = node.inputs[..] else { return None };
     let source = &graph.nodes[graph.producer(operand)?];
-    types[source.inputs[0]].element.grid().filter(|_| source.op.is_boundary()).map(|grid| grid.scale.get())
+    types[source.inputs[0]].element.qparams().filter(|_| source.op.is_boundary()).map(|qparams| qparams.scale.get())
 }
 
-/// For each float tensor, the step of the coarsest grid to which it is finally quantized.
+/// For each float tensor, the coarsest scale to which it is finally quantized.
 fn output_steps(graph: &Graph, types: &Types) -> BTreeMap<ValueId, f64> {
     let mut steps = BTreeMap::new();
     for node in graph.nodes.iter().rev() {
@@ -52,7 +52,7 @@ fn is_last_to_round(graph: &Graph, node: &Node) -> bool {
 /// For each node, the real error that such rounding may add to its results.
 pub fn slack(graph: &Graph, types: &Types) -> Vec<Slack> {
     let output_steps = output_steps(graph, types);
-    // The step of the grid on which each float tensor would be held.
+    // The scale at which each float tensor would be held.
     let mut grains: BTreeMap<ValueId, f64> = BTreeMap::new();
     let slack = graph.nodes.iter().map(|node| {
         let grain = |value: &ValueId| grains.get(value).copied().unwrap_or(types[*value].element.step());
@@ -61,14 +61,14 @@ pub fn slack(graph: &Graph, types: &Types) -> Vec<Slack> {
         if input == 0.0 || output == 0.0 {
             return Slack::default();
         }
-        // The last operator's rounding to the output's grid is the quantize itself.
+        // The last operator's rounding to the output's scale is the quantize itself.
         let own = if is_last_to_round(graph, node) { 0.0 } else { output };
-        let grid = exact_grid(graph, types, node).filter(|_| node.op.rounding() == Rounding::ToInputGrid);
+        let qparams = exact_qparams(graph, types, node).filter(|_| node.op.rounding() == Rounding::ToInputScale);
         let (steps, result) = match node.op.rounding() {
             Rounding::Never => (0.0, input),
             Rounding::Once => (own, output),
-            Rounding::ToInputGrid if grid.is_some() => (own, input.max(output)),
-            Rounding::ToInputGrid => (input + own, input.max(output)),
+            Rounding::ToInputScale if qparams.is_some() => (own, input.max(output)),
+            Rounding::ToInputScale => (input + own, input.max(output)),
             Rounding::EachOperand => (input + output + own, input.max(output)),
             Rounding::Bias => {
                 let product = grain(&node.inputs[0]) * grain(&node.inputs[1]);
@@ -76,7 +76,7 @@ pub fn slack(graph: &Graph, types: &Types) -> Vec<Slack> {
             }
         };
         grains.extend(node.outputs.iter().map(|value| (*value, result)));
-        Slack { grid, margin: 0.5 * steps }
+        Slack { qparams, margin: 0.5 * steps }
     });
     slack.collect()
 }

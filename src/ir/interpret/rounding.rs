@@ -4,15 +4,15 @@ use crate::ir::Op;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Rounding {
-    /// Nowhere: it moves or compares codes.
+    /// Nowhere: it moves or compares quantized values.
     Never,
     /// Its result, once.
     Once,
-    /// Its result, a bound or a fill value, to the grid of its input.
-    ToInputGrid,
-    /// As `ToInputGrid`, and each operand apart.
+    /// Its result, a bound or a fill value, to the scale of its input.
+    ToInputScale,
+    /// As `ToInputScale`, and each operand apart.
     EachOperand,
-    /// Only its bias, to the grid of the products that it sums.
+    /// Only its bias, to the scale of the products that it sums.
     Bias,
 }
 
@@ -24,8 +24,8 @@ impl Op {
             MaxPool2d(_) | GlobalMaxPool2d(_) | ReduceMax(_) | ReduceMin(_) => Rounding::Never,
             Reshape(_) | Flatten(_) | Transpose(_) | Expand(_) | Squeeze(_) | Unsqueeze(_) => Rounding::Never,
             Resize(resize) if resize.only_copies() => Rounding::Never,
-            Relu6(_) | Clip(_) | Mul(_) | MulScalar(_) => Rounding::ToInputGrid,
-            AvgPool2d(_) | Mean(_) | Pad(_) | Resize(_) => Rounding::ToInputGrid,
+            Relu6(_) | Clip(_) | Mul(_) | MulScalar(_) => Rounding::ToInputScale,
+            AvgPool2d(_) | Mean(_) | Pad(_) | Resize(_) => Rounding::ToInputScale,
             Linear(_) | Matmul(_) | Conv1d(_) | Conv2d(_) | ConvTranspose2d(_) => Rounding::Bias,
             Gemm(gemm) if gemm.alpha == 1.0 && gemm.beta == 1.0 => Rounding::Bias,
             Add(_) | Sub(_) | AddScalar(_) | Maximum(_) | Minimum(_) | Where(_) => Rounding::EachOperand,

@@ -25,7 +25,7 @@ pub const INCIDENTAL: &[&str] = &[
     "max",
     "value",
     "alpha",
-    // The operator's own usages say which zero points it has.
+    // The operator's own variants say which zero points it has.
     "only_right_zero_point",
 ];
 
@@ -39,19 +39,19 @@ pub fn implied(name: &str, choice: &str) -> Option<&'static str> {
     IMPLIED.iter().find(|(own, more, _)| (*own, *more) == (name, choice)).map(|(.., less)| *less)
 }
 
-pub fn all<T: Serialize>(settings: &T) -> Attributes {
-    match serde_json::to_value(settings) {
+pub fn all<T: Serialize>(attributes: &T) -> Attributes {
+    match serde_json::to_value(attributes) {
         Ok(Value::Object(attributes)) => attributes,
         _ => unreachable!("settings are structs with named fields"),
     }
 }
 
 /// The fields that differ from their defaults.
-pub fn chosen<T: Serialize + Default + PartialEq>(settings: &T) -> Attributes {
-    if *settings == T::default() {
+pub fn chosen<T: Serialize + Default + PartialEq>(attributes: &T) -> Attributes {
+    if *attributes == T::default() {
         return Attributes::new();
     }
-    let (defaults, mut attributes) = (all(&T::default()), all(settings));
+    let (defaults, mut attributes) = (all(&T::default()), all(attributes));
     attributes.retain(|key, value| defaults.get(key) != Some(value));
     attributes
 }
@@ -69,7 +69,7 @@ pub fn numbers(value: &Value) -> Vec<f64> {
 }
 
 /// Declares a struct whose fields are all optional in JSON, each with its default.
-macro_rules! settings {
+macro_rules! attributes {
     ($(#[$doc:meta])* $name:ident {
         $($(#[$field_doc:meta])* $field:ident: $ty:ty = $default:expr),* $(,)?
     }) => {
@@ -87,4 +87,4 @@ macro_rules! settings {
         }
     };
 }
-pub(crate) use settings;
+pub(crate) use attributes;

@@ -62,8 +62,8 @@ pub fn add_bias(eval: &Evaluation, operands: &[&Intervals], sums: &mut Intervals
     allow_underflow(eval, sums, terms);
     let Some(bias) = operands.get(2) else { return };
     let unit = |channel: usize| {
-        let grids = eval.operands[1].quant().map_or(&[][..], |quant| &quant.grids);
-        let scale = grids.get(channel % grids.len().max(1)).map_or(0.0, |grid| grid.scale.get());
+        let params = eval.operands[1].quant().map_or(&[][..], |quant| &quant.params);
+        let scale = params.get(channel % params.len().max(1)).map_or(0.0, |qparams| qparams.scale.get());
         eval.operands[0].element.step() * scale
     };
     for (channel, (mut sums, bias)) in sums.axis_iter_mut(Axis(axis)).zip(*bias).enumerate() {

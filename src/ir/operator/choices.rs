@@ -1,9 +1,9 @@
 use arbitrary::Unstructured;
 
 /// Choices read from fuzzer bytes. Zero bytes, and running out of bytes, give the plainest choice.
-pub struct Dice<'a>(Unstructured<'a>);
+pub struct Choices<'a>(Unstructured<'a>);
 
-impl<'a> Dice<'a> {
+impl<'a> Choices<'a> {
     /// Chances in percent.
     pub const RARELY: u8 = 12;
     pub const SOMETIMES: u8 = 30;
@@ -38,13 +38,13 @@ impl<'a> Dice<'a> {
         self.chance(Self::USUALLY)
     }
 
-    pub fn pick<T: Clone>(&mut self, choices: &[T]) -> T {
-        choices[self.between(0, choices.len() - 1)].clone()
+    pub fn pick<T: Clone>(&mut self, alternatives: &[T]) -> T {
+        alternatives[self.between(0, alternatives.len() - 1)].clone()
     }
 
     /// The first choice, or sometimes another.
-    pub fn mostly<T: Clone>(&mut self, choices: &[T]) -> T {
-        if choices.len() > 1 && self.sometimes() { self.pick(&choices[1..]) } else { choices[0].clone() }
+    pub fn mostly<T: Clone>(&mut self, alternatives: &[T]) -> T {
+        if alternatives.len() > 1 && self.sometimes() { self.pick(&alternatives[1..]) } else { alternatives[0].clone() }
     }
 
     pub fn real(&mut self, low: f64, high: f64) -> f64 {

@@ -5,12 +5,12 @@ use serde::{Deserialize, Serialize};
 
 use crate::ir::onnx::with_axes;
 use crate::ir::onnx::{self, Call};
-use crate::ir::{Dice, Site, require};
+use crate::ir::{Choices, Site, require};
 
 /// How an operator comes by the sizes that it takes.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub enum Sizes {
+pub enum ShapeSource {
     Constant,
     /// From `Shape`, by `Gather` and `Unsqueeze`; in PyTorch, by `size`.
     Gathered,
@@ -41,15 +41,15 @@ impl Size {
     }
 }
 
-impl Sizes {
-    pub fn draw(dice: &mut Dice, site: &Site) -> Self {
+impl ShapeSource {
+    pub fn draw(choices: &mut Choices, site: &Site) -> Self {
         let ways: &[Self] = match site.dialect.opset {
             _ if site.is_aten() => &[Self::Constant, Self::Gathered],
             _ if !site.is_onnx() => &[Self::Constant],
             15.. => &[Self::Constant, Self::Gathered, Self::Gathered, Self::Sliced, Self::Windowed],
             _ => &[Self::Constant, Self::Gathered, Self::Gathered, Self::Sliced],
         };
-        dice.mostly(ways)
+        choices.mostly(ways)
     }
 
     /// The size of one axis: a scalar if it is gathered, or else a vector of one.

@@ -206,7 +206,7 @@ impl Node<'_> {
         Ok(inputs)
     }
 
-    /// The float operator, or on a quantized operand its twin from ONNX Runtime's domain.
+    /// The float operator, or on a quantized operand its counterpart from ONNX Runtime's domain.
     pub fn either(&mut self, float: &'static str, quantized: &'static str) -> Result<Call, String> {
         if self.is_quantized() {
             Ok(Call::microsoft(quantized, self.quantized_inputs(self.operands.len())?))

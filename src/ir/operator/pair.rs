@@ -6,8 +6,8 @@ use serde_json::Number;
 use super::promotion;
 use crate::ir::torch::{self, Spelling, Syntax};
 use crate::ir::{
-    DType, Dice, Element, Evaluation, Framework, Interval, Intervals, Operand, Shape, Signature, Site, TensorType,
-    Usage, broadcast, category, converted, exactly, fraction, holding, is_integer, onnx, require, type_of, value_of,
+    Choices, DType, Element, Evaluation, Framework, Interval, Intervals, NodeTypes, Operand, Shape, Site, TensorType,
+    Variant, broadcast, category, converted, exactly, fraction, holding, is_integer, onnx, require, type_of, value_of,
     with_minor, wrapped,
 };
 
@@ -23,9 +23,9 @@ pub struct Pair {
 }
 
 /// Declares the settings of an operator on two operands, with any of its own.
-macro_rules! pair_settings {
+macro_rules! pair_attributes {
     ($(#[$doc:meta])* $name:ident { $($(#[$field_doc:meta])* $field:ident: $ty:ty = $default:expr),* $(,)? }) => {
-        crate::ir::attributes::settings!($(#[$doc])* $name {
+        crate::ir::attributes::attributes!($(#[$doc])* $name {
             $($(#[$field_doc])* $field: $ty = $default,)*
             /// A number in place of the second operand. As in Python, `2` and `2.0` differ.
             value: Option<serde_json::Number> = None,
@@ -45,7 +45,7 @@ macro_rules! pair_settings {
         }
     };
 }
-pub(crate) use pair_settings;
+pub(crate) use pair_attributes;
 
 /// The methods of `Operator` that follow from the operands alone.
 macro_rules! pair_methods {
@@ -54,50 +54,51 @@ macro_rules! pair_methods {
             self.pair().shapes(operands)
         }
 
-        fn usages(&self, operands: &[&crate::ir::TensorType]) -> Vec<crate::ir::Usage> {
-            self.pair().usages(operands)
+        fn variants(&self, operands: &[&crate::ir::TensorType]) -> Vec<crate::ir::Variant> {
+            self.pair().variants(operands)
         }
     };
 }
 pub(crate) use pair_methods;
 
 /// The operand's shape, or sometimes one that broadcasts to it.
-pub fn broadcastable(dice: &mut Dice, site: &Site) -> Shape {
+pub fn broadcastable(choices: &mut Choices, site: &Site) -> Shape {
     let mut shape = site.shape().to_vec();
-    if dice.sometimes() {
-        shape.iter_mut().for_each(|size| *size = if dice.evenly() { 1 } else { *size });
-        shape.drain(..dice.between(0, shape.len()));
+    if choices.sometimes() {
+        shape.iter_mut().for_each(|size| *size = if choices.evenly() { 1 } else { *size });
+        shape.drain(..choices.between(0, shape.len()));
     }
     shape
 }
 
 /// A number to go with the operand. It is not zero, and it fits the type that they meet in.
-pub fn draw_number(dice: &mut Dice, site: &Site) -> Number {
+pub fn draw_number(choices: &mut Choices, site: &Site) -> Number {
     let dtype = site.x.dtype();
-    if dtype.is_float() != (site.is_pytorch() && dice.sometimes()) {
-        return fraction(dice.pick(&[2.0, 0.5, -1.5, 0.37, 3.0, -2.0]));
+    if dtype.is_float() != (site.is_pytorch() && choices.sometimes()) {
+        return fraction(choices.pick(&[2.0, 0.5, -1.5, 0.37, 3.0, -2.0]));
     }
-    let whole: i64 = dice.pick(&[2, 16, 3, 8, -3, 1, -2, 7]);
+    let whole: i64 = choices.pick(&[2, 16, 3, 8, -3, 1, -2, 7]);
     (if dtype == DType::Uint8 { whole.abs() } else { whole }).into()
 }
 
 /// A tensor to go with the operand: another activation or a constant, for PyTorch perhaps of another type.
-pub fn draw_tensor(dice: &mut Dice, site: &Site) -> Operand {
-    let (mut shape, own) = (broadcastable(dice, site), site.x.dtype());
+pub fn draw_tensor(choices: &mut Choices, site: &Site) -> Operand {
+    let (mut shape, own) = (broadcastable(choices, site), site.x.dtype());
     if site.x.is_quantized() {
         // qnnpack takes a scalar for an empty tensor.
-        shape.resize(shape.len().max(site.qnnpack_codes().into()).min(site.rank()), 1);
+        shape.resize(shape.len().max(site.is_qnnpack_quantized().into()).min(site.rank()), 1);
         return Operand::Peer(shape);
     }
-    let is_mixed = site.is_aten() && if own.is_float() { dice.rarely() && dice.sometimes() } else { dice.sometimes() };
-    let dtype = if is_mixed { dice.pick(OTHER_TYPES) } else { own };
-    if is_mixed && dice.sometimes() {
+    let is_mixed =
+        site.is_aten() && if own.is_float() { choices.rarely() && choices.sometimes() } else { choices.sometimes() };
+    let dtype = if is_mixed { choices.pick(OTHER_TYPES) } else { own };
+    if is_mixed && choices.sometimes() {
         shape.clear();
     }
     // Without axes it is converted to the other's type, which must hold it.
     let is_converted = is_mixed && shape.is_empty();
-    match (dice.sometimes() || is_converted, dtype) {
-        (true, DType::Float32) => Operand::Constant { shape, low: dice.pick(&[0.5, -2.0]), high: 2.0 },
+    match (choices.sometimes() || is_converted, dtype) {
+        (true, DType::Float32) => Operand::Constant { shape, low: choices.pick(&[0.5, -2.0]), high: 2.0 },
         (true, _) if is_integer(dtype) => Operand::Integers { shape, dtype, low: 1.0, high: 15.0 },
         _ if is_mixed => Operand::Plain(shape, dtype),
         _ => Operand::Peer(shape),
@@ -106,21 +107,25 @@ pub fn draw_tensor(dice: &mut Dice, site: &Site) -> Operand {
 
 impl Pair {
     /// Draws a tensor for the second operand.
-    pub fn draw_tensors(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    pub fn draw_tensors(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         // PyTorch's quantized kernels size their result by the first operand.
-        let swap = !site.torch_codes() && dice.evenly();
-        let syntax = if site.x.is_quantized() { Syntax::Function } else { Syntax::draw(dice, site) };
-        (Self { value: None, swap, syntax }, vec![draw_tensor(dice, site)])
+        let swap = !site.is_torch_quantized() && choices.evenly();
+        let syntax = if site.x.is_quantized() { Syntax::Function } else { Syntax::draw(choices, site) };
+        (Self { value: None, swap, syntax }, vec![draw_tensor(choices, site)])
     }
 
     /// Draws a tensor or a number for it.
-    pub fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let has_numbers = !site.x.is_quantized() && site.dialect.framework != Framework::Lite;
-        if !has_numbers || !dice.chance(if site.is_real() { Dice::SOMETIMES } else { Dice::EVENLY }) {
-            return Self::draw_tensors(dice, site);
+    pub fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let has_numbers = !site.x.is_quantized() && site.dialect.framework != Framework::Tflite;
+        if !has_numbers || !choices.chance(if site.is_real() { Choices::SOMETIMES } else { Choices::EVENLY }) {
+            return Self::draw_tensors(choices, site);
         }
         (
-            Self { value: Some(draw_number(dice, site)), swap: dice.sometimes(), syntax: Syntax::draw(dice, site) },
+            Self {
+                value: Some(draw_number(choices, site)),
+                swap: choices.sometimes(),
+                syntax: Syntax::draw(choices, site),
+            },
             vec![],
         )
     }
@@ -149,9 +154,9 @@ impl Pair {
     }
 
     /// The type in which the operands meet, if the framework lets them.
-    pub fn element(&self, signature: &Signature) -> Result<Element, String> {
-        let (x, common) = (signature.operands[0], self.common(signature.operands));
-        let promotes = matches!(signature.framework, Framework::Aten | Framework::Torch) && !x.is_quantized();
+    pub fn element(&self, node_types: &NodeTypes) -> Result<Element, String> {
+        let (x, common) = (node_types.operands[0], self.common(node_types.operands));
+        let promotes = matches!(node_types.framework, Framework::Aten | Framework::Torch) && !x.is_quantized();
         if let Some(number) = &self.value {
             require!(!x.is_quantized() && (promotes || common == x.dtype()), "{} cannot meet {number}", x.element);
             require!(
@@ -159,19 +164,20 @@ impl Pair {
                 "{common} cannot hold {number}"
             );
         } else {
-            let other = signature.operands[1];
-            let is_alike = x.dtype() == other.dtype() && x.element.grid().is_some() == other.element.grid().is_some();
+            let other = node_types.operands[1];
+            let is_alike =
+                x.dtype() == other.dtype() && x.element.qparams().is_some() == other.element.qparams().is_some();
             let is_known = other.dtype().is_float() || is_integer(other.dtype()) || other.dtype() == DType::Bool;
             let is_promoted = promotes && is_known && !other.is_quantized();
             require!(is_alike || is_promoted, "its operands are {} and {}", x.element, other.element);
         }
-        let inherited = signature.inherited(true)?;
+        let inherited = node_types.inherited(true)?;
         Ok(if x.is_quantized() { inherited } else { Element::plain(common) })
     }
 
     /// As `element`, for an operator that has no meaning on truth values.
-    pub fn number_element(&self, signature: &Signature) -> Result<Element, String> {
-        let element = self.element(signature)?;
+    pub fn number_element(&self, node_types: &NodeTypes) -> Result<Element, String> {
+        let element = self.element(node_types)?;
         require!(element.dtype != DType::Bool, "it does not take two truth values");
         Ok(element)
     }
@@ -219,17 +225,17 @@ impl Pair {
         if self.common(eval.operands).is_float() { eval.roundoff() } else { 0.0 }
     }
 
-    pub fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+    pub fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
         let (x, other) = (operands[0], operands.get(1));
         let is_mixed = match &self.value {
             Some(number) => category(type_of(number)) != category(x.dtype()),
             None => operands[1].dtype() != x.dtype(),
         };
         holding([
-            (Usage::Broadcast, other.is_some_and(|other| other.shape != x.shape)),
-            (Usage::Integers, is_integer(x.dtype()) && !x.is_quantized()),
-            (Usage::Number, self.value.is_some()),
-            (Usage::Promotion, is_mixed),
+            (Variant::Broadcast, other.is_some_and(|other| other.shape != x.shape)),
+            (Variant::Integers, is_integer(x.dtype()) && !x.is_quantized()),
+            (Variant::Number, self.value.is_some()),
+            (Variant::Promotion, is_mixed),
         ])
     }
 

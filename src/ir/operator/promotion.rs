@@ -2,7 +2,7 @@
 
 use serde_json::Number;
 
-use crate::ir::{DType, Element, Framework, Interval, Signature, Site, TensorType, python};
+use crate::ir::{DType, Element, Framework, Interval, NodeTypes, Site, TensorType, python};
 
 /// The integer types that operators compute in.
 pub fn is_integer(dtype: DType) -> bool {
@@ -27,7 +27,7 @@ impl Site<'_> {
         !self.x.is_quantized() && (self.is_onnx() || self.is_pytorch())
     }
 
-    /// Whether the operand holds integers without a grid.
+    /// Whether the operand holds integers without a scale.
     pub fn is_integer(&self) -> bool {
         self.is_plain() && is_integer(self.x.dtype())
     }
@@ -86,8 +86,8 @@ pub fn real(dtype: DType) -> DType {
 }
 
 /// The type of a function of real numbers, which PyTorch applies to integers too.
-pub fn real_element(signature: &Signature) -> Result<Element, String> {
-    let element = signature.inherited(true)?;
+pub fn real_element(node_types: &NodeTypes) -> Result<Element, String> {
+    let element = node_types.inherited(true)?;
     Ok(if element.quant.is_some() { element } else { Element::plain(real(element.dtype)) })
 }
 

@@ -52,10 +52,10 @@ pub fn nested<T: Copy>(values: &[T], shape: &[usize], write: &impl Fn(T) -> Stri
 
 /// The scale and the zero point: two numbers, or two lists if they are per axis.
 pub fn parameters(quant: &Quant) -> (String, String) {
-    let shape: Vec<usize> = quant.axis.map(|_| quant.grids.len()).into_iter().collect();
+    let shape: Vec<usize> = quant.axis.map(|_| quant.params.len()).into_iter().collect();
     (
-        nested(&quant.grids, &shape, &|grid| float(grid.scale.get())),
-        nested(&quant.grids, &shape, &|grid| grid.zero_point.to_string()),
+        nested(&quant.params, &shape, &|qparams| float(qparams.scale.get())),
+        nested(&quant.params, &shape, &|qparams| qparams.zero_point.to_string()),
     )
 }
 
@@ -71,6 +71,6 @@ pub fn block(head: &str, body: impl IntoIterator<Item = impl AsRef<str>>) -> Str
     [head.to_string()].into_iter().chain(body).join("\n")
 }
 
-pub fn function(signature: &str, body: impl IntoIterator<Item = impl AsRef<str>>) -> String {
-    block(&format!("def {signature}:"), body)
+pub fn function(node_types: &str, body: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    block(&format!("def {node_types}:"), body)
 }

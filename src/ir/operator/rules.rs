@@ -1,10 +1,10 @@
-//! The implementation choices that are legal, and the conversions between codes and reals.
+//! The implementation choices that are legal, and the conversions between quantized values and reals.
 //!
 //! `docs/oracle.md` gives the reason for each widening.
 
 use std::borrow::Cow;
 
-use crate::ir::{DType, Grid, Interval, Intervals, TensorType};
+use crate::ir::{DType, Interval, Intervals, QParams, TensorType};
 
 /// What `FastMathTransform`'s approximations may be off by.
 const FAST_MATH_ERROR: f64 = 1e-5;
@@ -12,7 +12,7 @@ const FAST_MATH_ERROR: f64 = 1e-5;
 /// The choices open to an implementation. Each route names those that apply to it.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Rules {
-    /// The specification sends an exact tie to the even code.
+    /// The specification sends an exact tie to the even quantized value.
     pub ties_to_even: bool,
     /// The shortcuts of PyTorch's quantized kernels: a float bias or addend rounded to integers,
     /// operands rescaled one by one, and the zero point applied after the scale.
@@ -27,9 +27,9 @@ pub struct Rules {
     pub mixed_precision: bool,
     /// A pass has replaced `exp`, `erf` and `tanh` by approximations.
     pub fast_math: bool,
-    /// The greatest code of a dynamic linear's input.
+    /// The greatest quantized value of a dynamic linear's input.
     pub dynamic_range: f64,
-    /// Take the one nearest code, not every legal one. This follows an ideal implementation, with
+    /// Take the one nearest quantized value, not every legal one. This follows an ideal implementation, with
     /// float error only.
     pub nominal: bool,
 }
@@ -51,7 +51,7 @@ impl Rules {
     pub const NOMINAL: Self = Self { nominal: true, ..Self::SPECIFIED };
 
     /// What a float may become where a pass may hold it in `float16`.
-    pub fn narrowed(&self, x: Interval) -> Interval {
+    pub fn in_half(&self, x: Interval) -> Interval {
         let half = DType::Float16;
         match self.mixed_precision {
             false => x,
@@ -62,8 +62,8 @@ impl Rules {
 
     /// An operand as its reader may be handed it.
     pub fn held<'a>(&self, values: &'a Intervals, ty: &TensorType) -> Cow<'a, Intervals> {
-        let is_narrowed = self.mixed_precision && ty.dtype().is_float();
-        if is_narrowed { Cow::Owned(values.mapv(|x| self.narrowed(x))) } else { Cow::Borrowed(values) }
+        let is_in_half = self.mixed_precision && ty.dtype().is_float();
+        if is_in_half { Cow::Owned(values.mapv(|x| self.in_half(x))) } else { Cow::Borrowed(values) }
     }
 
     /// The integers to which a member of `position` may be rounded.
@@ -75,26 +75,26 @@ impl Rules {
         }
     }
 
-    /// The reals that `codes` stand for, as floats with this `roundoff` compute them.
-    pub fn decode(&self, codes: Interval, grid: Grid, roundoff: f64) -> Interval {
+    /// The reals that `quantized` stand for, as floats with this `roundoff` compute them.
+    pub fn decode(&self, quantized: Interval, qparams: QParams, roundoff: f64) -> Interval {
         // One rounding for the conversion and one for the product.
-        let real = codes.rising(|code| grid.real(code)).blur(2.0 * roundoff);
+        let real = quantized.rising(|q| qparams.real(q)).blur(2.0 * roundoff);
         if self.torch_kernels {
             // `q * s - z * s` rounds the second product too.
-            real.widen(roundoff * grid.real(0.0).abs())
+            real.widen(roundoff * qparams.real(0.0).abs())
         } else {
             real
         }
     }
 
-    /// The codes of `dtype` to which `real` may be quantized.
-    pub fn encode(&self, real: Interval, grid: Grid, dtype: DType, roundoff: f64) -> Interval {
+    /// The quantized values of `dtype` to which `real` may be quantized.
+    pub fn encode(&self, real: Interval, qparams: QParams, dtype: DType, roundoff: f64) -> Interval {
         if !real.is_bounded() {
             return Interval::ANY;
         }
-        let zero_point = f64::from(grid.zero_point);
-        let steps = real.rising(|x| x / grid.scale.get());
-        let is_exact = self.ties_to_even && real.is_point() && grid.scale.is_power_of_two();
+        let zero_point = f64::from(qparams.zero_point);
+        let steps = real.rising(|x| x / qparams.scale.get());
+        let is_exact = self.ties_to_even && real.is_point() && qparams.scale.is_power_of_two();
         if dtype.is_float8() {
             let steps = if self.nominal { Interval::point(steps.mid()) } else { steps };
             let error = if is_exact || self.nominal { 0.0 } else { 4.0 * roundoff };
@@ -119,18 +119,22 @@ pub struct Evaluation<'a> {
 }
 
 impl Evaluation<'_> {
-    /// Whether this goes from codes to codes through floats, which a pass narrows as it does any others.
-    pub fn is_narrowed_kernel(&self) -> bool {
-        let has_codes = |types: &[&TensorType]| types.iter().any(|ty| ty.is_quantized());
-        self.rules.mixed_precision && self.rules.float_sums && has_codes(self.operands) && has_codes(self.results)
+    /// Whether this goes from one quantized tensor to another through floats, which a pass narrows as it does any
+    /// others.
+    pub fn is_kernel_in_half(&self) -> bool {
+        let has_quantized = |types: &[&TensorType]| types.iter().any(|ty| ty.is_quantized());
+        self.rules.mixed_precision
+            && self.rules.float_sums
+            && has_quantized(self.operands)
+            && has_quantized(self.results)
     }
 
     /// The narrowest float type that the operator touches.
     pub fn precision(&self) -> DType {
         let is_half = self.operands.iter().chain(self.results).any(|t| t.dtype() == DType::Float16);
-        let is_narrowed =
+        let is_in_half =
             self.rules.mixed_precision && self.results.iter().chain(self.operands).all(|ty| !ty.is_quantized());
-        if is_half || is_narrowed || self.is_narrowed_kernel() { DType::Float16 } else { DType::Float32 }
+        if is_half || is_in_half || self.is_kernel_in_half() { DType::Float16 } else { DType::Float32 }
     }
 
     pub fn roundoff(&self) -> f64 {
@@ -154,7 +158,7 @@ impl Evaluation<'_> {
         self.rules.torch_kernels && !self.rules.nominal && self.operands[0].is_quantized()
     }
 
-    /// The step of the first result's grid.
+    /// The scale of the first result.
     pub fn output_step(&self) -> f64 {
         self.results[0].element.step()
     }
@@ -169,44 +173,44 @@ impl Evaluation<'_> {
 mod tests {
     use super::*;
 
-    fn codes(rules: Rules, real: f64, scale: f64) -> Interval {
+    fn quantized(rules: Rules, real: f64, scale: f64) -> Interval {
         let roundoff = DType::Float32.roundoff();
-        rules.encode(Interval::point(real), Grid::new(scale, 3), DType::Uint8, roundoff)
+        rules.encode(Interval::point(real), QParams::new(scale, 3), DType::Uint8, roundoff)
     }
 
     #[test]
     fn an_exact_tie_goes_to_even_before_the_zero_point_is_added() {
-        assert_eq!(codes(Rules::SPECIFIED, 1.25, 0.5), Interval::point(5.0));
-        assert_eq!(codes(Rules::SPECIFIED, 1.75, 0.5), Interval::point(7.0));
+        assert_eq!(quantized(Rules::SPECIFIED, 1.25, 0.5), Interval::point(5.0));
+        assert_eq!(quantized(Rules::SPECIFIED, 1.75, 0.5), Interval::point(7.0));
     }
 
     #[test]
     fn a_tie_goes_either_way_where_the_rule_or_the_arithmetic_is_not_fixed() {
         let free = Rules { ties_to_even: false, ..Rules::SPECIFIED };
-        assert_eq!(codes(free, 1.25, 0.5), Interval::new(5.0, 6.0));
-        assert_eq!(codes(Rules::SPECIFIED, 17.5, 7.0), Interval::new(5.0, 6.0));
+        assert_eq!(quantized(free, 1.25, 0.5), Interval::new(5.0, 6.0));
+        assert_eq!(quantized(Rules::SPECIFIED, 17.5, 7.0), Interval::new(5.0, 6.0));
     }
 
     #[test]
     fn a_thousandth_of_a_step_from_a_tie_has_one_code() {
-        assert_eq!(codes(Rules::SPECIFIED, 0.2501, 0.1), Interval::point(6.0));
+        assert_eq!(quantized(Rules::SPECIFIED, 0.2501, 0.1), Interval::point(6.0));
     }
 
     #[test]
     fn an_8_bit_float_has_two_codes_only_at_an_inexact_tie() {
-        let codes = |real, scale| {
+        let quantized = |real, scale| {
             let roundoff = DType::Float32.roundoff();
-            Rules::SPECIFIED.encode(Interval::point(real), Grid::new(scale, 0), DType::Float8E4m3fn, roundoff)
+            Rules::SPECIFIED.encode(Interval::point(real), QParams::new(scale, 0), DType::Float8E4m3fn, roundoff)
         };
-        assert_eq!(codes(8.5, 0.5), Interval::point(16.0));
-        assert_eq!(codes(119.0, 7.0), Interval::new(16.0, 18.0));
-        assert_eq!(codes(119.1, 7.0), Interval::point(18.0));
-        assert_eq!(codes(1e6, 7.0), Interval::point(448.0));
+        assert_eq!(quantized(8.5, 0.5), Interval::point(16.0));
+        assert_eq!(quantized(119.0, 7.0), Interval::new(16.0, 18.0));
+        assert_eq!(quantized(119.1, 7.0), Interval::point(18.0));
+        assert_eq!(quantized(1e6, 7.0), Interval::point(448.0));
     }
 
     #[test]
-    fn codes_saturate() {
-        assert_eq!(codes(Rules::SPECIFIED, -9.0, 0.1), Interval::point(0.0));
-        assert_eq!(codes(Rules::SPECIFIED, 99.0, 0.1), Interval::point(255.0));
+    fn quantized_values_saturate() {
+        assert_eq!(quantized(Rules::SPECIFIED, -9.0, 0.1), Interval::point(0.0));
+        assert_eq!(quantized(Rules::SPECIFIED, 99.0, 0.1), Interval::point(255.0));
     }
 }

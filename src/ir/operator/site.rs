@@ -23,7 +23,7 @@ pub enum Framework {
     /// PyTorch, with quantization written out in core ATen operators.
     Aten,
     /// TFLite, whose images have their channels last.
-    Lite,
+    Tflite,
     /// No quantized tensor at all, in operators that ONNX and PyTorch both have.
     Float,
 }
@@ -81,36 +81,36 @@ impl Site<'_> {
         self.x.dtype() == DType::Float32
     }
 
-    /// Whether the operand is what quantized kernels take: bytes on one grid.
-    pub fn is_codes(&self) -> bool {
-        self.x.dtype().is_byte() && self.x.element.grid().is_some()
+    /// Whether the operand is what quantized kernels take: bytes with one scale and zero point.
+    pub fn is_quantized_byte(&self) -> bool {
+        self.x.dtype().is_byte() && self.x.element.qparams().is_some()
     }
 
-    pub fn onnx_codes(&self) -> bool {
-        self.is_onnx() && self.is_codes()
+    pub fn is_onnx_quantized(&self) -> bool {
+        self.is_onnx() && self.is_quantized_byte()
     }
 
-    pub fn torch_codes(&self) -> bool {
-        self.dialect.framework == Framework::Torch && self.is_codes()
+    pub fn is_torch_quantized(&self) -> bool {
+        self.dialect.framework == Framework::Torch && self.is_quantized_byte()
     }
 
-    pub fn qnnpack_codes(&self) -> bool {
-        self.torch_codes() && self.dialect.engine == Engine::Qnnpack
+    pub fn is_qnnpack_quantized(&self) -> bool {
+        self.is_torch_quantized() && self.dialect.engine == Engine::Qnnpack
     }
 
     /// Whether an operator with both a float and a quantized form in each framework fits.
-    pub fn is_float_or_codes(&self) -> bool {
-        self.is_float() || self.onnx_codes() || self.torch_codes()
+    pub fn is_float_or_quantized(&self) -> bool {
+        self.is_float() || self.is_onnx_quantized() || self.is_torch_quantized()
     }
 
-    /// As `is_float_or_codes`, for an operator with weights: PyTorch's take `quint8` only.
+    /// As `is_float_or_quantized`, for an operator with weights: PyTorch's take `quint8` only.
     pub fn takes_weights(&self) -> bool {
-        self.is_float_or_codes() && !(self.torch_codes() && self.x.dtype() == DType::Int8)
+        self.is_float_or_quantized() && !(self.is_torch_quantized() && self.x.dtype() == DType::Int8)
     }
 
     /// Whether PyTorch's `prepare` and `convert` make the model.
     pub fn is_converted(&self) -> bool {
-        self.torch_codes() && self.dialect.flow != Flow::Direct
+        self.is_torch_quantized() && self.dialect.flow != Flow::Direct
     }
 
     /// Whether the graph is not in ONNX or has at least this opset.
@@ -128,24 +128,24 @@ impl Site<'_> {
 }
 
 /// What a node says about its types.
-pub struct Signature<'a> {
+pub struct NodeTypes<'a> {
     pub framework: Framework,
     pub operands: &'a [&'a TensorType],
     /// The element type that the node asks for.
     pub declared: Option<&'a Element>,
 }
 
-impl Signature<'_> {
+impl NodeTypes<'_> {
     /// The results' type under the common rule: the first operand's, unless a kernel that takes
-    /// its own output grid declares another.
-    pub fn inherited(&self, has_own_grid: bool) -> Result<Element, String> {
+    /// its own output qparams declares another.
+    pub fn inherited(&self, has_own_qparams: bool) -> Result<Element, String> {
         let x = &self.operands[0].element;
         let Some(declared) = self.declared.filter(|declared| *declared != x) else {
             return Ok(x.clone());
         };
-        require!(has_own_grid && x.quant.is_some(), "its result is {x}, not {declared}");
+        require!(has_own_qparams && x.quant.is_some(), "its result is {x}, not {declared}");
         require!(
-            declared.dtype == x.dtype && declared.grid().is_some(),
+            declared.dtype == x.dtype && declared.qparams().is_some(),
             "its result is {} with one scale, not {declared}",
             x.dtype
         );

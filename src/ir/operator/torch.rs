@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::ir::{DType, Dice, Flow, Framework, Site, TensorType, python, require};
+use crate::ir::{Choices, DType, Flow, Framework, Site, TensorType, python, require};
 
 /// One graph node, being written in PyTorch.
 pub struct Node<'a> {
@@ -33,11 +33,11 @@ pub enum Syntax {
 }
 
 impl Syntax {
-    pub fn draw(dice: &mut Dice, site: &Site) -> Self {
+    pub fn draw(choices: &mut Choices, site: &Site) -> Self {
         let dialect = site.dialect;
         let is_direct = dialect.framework == Framework::Torch && dialect.flow == Flow::Direct && !dialect.is_exported;
         if site.is_aten() || is_direct {
-            dice.mostly(&[Self::Function, Self::Operator, Self::Operator, Self::Method, Self::InPlace])
+            choices.mostly(&[Self::Function, Self::Operator, Self::Operator, Self::Method, Self::InPlace])
         } else {
             Self::Function
         }
@@ -47,7 +47,7 @@ impl Syntax {
 pub enum Spelling {
     /// An expression of the node's inputs.
     Expression(String),
-    /// As `Expression`, calling `ops`, a `FloatFunctional` that `convert` gives the output grid.
+    /// As `Expression`, calling `ops`, a `FloatFunctional` that `convert` gives the output qparams.
     Functional(String),
     /// The constructor of a module that is called on the first operand, and holds the others.
     Module(String),
@@ -100,7 +100,7 @@ impl Node<'_> {
     }
 
     /// The result's scale and zero point, as two arguments.
-    pub fn output_grid(&self) -> Result<String, String> {
+    pub fn output_qparams(&self) -> Result<String, String> {
         let quant = self.results[0].quant().ok_or("its result must be quantized")?;
         let (scale, zero_point) = python::parameters(quant);
         Ok(format!("{scale}, {zero_point}"))
@@ -111,15 +111,15 @@ impl Node<'_> {
         Ok(if self.site.is_converted() {
             Spelling::Functional(format!("ops.{name}({arguments})"))
         } else {
-            let grid = self.output_grid()?;
-            Spelling::Expression(format!("torch.ops.quantized.{name}({arguments}, {grid})"))
+            let qparams = self.output_qparams()?;
+            Spelling::Expression(format!("torch.ops.quantized.{name}({arguments}, {qparams})"))
         })
     }
 
     /// The second operand as a quantized tensor, and the third as a float tensor or `None`.
     pub fn weight_and_bias(&self, channel_axis: usize) -> Result<String, String> {
         let weight = self.operands[1];
-        let (Some(codes), Some(quant)) = (&self.constants[1], weight.quant()) else {
+        let (Some(quantized), Some(quant)) = (&self.constants[1], weight.quant()) else {
             return Err("its weight must be a quantized constant".into());
         };
         require!(weight.dtype() == DType::Int8, "PyTorch's quantized weights are int8");
@@ -135,7 +135,7 @@ impl Node<'_> {
             }
             Some(_) => return Err("its bias must be a float32 constant".into()),
         };
-        Ok(format!("quantized_weight({codes}, {scale}, {zero_point}), {bias}"))
+        Ok(format!("quantized_weight({quantized}, {scale}, {zero_point}), {bias}"))
     }
 
     /// A quantized layer such as `Conv2d`, made directly or left for `convert` to make.
@@ -155,12 +155,12 @@ impl Node<'_> {
             (true, Some(rank)) => format!("nniq.ConvReLU{rank}"),
             (true, None) => format!("nniq.{class}ReLU"),
         };
-        let grid = self.output_grid()?;
-        Ok(Spelling::Module(format!("quantized_layer({class}({arguments}), {parameters}, {grid})")))
+        let qparams = self.output_qparams()?;
+        Ok(Spelling::Module(format!("quantized_layer({class}({arguments}), {parameters}, {qparams})")))
     }
 }
 
-/// PyTorch's name for the quantized type with these codes.
+/// PyTorch's name for the quantized type with these quantized values.
 pub fn quantized_dtype(dtype: DType) -> Result<&'static str, String> {
     match dtype {
         DType::Uint8 => Ok("torch.quint8"),

@@ -1,8 +1,8 @@
 //! What every operator must say about itself.
 
 use crate::ir::{
-    DType, Dice, Element, Evaluation, Framework, Interval, Intervals, Shape, Signature, Site, TensorType, Usage, onnx,
-    require, torch,
+    Choices, DType, Element, Evaluation, Framework, Interval, Intervals, NodeTypes, Shape, Site, TensorType, Variant,
+    onnx, require, torch,
 };
 
 /// An operand after the first, for the generator to supply.
@@ -20,13 +20,13 @@ pub enum Operand {
     Constant { shape: Shape, low: f64, high: f64 },
     /// A quantized weight, whatever the first operand is.
     QuantizedWeight(Shape),
-    /// Constant bytes without a grid.
+    /// Constant bytes without a scale.
     Bytes(Shape),
     /// As `Bytes`, but never signed.
     UnsignedBytes(Shape),
-    /// Constant integers without a grid.
+    /// Constant integers without a scale.
     Integers { shape: Shape, dtype: DType, low: f64, high: f64 },
-    /// Another activation, of this type and without a grid.
+    /// Another activation, of this type and without a scale.
     Plain(Shape, DType),
     /// Truth values.
     Mask(Shape),
@@ -41,7 +41,7 @@ pub trait Operator {
         Self: Sized;
 
     /// Draws attributes and further operands that are valid at a site that fits.
-    fn draw(_dice: &mut Dice, _site: &Site) -> (Self, Vec<Operand>)
+    fn draw(_choices: &mut Choices, _site: &Site) -> (Self, Vec<Operand>)
     where
         Self: Sized + Default,
     {
@@ -55,17 +55,17 @@ pub trait Operator {
     }
 
     /// Whether the quantized kernel takes an output scale and zero point.
-    fn has_own_grid(&self, _framework: Framework) -> bool {
+    fn has_own_qparams(&self, _framework: Framework) -> bool {
         false
     }
 
     /// The element type of the result at `position`.
-    fn element(&self, signature: &Signature, _position: usize) -> Result<Element, String> {
-        signature.inherited(self.has_own_grid(signature.framework))
+    fn element(&self, node_types: &NodeTypes, _position: usize) -> Result<Element, String> {
+        node_types.inherited(self.has_own_qparams(node_types.framework))
     }
 
-    /// Whether `evaluate` wants the stored codes of quantized operands, not the reals they mean.
-    fn reads_codes(&self, _operands: usize) -> bool {
+    /// Whether `evaluate` wants the stored values of quantized operands, not the reals they mean.
+    fn reads_quantized(&self, _operands: usize) -> bool {
         false
     }
 
@@ -74,10 +74,10 @@ pub trait Operator {
         None
     }
 
-    /// The legal real results, float error included, before they are rounded to codes.
+    /// The legal real results, float error included, before they are rounded to quantized values.
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals>;
 
-    fn usages(&self, _operands: &[&TensorType]) -> Vec<Usage> {
+    fn variants(&self, _operands: &[&TensorType]) -> Vec<Variant> {
         vec![]
     }
 

@@ -6,7 +6,7 @@ use crate::ir::{TensorType, is_integer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Display)]
 #[strum(serialize_all = "snake_case")]
-pub enum Usage {
+pub enum Variant {
     /// An operator on images has an operand with one axis besides the batch and the channels, or with three.
     #[strum(serialize = "in_1d")]
     In1d,
@@ -21,7 +21,7 @@ pub enum Usage {
     /// Its lower bound is above its upper one.
     CrossedBounds,
     Depthwise,
-    /// It computes on integers without a grid.
+    /// It computes on integers without a scale.
     Integers,
     LeftBatched,
     LeftVector,
@@ -48,8 +48,8 @@ pub enum Usage {
     VectorZeroPoint,
 }
 
-impl Usage {
-    /// The usages of an operator that takes integers as well as reals.
+impl Variant {
+    /// The variants of an operator that takes integers as well as reals.
     pub fn of_numbers(x: &TensorType) -> Vec<Self> {
         holding([(Self::Integers, is_integer(x.dtype()) && !x.is_quantized())])
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 
 use crate::ir::onnx::Call;
-use crate::ir::{DType, Dice, Element, Framework, Shape, Site, TensorType, Usage, holding, require};
+use crate::ir::{Choices, DType, Element, Framework, Shape, Site, TensorType, Variant, holding, require};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -15,8 +15,8 @@ pub enum AutoPad {
 }
 
 impl AutoPad {
-    pub fn draw(dice: &mut Dice) -> Self {
-        dice.mostly(&[Self::Explicit, Self::SameUpper, Self::SameLower, Self::Valid])
+    pub fn draw(choices: &mut Choices) -> Self {
+        choices.mostly(&[Self::Explicit, Self::SameUpper, Self::SameLower, Self::Valid])
     }
 
     pub fn is_same(self) -> bool {
@@ -98,22 +98,22 @@ impl Window {
     }
 
     /// Draws a window that fits `input`, and in which no position sees only padding.
-    pub fn draw(dice: &mut Dice, x: &[usize], freedom: Freedom) -> Self {
-        let auto_pad = if freedom.onnx { AutoPad::draw(dice) } else { AutoPad::Explicit };
-        let is_strided = dice.evenly();
+    pub fn draw(choices: &mut Choices, x: &[usize], freedom: Freedom) -> Self {
+        let auto_pad = if freedom.onnx { AutoPad::draw(choices) } else { AutoPad::Explicit };
+        let is_strided = choices.evenly();
         // ONNX Runtime rejects dilation with SAME padding.
-        let is_dilated = freedom.dilation && !auto_pad.is_same() && dice.sometimes();
-        let is_padded = auto_pad == AutoPad::Explicit && dice.evenly();
+        let is_dilated = freedom.dilation && !auto_pad.is_same() && choices.sometimes();
+        let is_padded = auto_pad == AutoPad::Explicit && choices.evenly();
         let (ones, pads) = ([1; 2], [0; 4]);
         let mut window =
             Self { kernel: ones, stride: ones, dilation: ones, pads, auto_pad, ceil_mode: false, depth: FLAT };
         if let [_, _, size, _, _] = *x {
-            let kernel = dice.pick(&[2, 3, 1]).min(size);
-            let stride = if is_strided { dice.between(1, kernel.min(2)) } else { 1 };
-            window.depth = [kernel, stride, if is_padded { dice.between(0, kernel / 2) } else { 0 }];
+            let kernel = choices.pick(&[2, 3, 1]).min(size);
+            let stride = if is_strided { choices.between(1, kernel.min(2)) } else { 1 };
+            window.depth = [kernel, stride, if is_padded { choices.between(0, kernel / 2) } else { 0 }];
         }
         for (axis, size) in plane(x).into_iter().enumerate().skip(usize::from(x.len() == 3)) {
-            let kernel = dice.pick(&[2, 3, 1, 3, 4]).min(size);
+            let kernel = choices.pick(&[2, 3, 1, 3, 4]).min(size);
             window.kernel[axis] = kernel;
             if is_dilated && kernel > 1 && 2 * kernel - 1 <= size {
                 window.dilation[axis] = 2;
@@ -121,11 +121,11 @@ impl Window {
             if is_strided {
                 // With a longer stride, SAME padding would be negative.
                 let longest = if auto_pad.is_same() { kernel } else { 3 };
-                window.stride[axis] = dice.pick(&[2, 1, 2, 3]).min(longest);
+                window.stride[axis] = choices.pick(&[2, 1, 2, 3]).min(longest);
             }
             if is_padded {
-                let before = dice.pick(&[kernel / 2, 0, kernel / 2]);
-                let after = if freedom.onnx && dice.evenly() { dice.between(0, kernel - 1) } else { before };
+                let before = choices.pick(&[kernel / 2, 0, kernel / 2]);
+                let after = if freedom.onnx && choices.evenly() { choices.between(0, kernel - 1) } else { before };
                 (window.pads[axis], window.pads[axis + 2]) = (before, after);
             }
         }
@@ -232,8 +232,8 @@ pub fn resized(x: &[usize], channels: usize, sizes: [usize; 3]) -> Shape {
     [&[x[0], channels], &sizes[5 - x.len()..]].concat()
 }
 
-pub fn rank_usages(x: &TensorType) -> Vec<Usage> {
-    holding([(Usage::In1d, x.rank() == 3), (Usage::In3d, x.rank() == 5)])
+pub fn rank_variants(x: &TensorType) -> Vec<Variant> {
+    holding([(Variant::In1d, x.rank() == 3), (Variant::In3d, x.rank() == 5)])
 }
 
 impl Site<'_> {

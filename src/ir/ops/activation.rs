@@ -4,13 +4,13 @@ use std::f64::consts::{FRAC_2_PI, SQRT_2};
 
 use super::prelude::*;
 
-settings!(Relu { syntax: Syntax = Syntax::Function });
-settings!(Relu6 {
+attributes!(Relu { syntax: Syntax = Syntax::Function });
+attributes!(Relu6 {
     /// PyTorch: call `quantized::relu6`, not `aten::relu6`.
     quantized_kernel: bool = false,
     in_place: bool = false,
 });
-settings!(
+attributes!(
     /// Where `min` is above `max`, every element becomes `max`.
     Clip {
         min: Option<f64> = None,
@@ -20,26 +20,26 @@ settings!(
         syntax: Syntax = Syntax::Function,
     }
 );
-settings!(LeakyRelu { alpha: f64 = 0.01 });
-settings!(Sigmoid {});
-settings!(Tanh {});
-settings!(Hardsigmoid { alpha: f64 = 1.0 / 6.0, beta: f64 = 0.5 });
-settings!(Hardswish {});
-settings!(Abs {});
-settings!(Gelu {
+attributes!(LeakyRelu { alpha: f64 = 0.01 });
+attributes!(Sigmoid {});
+attributes!(Tanh {});
+attributes!(Hardsigmoid { alpha: f64 = 1.0 / 6.0, beta: f64 = 0.5 });
+attributes!(Hardswish {});
+attributes!(Abs {});
+attributes!(Gelu {
     /// The approximation by `tanh`.
     approximate: bool = false,
 });
 
-/// The result's type where PyTorch's kernel fixes the output grid, given here for `quint8`.
-fn fixed_in_torch(signature: &Signature, scale: f64, zero_point: i32) -> Result<Element, String> {
-    let x = signature.operands[0];
-    if signature.framework != Framework::Torch || !x.is_quantized() {
-        return signature.inherited(true);
+/// The result's type where PyTorch's kernel fixes the output qparams, given here for `quint8`.
+fn fixed_in_torch(node_types: &NodeTypes, scale: f64, zero_point: i32) -> Result<Element, String> {
+    let x = node_types.operands[0];
+    if node_types.framework != Framework::Torch || !x.is_quantized() {
+        return node_types.inherited(true);
     }
-    require!(signature.declared.is_none(), "PyTorch fixes its output scale: give no `type`");
+    require!(node_types.declared.is_none(), "PyTorch fixes its output scale: give no `type`");
     let lowest = x.dtype().range().0 as i32;
-    Ok(Element::quantized(x.dtype(), Grid::new(scale, lowest + zero_point)))
+    Ok(Element::quantized(x.dtype(), QParams::new(scale, lowest + zero_point)))
 }
 
 fn clip_in_onnx(node: &mut onnx::Node, min: Option<f64>, max: Option<f64>) -> Result<(), String> {
@@ -59,9 +59,9 @@ fn clip_in_onnx(node: &mut onnx::Node, min: Option<f64>, max: Option<f64>) -> Re
     node.finish(call)
 }
 
-/// Whether a function fits that ONNX has for floats alone, and PyTorch for codes too.
+/// Whether a function fits that ONNX has for floats alone, and PyTorch for quantized values too.
 fn has_torch_kernel(site: &Site) -> bool {
-    site.is_float() || site.torch_codes()
+    site.is_float() || site.is_torch_quantized()
 }
 
 impl Operator for Relu {
@@ -70,12 +70,12 @@ impl Operator for Relu {
         has_torch_kernel(site) || site.is_integer() && is_signed && site.has_opset(14)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        (Self { syntax: Syntax::draw(dice, site) }, vec![])
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        (Self { syntax: Syntax::draw(choices, site) }, vec![])
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        Usage::of_numbers(operands[0])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        Variant::of_numbers(operands[0])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -96,9 +96,9 @@ impl Operator for Relu6 {
         has_torch_kernel(site)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let quantized_kernel = site.torch_codes() && !site.is_converted() && dice.evenly();
-        (Self { quantized_kernel, in_place: Syntax::draw(dice, site) == Syntax::InPlace }, vec![])
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let quantized_kernel = site.is_torch_quantized() && !site.is_converted() && choices.evenly();
+        (Self { quantized_kernel, in_place: Syntax::draw(choices, site) == Syntax::InPlace }, vec![])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -110,7 +110,7 @@ impl Operator for Relu6 {
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
-        require!(!self.quantized_kernel || node.is_quantized(), "that kernel takes codes");
+        require!(!self.quantized_kernel || node.is_quantized(), "that kernel takes quantized values");
         let function = if self.quantized_kernel { "torch.ops.quantized.relu6" } else { "F.relu6" };
         if self.in_place {
             Ok(Spelling::Expression(format!("{function}({}, True)", node.owned())))
@@ -134,37 +134,38 @@ impl Operator for Clip {
         has_torch_kernel(site) || site.is_integer() && site.has_opset(12)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let (min, max) = if site.is_integer() {
-            let min = dice.pick(&[-8.0, 0.0, 3.0, if site.is_aten() { 0.5 } else { 1.0 }]);
-            (site.x.dtype().range().0.max(min), dice.pick(&[7.0, 15.0, 127.0]))
+            let min = choices.pick(&[-8.0, 0.0, 3.0, if site.is_aten() { 0.5 } else { 1.0 }]);
+            (site.x.dtype().range().0.max(min), choices.pick(&[7.0, 15.0, 127.0]))
         } else {
-            let crossed = site.is_float() && (site.is_onnx() || site.is_pytorch()) && dice.rarely();
-            let min = if crossed { 1.5 } else { dice.pick(&[-1.0, 0.0, -0.37, -2.5, 0.26]) };
-            (min, dice.pick(&[1.0, 6.0, 0.83, 2.5, 0.5]))
+            let crossed = site.is_float() && (site.is_onnx() || site.is_pytorch()) && choices.rarely();
+            let min = if crossed { 1.5 } else { choices.pick(&[-1.0, 0.0, -0.37, -2.5, 0.26]) };
+            (min, choices.pick(&[1.0, 6.0, 0.83, 2.5, 0.5]))
         };
-        let hardtanh = site.is_pytorch() && !site.is_integer() && !site.is_converted() && min < max && dice.sometimes();
-        let choices = [(Some(min), Some(max)), (Some(min), None), (None, Some(max)), (None, None)];
-        let (min, max) = match site.is_onnx() && dice.rarely() {
+        let hardtanh =
+            site.is_pytorch() && !site.is_integer() && !site.is_converted() && min < max && choices.sometimes();
+        let alternatives = [(Some(min), Some(max)), (Some(min), None), (None, Some(max)), (None, None)];
+        let (min, max) = match site.is_onnx() && choices.rarely() {
             // qnnpack's kernel insists on both bounds.
-            _ if hardtanh || site.qnnpack_codes() => choices[0],
-            true => dice.pick(&choices),
-            false => dice.mostly(&choices[..3]),
+            _ if hardtanh || site.is_qnnpack_quantized() => alternatives[0],
+            true => choices.pick(&alternatives),
+            false => choices.mostly(&alternatives[..3]),
         };
         // A quantized tensor has no `clamp_`.
-        let syntax = if site.x.is_quantized() && !hardtanh { Syntax::Function } else { Syntax::draw(dice, site) };
+        let syntax = if site.x.is_quantized() && !hardtanh { Syntax::Function } else { Syntax::draw(choices, site) };
         (Self { min, max, hardtanh, syntax }, vec![])
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        let x = signature.operands[0];
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        let x = node_types.operands[0];
         if self.promotes(x) {
-            require!(signature.framework != Framework::Onnx && !self.hardtanh, "the bounds of integers are whole");
+            require!(node_types.framework != Framework::Onnx && !self.hardtanh, "the bounds of integers are whole");
             return Ok(Element::plain(real(x.dtype())));
         }
         let fits = |bound| x.is_quantized() || converted(Interval::point(bound), x.dtype()).is_bounded();
         require!([self.min, self.max].into_iter().flatten().all(fits), "{} cannot hold its bounds", x.dtype());
-        signature.inherited(false)
+        node_types.inherited(false)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -174,10 +175,10 @@ impl Operator for Clip {
         eval.map(operands, |x| if promotes { converted(x, DType::Float32) } else { x }.clamp(min, max))
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
         let is_crossed = self.min.zip(self.max).is_some_and(|(min, max)| min > max);
-        let own = holding([(Usage::CrossedBounds, is_crossed), (Usage::Promotion, self.promotes(operands[0]))]);
-        [Usage::of_numbers(operands[0]), own].concat()
+        let own = holding([(Variant::CrossedBounds, is_crossed), (Variant::Promotion, self.promotes(operands[0]))]);
+        [Variant::of_numbers(operands[0]), own].concat()
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -190,7 +191,10 @@ impl Operator for Clip {
             |bound: f64| if node.site.is_integer() && bound.fract() == 0.0 { bound.to_string() } else { float(bound) };
         let bounds = [self.min, self.max].map(|bound| bound.map_or("None".into(), write)).join(", ");
         if !self.hardtanh {
-            require!(!node.is_quantized() || self.syntax != Syntax::InPlace, "codes cannot be clamped in place");
+            require!(
+                !node.is_quantized() || self.syntax != Syntax::InPlace,
+                "quantized values cannot be clamped in place"
+            );
             return node.apply("clamp", &bounds, self.syntax);
         }
         require!(self.min.zip(self.max).is_some_and(|(min, max)| min < max), "hardtanh needs two bounds in order");
@@ -203,20 +207,20 @@ impl Operator for Clip {
 
 impl Operator for LeakyRelu {
     fn fits(site: &Site) -> bool {
-        site.is_float_or_codes()
+        site.is_float_or_quantized()
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let is_odd = site.is_float() && dice.sometimes();
-        (Self { alpha: dice.pick(if is_odd { &[1.5, -0.5, 0.0] } else { &[0.01, 0.1, 0.2, 0.5] }) }, vec![])
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let is_odd = site.is_float() && choices.sometimes();
+        (Self { alpha: choices.pick(if is_odd { &[1.5, -0.5, 0.0] } else { &[0.01, 0.1, 0.2, 0.5] }) }, vec![])
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        // The input may be rounded to the output's grid before it is multiplied, and the product
+        // The input may be rounded to the output's scale before it is multiplied, and the product
         // apart from the zero point's share.
         let steps = if eval.is_torch_kernel() { 0.5 * self.alpha.abs() + 0.5 } else { 0.0 };
         eval.map(operands, |x| {
@@ -236,7 +240,7 @@ impl Operator for LeakyRelu {
         if node.site.is_converted() {
             Ok(Spelling::Module(format!("nn.LeakyReLU({alpha})")))
         } else if node.is_quantized() {
-            node.call("torch.ops.quantized.leaky_relu", &format!("{alpha}, False, {}", node.output_grid()?))
+            node.call("torch.ops.quantized.leaky_relu", &format!("{alpha}, False, {}", node.output_qparams()?))
         } else {
             node.call("F.leaky_relu", &alpha)
         }
@@ -245,15 +249,15 @@ impl Operator for LeakyRelu {
 
 impl Operator for Sigmoid {
     fn fits(site: &Site) -> bool {
-        site.is_float_or_codes()
+        site.is_float_or_quantized()
     }
 
-    fn has_own_grid(&self, framework: Framework) -> bool {
+    fn has_own_qparams(&self, framework: Framework) -> bool {
         framework == Framework::Onnx
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        fixed_in_torch(signature, 1.0 / 256.0, 0)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        fixed_in_torch(node_types, 1.0 / 256.0, 0)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -275,8 +279,8 @@ impl Operator for Tanh {
         has_torch_kernel(site)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        fixed_in_torch(signature, 2.0 / 256.0, 128)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        fixed_in_torch(node_types, 2.0 / 256.0, 128)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -297,14 +301,14 @@ impl Operator for Hardsigmoid {
         has_torch_kernel(site)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let choices =
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let alternatives =
             [(1.0 / 6.0, 0.5), (0.2, 0.5), (0.5, 0.6), (-0.25, 0.0)].map(|(alpha, beta)| Self { alpha, beta });
-        (if site.is_onnx() { dice.pick(&choices) } else { Self::default() }, vec![])
+        (if site.is_onnx() { choices.pick(&alternatives) } else { Self::default() }, vec![])
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        fixed_in_torch(signature, 1.0 / 256.0, 0)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        fixed_in_torch(node_types, 1.0 / 256.0, 0)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -330,7 +334,7 @@ impl Operator for Hardswish {
         has_torch_kernel(site) && site.has_opset(14)
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
@@ -348,7 +352,7 @@ impl Operator for Hardswish {
         if node.site.is_converted() {
             Ok(Spelling::Module("nn.Hardswish()".into()))
         } else if node.is_quantized() {
-            node.call("torch.ops.quantized.hardswish", &node.output_grid()?)
+            node.call("torch.ops.quantized.hardswish", &node.output_qparams()?)
         } else {
             node.call("F.hardswish", "")
         }
@@ -365,8 +369,8 @@ impl Operator for Abs {
         eval.map(operands, |x| x.turning(0.0, f64::abs))
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        Usage::of_numbers(operands[0])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        Variant::of_numbers(operands[0])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -383,8 +387,8 @@ impl Operator for Gelu {
         site.is_float() && site.has_opset(20)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        (Self { approximate: site.dialect.framework != Framework::Lite && dice.sometimes() }, vec![])
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        (Self { approximate: site.dialect.framework != Framework::Tflite && choices.sometimes() }, vec![])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -405,7 +409,7 @@ impl Operator for Gelu {
     }
 }
 
-settings!(Silu {});
+attributes!(Silu {});
 
 impl Operator for Silu {
     fn fits(site: &Site) -> bool {

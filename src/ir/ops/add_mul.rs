@@ -2,15 +2,15 @@
 
 use super::prelude::*;
 
-pair_settings!(Add {
+pair_attributes!(Add {
     relu: bool = false,
     /// PyTorch's `alpha`, by which the right operand is multiplied.
     multiplier: i32 = 1,
 });
-pair_settings!(Sub { multiplier: i32 = 1 });
-pair_settings!(Mul { relu: bool = false });
-settings!(AddScalar { value: f64 = 1.0 });
-settings!(MulScalar { value: f64 = 2.0 });
+pair_attributes!(Sub { multiplier: i32 = 1 });
+pair_attributes!(Mul { relu: bool = false });
+attributes!(AddScalar { value: f64 = 1.0 });
+attributes!(MulScalar { value: f64 = 2.0 });
 
 /// `a + b`. A compiler may fold the sum into its neighbours, so the error goes with the terms.
 fn sum(eval: &Evaluation, a: Interval, b: Interval) -> Interval {
@@ -65,34 +65,34 @@ fn write_torch(
 }
 
 /// Reals meet a number in `add_scalar` and `mul_scalar`, which have quantized kernels too.
-fn draw_pair(dice: &mut Dice, site: &Site) -> (Pair, Vec<Operand>) {
-    if site.is_real() { Pair::draw_tensors(dice, site) } else { Pair::draw(dice, site) }
+fn draw_pair(choices: &mut Choices, site: &Site) -> (Pair, Vec<Operand>) {
+    if site.is_real() { Pair::draw_tensors(choices, site) } else { Pair::draw(choices, site) }
 }
 
-fn draw_multiplier(dice: &mut Dice, site: &Site) -> i32 {
+fn draw_multiplier(choices: &mut Choices, site: &Site) -> i32 {
     let is_offered = site.is_pytorch() && !site.x.is_quantized() && !site.dialect.is_exported;
-    if is_offered && dice.rarely() { dice.pick(&[2, 3]) } else { 1 }
+    if is_offered && choices.rarely() { choices.pick(&[2, 3]) } else { 1 }
 }
 
 impl Operator for Add {
     pair_methods!();
 
     fn fits(site: &Site) -> bool {
-        site.is_float_or_codes() || site.is_number(14)
+        site.is_float_or_quantized() || site.is_number(14)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let relu = site.torch_codes() && dice.sometimes();
-        let (pair, operands) = draw_pair(dice, site);
-        (Self { relu, multiplier: draw_multiplier(dice, site), ..Self::on(pair) }, operands)
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let relu = site.is_torch_quantized() && choices.sometimes();
+        let (pair, operands) = draw_pair(choices, site);
+        (Self { relu, multiplier: draw_multiplier(choices, site), ..Self::on(pair) }, operands)
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        self.pair().element(signature)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        self.pair().element(node_types)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -119,13 +119,13 @@ impl Operator for Sub {
         site.is_number(14)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (pair, operands) = Pair::draw(dice, site);
-        (Self { multiplier: draw_multiplier(dice, site), ..Self::on(pair) }, operands)
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (pair, operands) = Pair::draw(choices, site);
+        (Self { multiplier: draw_multiplier(choices, site), ..Self::on(pair) }, operands)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        self.pair().number_element(signature)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        self.pair().number_element(node_types)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -149,19 +149,20 @@ impl Operator for Mul {
         Add::fits(site) || site.is_promotable()
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         // Neither `FloatFunctional` nor the exporter has `mul_relu`.
-        let relu = site.torch_codes() && !site.is_converted() && !site.dialect.is_exported && dice.sometimes();
-        let (pair, operands) = draw_pair(dice, site);
+        let relu =
+            site.is_torch_quantized() && !site.is_converted() && !site.dialect.is_exported && choices.sometimes();
+        let (pair, operands) = draw_pair(choices, site);
         (Self { relu, ..Self::on(pair) }, operands)
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        self.pair().element(signature)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        self.pair().element(node_types)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -178,11 +179,11 @@ impl Operator for Mul {
     }
 }
 
-/// The result's type where PyTorch derives the grid from the input's grid and range of codes.
-fn derived(signature: &Signature, derive: impl Fn(Grid, i32, i32) -> Grid) -> Result<Element, String> {
-    let x = signature.inherited(false)?;
+/// The result's type where PyTorch derives the qparams from the input's qparams and range of quantized values.
+fn derived(node_types: &NodeTypes, derive: impl Fn(QParams, i32, i32) -> QParams) -> Result<Element, String> {
+    let x = node_types.inherited(false)?;
     let (min, max) = x.dtype.range();
-    Ok(x.grid().map_or(x.clone(), |grid| Element::quantized(x.dtype, derive(grid, min as i32, max as i32))))
+    Ok(x.qparams().map_or(x.clone(), |qparams| Element::quantized(x.dtype, derive(qparams, min as i32, max as i32))))
 }
 
 fn scalar_in_onnx(node: &mut onnx::Node, op_type: &'static str, value: f64) -> Result<(), String> {
@@ -203,30 +204,30 @@ fn scalar_in_torch(node: &torch::Node, name: &str, value: f64) -> Result<Spellin
 
 impl Operator for AddScalar {
     fn fits(site: &Site) -> bool {
-        site.is_float() || (site.torch_codes() && site.dialect.flow != Flow::Fx)
+        site.is_float() || (site.is_torch_quantized() && site.dialect.flow != Flow::Fx)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let value: f64 = dice.pick(&[1.0, 3.0, -0.37, -2.0, 0.26, 30.0]);
-        // Half a step may round either way, and the output's grid depends on which.
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let value: f64 = choices.pick(&[1.0, 3.0, -0.37, -2.0, 0.26, 30.0]);
+        // Half a step may round either way, and the output's scale depends on which.
         let step = site.x.element.step();
         let is_tie = ((value / step).fract().abs() - 0.5).abs() < 0.01;
         (Self { value: if is_tie { value + step / 4.0 } else { value } }, vec![])
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        derived(signature, |grid, min, max| {
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        derived(node_types, |qparams, min, max| {
             // The zero point moves, and the range is stretched if that takes it out of bounds.
-            let scale = grid.scale.get();
-            let moved = f64::from(grid.zero_point) - (self.value / scale).round_ties_even();
+            let scale = qparams.scale.get();
+            let moved = f64::from(qparams.zero_point) - (self.value / scale).round_ties_even();
             let (min, max) = (f64::from(min), f64::from(max));
             let stretch = (max.max(moved) - min.min(moved)) / (max - min);
-            Grid::new(scale * stretch, moved.clamp(min, max) as i32)
+            QParams::new(scale * stretch, moved.clamp(min, max) as i32)
         })
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        // The kernel rounds the addend to the input's grid.
+        // The kernel rounds the addend to the input's scale.
         let slack = if eval.is_torch_kernel() { 0.5 * eval.operands[0].element.step() } else { 0.0 };
         eval.map(operands, |x| sum(eval, x, Interval::point(self.value)).widen(slack))
     }
@@ -245,19 +246,19 @@ impl Operator for MulScalar {
         AddScalar::fits(site)
     }
 
-    fn draw(dice: &mut Dice, _: &Site) -> (Self, Vec<Operand>) {
-        (Self { value: dice.pick(&[2.0, 0.5, -1.0, 0.17, -1.5, 3.0, 0.0]) }, vec![])
+    fn draw(choices: &mut Choices, _: &Site) -> (Self, Vec<Operand>) {
+        (Self { value: choices.pick(&[2.0, 0.5, -1.0, 0.17, -1.5, 3.0, 0.0]) }, vec![])
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        derived(signature, |grid, min, max| {
-            let scale = grid.scale.get() * self.value.abs();
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        derived(node_types, |qparams, min, max| {
+            let scale = qparams.scale.get() * self.value.abs();
             if self.value == 0.0 {
-                Grid::new(1.0, 0)
+                QParams::new(1.0, 0)
             } else if self.value > 0.0 {
-                Grid::new(scale, grid.zero_point)
+                QParams::new(scale, qparams.zero_point)
             } else {
-                Grid::new(scale, max + min - grid.zero_point)
+                QParams::new(scale, max + min - qparams.zero_point)
             }
         })
     }
@@ -275,7 +276,7 @@ impl Operator for MulScalar {
     }
 }
 
-pair_settings!(SquaredDifference {});
+pair_attributes!(SquaredDifference {});
 
 impl Operator for SquaredDifference {
     pair_methods!();
@@ -284,13 +285,13 @@ impl Operator for SquaredDifference {
         site.is_real()
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (pair, operands) = Pair::draw(dice, site);
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (pair, operands) = Pair::draw(choices, site);
         (Self::on(pair), operands)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        self.pair().element(signature)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        self.pair().element(node_types)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {

@@ -4,7 +4,7 @@ use super::concat_reshape_transpose::{check_axis, draw_axis};
 use super::prelude::*;
 use super::reduction::{reduce, reduced_shape};
 
-settings!(Argmax {
+attributes!(Argmax {
     axis: i64 = 0,
     keep_dims: bool = false,
     least: bool = false,
@@ -30,11 +30,11 @@ impl Operator for Argmax {
         site.rank() > 0 && site.is_number(1) && site.dialect.framework != Framework::Float
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let axis = dice.between(0, site.rank() - 1);
-        let select_last_index = site.is_onnx() && site.has_opset(12) && dice.sometimes();
-        let axis = draw_axis(dice, site, axis);
-        (Self { axis, keep_dims: dice.evenly(), least: dice.sometimes(), select_last_index }, vec![])
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let axis = choices.between(0, site.rank() - 1);
+        let select_last_index = site.is_onnx() && site.has_opset(12) && choices.sometimes();
+        let axis = draw_axis(choices, site, axis);
+        (Self { axis, keep_dims: choices.evenly(), least: choices.sometimes(), select_last_index }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -42,7 +42,7 @@ impl Operator for Argmax {
         Ok(reduced_shape(x, &[axis_of(self.axis, x.rank())?], self.keep_dims))
     }
 
-    fn element(&self, _: &Signature, _: usize) -> Result<Element, String> {
+    fn element(&self, _: &NodeTypes, _: usize) -> Result<Element, String> {
         Ok(Element::plain(DType::Int64))
     }
 
@@ -57,8 +57,8 @@ impl Operator for Argmax {
         })
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        Usage::of_numbers(operands[0])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        Variant::of_numbers(operands[0])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

@@ -12,12 +12,12 @@ pub enum Gate {
     Xor,
 }
 
-pair_settings!(Bitwise { gate: Gate = Gate::And });
-pair_settings!(
+pair_attributes!(Bitwise { gate: Gate = Gate::And });
+pair_attributes!(
     /// To the right, keeping the sign, unless `left`.
     Shift { left: bool = false }
 );
-settings!(
+attributes!(
     /// Inverts every bit, or a truth value.
     Not { syntax: Syntax = Syntax::Function }
 );
@@ -27,19 +27,19 @@ fn has_bits(site: &Site) -> bool {
 }
 
 /// Draws one of these numbers, or a tensor of the operand's type with values up to `high`.
-fn draw_bits(dice: &mut Dice, site: &Site, numbers: &[u8], high: f64) -> (Pair, Vec<Operand>) {
-    let (syntax, shape) = (Syntax::draw(dice, site), broadcastable(dice, site));
-    if site.is_integer() && dice.evenly() {
-        return (Pair { value: Some(dice.pick(numbers).into()), swap: false, syntax }, vec![]);
+fn draw_bits(choices: &mut Choices, site: &Site, numbers: &[u8], high: f64) -> (Pair, Vec<Operand>) {
+    let (syntax, shape) = (Syntax::draw(choices, site), broadcastable(choices, site));
+    if site.is_integer() && choices.evenly() {
+        return (Pair { value: Some(choices.pick(numbers).into()), swap: false, syntax }, vec![]);
     }
-    let is_constant = site.is_integer() && dice.evenly();
-    let dtype = if site.is_aten() && dice.rarely() { DType::Int32 } else { site.x.dtype() };
+    let is_constant = site.is_integer() && choices.evenly();
+    let dtype = if site.is_aten() && choices.rarely() { DType::Int32 } else { site.x.dtype() };
     let operand = if is_constant { Operand::Integers { shape, dtype, low: 0.0, high } } else { Operand::Peer(shape) };
     (Pair { syntax, ..Pair::default() }, vec![operand])
 }
 
-fn whole_element(pair: &Pair, signature: &Signature) -> Result<Element, String> {
-    let element = pair.element(signature)?;
+fn whole_element(pair: &Pair, node_types: &NodeTypes) -> Result<Element, String> {
+    let element = pair.element(node_types)?;
     require!(!element.dtype.is_float(), "a float has no bits to work on");
     Ok(element)
 }
@@ -51,14 +51,14 @@ impl Operator for Bitwise {
         has_bits(site)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (pair, operands) = draw_bits(dice, site, &[15, 3, 8, 112], 127.0);
-        let gate = dice.pick(&[Gate::And, Gate::And, Gate::Or, Gate::Xor]);
-        (Self { gate, swap: dice.sometimes(), ..Self::on(pair) }, operands)
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (pair, operands) = draw_bits(choices, site, &[15, 3, 8, 112], 127.0);
+        let gate = choices.pick(&[Gate::And, Gate::And, Gate::Or, Gate::Xor]);
+        (Self { gate, swap: choices.sometimes(), ..Self::on(pair) }, operands)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        whole_element(&self.pair(), signature)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        whole_element(&self.pair(), node_types)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -93,14 +93,14 @@ impl Operator for Shift {
         site.is_integer() && site.has_opset(11) && (site.x.dtype() == DType::Uint8 || site.is_pytorch())
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (pair, operands) = draw_bits(dice, site, &[4, 2, 1, 7, 0], 7.0);
-        let swap = pair.value.is_none() && matches!(operands[..], [Operand::Peer(_)]) && dice.sometimes();
-        (Self { left: dice.sometimes(), swap, ..Self::on(pair) }, operands)
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (pair, operands) = draw_bits(choices, site, &[4, 2, 1, 7, 0], 7.0);
+        let swap = pair.value.is_none() && matches!(operands[..], [Operand::Peer(_)]) && choices.sometimes();
+        (Self { left: choices.sometimes(), swap, ..Self::on(pair) }, operands)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        whole_element(&self.pair(), signature)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        whole_element(&self.pair(), node_types)
     }
 
     fn domain(&self, position: usize, _: DType) -> Option<Interval> {
@@ -133,8 +133,8 @@ impl Operator for Not {
         has_bits(site)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        (Self { syntax: Syntax::draw(dice, site) }, vec![])
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        (Self { syntax: Syntax::draw(choices, site) }, vec![])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-settings!(Cast {
+attributes!(Cast {
     /// ONNX: what is too large for an 8-bit float becomes NaN or infinite, not the greatest value.
     unsaturated: bool = false,
 });
@@ -12,17 +12,17 @@ impl Operator for Cast {
         matches!(site.dialect.framework, Framework::Onnx | Framework::Aten)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        let declared = signature.declared.filter(|declared| declared.quant.is_none());
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        let declared = node_types.declared.filter(|declared| declared.quant.is_none());
         let declared = declared.ok_or("it needs a `type` without a scale")?;
-        let (from, to) = (signature.operands[0].dtype(), declared.dtype);
+        let (from, to) = (node_types.operands[0].dtype(), declared.dtype);
         // ONNX Runtime rounds here, and ONNX's own reference does not.
         let is_agreed = !(from.is_float() || from.is_float8()) || !to.is_narrow() || to.is_float8();
         require!(is_agreed, "a cast from {from} to {to} has no agreed answer");
         Ok(declared.clone())
     }
 
-    fn reads_codes(&self, _: usize) -> bool {
+    fn reads_quantized(&self, _: usize) -> bool {
         true
     }
 

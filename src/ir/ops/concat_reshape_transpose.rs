@@ -5,22 +5,22 @@ use ndarray::Axis;
 
 use super::prelude::*;
 
-settings!(Concat {
+attributes!(Concat {
     axis: i64 = 0,
     /// Use the framework's ordinary operator on quantized tensors, not its quantized kernel. The
-    /// result has the first operand's grid.
+    /// result has the first operand's qparams.
     ordinary: bool = false,
 });
-settings!(
+attributes!(
     /// One size may be -1, for whatever is left. A 0 is the operand's size along that axis.
     Reshape {
         shape: Vec<i64> = vec![-1],
-        sizes: Sizes = Sizes::Constant,
+        sizes: ShapeSource = ShapeSource::Constant,
         /// ONNX: set `allowzero`, which changes nothing for a shape without a 0.
         allow_zero: bool = false,
     }
 );
-settings!(
+attributes!(
     /// Makes a matrix whose rows run over the axes before `axis`.
     Flatten {
         axis: i64 = 1,
@@ -28,7 +28,7 @@ settings!(
         end: Option<i64> = None,
     }
 );
-settings!(
+attributes!(
     /// No permutation reverses the axes.
     Transpose {
         permutation: Vec<usize> = vec![],
@@ -40,14 +40,14 @@ settings!(
 /// Whether elements of this type can be moved as they are.
 pub fn is_movable(site: &Site) -> bool {
     site.is_float()
-        || site.is_codes()
+        || site.is_quantized_byte()
         || site.is_integer()
         || site.is_bool()
         || (site.is_onnx() && site.x.dtype() == DType::Float16)
 }
 
-pub fn draw_axis(dice: &mut Dice, site: &Site, axis: usize) -> i64 {
-    if site.has_opset(11) { dice.signed(axis, site.rank()) } else { axis as i64 }
+pub fn draw_axis(choices: &mut Choices, site: &Site, axis: usize) -> i64 {
+    if site.has_opset(11) { choices.signed(axis, site.rank()) } else { axis as i64 }
 }
 
 pub fn check_axis(node: &onnx::Node, axis: i64) -> Result<(), String> {
@@ -67,30 +67,30 @@ pub fn copied(eval: &Evaluation, x: ndarray::ArrayViewD<crate::ir::Interval>) ->
 
 impl Operator for Concat {
     fn fits(site: &Site) -> bool {
-        site.rank() > 0 && is_movable(site) && !(site.is_codes() && site.dialect.flow == Flow::Fx)
+        site.rank() > 0 && is_movable(site) && !(site.is_quantized_byte() && site.dialect.flow == Flow::Fx)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let axis = dice.between(0, site.rank() - 1);
-        let others = (0..dice.mostly(if site.x.is_quantized() { &[1, 2] } else { &[1, 2, 2, 0] })).map(|_| {
-            let size = dice.mostly(&[site.shape()[axis], 1, 2]);
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let axis = choices.between(0, site.rank() - 1);
+        let others = (0..choices.mostly(if site.x.is_quantized() { &[1, 2] } else { &[1, 2, 2, 0] })).map(|_| {
+            let size = choices.mostly(&[site.shape()[axis], 1, 2]);
             Operand::Peer(resized(site.shape(), axis, size))
         });
         let others = others.collect();
-        (Self { axis: draw_axis(dice, site, axis), ordinary: site.torch_codes() && dice.evenly() }, others)
+        (Self { axis: draw_axis(choices, site, axis), ordinary: site.is_torch_quantized() && choices.evenly() }, others)
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
         let (x, axis) = (operands[0], axis_of(self.axis, operands[0].rank())?);
         for other in operands {
-            let is_alike = other.dtype() == x.dtype() && other.element.grid().is_some() == x.is_quantized();
+            let is_alike = other.dtype() == x.dtype() && other.element.qparams().is_some() == x.is_quantized();
             let lines_up = other.rank() == x.rank() && resized(&other.shape, axis, x.shape[axis]) == x.shape;
             require!(is_alike && lines_up, "{other} cannot be joined to {x}");
         }
         Ok(vec![resized(&x.shape, axis, operands.iter().map(|other| other.shape[axis]).sum())])
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         !self.ordinary
     }
 
@@ -141,23 +141,23 @@ impl Operator for Reshape {
         is_movable(site)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let copies = (site.is_onnx() || site.is_aten()) && dice.sometimes();
-        let copied = if copies { dice.between(0, site.rank().min(2)) } else { 0 };
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let copies = (site.is_onnx() || site.is_aten()) && choices.sometimes();
+        let copied = if copies { choices.between(0, site.rank().min(2)) } else { 0 };
         let mut left: usize = site.shape()[copied..].iter().product();
         let mut shape = vec![];
-        for _ in 0..dice.pick(&[1, 3, 0, 2, 4]).min(4 - copied) {
-            let size = dice.pick(&(1..=left.min(6)).filter(|d| left.is_multiple_of(*d)).collect_vec());
+        for _ in 0..choices.pick(&[1, 3, 0, 2, 4]).min(4 - copied) {
+            let size = choices.pick(&(1..=left.min(6)).filter(|d| left.is_multiple_of(*d)).collect_vec());
             shape.push(size as i64);
             left /= size;
         }
-        shape.insert(dice.between(0, shape.len()), if dice.sometimes() { left as i64 } else { -1 });
+        shape.insert(choices.between(0, shape.len()), if choices.sometimes() { left as i64 } else { -1 });
         shape.splice(..0, vec![0; copied]);
-        if site.x.size() == 1 && site.is_float() && (site.is_onnx() || site.is_aten()) && dice.sometimes() {
+        if site.x.size() == 1 && site.is_float() && (site.is_onnx() || site.is_aten()) && choices.sometimes() {
             return (Self { shape: vec![], ..Self::default() }, vec![]);
         }
-        let allow_zero = site.is_onnx() && site.has_opset(14) && copied == 0 && dice.rarely();
-        (Self { shape, sizes: Sizes::draw(dice, site), allow_zero }, vec![])
+        let allow_zero = site.is_onnx() && site.has_opset(14) && copied == 0 && choices.rarely();
+        (Self { shape, sizes: ShapeSource::draw(choices, site), allow_zero }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -165,9 +165,10 @@ impl Operator for Reshape {
         let copy =
             |(axis, size): (usize, &i64)| x.shape.get(axis).filter(|_| *size == 0).map_or(*size, |own| *own as i64);
         let shape = self.shape.iter().enumerate().map(copy).collect_vec();
-        let (known, open): (Vec<i64>, Vec<i64>) = shape.iter().partition(|size| **size > 0);
+        let (known, symbolic): (Vec<i64>, Vec<i64>) = shape.iter().partition(|size| **size > 0);
         let known = known.iter().fold(1usize, |product, size| product.saturating_mul(*size as usize));
-        let fits = if open == [-1] { x.size().is_multiple_of(known) } else { open.is_empty() && known == x.size() };
+        let fits =
+            if symbolic == [-1] { x.size().is_multiple_of(known) } else { symbolic.is_empty() && known == x.size() };
         require!(fits && !(self.allow_zero && self.shape.contains(&0)), "{:?} cannot become {:?}", x.shape, self.shape);
         Ok(vec![shape.iter().map(|size| usize::try_from(*size).unwrap_or(x.size() / known)).collect()])
     }
@@ -176,14 +177,14 @@ impl Operator for Reshape {
         copied(eval, operands[0].view())
     }
 
-    fn usages(&self, _: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::CopiedSize, self.shape.contains(&0))])
+    fn variants(&self, _: &[&TensorType]) -> Vec<Variant> {
+        holding([(Variant::CopiedSize, self.shape.contains(&0))])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         require!(!self.allow_zero || node.opset() >= 14, "allowzero needs opset 14");
         let shape = match self.sizes {
-            Sizes::Constant => node.integers("shape", &self.shape),
+            ShapeSource::Constant => node.integers("shape", &self.shape),
             sizes => sizes.onnx(node, &self.computed(node.site.rank()))?,
         };
         node.finish(Call::new("Reshape", [node.input(0), shape]).flag("allowzero", self.allow_zero))
@@ -191,7 +192,7 @@ impl Operator for Reshape {
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
         let size = |size: &Size| match (size, self.sizes) {
-            (Size::Share(..), Sizes::Constant) => "-1".into(),
+            (Size::Share(..), ShapeSource::Constant) => "-1".into(),
             _ => size.torch(node.x()),
         };
         let sizes = self.computed(node.site.rank()).iter().map(size).join(", ");
@@ -204,15 +205,15 @@ impl Operator for Flatten {
         is_movable(site) && site.rank() > usize::from(!site.is_onnx())
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let rank = site.rank();
-        let (axis, end) = if site.is_onnx() && dice.evenly() {
-            let axis = dice.between(0, rank);
-            (if axis < rank { draw_axis(dice, site, axis) } else { axis as i64 }, None)
-        } else if site.is_pytorch() && dice.sometimes() {
-            let first = dice.between(0, rank - 1);
-            let last = dice.between(first, rank - 1);
-            (dice.signed(first, rank), Some(dice.signed(last, rank)))
+        let (axis, end) = if site.is_onnx() && choices.evenly() {
+            let axis = choices.between(0, rank);
+            (if axis < rank { draw_axis(choices, site, axis) } else { axis as i64 }, None)
+        } else if site.is_pytorch() && choices.sometimes() {
+            let first = choices.between(0, rank - 1);
+            let last = choices.between(first, rank - 1);
+            (choices.signed(first, rank), Some(choices.signed(last, rank)))
         } else {
             (1, None)
         };
@@ -255,12 +256,12 @@ impl Operator for Transpose {
         is_movable(site) && site.rank() > 1
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let mut permutation = if dice.usually() { (0..site.rank()).collect() } else { vec![] };
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let mut permutation = if choices.usually() { (0..site.rank()).collect() } else { vec![] };
         for last in 1..permutation.len() {
-            permutation.swap(last, dice.between(0, last));
+            permutation.swap(last, choices.between(0, last));
         }
-        (Self { permutation, odd_spelling: site.is_pytorch() && dice.sometimes() }, vec![])
+        (Self { permutation, odd_spelling: site.is_pytorch() && choices.sometimes() }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {

@@ -5,7 +5,7 @@ use ndarray::{Array2, Array3, s};
 
 use super::prelude::*;
 
-settings!(Conv2d {
+attributes!(Conv2d {
     stride: [usize; 2] = [1; 2],
     dilation: [usize; 2] = [1; 2],
     pads: [usize; 4] = [0; 4],
@@ -21,7 +21,7 @@ settings!(Conv2d {
     depth_pad: usize = 0,
 });
 
-settings!(Conv1d {
+attributes!(Conv1d {
     stride: usize = 1,
     dilation: usize = 1,
     pads: [usize; 2] = [0; 2],
@@ -31,10 +31,10 @@ settings!(Conv1d {
 });
 
 /// Draws the number of groups, and a number of output channels that they divide.
-pub fn draw_channels(dice: &mut Dice, channels: usize) -> (usize, usize) {
+pub fn draw_channels(choices: &mut Choices, channels: usize) -> (usize, usize) {
     let divisors: Vec<usize> = (1..=channels).filter(|d| channels.is_multiple_of(*d)).collect();
-    let groups = dice.mostly(&divisors);
-    (groups, groups * if groups > 1 { dice.pick(&[1, 1, 2]) } else { dice.pick(&[2, 3, 1, 4]) })
+    let groups = choices.mostly(&divisors);
+    (groups, groups * if groups > 1 { choices.pick(&[1, 1, 2]) } else { choices.pick(&[2, 3, 1, 4]) })
 }
 
 impl Conv2d {
@@ -45,16 +45,16 @@ impl Conv2d {
     }
 
     /// Draws a convolution for an input of rank 3, 4 or 5, and its weight's shape.
-    pub fn draw_geometry(dice: &mut Dice, site: &Site) -> (Self, Shape) {
+    pub fn draw_geometry(choices: &mut Choices, site: &Site) -> (Self, Shape) {
         let freedom = Freedom { onnx: site.is_onnx(), dilation: true };
-        let mut window = Window::draw(dice, site.shape(), freedom);
-        if site.is_aten() && dice.rarely() {
+        let mut window = Window::draw(choices, site.shape(), freedom);
+        if site.is_aten() && choices.rarely() {
             // PyTorch's padding by name, of which "same" takes no stride.
-            (window.auto_pad, window.pads) = (dice.mostly(&[AutoPad::SameUpper, AutoPad::Valid]), [0; 4]);
+            (window.auto_pad, window.pads) = (choices.mostly(&[AutoPad::SameUpper, AutoPad::Valid]), [0; 4]);
             (window.stride, window.depth) = ([1; 2], [window.depth[0], 1, 0]);
         }
         let Window { stride, dilation, pads, auto_pad, depth: [_, depth_stride, depth_pad], .. } = window;
-        let (groups, outputs) = draw_channels(dice, site.shape()[1]);
+        let (groups, outputs) = draw_channels(choices, site.shape()[1]);
         let weight = [&[outputs, site.shape()[1] / groups], &window.kernel(site.rank() - 2)[..]].concat();
         (Self { stride, dilation, pads, auto_pad, groups, depth_stride, depth_pad, ..Self::default() }, weight)
     }
@@ -107,9 +107,9 @@ fn correlate(x: &Tensor, weight: &Tensor, groups: usize, [layers, rows, columns]
 }
 
 /// The weight, and usually a bias.
-pub fn weight_and_bias(dice: &mut Dice, shape: Shape, axis: Option<usize>, channels: usize) -> Vec<Operand> {
+pub fn weight_and_bias(choices: &mut Choices, shape: Shape, axis: Option<usize>, channels: usize) -> Vec<Operand> {
     let mut operands = vec![Operand::Weight { shape, axis }];
-    operands.extend(dice.evenly().then_some(Operand::Bias(channels)));
+    operands.extend(choices.evenly().then_some(Operand::Bias(channels)));
     operands
 }
 
@@ -120,13 +120,13 @@ impl Operator for Conv2d {
         })
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (mut conv, weight) = Self::draw_geometry(dice, site);
-        conv.relu = site.torch_codes() && dice.sometimes();
-        conv.batch_norm = site.is_converted() && dice.sometimes();
-        conv.omit_kernel_shape = site.is_onnx() && dice.sometimes();
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (mut conv, weight) = Self::draw_geometry(choices, site);
+        conv.relu = site.is_torch_quantized() && choices.sometimes();
+        conv.batch_norm = site.is_converted() && choices.sometimes();
+        conv.omit_kernel_shape = site.is_onnx() && choices.sometimes();
         let channels = weight[0];
-        (conv, weight_and_bias(dice, weight, Some(0), channels))
+        (conv, weight_and_bias(choices, weight, Some(0), channels))
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -136,7 +136,7 @@ impl Operator for Conv2d {
         Ok(vec![shape])
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
@@ -147,12 +147,12 @@ impl Operator for Conv2d {
         vec![if self.relu { sums.mapv_into(Interval::relu) } else { sums }]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
         let is_depthwise = self.groups > 1 && operands[1].shape[1] == 1;
         holding([
-            (Usage::Bias, operands.len() > 2),
-            (Usage::Depthwise, is_depthwise),
-            (Usage::In3d, operands[0].rank() == 5),
+            (Variant::Bias, operands.len() > 2),
+            (Variant::Depthwise, is_depthwise),
+            (Variant::In3d, operands[0].rank() == 5),
         ])
     }
 
@@ -204,8 +204,8 @@ impl Operator for Conv1d {
         site.or_in_halves(|site| site.takes_weights() && site.rank() == 3)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (Conv2d { stride, dilation, pads, auto_pad, groups, relu, .. }, operands) = Conv2d::draw(dice, site);
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (Conv2d { stride, dilation, pads, auto_pad, groups, relu, .. }, operands) = Conv2d::draw(choices, site);
         let (stride, dilation, pads) = (stride[1], dilation[1], [pads[1], pads[3]]);
         (Self { stride, dilation, pads, auto_pad, groups, relu }, operands)
     }
@@ -214,7 +214,7 @@ impl Operator for Conv1d {
         self.as_2d().shapes(operands)
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
@@ -222,8 +222,8 @@ impl Operator for Conv1d {
         self.as_2d().evaluate(eval, operands)
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        self.as_2d().usages(operands)
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        self.as_2d().variants(operands)
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

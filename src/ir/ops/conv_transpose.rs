@@ -6,7 +6,7 @@ use ndarray::Array5;
 use super::conv::{draw_channels, weight_and_bias};
 use super::prelude::*;
 
-settings!(ConvTranspose2d {
+attributes!(ConvTranspose2d {
     stride: [usize; 2] = [1; 2],
     dilation: [usize; 2] = [1; 2],
     pads: [usize; 4] = [0; 4],
@@ -56,18 +56,18 @@ impl ConvTranspose2d {
     }
 
     /// Draws the geometry of height or width, and returns the kernel's size.
-    fn draw_axis(&mut self, dice: &mut Dice, site: &Site, axis: usize) -> usize {
-        let (kernel, is_free) = (dice.pick(&[2, 3, 1]), site.is_onnx() || site.is_aten());
+    fn draw_axis(&mut self, choices: &mut Choices, site: &Site, axis: usize) -> usize {
+        let (kernel, is_free) = (choices.pick(&[2, 3, 1]), site.is_onnx() || site.is_aten());
         let longest = if self.auto_pad.is_same() { kernel } else { 3 };
-        self.stride[axis] = dice.pick(&[1, 2, 1, 2, if is_free { 3 } else { 2 }]).min(longest);
-        self.dilation[axis] = if dice.rarely() { 2 } else { 1 };
+        self.stride[axis] = choices.pick(&[1, 2, 1, 2, if is_free { 3 } else { 2 }]).min(longest);
+        self.dilation[axis] = if choices.rarely() { 2 } else { 1 };
         let has_room = self.stride[axis] > 1 || (site.is_aten() && self.dilation[axis] > 1);
-        self.output_padding[axis] = usize::from(has_room && dice.sometimes());
+        self.output_padding[axis] = usize::from(has_room && choices.sometimes());
         if self.auto_pad == AutoPad::Explicit {
             // Padding may crop more than the kernel added.
-            let is_deep = is_free && plane(site.shape())[axis] > kernel + 1 && dice.rarely();
-            let before = if is_deep { kernel } else { dice.between(0, (kernel - 1) / 2) };
-            let after = if site.is_onnx() { dice.between(0, kernel / 2) } else { before };
+            let is_deep = is_free && plane(site.shape())[axis] > kernel + 1 && choices.rarely();
+            let before = if is_deep { kernel } else { choices.between(0, (kernel - 1) / 2) };
+            let after = if site.is_onnx() { choices.between(0, kernel / 2) } else { before };
             let (before, after) =
                 if self.output_shape { ((before + after).div_ceil(2), (before + after) / 2) } else { (before, after) };
             (self.pads[axis], self.pads[axis + 2]) = (before, after);
@@ -79,27 +79,27 @@ impl ConvTranspose2d {
 impl Operator for ConvTranspose2d {
     fn fits(site: &Site) -> bool {
         site.or_in_halves(|site| {
-            (site.takes_weights() && !site.onnx_codes() && site.rank() == 4) || site.is_line_or_volume()
+            (site.takes_weights() && !site.is_onnx_quantized() && site.rank() == 4) || site.is_line_or_volume()
         })
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (groups, outputs) = draw_channels(dice, site.shape()[1]);
-        let auto_pad = if site.is_onnx() { AutoPad::draw(dice) } else { AutoPad::Explicit };
-        let output_shape = site.is_onnx() && auto_pad == AutoPad::Explicit && dice.sometimes();
-        let omit_kernel_shape = site.is_onnx() && dice.sometimes();
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (groups, outputs) = draw_channels(choices, site.shape()[1]);
+        let auto_pad = if site.is_onnx() { AutoPad::draw(choices) } else { AutoPad::Explicit };
+        let output_shape = site.is_onnx() && auto_pad == AutoPad::Explicit && choices.sometimes();
+        let omit_kernel_shape = site.is_onnx() && choices.sometimes();
         let mut op = Self { groups, auto_pad, output_shape, omit_kernel_shape, ..Self::default() };
         let mut weight = vec![site.shape()[1], outputs / groups];
         if site.rank() == 5 {
-            let kernel = dice.pick(&[2, 3, 1]);
+            let kernel = choices.pick(&[2, 3, 1]);
             weight.push(kernel);
-            op.depth_stride = dice.between(1, kernel.min(2));
-            op.depth_pad = if auto_pad == AutoPad::Explicit { dice.between(0, (kernel - 1) / 2) } else { 0 };
+            op.depth_stride = choices.between(1, kernel.min(2));
+            op.depth_pad = if auto_pad == AutoPad::Explicit { choices.between(0, (kernel - 1) / 2) } else { 0 };
         }
-        weight.extend((usize::from(site.rank() == 3)..2).map(|axis| op.draw_axis(dice, site, axis)));
+        weight.extend((usize::from(site.rank() == 3)..2).map(|axis| op.draw_axis(choices, site, axis)));
         // PyTorch has no per-channel kernel for this layer.
-        let mut operands = weight_and_bias(dice, weight, site.is_float().then_some(1), outputs);
-        if site.dialect.is_exported && site.torch_codes() && operands.len() == 1 {
+        let mut operands = weight_and_bias(choices, weight, site.is_float().then_some(1), outputs);
+        if site.dialect.is_exported && site.is_torch_quantized() && operands.len() == 1 {
             // PyTorch's exporter makes up a missing bias, and sizes it by the input's channels.
             operands.push(Operand::Bias(outputs));
         }
@@ -116,7 +116,7 @@ impl Operator for ConvTranspose2d {
         Ok(vec![resized(&x.shape, channels, sizes)])
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
@@ -147,8 +147,8 @@ impl Operator for ConvTranspose2d {
         vec![sums]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        [holding([(Usage::Bias, operands.len() > 2)]), rank_usages(operands[0])].concat()
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        [holding([(Variant::Bias, operands.len() > 2)]), rank_variants(operands[0])].concat()
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

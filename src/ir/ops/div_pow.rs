@@ -15,15 +15,15 @@ pub enum Whole {
     Trunc,
 }
 
-pair_settings!(
+pair_attributes!(
     /// ONNX divides integers with `trunc`, and floats with no rounding mode.
     Div { rounding_mode: Option<Whole> = None }
 );
-pair_settings!(Remainder {
+pair_attributes!(Remainder {
     /// The result has the dividend's sign, as in C, and not the divisor's.
     fmod: bool = false,
 });
-pair_settings!(Pow {});
+pair_attributes!(Pow {});
 
 /// The least interval that holds `f` at the four corners.
 fn corners(a: Interval, b: Interval, f: impl Fn(f64, f64) -> f64) -> Interval {
@@ -49,12 +49,12 @@ fn quotient(a: Interval, b: Interval, roundoff: f64, whole: Option<Whole>) -> In
 }
 
 /// Draws operands of which the right one is not zero.
-fn draw_division(dice: &mut Dice, site: &Site) -> (Pair, Vec<Operand>) {
-    let (mut pair, mut operands) = Pair::draw(dice, site);
+fn draw_division(choices: &mut Choices, site: &Site) -> (Pair, Vec<Operand>) {
+    let (mut pair, mut operands) = Pair::draw(choices, site);
     // Dividing by an integer zero kills the process.
-    pair.swap &= site.is_real() && dice.evenly();
+    pair.swap &= site.is_real() && choices.evenly();
     for operand in &mut operands {
-        let is_negative = dice.sometimes();
+        let is_negative = choices.sometimes();
         match operand {
             Operand::Constant { low, high, .. } => (*low, *high) = if is_negative { (-2.0, -0.5) } else { (0.5, 2.0) },
             Operand::Integers { dtype, low, high, .. } if is_negative && site.x.dtype().range().0 < 0.0 => {
@@ -73,19 +73,19 @@ impl Operator for Div {
         site.is_number(14)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (pair, operands) = draw_division(dice, site);
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (pair, operands) = draw_division(choices, site);
         let modes = [None, Some(Whole::Floor), Some(Whole::Trunc)];
         let rounding_mode = match (site.is_pytorch(), site.is_integer()) {
-            (true, true) => dice.pick(&modes),
-            (true, false) => dice.mostly(&modes),
+            (true, true) => choices.pick(&modes),
+            (true, false) => choices.mostly(&modes),
             (false, is_integer) => is_integer.then_some(Whole::Trunc),
         };
         (Self { rounding_mode, ..Self::on(pair) }, operands)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        let element = self.pair().number_element(signature)?;
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        let element = self.pair().number_element(node_types)?;
         let is_real = self.rounding_mode.is_none() && element.quant.is_none();
         Ok(if is_real { Element::plain(promotion::real(element.dtype)) } else { element })
     }
@@ -125,16 +125,19 @@ impl Operator for Remainder {
         site.is_number(10)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (pair, operands) = draw_division(dice, site);
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (pair, operands) = draw_division(choices, site);
         let starts_with_number = pair.swap && pair.value.is_some();
-        let fmod =
-            if site.needs_onnx() { site.is_real() || dice.evenly() } else { !starts_with_number && dice.evenly() };
+        let fmod = if site.needs_onnx() {
+            site.is_real() || choices.evenly()
+        } else {
+            !starts_with_number && choices.evenly()
+        };
         (Self { fmod, ..Self::on(pair) }, operands)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        self.pair().number_element(signature)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        self.pair().number_element(node_types)
     }
 
     fn domain(&self, position: usize, _: DType) -> Option<Interval> {
@@ -192,40 +195,39 @@ impl Operator for Pow {
         site.is_real() || site.is_integer() && site.has_opset(12) && (is_wide(site.x.dtype()) || site.is_pytorch())
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (syntax, dtype) = (Syntax::draw(dice, site), site.x.dtype());
-        if dice.sometimes() {
-            let shape = broadcastable(dice, site);
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (syntax, dtype) = (Syntax::draw(choices, site), site.x.dtype());
+        if choices.sometimes() {
+            let shape = broadcastable(choices, site);
             let exponents = match site.is_real() {
-                true if site.has_opset(12) && dice.rarely() => {
+                true if site.has_opset(12) && choices.rarely() => {
                     Operand::Integers { shape, dtype: DType::Int64, low: 0.0, high: 3.0 }
                 }
-                true => {
-                    dice.pick(&[Operand::Constant { shape: shape.clone(), low: -2.0, high: 2.0 }, Operand::Peer(shape)])
-                }
+                true => choices
+                    .pick(&[Operand::Constant { shape: shape.clone(), low: -2.0, high: 2.0 }, Operand::Peer(shape)]),
                 false => Operand::Integers { shape, dtype, low: 0.0, high: 2.0 },
             };
             return (Self { syntax, ..Self::default() }, vec![exponents]);
         }
-        let is_foreign = if site.is_real() { site.has_opset(12) } else { site.is_pytorch() } && dice.sometimes();
-        let swap = site.is_pytorch() && site.is_real() && dice.rarely();
-        let value = match (site.is_real() != is_foreign, swap) {
+        let is_opaque = if site.is_real() { site.has_opset(12) } else { site.is_pytorch() } && choices.sometimes();
+        let swap = site.is_pytorch() && site.is_real() && choices.rarely();
+        let value = match (site.is_real() != is_opaque, swap) {
             (true, true) => fraction(2.0),
-            (true, false) => fraction(dice.pick(&[2.0, 3.0, 0.5, -0.5, -1.0, 1.5, 1.0, 0.0])),
-            (false, _) => dice.pick(&[2, 3, 1, if swap { 10 } else { 0 }]).into(),
+            (true, false) => fraction(choices.pick(&[2.0, 3.0, 0.5, -0.5, -1.0, 1.5, 1.0, 0.0])),
+            (false, _) => choices.pick(&[2, 3, 1, if swap { 10 } else { 0 }]).into(),
         };
         (Self::on(Pair { value: Some(value), swap, syntax }), vec![])
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
         // ONNX raises a float to an integer too.
-        match signature.operands {
-            [base, exponent] if signature.framework == Framework::Onnx && base.dtype().is_float() && !self.swap => {
+        match node_types.operands {
+            [base, exponent] if node_types.framework == Framework::Onnx && base.dtype().is_float() && !self.swap => {
                 let is_known = is_integer(exponent.dtype()) || exponent.dtype() == base.dtype();
                 require!(is_known && !exponent.is_quantized(), "its exponent cannot be {}", exponent.element);
-                signature.inherited(false)
+                node_types.inherited(false)
             }
-            _ => self.pair().number_element(signature),
+            _ => self.pair().number_element(node_types),
         }
     }
 

@@ -5,11 +5,11 @@ use ndarray::Zip;
 use super::matmul::{depth, linear_shape, multiply, transposed};
 use super::prelude::*;
 
-settings!(
-    /// Its results are the codes, the scale and the zero point.
+attributes!(
+    /// Its results are the quantized values, the scale and the zero point.
     DynamicQuantize {}
 );
-settings!(DynamicLinear {});
+attributes!(DynamicLinear {});
 
 /// PyTorch raises a smaller scale to this and Relay does not, so there is no agreed answer.
 const SMALLEST_TORCH_SCALE: f64 = 6.1e-5;
@@ -20,7 +20,7 @@ struct Chosen {
 }
 
 impl Chosen {
-    /// The parameters that map the range of `x`, with zero, onto the codes up to `top`. There are
+    /// The parameters that map the range of `x`, with zero, onto the quantized values up to `top`. There are
     /// none if the scale may be as small as `floor`.
     fn from_range(eval: &Evaluation, x: &Intervals, top: f64, floor: f64) -> Option<Self> {
         let low = x.fold(Interval::ZERO, |low, x| low.min(*x));
@@ -28,7 +28,7 @@ impl Chosen {
         // An ideal implementation has one range, so its error does not compound from layer to layer.
         let [low, high] = [low, high].map(|end| if eval.rules.nominal { Interval::point(end.mid()) } else { end });
         let scale = ((high - low) * top.recip()).blur(3.0 * eval.roundoff());
-        // PyTorch may count down from the top code, so the error goes with that.
+        // PyTorch may count down from the top quantized value, so the error goes with that.
         let position = (-low / scale).widen(4.0 * eval.roundoff() * top);
         (scale.lo > floor).then(|| Self { scale, zero_point: eval.rules.round(position).clamp(0.0, top) })
     }
@@ -54,7 +54,7 @@ impl Operator for DynamicQuantize {
         Ok(vec![x.shape.clone(), vec![], vec![]])
     }
 
-    fn element(&self, _: &Signature, position: usize) -> Result<Element, String> {
+    fn element(&self, _: &NodeTypes, position: usize) -> Result<Element, String> {
         Ok(Element::plain(if position == 1 { DType::Float32 } else { DType::Uint8 }))
     }
 
@@ -62,8 +62,8 @@ impl Operator for DynamicQuantize {
         let Some(chosen) = Chosen::from_range(eval, operands[0], 255.0, DType::Float32.underflow()) else {
             return anything(eval);
         };
-        let codes = operands[0].mapv(|x| (chosen.steps(eval, x) + chosen.zero_point).clamp(0.0, 255.0));
-        vec![codes, array(&[], [chosen.scale]), array(&[], [chosen.zero_point])]
+        let quantized = operands[0].mapv(|x| (chosen.steps(eval, x) + chosen.zero_point).clamp(0.0, 255.0));
+        vec![quantized, array(&[], [chosen.scale]), array(&[], [chosen.zero_point])]
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -79,10 +79,10 @@ impl Operator for DynamicLinear {
             && site.rank() >= 2
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let outputs = dice.pick(&[2, 3, 1, 4, 8]);
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let outputs = choices.pick(&[2, 3, 1, 4, 8]);
         let mut operands = vec![Operand::QuantizedWeight(vec![outputs, depth(site.shape())])];
-        operands.extend(dice.evenly().then(|| Operand::Constant { shape: vec![outputs], low: -1.0, high: 1.0 }));
+        operands.extend(choices.evenly().then(|| Operand::Constant { shape: vec![outputs], low: -1.0, high: 1.0 }));
         (Self {}, operands)
     }
 
@@ -99,7 +99,7 @@ impl Operator for DynamicLinear {
         let Some(chosen) = Chosen::from_range(eval, operands[0], top, SMALLEST_TORCH_SCALE) else {
             return anything(eval);
         };
-        // The codes saturate as bytes, whatever range the scale was chosen for.
+        // The quantized values saturate as bytes, whatever range the scale was chosen for.
         let (least, most) = (-chosen.zero_point, Interval::point(255.0) - chosen.zero_point);
         let x = operands[0].mapv(|x| chosen.steps(eval, x).max(least).min(most) * chosen.scale);
         let mut sums = multiply(&x, &transposed(operands[1]), 4.0 * eval.roundoff());
@@ -111,8 +111,8 @@ impl Operator for DynamicLinear {
         vec![sums]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::Bias, operands.len() > 2), (Usage::LeftBatched, operands[0].rank() > 2)])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        holding([(Variant::Bias, operands.len() > 2), (Variant::LeftBatched, operands[0].rank() > 2)])
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {

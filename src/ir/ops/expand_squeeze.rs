@@ -8,15 +8,15 @@ use super::prelude::*;
 /// The generator adds no axis to a tensor that has this many.
 const MOST_AXES: usize = 6;
 
-settings!(
+attributes!(
     /// Broadcasts the operand with `shape`, in which a 1 keeps the operand's size.
-    Expand { shape: Vec<usize> = vec![1], sizes: Sizes = Sizes::Constant }
+    Expand { shape: Vec<usize> = vec![1], sizes: ShapeSource = ShapeSource::Constant }
 );
-settings!(
+attributes!(
     /// No axes means all those of size 1. PyTorch passes over a named axis that is longer.
     Squeeze { axes: Vec<i64> = vec![] }
 );
-settings!(
+attributes!(
     /// The axes are those of the result.
     Unsqueeze { axes: Vec<i64> = vec![0] }
 );
@@ -34,7 +34,7 @@ fn write_onnx(node: &mut onnx::Node, op_type: &'static str, axes: &[i64]) -> Res
 }
 
 fn fits(site: &Site) -> bool {
-    is_movable(site) && !(site.torch_codes() && site.is_converted())
+    is_movable(site) && !(site.is_torch_quantized() && site.is_converted())
 }
 
 impl Expand {
@@ -53,15 +53,15 @@ impl Operator for Expand {
         fits(site)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let mut size = |own: &usize| if *own == 1 { dice.pick(&[2, 3, 1]) } else { dice.pick(&[1, *own]) };
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let mut size = |own: &usize| if *own == 1 { choices.pick(&[2, 3, 1]) } else { choices.pick(&[1, *own]) };
         let mut shape = site.shape().iter().map(&mut size).collect_vec();
-        if shape.is_empty() || site.rank() < MOST_AXES && dice.evenly() {
-            shape.insert(0, dice.pick(&[2, 1, 3]));
-        } else if site.needs_onnx() && dice.sometimes() {
-            shape.drain(..dice.between(0, shape.len() - 1));
+        if shape.is_empty() || site.rank() < MOST_AXES && choices.evenly() {
+            shape.insert(0, choices.pick(&[2, 1, 3]));
+        } else if site.needs_onnx() && choices.sometimes() {
+            shape.drain(..choices.between(0, shape.len() - 1));
         }
-        (Self { shape, sizes: Sizes::draw(dice, site) }, vec![])
+        (Self { shape, sizes: ShapeSource::draw(choices, site) }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -78,7 +78,7 @@ impl Operator for Expand {
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
         let shape = match self.sizes {
-            Sizes::Constant => node.integers("shape", &self.shape),
+            ShapeSource::Constant => node.integers("shape", &self.shape),
             sizes => sizes.onnx(node, &self.target(node.site.rank(), self.shape.len()))?,
         };
         node.finish(Call::new("Expand", [node.input(0), shape]))
@@ -86,7 +86,7 @@ impl Operator for Expand {
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
         let size = |size: &Size| match (size, self.sizes) {
-            (Size::Of(_), Sizes::Constant) => "-1".into(),
+            (Size::Of(_), ShapeSource::Constant) => "-1".into(),
             _ => size.torch(node.x()),
         };
         let sizes = self.target(node.site.rank(), node.results[0].rank()).iter().map(size).join(", ");
@@ -99,11 +99,11 @@ impl Operator for Squeeze {
         fits(site) && site.rank() > 0
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let is_named = |size: &usize| if *size == 1 { dice.usually() } else { site.is_aten() && dice.rarely() };
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let is_named = |size: &usize| if *size == 1 { choices.usually() } else { site.is_aten() && choices.rarely() };
         let axes = site.shape().iter().positions(is_named).collect_vec();
         let most = if site.needs_onnx() || site.is_aten() { axes.len() } else { 1 };
-        (Self { axes: axes.into_iter().rev().take(most).map(|axis| draw_axis(dice, site, axis)).collect() }, vec![])
+        (Self { axes: axes.into_iter().rev().take(most).map(|axis| draw_axis(choices, site, axis)).collect() }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -136,13 +136,13 @@ impl Operator for Unsqueeze {
         fits(site) && site.rank() < MOST_AXES + 2
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let count = if site.is_onnx() && site.rank() < MOST_AXES { dice.mostly(&[1, 2]) } else { 1 };
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let count = if site.is_onnx() && site.rank() < MOST_AXES { choices.mostly(&[1, 2]) } else { 1 };
         let rank = site.rank() + count;
         let mut free = (0..rank).collect_vec();
         let mut axis = |_| {
-            let axis = free.remove(dice.between(0, free.len() - 1));
-            if site.has_opset(11) { dice.signed(axis, rank) } else { axis as i64 }
+            let axis = free.remove(choices.between(0, free.len() - 1));
+            if site.has_opset(11) { choices.signed(axis, rank) } else { axis as i64 }
         };
         (Self { axes: (0..count).map(&mut axis).collect() }, vec![])
     }

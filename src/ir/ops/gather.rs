@@ -20,7 +20,7 @@ pub enum Lookup {
     Elements,
 }
 
-settings!(
+attributes!(
     /// The operands are a table and indices into its `axis`.
     Gather {
         axis: i64 = 0,
@@ -44,36 +44,41 @@ impl Operator for Gather {
     fn fits(site: &Site) -> bool {
         site.rank() > 0
             && is_movable(site)
-            && !site.torch_codes()
+            && !site.is_torch_quantized()
             && site.dialect.framework != crate::ir::Framework::Float
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let mut lookups = vec![Lookup::Index, Lookup::Index];
         lookups.extend(site.has_opset(11).then_some(Lookup::Elements));
         lookups.extend((site.is_pytorch()).then_some(Lookup::IndexSelect));
         lookups.extend((site.is_pytorch() && site.rank() == 2).then_some(Lookup::Embedding));
-        let lookup = dice.pick(&lookups);
-        let axis = if lookup == Lookup::Embedding { 0 } else { dice.between(0, site.rank() - 1) };
+        let lookup = choices.pick(&lookups);
+        let axis = if lookup == Lookup::Embedding { 0 } else { choices.between(0, site.rank() - 1) };
         let size = site.shape()[axis];
-        let is_number = matches!(lookup, Lookup::Index | Lookup::IndexSelect) && dice.sometimes();
+        let is_number = matches!(lookup, Lookup::Index | Lookup::IndexSelect) && choices.sometimes();
         let wraps = if site.needs_onnx() { site.has_opset(11) } else { lookup == Lookup::Index || is_number };
-        let op =
-            Self { axis: draw_axis(dice, site, axis), size, negative: wraps && dice.sometimes(), at: None, lookup };
+        let op = Self {
+            axis: draw_axis(choices, site, axis),
+            size,
+            negative: wraps && choices.sometimes(),
+            at: None,
+            lookup,
+        };
         if is_number {
-            let at = dice.between(0, size - 1) as i64 - if op.negative { size as i64 } else { 0 };
+            let at = choices.between(0, size - 1) as i64 - if op.negative { size as i64 } else { 0 };
             return (Self { at: Some(at), ..op }, vec![]);
         }
         let shape: Shape = match lookup {
             Lookup::Elements => {
-                let mut own = |size: &usize| if dice.rarely() { dice.between(1, *size) } else { *size };
+                let mut own = |size: &usize| if choices.rarely() { choices.between(1, *size) } else { *size };
                 let mut shape: Shape = site.shape().iter().map(&mut own).collect();
-                shape[axis] = dice.between(1, 3);
+                shape[axis] = choices.between(1, 3);
                 shape
             }
-            Lookup::IndexSelect => vec![dice.between(1, 4)],
-            _ => (0..dice.pick(&[1, 1, 2, 0]).min(7usize.saturating_sub(site.rank())))
-                .map(|_| dice.between(1, 3))
+            Lookup::IndexSelect => vec![choices.between(1, 4)],
+            _ => (0..choices.pick(&[1, 1, 2, 0]).min(7usize.saturating_sub(site.rank())))
+                .map(|_| choices.between(1, 3))
                 .collect(),
         };
         // PyTorch reads an index without axes when it traces, so it cannot be left to run time.
@@ -81,12 +86,12 @@ impl Operator for Gather {
         let dtype = if lookup == Lookup::Elements && site.is_pytorch() {
             DType::Int64
         } else {
-            dice.mostly(&[DType::Int64, DType::Int32])
+            choices.mostly(&[DType::Int64, DType::Int32])
         };
         let Interval { lo: low, hi: high } = op.indices();
         (
             op,
-            vec![if dice.evenly() {
+            vec![if choices.evenly() {
                 Operand::Plain(shape, dtype)
             } else {
                 Operand::Integers { shape, dtype, low, high }
@@ -141,8 +146,8 @@ impl Operator for Gather {
         vec![Intervals::from_shape_fn(eval.shape(), look_up)]
     }
 
-    fn usages(&self, _: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::Number, self.at.is_some())])
+    fn variants(&self, _: &[&TensorType]) -> Vec<Variant> {
+        holding([(Variant::Number, self.at.is_some())])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

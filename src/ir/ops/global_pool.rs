@@ -4,11 +4,11 @@ use super::pool::mean;
 use super::prelude::*;
 use super::reduction::{reduce, reduced_shape};
 
-settings!(GlobalAvgPool2d {
+attributes!(GlobalAvgPool2d {
     /// The layout is NHWC, as only the quantized operator allows.
     channels_last: bool = false,
 });
-settings!(GlobalMaxPool2d {});
+attributes!(GlobalMaxPool2d {});
 
 fn average(eval: &Evaluation, x: &Intervals, axes: &[usize]) -> Vec<Intervals> {
     reduce(eval, x, axes, |group| mean(eval, group.iter().copied(), group.len()))
@@ -22,11 +22,11 @@ impl GlobalAvgPool2d {
 
 impl Operator for GlobalAvgPool2d {
     fn fits(site: &Site) -> bool {
-        site.rank() == 4 && site.is_float_or_codes() && site.needs_onnx()
+        site.rank() == 4 && site.is_float_or_quantized() && site.needs_onnx()
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        (Self { channels_last: site.is_codes() && dice.sometimes() }, vec![])
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        (Self { channels_last: site.is_quantized_byte() && choices.sometimes() }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -35,7 +35,7 @@ impl Operator for GlobalAvgPool2d {
         Ok(reduced_shape(x, &self.axes(), true))
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 

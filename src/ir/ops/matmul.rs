@@ -6,12 +6,12 @@ use ndarray::{Array3, Axis, Zip};
 use super::conv::weight_and_bias;
 use super::prelude::*;
 
-settings!(
+attributes!(
     /// `x · weightᵀ + bias`, over the last axis of `x`.
     Linear { relu: bool = false }
 );
-settings!(Gemm { alpha: f64 = 1.0, beta: f64 = 1.0, trans_a: bool = false, trans_b: bool = false });
-settings!(
+attributes!(Gemm { alpha: f64 = 1.0, beta: f64 = 1.0, trans_a: bool = false, trans_b: bool = false });
+attributes!(
     /// NumPy's `matmul`.
     Matmul {}
 );
@@ -74,21 +74,21 @@ pub fn depth(x: &[usize]) -> usize {
 }
 
 /// Draws the shape of a right operand for `a`: a matrix, a vector or a batch of matrices.
-pub fn draw_right(dice: &mut Dice, a: &[usize]) -> Shape {
-    let matrix = [depth(a), dice.pick(&[2, 3, 1, 4])];
+pub fn draw_right(choices: &mut Choices, a: &[usize]) -> Shape {
+    let matrix = [depth(a), choices.pick(&[2, 3, 1, 4])];
     let batch = &a[..a.len().saturating_sub(2)];
     let stretched: Shape = batch.iter().map(|size| if *size == 1 { 2 } else { 1 }).collect();
     let deeper = [&[2][..usize::from(a.len() < 5)], batch].concat();
     let batches = [&[][..], &[], batch, batch, &stretched, &batch[batch.len().min(1)..], &deeper];
-    if dice.rarely() { vec![depth(a)] } else { [dice.pick(&batches), &matrix].concat() }
+    if choices.rarely() { vec![depth(a)] } else { [choices.pick(&batches), &matrix].concat() }
 }
 
-pub fn product_usages(a: &TensorType, b: &TensorType) -> Vec<Usage> {
+pub fn product_variants(a: &TensorType, b: &TensorType) -> Vec<Variant> {
     holding([
-        (Usage::LeftVector, a.rank() == 1),
-        (Usage::RightVector, b.rank() == 1),
-        (Usage::LeftBatched, a.rank() > 2),
-        (Usage::RightBatched, b.rank() > 2),
+        (Variant::LeftVector, a.rank() == 1),
+        (Variant::RightVector, b.rank() == 1),
+        (Variant::LeftBatched, a.rank() > 2),
+        (Variant::RightBatched, b.rank() > 2),
     ])
 }
 
@@ -99,9 +99,9 @@ pub fn linear_shape(operands: &[&TensorType]) -> Result<Shape, String> {
     product_shape(&x.shape, &[weight.shape[1], weight.shape[0]])
 }
 
-pub fn draw_linear(dice: &mut Dice, site: &Site) -> Vec<Operand> {
-    let outputs = dice.pick(&[2, 3, 1, 4, 8]);
-    weight_and_bias(dice, vec![outputs, depth(site.shape())], Some(0), outputs)
+pub fn draw_linear(choices: &mut Choices, site: &Site) -> Vec<Operand> {
+    let outputs = choices.pick(&[2, 3, 1, 4, 8]);
+    weight_and_bias(choices, vec![outputs, depth(site.shape())], Some(0), outputs)
 }
 
 impl Operator for Linear {
@@ -112,9 +112,9 @@ impl Operator for Linear {
         })
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let relu = site.torch_codes() && dice.sometimes();
-        let mut operands = draw_linear(dice, site);
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let relu = site.is_torch_quantized() && choices.sometimes();
+        let mut operands = draw_linear(choices, site);
         if let (false, [Operand::Weight { shape, .. }]) = (site.has_opset(11), &operands[..]) {
             operands.push(Operand::Bias(shape[0]));
         }
@@ -127,7 +127,7 @@ impl Operator for Linear {
         Ok(vec![shape])
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
@@ -138,8 +138,8 @@ impl Operator for Linear {
         vec![if self.relu { sums.mapv_into(Interval::relu) } else { sums }]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::Bias, operands.len() > 2), (Usage::LeftBatched, operands[0].rank() > 2)])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        holding([(Variant::Bias, operands.len() > 2), (Variant::LeftBatched, operands[0].rank() > 2)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -164,27 +164,27 @@ impl Gemm {
 
 impl Operator for Gemm {
     fn fits(site: &Site) -> bool {
-        site.or_in_halves(|site| (site.is_onnx() || site.is_aten()) && site.is_float_or_codes() && site.rank() == 2)
+        site.or_in_halves(|site| (site.is_onnx() || site.is_aten()) && site.is_float_or_quantized() && site.rank() == 2)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let factors = [1.0, 0.5, 2.0, -1.0, 0.0];
-        let alpha = dice.mostly(if site.is_float() { &factors } else { &factors[..3] });
-        let beta = if site.is_float() { dice.mostly(&factors) } else { 1.0 };
-        let op = Self { alpha, beta, trans_a: dice.sometimes(), trans_b: dice.sometimes() };
-        let outputs = dice.pick(&[2, 3, 1, 4]);
+        let alpha = choices.mostly(if site.is_float() { &factors } else { &factors[..3] });
+        let beta = if site.is_float() { choices.mostly(&factors) } else { 1.0 };
+        let op = Self { alpha, beta, trans_a: choices.sometimes(), trans_b: choices.sometimes() };
+        let outputs = choices.pick(&[2, 3, 1, 4]);
         let mut shape = vec![outputs; 2];
         shape[1 - op.channel_axis()] = site.shape()[usize::from(!op.trans_a)];
         let mut operands = vec![Operand::Weight { shape, axis: Some(op.channel_axis()) }];
         let rows = site.shape()[usize::from(op.trans_a)];
-        if site.is_float() && dice.sometimes() {
-            let shape = dice.pick(&[vec![], vec![1], vec![rows, 1], vec![1, outputs], vec![rows, outputs]]);
-            operands.push(if dice.evenly() {
+        if site.is_float() && choices.sometimes() {
+            let shape = choices.pick(&[vec![], vec![1], vec![rows, 1], vec![1, outputs], vec![rows, outputs]]);
+            operands.push(if choices.evenly() {
                 Operand::Peer(shape)
             } else {
                 Operand::Constant { shape, low: -1.0, high: 1.0 }
             });
-        } else if !site.has_opset(11) || site.is_aten() || dice.evenly() {
+        } else if !site.has_opset(11) || site.is_aten() || choices.evenly() {
             operands.push(Operand::Bias(outputs));
         }
         (op, operands)
@@ -206,7 +206,7 @@ impl Operator for Gemm {
         Ok(vec![shape])
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
@@ -229,8 +229,8 @@ impl Operator for Gemm {
         vec![sums]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::Bias, operands.len() > 2)])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        holding([(Variant::Bias, operands.len() > 2)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -258,23 +258,25 @@ impl Operator for Gemm {
 impl Operator for Matmul {
     fn fits(site: &Site) -> bool {
         site.or_in_halves(|site| {
-            site.is_float_or_codes() && !site.is_converted() && site.rank() >= if site.torch_codes() { 2 } else { 1 }
+            site.is_float_or_quantized()
+                && !site.is_converted()
+                && site.rank() >= if site.is_torch_quantized() { 2 } else { 1 }
         })
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let a = site.shape();
-        if site.torch_codes() {
+        if site.is_torch_quantized() {
             // PyTorch's kernel does not broadcast.
-            let shape = [&a[..a.len() - 2], &[depth(a), dice.between(1, 3)]].concat();
+            let shape = [&a[..a.len() - 2], &[depth(a), choices.between(1, 3)]].concat();
             return (Self {}, vec![Operand::Peer(shape)]);
         }
-        let shape = draw_right(dice, a);
+        let shape = draw_right(choices, a);
         // Scales per column are for a plain matrix only.
         let axis = (shape.len() == 2).then_some(1);
         (
             Self {},
-            vec![if site.is_float() && dice.sometimes() {
+            vec![if site.is_float() && choices.sometimes() {
                 Operand::Peer(shape)
             } else {
                 Operand::Weight { shape, axis }
@@ -289,7 +291,7 @@ impl Operator for Matmul {
         Ok(vec![shape])
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
@@ -300,8 +302,8 @@ impl Operator for Matmul {
         vec![sums]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        product_usages(operands[0], operands[1])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        product_variants(operands[0], operands[1])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

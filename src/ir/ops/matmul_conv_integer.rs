@@ -1,12 +1,12 @@
-//! Products of codes less their zero points, summed exactly in `int32`.
+//! Products of quantized values less their zero points, summed exactly in `int32`.
 
 use ndarray::Zip;
 
 use super::conv::Conv2d;
-use super::matmul::{draw_right, multiply, product_shape, product_usages};
+use super::matmul::{draw_right, multiply, product_shape, product_variants};
 use super::prelude::*;
 
-settings!(
+attributes!(
     /// The operands are two tensors, then optionally their zero points.
     MatmulInteger {
         /// The third operand is the second one's zero point.
@@ -14,7 +14,7 @@ settings!(
     }
 );
 
-settings!(ConvInteger {
+attributes!(ConvInteger {
     stride: [usize; 2] = [1; 2],
     dilation: [usize; 2] = [1; 2],
     pads: [usize; 4] = [0; 4],
@@ -29,11 +29,11 @@ fn zero_points(count: usize, only_right: bool) -> [Option<usize>; 2] {
     positions.map(|position| (position < count).then_some(position))
 }
 
-fn draw_zero_points(dice: &mut Dice, right: Shape) -> (bool, Vec<Operand>) {
-    let left = Operand::ZeroPoint { of: 0, shape: if dice.sometimes() { vec![1] } else { vec![] } };
+fn draw_zero_points(choices: &mut Choices, right: Shape) -> (bool, Vec<Operand>) {
+    let left = Operand::ZeroPoint { of: 0, shape: if choices.sometimes() { vec![1] } else { vec![] } };
     let right = Operand::ZeroPoint { of: 1, shape: right };
-    let choices = [vec![left.clone(), right.clone()], vec![], vec![left], vec![right]];
-    let operands = dice.mostly(&choices);
+    let alternatives = [vec![left.clone(), right.clone()], vec![], vec![left], vec![right]];
+    let operands = choices.mostly(&alternatives);
     (matches!(operands[..], [Operand::ZeroPoint { of: 1, .. }]), operands)
 }
 
@@ -67,17 +67,17 @@ fn centred(operands: &[&Intervals], only_right: bool, axes: impl Fn(usize) -> us
             return operands[of].clone();
         };
         let zero = array(&aligned(zero.shape(), operands[of].shape(), axes(of)), zero.iter().copied());
-        Zip::from(operands[of]).and_broadcast(&zero).map_collect(|code, zero| *code - *zero)
+        Zip::from(operands[of]).and_broadcast(&zero).map_collect(|q, zero| *q - *zero)
     })
 }
 
-fn zero_point_usages(operands: &[&TensorType], only_right: bool) -> Vec<Usage> {
+fn zero_point_variants(operands: &[&TensorType], only_right: bool) -> Vec<Variant> {
     let [left, right] = zero_points(operands.len(), only_right);
     holding([
-        (Usage::LeftZeroPoint, left.is_some()),
-        (Usage::RightZeroPoint, right.is_some()),
-        (Usage::VectorZeroPoint, operands[2..].iter().any(|zero| zero.rank() > 0)),
-        (Usage::MixedSigns, operands[0].dtype() != operands[1].dtype()),
+        (Variant::LeftZeroPoint, left.is_some()),
+        (Variant::RightZeroPoint, right.is_some()),
+        (Variant::VectorZeroPoint, operands[2..].iter().any(|zero| zero.rank() > 0)),
+        (Variant::MixedSigns, operands[0].dtype() != operands[1].dtype()),
     ])
 }
 
@@ -97,15 +97,15 @@ impl Operator for MatmulInteger {
         site.is_onnx() && site.x.dtype().is_byte() && site.rank() > 0
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let shape = draw_right(dice, site.shape());
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let shape = draw_right(choices, site.shape());
         let per_column = match shape[..] {
             [_] => vec![1],
             [_, columns] => vec![columns],
             _ => [&shape[..shape.len() - 2], &[1], &shape[shape.len() - 1..]].concat(),
         };
-        let right = dice.mostly(&[vec![], vec![1], per_column]);
-        let (only_right_zero_point, zero_points) = draw_zero_points(dice, right);
+        let right = choices.mostly(&[vec![], vec![1], per_column]);
+        let (only_right_zero_point, zero_points) = draw_zero_points(choices, right);
         (Self { only_right_zero_point }, [vec![Operand::Bytes(shape)], zero_points].concat())
     }
 
@@ -114,11 +114,11 @@ impl Operator for MatmulInteger {
         Ok(vec![product_shape(&operands[0].shape, &operands[1].shape)?])
     }
 
-    fn element(&self, _: &Signature, _: usize) -> Result<Element, String> {
+    fn element(&self, _: &NodeTypes, _: usize) -> Result<Element, String> {
         Ok(Element::plain(DType::Int32))
     }
 
-    fn reads_codes(&self, _: usize) -> bool {
+    fn reads_quantized(&self, _: usize) -> bool {
         true
     }
 
@@ -127,8 +127,8 @@ impl Operator for MatmulInteger {
         vec![multiply(&a, &b, 0.0)]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        [product_usages(operands[0], operands[1]), zero_point_usages(operands, self.only_right_zero_point)].concat()
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        [product_variants(operands[0], operands[1]), zero_point_variants(operands, self.only_right_zero_point)].concat()
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -148,9 +148,9 @@ impl Operator for ConvInteger {
         site.is_onnx() && site.x.dtype().is_byte() && site.rank() == 4
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (Conv2d { stride, dilation, pads, auto_pad, groups, .. }, weight) = Conv2d::draw_geometry(dice, site);
-        let (only_right_zero_point, zero_points) = draw_zero_points(dice, vec![]);
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (Conv2d { stride, dilation, pads, auto_pad, groups, .. }, weight) = Conv2d::draw_geometry(choices, site);
+        let (only_right_zero_point, zero_points) = draw_zero_points(choices, vec![]);
         let op = Self { stride, dilation, pads, auto_pad, groups, only_right_zero_point };
         (op, [vec![Operand::UnsignedBytes(weight)], zero_points].concat())
     }
@@ -160,11 +160,11 @@ impl Operator for ConvInteger {
         Ok(vec![self.geometry().shape(&operands[0].shape, &operands[1].shape)?])
     }
 
-    fn element(&self, _: &Signature, _: usize) -> Result<Element, String> {
+    fn element(&self, _: &NodeTypes, _: usize) -> Result<Element, String> {
         Ok(Element::plain(DType::Int32))
     }
 
-    fn reads_codes(&self, _: usize) -> bool {
+    fn reads_quantized(&self, _: usize) -> bool {
         true
     }
 
@@ -173,8 +173,8 @@ impl Operator for ConvInteger {
         vec![self.geometry().convolve(&x, &weight, 0.0, eval.shape())]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        zero_point_usages(operands, self.only_right_zero_point)
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        zero_point_variants(operands, self.only_right_zero_point)
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

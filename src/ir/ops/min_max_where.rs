@@ -16,16 +16,16 @@ pub enum Relation {
     NotEqual,
 }
 
-pair_settings!(Compare { relation: Relation = Relation::Less });
-pair_settings!(
+pair_attributes!(Compare { relation: Relation = Relation::Less });
+pair_attributes!(
     /// The operands are a tensor, the condition under which it is taken, and what is taken otherwise.
     Where {}
 );
-settings!(
+attributes!(
     /// False wherever the operand is defined. Attention guards its softmax with it.
     IsNan {}
 );
-settings!(
+attributes!(
     /// The second operand is the slope below zero, which broadcasts to the first.
     Prelu {}
 );
@@ -33,19 +33,22 @@ settings!(
 /// Declares the greater or the lesser of its operands, of which ONNX takes any number.
 macro_rules! extreme {
     ($name:ident, $choose:expr, $onnx:literal, $torch:literal, $bound:literal) => {
-        pair_settings!($name {});
+        pair_attributes!($name {});
 
         impl Operator for $name {
             fn fits(site: &Site) -> bool {
                 site.is_real() || site.is_integer() && site.has_opset(12)
             }
 
-            fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-                let (mut pair, mut operands) = Pair::draw(dice, site);
+            fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+                let (mut pair, mut operands) = Pair::draw(choices, site);
                 pair.swap &= site.needs_onnx() || pair.value.is_none();
-                if site.is_onnx() && pair.value.is_none() && dice.sometimes() {
-                    operands =
-                        if dice.sometimes() { vec![] } else { vec![draw_tensor(dice, site), draw_tensor(dice, site)] };
+                if site.is_onnx() && pair.value.is_none() && choices.sometimes() {
+                    operands = if choices.sometimes() {
+                        vec![]
+                    } else {
+                        vec![draw_tensor(choices, site), draw_tensor(choices, site)]
+                    };
                     pair.swap = false;
                 }
                 (Self::on(pair), operands)
@@ -55,12 +58,12 @@ macro_rules! extreme {
                 if is_pair(&self.pair(), operands) { self.pair().shapes(operands) } else { all_broadcast(operands) }
             }
 
-            fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-                if is_pair(&self.pair(), signature.operands) {
-                    return self.pair().element(signature);
+            fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+                if is_pair(&self.pair(), node_types.operands) {
+                    return self.pair().element(node_types);
                 }
-                let x = signature.inherited(false)?;
-                require!(signature.operands.iter().all(|other| other.element == x), "its operands must all be {x}");
+                let x = node_types.inherited(false)?;
+                require!(node_types.operands.iter().all(|other| other.element == x), "its operands must all be {x}");
                 Ok(x)
             }
 
@@ -73,8 +76,8 @@ macro_rules! extreme {
                 vec![result]
             }
 
-            fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-                if is_pair(&self.pair(), operands) { self.pair().usages(operands) } else { vec![Usage::Variadic] }
+            fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+                if is_pair(&self.pair(), operands) { self.pair().variants(operands) } else { vec![Variant::Variadic] }
             }
 
             fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -150,16 +153,17 @@ impl Operator for Compare {
         site.is_number(9) || site.is_bool()
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         use Relation::*;
         let mut relations = vec![Less, Greater, LessEqual, GreaterEqual, Equal, NotEqual];
         relations.retain(|relation| relation.fits(site));
-        let (pair, operands) = if site.is_bool() { Pair::draw_tensors(dice, site) } else { Pair::draw(dice, site) };
-        (Self { relation: dice.pick(&relations), ..Self::on(pair) }, operands)
+        let (pair, operands) =
+            if site.is_bool() { Pair::draw_tensors(choices, site) } else { Pair::draw(choices, site) };
+        (Self { relation: choices.pick(&relations), ..Self::on(pair) }, operands)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        self.pair().element(signature).map(|_| Element::plain(DType::Bool))
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        self.pair().element(node_types).map(|_| Element::plain(DType::Bool))
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -187,7 +191,7 @@ impl Operator for IsNan {
         site.is_real()
     }
 
-    fn element(&self, _: &Signature, _: usize) -> Result<Element, String> {
+    fn element(&self, _: &NodeTypes, _: usize) -> Result<Element, String> {
         Ok(Element::plain(DType::Bool))
     }
 
@@ -205,7 +209,7 @@ impl Operator for IsNan {
 }
 
 /// The operands of a `where` other than its condition.
-fn choices<T: Copy>(operands: &[T]) -> Vec<T> {
+fn alternatives<T: Copy>(operands: &[T]) -> Vec<T> {
     [&operands[..1], operands.get(2..).unwrap_or_default()].concat()
 }
 
@@ -214,26 +218,26 @@ impl Operator for Where {
         site.is_number(9) && site.dialect.framework != crate::ir::Framework::Float
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (pair, mut operands) = Pair::draw(dice, site);
-        operands.insert(0, Operand::Mask(broadcastable(dice, site)));
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (pair, mut operands) = Pair::draw(choices, site);
+        operands.insert(0, Operand::Mask(broadcastable(choices, site)));
         (Self::on(pair), operands)
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
         let condition = operands.get(1).map(|condition| condition.dtype());
         require!(condition == Some(DType::Bool), "its second operand is the condition, of type bool");
-        self.pair().shapes(&choices(operands))?;
+        self.pair().shapes(&alternatives(operands))?;
         all_broadcast(operands)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        self.pair().element(&Signature { operands: &choices(signature.operands), ..*signature })
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        self.pair().element(&NodeTypes { operands: &alternatives(node_types.operands), ..*node_types })
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        let eval = Evaluation { operands: &choices(eval.operands), ..*eval };
-        let [taken, other] = self.pair().sides(&eval, &choices(operands), self.pair().common(eval.operands));
+        let eval = Evaluation { operands: &alternatives(eval.operands), ..*eval };
+        let [taken, other] = self.pair().sides(&eval, &alternatives(operands), self.pair().common(eval.operands));
         let choose = |taken: &Interval, other: &Interval, condition: &Interval| match (condition.lo, condition.hi) {
             (1.0, _) => *taken,
             (_, 0.0) => *other,
@@ -242,10 +246,10 @@ impl Operator for Where {
         vec![Zip::from(&taken).and(&other).and_broadcast(operands[1]).map_collect(choose)]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        let mut usages = self.pair().usages(&choices(operands));
-        usages.extend(holding([(Usage::Broadcast, operands[1].shape != operands[0].shape)]));
-        usages
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        let mut variants = self.pair().variants(&alternatives(operands));
+        variants.extend(holding([(Variant::Broadcast, operands[1].shape != operands[0].shape)]));
+        variants
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -275,12 +279,15 @@ impl Operator for Prelu {
         site.is_real()
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let mut channels = vec![1; site.rank().saturating_sub(1)];
         channels.iter_mut().zip(site.shape().get(1)).for_each(|(size, own)| *size = *own);
-        let shape =
-            if site.is_onnx() && dice.evenly() { broadcastable(dice, site) } else { dice.mostly(&[channels, vec![]]) };
-        (Self {}, vec![Operand::Constant { shape, low: dice.pick(&[0.05, -1.0]), high: dice.pick(&[0.5, 2.0]) }])
+        let shape = if site.is_onnx() && choices.evenly() {
+            broadcastable(choices, site)
+        } else {
+            choices.mostly(&[channels, vec![]])
+        };
+        (Self {}, vec![Operand::Constant { shape, low: choices.pick(&[0.05, -1.0]), high: choices.pick(&[0.5, 2.0]) }])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -304,8 +311,8 @@ impl Operator for Prelu {
         })
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::Broadcast, operands[1].size() > 1)])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        holding([(Variant::Broadcast, operands[1].size() > 1)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

@@ -36,11 +36,11 @@ pub mod tflite;
 use serde::{Deserialize, Serialize, Serializer};
 
 pub use cast::Cast;
-pub use opaque::{Argument, Foreign, Name, Slot};
+pub use opaque::{Argument, Name, Opaque, Slot};
 pub use quantize::{Dequantize, Quantize};
 
 use crate::ir::attributes::{self, Attributes};
-use crate::ir::{Dice, Framework, Operand, Operator, Site};
+use crate::ir::{Choices, Framework, Operand, Operator, Site};
 
 /// In which graphs an operator is drawn.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -65,7 +65,7 @@ pub struct OpKind {
     pub name: &'static str,
     tags: &'static [Tag],
     fits: fn(&Site) -> bool,
-    draw: fn(&mut Dice, &Site) -> (Op, Vec<Operand>),
+    draw: fn(&mut Choices, &Site) -> (Op, Vec<Operand>),
     /// The operator with every attribute at its default.
     pub plain: fn() -> Op,
 }
@@ -77,10 +77,10 @@ macro_rules! operators {
             $(#[serde(rename = $name)] $op($module::$op),)*
             /// One of the others, as TFLite has it.
             #[serde(rename = "tflite")]
-            Lite(Box<tflite::Kernel>),
+            Tflite(Box<tflite::Kernel>),
             /// It is only ever cut out of a user's file.
             #[serde(rename = "foreign")]
-            Foreign(Box<Foreign>),
+            Opaque(Box<Opaque>),
         }
 
                 $(impl Registered for $module::$op {
@@ -88,8 +88,8 @@ macro_rules! operators {
                 name: $name,
                 tags: &[$(Tag::$tag),*],
                 fits: Self::fits,
-                draw: |dice, site| {
-                    let (op, operands) = Self::draw(dice, site);
+                draw: |choices, site| {
+                    let (op, operands) = Self::draw(choices, site);
                     (Op::$op(op), operands)
                 },
                 plain: || Op::$op(Default::default()),
@@ -103,16 +103,16 @@ impl Op {
             pub fn name(&self) -> &'static str {
                 match self {
                     $(Self::$op(_) => $name,)*
-                    Self::Lite(kernel) => kernel.op.name(),
-                    Self::Foreign(foreign) => foreign.name.get(),
+                    Self::Tflite(kernel) => kernel.op.name(),
+                    Self::Opaque(opaque) => opaque.name.get(),
                 }
             }
 
             pub fn fits(&self, site: &Site) -> bool {
                 match self {
                     $(Self::$op(_) => $module::$op::fits(site),)*
-                    Self::Lite(kernel) => kernel.fits(site),
-                    Self::Foreign(_) => Foreign::fits(site),
+                    Self::Tflite(kernel) => kernel.fits(site),
+                    Self::Opaque(_) => Opaque::fits(site),
                 }
             }
 
@@ -120,9 +120,9 @@ impl Op {
             pub fn attributes(&self) -> Attributes {
                 match self {
                     $(Self::$op(op) => attributes::all(op),)*
-                    Self::Lite(kernel) => kernel.attributes(),
+                    Self::Tflite(kernel) => kernel.attributes(),
                     // They are the framework's, so our limits and meanings do not apply.
-                    Self::Foreign(_) => Attributes::new(),
+                    Self::Opaque(_) => Attributes::new(),
                 }
             }
 
@@ -130,8 +130,8 @@ impl Op {
             pub fn chosen(&self) -> Attributes {
                 match self {
                     $(Self::$op(op) => attributes::chosen(op),)*
-                    Self::Lite(kernel) => kernel.chosen(),
-                    Self::Foreign(foreign) => foreign.shown(),
+                    Self::Tflite(kernel) => kernel.chosen(),
+                    Self::Opaque(opaque) => opaque.shown(),
                 }
             }
 
@@ -139,8 +139,8 @@ impl Op {
             pub fn with(&self, attributes: Attributes) -> Option<Self> {
                 match self {
                     $(Self::$op(_) => attributes::parse(attributes).map(Self::$op),)*
-                    Self::Lite(_) => tflite::Kernel::named(self.name(), attributes).ok().map(Self::from),
-                    Self::Foreign(foreign) => foreign.keeping(&attributes).map(Box::new).map(Self::Foreign),
+                    Self::Tflite(_) => tflite::Kernel::named(self.name(), attributes).ok().map(Self::from),
+                    Self::Opaque(opaque) => opaque.keeping(&attributes).map(Box::new).map(Self::Opaque),
                 }
             }
         }
@@ -149,7 +149,7 @@ impl Op {
             type Target = dyn Operator;
 
             fn deref(&self) -> &Self::Target {
-                match self { $(Self::$op(op) => op,)* Self::Lite(kernel) => &**kernel, Self::Foreign(foreign) => &**foreign }
+                match self { $(Self::$op(op) => op,)* Self::Tflite(kernel) => &**kernel, Self::Opaque(opaque) => &**opaque }
             }
         }
     };
@@ -241,7 +241,7 @@ impl Op {
     /// Whether this is a quantize or dequantize, which surround the operators of interest.
     pub fn is_boundary(&self) -> bool {
         matches!(self, Self::Quantize(_) | Self::Dequantize(_))
-            || matches!(self, Self::Foreign(foreign) if foreign.is_boundary())
+            || matches!(self, Self::Opaque(opaque) if opaque.is_boundary())
     }
 }
 
@@ -251,17 +251,17 @@ impl OpKind {
     }
 
     pub fn fits(&self, site: &Site) -> bool {
-        match site.dialect.framework == Framework::Lite && !(self.plain)().is_boundary() {
+        match site.dialect.framework == Framework::Tflite && !(self.plain)().is_boundary() {
             true => tflite::builtin(self.name).is_some_and(|builtin| builtin.fits(site)),
             false => (self.fits)(site),
         }
     }
 
     /// Draws the operator at a site that it fits, and says which further operands it needs.
-    pub fn draw(&self, dice: &mut Dice, site: &Site) -> (Op, Vec<Operand>) {
-        let builtin = tflite::builtin(self.name).filter(|_| site.dialect.framework == Framework::Lite);
-        let Some(builtin) = builtin else { return (self.draw)(dice, site) };
-        let (kernel, operands) = tflite::Kernel::draw(dice, builtin, site);
+    pub fn draw(&self, choices: &mut Choices, site: &Site) -> (Op, Vec<Operand>) {
+        let builtin = tflite::builtin(self.name).filter(|_| site.dialect.framework == Framework::Tflite);
+        let Some(builtin) = builtin else { return (self.draw)(choices, site) };
+        let (kernel, operands) = tflite::Kernel::draw(choices, builtin, site);
         (kernel.into(), operands)
     }
 }
@@ -272,10 +272,14 @@ pub fn kind(name: &str) -> Option<&'static OpKind> {
 
 impl Serialize for Op {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if let Self::Foreign(foreign) = self {
-            return serializer.collect_map([("foreign", attributes::chosen(&**foreign))]);
+        if let Self::Opaque(opaque) = self {
+            return serializer.collect_map([("foreign", attributes::chosen(&**opaque))]);
         }
         let named = std::collections::BTreeMap::from([(self.name(), self.chosen())]);
-        if let Self::Lite(_) = self { serializer.collect_map([("tflite", named)]) } else { named.serialize(serializer) }
+        if let Self::Tflite(_) = self {
+            serializer.collect_map([("tflite", named)])
+        } else {
+            named.serialize(serializer)
+        }
     }
 }

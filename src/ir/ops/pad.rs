@@ -15,7 +15,7 @@ pub enum Fill {
     Wrap,
 }
 
-settings!(Pad {
+attributes!(Pad {
     /// Top, left, bottom, right. A vector has no top or bottom.
     widths: [usize; 4] = [0, 0, 0, 1],
     /// What is taken off those widths, which may leave them negative.
@@ -65,28 +65,28 @@ fn fills(site: &Site) -> Vec<Fill> {
 
 impl Operator for Pad {
     fn fits(site: &Site) -> bool {
-        site.rank() > 0 && (site.is_float() || (site.torch_codes() && site.dialect.flow != Flow::Fx))
+        site.rank() > 0 && (site.is_float() || (site.is_torch_quantized() && site.dialect.flow != Flow::Fx))
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let (fill, is_free) = (dice.mostly(&fills(site)), site.is_onnx() || site.is_aten());
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let (fill, is_free) = (choices.mostly(&fills(site)), site.is_onnx() || site.is_aten());
         let size = |back: usize| site.rank().checked_sub(back).map(|axis| site.shape()[axis]);
-        let width = |dice: &mut Dice, back| match (size(back), fill) {
+        let width = |choices: &mut Choices, back| match (size(back), fill) {
             (None, _) => 0,
-            (Some(size), Fill::Reflect) => dice.between(0, 2).min(size - 1),
-            (Some(size), Fill::Wrap) => dice.between(0, 2).min(size),
-            _ => dice.pick(&[1, 0, 2]),
+            (Some(size), Fill::Reflect) => choices.between(0, 2).min(size - 1),
+            (Some(size), Fill::Wrap) => choices.between(0, 2).min(size),
+            _ => choices.pick(&[1, 0, 2]),
         };
-        let mut op = Self { widths: [2, 1, 2, 1].map(|back| width(dice, back)), fill, ..Self::default() };
-        if is_free && (site.is_onnx() || fill == Fill::Constant || site.rank() > 3) && dice.rarely() {
-            op.depths = [3, 3].map(|back| width(dice, back));
+        let mut op = Self { widths: [2, 1, 2, 1].map(|back| width(choices, back)), fill, ..Self::default() };
+        if is_free && (site.is_onnx() || fill == Fill::Constant || site.rank() > 3) && choices.rarely() {
+            op.depths = [3, 3].map(|back| width(choices, back));
         }
-        let side = dice.between(0, 3);
-        if is_free && fill == Fill::Constant && size(2 - side % 2).is_some_and(|size| size > 1) && dice.sometimes() {
+        let side = choices.between(0, 3);
+        if is_free && fill == Fill::Constant && size(2 - side % 2).is_some_and(|size| size > 1) && choices.sometimes() {
             (op.widths[side], op.crops[side]) = (0, 1);
         }
-        op.value = if fill == Fill::Constant { dice.pick(&[0.0, 1.0, -0.37, 2.6, 0.13]) } else { 0.0 };
-        op.named_axes = site.is_onnx() && site.has_opset(18) && dice.sometimes();
+        op.value = if fill == Fill::Constant { choices.pick(&[0.0, 1.0, -0.37, 2.6, 0.13]) } else { 0.0 };
+        op.named_axes = site.is_onnx() && site.has_opset(18) && choices.sometimes();
         (op, vec![])
     }
 

@@ -18,7 +18,7 @@ pub enum Indices {
     InTensorByColumn,
 }
 
-settings!(MaxPool2d {
+attributes!(MaxPool2d {
     kernel: [usize; 2] = [1; 2],
     stride: [usize; 2] = [1; 2],
     dilation: [usize; 2] = [1; 2],
@@ -32,7 +32,7 @@ settings!(MaxPool2d {
     indices: Option<Indices> = None,
 });
 
-settings!(AvgPool2d {
+attributes!(AvgPool2d {
     kernel: [usize; 2] = [1; 2],
     stride: [usize; 2] = [1; 2],
     pads: [usize; 4] = [0; 4],
@@ -46,13 +46,13 @@ settings!(AvgPool2d {
     divisor_override: Option<usize> = None,
 });
 
-settings!(AdaptiveAvgPool2d { size: [usize; 2] = [1; 2] });
+attributes!(AdaptiveAvgPool2d { size: [usize; 2] = [1; 2] });
 
 /// The mean of `terms`, taken as a sum over `count`.
 pub fn mean(eval: &Evaluation, terms: impl Iterator<Item = Interval>, count: usize) -> Interval {
     let mean = (Interval::sum(terms, eval.roundoff()) * (count as f64).recip()).blur(3.0 * eval.roundoff());
-    // A quantized kernel may average the codes and subtract the zero point afterwards.
-    let offset = eval.operands[0].element.grid().map_or(0.0, |grid| grid.real(0.0).abs());
+    // A quantized kernel may average the quantized values and subtract the zero point afterwards.
+    let offset = eval.operands[0].element.qparams().map_or(0.0, |qparams| qparams.real(0.0).abs());
     mean.widen(3.0 * eval.roundoff() * offset)
 }
 
@@ -96,20 +96,20 @@ fn check_in_onnx(window: &Window, site: &Site, counts_padding: bool) -> Result<(
 }
 
 /// Draws a window, and whether to leave out its stride.
-fn draw_window(dice: &mut Dice, site: &Site, dilation: bool, counts_padding: bool) -> (Window, bool) {
-    let mut window = Window::draw(dice, site.shape(), Freedom { onnx: site.is_onnx(), dilation });
-    if window.kernel == [1, 1] && site.qnnpack_codes() {
+fn draw_window(choices: &mut Choices, site: &Site, dilation: bool, counts_padding: bool) -> (Window, bool) {
+    let mut window = Window::draw(choices, site.shape(), Freedom { onnx: site.is_onnx(), dilation });
+    if window.kernel == [1, 1] && site.is_qnnpack_quantized() {
         // qnnpack refuses a window of one pixel.
         (window.kernel, window.pads) = ([1, 2], [0, 1, 0, 1]);
     }
-    let omit_stride = !site.needs_onnx() && dice.sometimes();
+    let omit_stride = !site.needs_onnx() && choices.sometimes();
     if omit_stride {
         (window.stride, window.depth[1]) = (window.kernel, window.depth[0]);
     }
     let rounded_up = Window { ceil_mode: true, ..window };
     let is_defined = pooled_shape(&rounded_up, site.shape()).is_ok()
         && (!site.needs_onnx() || check_in_onnx(&rounded_up, site, counts_padding).is_ok());
-    (if dice.sometimes() && is_defined { rounded_up } else { window }, omit_stride)
+    (if choices.sometimes() && is_defined { rounded_up } else { window }, omit_stride)
 }
 
 fn pooled_shape(window: &Window, x: &[usize]) -> Result<Shape, String> {
@@ -143,7 +143,7 @@ fn in_torch(
 /// Whether a pool can take an operand of rank 3 or 5 here. PyTorch has quantized kernels for those on fbgemm.
 fn is_line_or_volume(site: &Site) -> bool {
     let is_direct = site.dialect.framework == Framework::Torch && !site.needs_onnx() && !site.is_converted();
-    let has_kernel = is_direct && site.is_float_or_codes() && !site.qnnpack_codes();
+    let has_kernel = is_direct && site.is_float_or_quantized() && !site.is_qnnpack_quantized();
     site.is_line_or_volume() || (has_kernel && matches!(site.rank(), 3 | 5))
 }
 
@@ -166,16 +166,16 @@ windowed!(MaxPool2d, AvgPool2d);
 impl Operator for MaxPool2d {
     fn fits(site: &Site) -> bool {
         is_line_or_volume(site)
-            || (site.rank() == 4 && site.is_float_or_codes() && (site.is_float() || site.has_opset(12)))
+            || (site.rank() == 4 && site.is_float_or_quantized() && (site.is_float() || site.has_opset(12)))
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         // qnnpack pads with the edge, which a dilated window would not otherwise see.
-        let (window, omit_stride) = draw_window(dice, site, !site.qnnpack_codes(), false);
-        let has_indices = (site.is_onnx() || site.is_aten()) && site.is_float() && dice.rarely();
+        let (window, omit_stride) = draw_window(choices, site, !site.is_qnnpack_quantized(), false);
+        let has_indices = (site.is_onnx() || site.is_aten()) && site.is_float() && choices.rarely();
         let counts: &[_] =
             if site.is_onnx() { &[Indices::InTensor, Indices::InTensorByColumn] } else { &[Indices::InChannel] };
-        let indices = has_indices.then(|| dice.mostly(counts));
+        let indices = has_indices.then(|| choices.mostly(counts));
         (Self { omit_stride, indices, ..Self::over(window) }, vec![])
     }
 
@@ -184,8 +184,8 @@ impl Operator for MaxPool2d {
         Ok(vec![shape; 1 + usize::from(self.indices.is_some())])
     }
 
-    fn element(&self, signature: &Signature, position: usize) -> Result<Element, String> {
-        if position == 0 { signature.inherited(false) } else { Ok(Element::plain(DType::Int64)) }
+    fn element(&self, node_types: &NodeTypes, position: usize) -> Result<Element, String> {
+        if position == 0 { node_types.inherited(false) } else { Ok(Element::plain(DType::Int64)) }
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -208,8 +208,8 @@ impl Operator for MaxPool2d {
         vec![maxima, places]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        rank_usages(operands[0])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        rank_variants(operands[0])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -232,16 +232,17 @@ impl Operator for MaxPool2d {
 
 impl Operator for AvgPool2d {
     fn fits(site: &Site) -> bool {
-        site.or_in_halves(|site| is_line_or_volume(site) || (site.rank() == 4 && site.is_float_or_codes()))
+        site.or_in_halves(|site| is_line_or_volume(site) || (site.rank() == 4 && site.is_float_or_quantized()))
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let count_include_pad = dice.evenly();
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let count_include_pad = choices.evenly();
         let may_dilate = site.is_onnx() && site.is_float() && site.has_opset(19);
-        let (window, omit_stride) = draw_window(dice, site, may_dilate, count_include_pad);
+        let (window, omit_stride) = draw_window(choices, site, may_dilate, count_include_pad);
         // qnnpack counts the padding whatever it is told.
-        let count_include_pad = count_include_pad || (site.qnnpack_codes() && window.pads != [0; 4]);
-        let divisor_override = (site.is_aten() && site.rank() > 3 && dice.rarely()).then(|| dice.pick(&[2, 1, 5]));
+        let count_include_pad = count_include_pad || (site.is_qnnpack_quantized() && window.pads != [0; 4]);
+        let divisor_override =
+            (site.is_aten() && site.rank() > 3 && choices.rarely()).then(|| choices.pick(&[2, 1, 5]));
         (Self { count_include_pad, omit_stride, divisor_override, ..Self::over(window) }, vec![])
     }
 
@@ -250,7 +251,7 @@ impl Operator for AvgPool2d {
         Ok(vec![pooled_shape(&self.window(), &exactly::<1>(operands)?[0].shape)?])
     }
 
-    fn has_own_grid(&self, framework: Framework) -> bool {
+    fn has_own_qparams(&self, framework: Framework) -> bool {
         framework == Framework::Onnx
     }
 
@@ -265,8 +266,8 @@ impl Operator for AvgPool2d {
         })]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        rank_usages(operands[0])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        rank_variants(operands[0])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -290,12 +291,12 @@ impl Operator for AvgPool2d {
 
 impl Operator for AdaptiveAvgPool2d {
     fn fits(site: &Site) -> bool {
-        (is_line_or_volume(site) || (site.rank() == 4 && site.is_float_or_codes())) && !site.needs_onnx()
+        (is_line_or_volume(site) || (site.rank() == 4 && site.is_float_or_quantized())) && !site.needs_onnx()
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let is_global = site.dialect.is_exported || !dice.evenly();
-        let [height, width] = plane(site.shape()).map(|size| if is_global { 1 } else { dice.between(1, size + 1) });
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let is_global = site.dialect.is_exported || !choices.evenly();
+        let [height, width] = plane(site.shape()).map(|size| if is_global { 1 } else { choices.between(1, size + 1) });
         (Self { size: [if site.rank() == 3 { 1 } else { height }, width] }, vec![])
     }
 
@@ -316,8 +317,8 @@ impl Operator for AdaptiveAvgPool2d {
         })]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        rank_usages(operands[0])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        rank_variants(operands[0])
     }
 
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {

@@ -1,6 +1,6 @@
 //! What the definition of an operator needs.
 
-pub(crate) use crate::ir::attributes::settings;
+pub(crate) use crate::ir::attributes::attributes;
 pub use crate::ir::onnx::{Call, with_axes};
 pub use crate::ir::operator::*;
 pub use crate::ir::python::float;

@@ -2,7 +2,7 @@
 
 use super::prelude::*;
 
-settings!(Quantize {
+attributes!(Quantize {
     /// ONNX: leave out a zero point of zero.
     omit_zero_point: bool = false,
     /// ONNX: give one scale as a vector of one, or count the axis from the back.
@@ -17,7 +17,7 @@ settings!(Quantize {
     unsaturated: bool = false,
 });
 
-settings!(
+attributes!(
     /// With two more operands, those are the scale and zero point, known only at run time.
     Dequantize {
         omit_zero_point: bool = false,
@@ -29,7 +29,7 @@ settings!(
     }
 );
 
-settings!(Requantize {});
+attributes!(Requantize {});
 
 /// The type of the scale that goes with these floats.
 fn scale_type(float: DType, mixed_scale: bool) -> DType {
@@ -42,7 +42,7 @@ struct Linear<'a> {
     input: String,
     /// The tensor after which the scale and zero point are named.
     owner: String,
-    codes: &'a TensorType,
+    quantized: &'a TensorType,
     float: DType,
     omit_zero_point: bool,
     odd_spelling: bool,
@@ -51,10 +51,10 @@ struct Linear<'a> {
 
 impl Linear<'_> {
     fn call(self, node: &mut onnx::Node) -> Result<Call, String> {
-        let quant = self.codes.quant().ok_or("its codes need a scale")?;
-        let (opset, dtype) = (node.opset(), self.codes.dtype());
+        let quant = self.quantized.quant().ok_or("its quantized values need a scale")?;
+        let (opset, dtype) = (node.opset(), self.quantized.dtype());
         node.check_types(&[dtype])?;
-        require!(dtype != DType::Int64, "ONNX has no int64 codes");
+        require!(dtype != DType::Int64, "ONNX has no int64 values");
         require!(quant.axis.is_none() || opset >= 13, "per-axis scales need opset 13");
         require!(quant.block.is_none() || opset >= 21, "scales by the block need opset 21");
         require!(!matches!(dtype, DType::Uint16 | DType::Int16) || opset >= 21, "{dtype} needs opset 21");
@@ -63,14 +63,14 @@ impl Linear<'_> {
         require!(!self.mixed_scale || opset >= 23, "a scale of another type needs opset 23");
         let scale_type = scale_type(self.float, self.mixed_scale);
         require!(quant.has_scales_of(scale_type), "a scale is no {scale_type}");
-        let [scale, mut zero] = node.parameters(&self.owner, self.codes, scale_type, self.odd_spelling)?;
+        let [scale, mut zero] = node.parameters(&self.owner, self.quantized, scale_type, self.odd_spelling)?;
         if self.omit_zero_point {
             require!(!quant.has_zero_point(), "only a zero point of 0 can be omitted");
             zero.clear();
         }
         let call = Call::new(self.op_type, [self.input, scale, zero]).unless("block_size", quant.block.unwrap_or(0), 0);
         Ok(match quant.axis {
-            Some(axis) if self.odd_spelling => call.set("axis", axis as i64 - self.codes.rank() as i64),
+            Some(axis) if self.odd_spelling => call.set("axis", axis as i64 - self.quantized.rank() as i64),
             Some(axis) => call.unless("axis", axis, 1),
             None => call,
         })
@@ -79,27 +79,27 @@ impl Linear<'_> {
 
 /// The scale and zero point as ATen operands that broadcast along the axis.
 fn aten_parameters(ty: &TensorType) -> Result<(String, String), String> {
-    let quant = ty.quant().ok_or("its codes need a scale")?;
+    let quant = ty.quant().ok_or("its quantized values need a scale")?;
     require!(quant.block.is_none() && !ty.dtype().is_narrow(), "blocks and narrow types are for ONNX only");
     let (scale, zero_point) = python::parameters(quant);
     let Some(axis) = quant.axis else { return Ok((scale, zero_point)) };
     let mut shape = vec![1; ty.rank() - axis];
-    shape[0] = quant.grids.len();
+    shape[0] = quant.params.len();
     let tensor = |list| format!("torch.tensor({list}, dtype=torch.float32).reshape({shape:?})");
     Ok((tensor(scale), tensor(zero_point)))
 }
 
-fn declared_codes(signature: &Signature) -> Result<Element, String> {
-    let declared = signature.declared.filter(|declared| declared.quant.is_some());
+fn declared_quantized(node_types: &NodeTypes) -> Result<Element, String> {
+    let declared = node_types.declared.filter(|declared| declared.quant.is_some());
     declared.cloned().ok_or_else(|| "it needs a `type` with a scale".into())
 }
 
 impl Quantize {
     fn onnx_call(&self, node: &mut onnx::Node, input: String, float: DType) -> Result<Call, String> {
-        let codes = node.results[0];
-        require!(codes.dtype() != DType::Int32, "ONNX does not quantize to int32");
+        let quantized = node.results[0];
+        require!(quantized.dtype() != DType::Int32, "ONNX does not quantize to int32");
         let Self { omit_zero_point, odd_spelling, output_dtype, mixed_scale, precision, unsaturated } = *self;
-        let names_type = output_dtype || (omit_zero_point && codes.dtype() != DType::Uint8);
+        let names_type = output_dtype || (omit_zero_point && quantized.dtype() != DType::Uint8);
         require!(!names_type || node.opset() >= 21, "output_dtype needs opset 21, and without it the result is uint8");
         require!(
             precision.is_none_or(|to| to.is_float() && node.opset() >= 23),
@@ -107,28 +107,28 @@ impl Quantize {
         );
         require!(!unsaturated || node.opset() >= 19, "saturate needs opset 19");
         let (op_type, owner) = ("QuantizeLinear", node.outputs[0].clone());
-        let call =
-            Linear { op_type, input, owner, codes, float, omit_zero_point, odd_spelling, mixed_scale }.call(node)?;
+        let call = Linear { op_type, input, owner, quantized, float, omit_zero_point, odd_spelling, mixed_scale }
+            .call(node)?;
         let call = call.unless("precision", precision.map_or(0, onnx::type_number), 0);
         let call = call.unless("saturate", u8::from(!unsaturated), 1);
-        Ok(if names_type { call.set("output_dtype", onnx::type_number(codes.dtype())) } else { call })
+        Ok(if names_type { call.set("output_dtype", onnx::type_number(quantized.dtype())) } else { call })
     }
 
     fn torch_on(node: &torch::Node, x: &str) -> Result<Spelling, String> {
-        let codes = node.results[0];
+        let quantized = node.results[0];
         if node.site.dialect.framework == Framework::Aten {
-            require!(!matches!(codes.dtype(), DType::Uint16 | DType::Int32 | DType::Int64), "no ATen spelling");
-            let (scale, zero) = aten_parameters(codes)?;
-            let ((min, max), dtype) = (codes.dtype().range(), codes.dtype());
+            require!(!matches!(quantized.dtype(), DType::Uint16 | DType::Int32 | DType::Int64), "no ATen spelling");
+            let (scale, zero) = aten_parameters(quantized)?;
+            let ((min, max), dtype) = (quantized.dtype().range(), quantized.dtype());
             return Ok(Spelling::Expression(format!(
                 "torch.clamp(torch.round({x} / {scale}) + {zero}, {min}, {max}).to(torch.{dtype})"
             )));
         }
-        require!(codes.element.grid().is_some(), "PyTorch quantizes activations per tensor");
-        let (grid, dtype) = (node.output_grid()?, torch::quantized_dtype(codes.dtype())?);
-        require!(node.flow() == Flow::Direct || codes.dtype() == DType::Uint8, "convert gives quint8");
+        require!(quantized.element.qparams().is_some(), "PyTorch quantizes activations per tensor");
+        let (qparams, dtype) = (node.output_qparams()?, torch::quantized_dtype(quantized.dtype())?);
+        require!(node.flow() == Flow::Direct || quantized.dtype() == DType::Uint8, "convert gives quint8");
         Ok(match node.flow() {
-            Flow::Direct => Spelling::Expression(format!("torch.quantize_per_tensor({x}, {grid}, {dtype})")),
+            Flow::Direct => Spelling::Expression(format!("torch.quantize_per_tensor({x}, {qparams}, {dtype})")),
             Flow::Eager | Flow::Qat => Spelling::Module("tq.QuantStub()".into()),
             Flow::Fx => Spelling::Module("nn.Identity()".into()),
         })
@@ -140,23 +140,24 @@ impl Operator for Quantize {
         site.x.dtype().is_float() && site.dialect.framework != Framework::Float
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        declared_codes(signature)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        declared_quantized(node_types)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        let (codes, half) = (eval.results[0], DType::Float16);
+        let (quantized, half) = (eval.results[0], DType::Float16);
         let division = self.precision.unwrap_or(scale_type(eval.operands[0].dtype(), self.mixed_scale));
-        let is_narrowed = division == half && eval.precision() != half;
-        let limit = if self.unsaturated && codes.dtype().is_float8() { codes.dtype().range().1 } else { f64::INFINITY };
-        let real = |(x, grid): (&Interval, Grid)| match grid.scale.get() {
+        let is_in_half = division == half && eval.precision() != half;
+        let limit =
+            if self.unsaturated && quantized.dtype().is_float8() { quantized.dtype().range().1 } else { f64::INFINITY };
+        let real = |(x, qparams): (&Interval, QParams)| match qparams.scale.get() {
             scale if x.magnitude() / scale > limit => Interval::ANY,
             // The operand, the scale, its reciprocal and the product are each rounded to `float16`.
-            scale if is_narrowed => x.blur(4.0 * half.roundoff() + half.underflow() / scale).widen(half.underflow()),
+            scale if is_in_half => x.blur(4.0 * half.roundoff() + half.underflow() / scale).widen(half.underflow()),
             _ => *x,
         };
-        let grids = codes.quant().into_iter().flat_map(|quant| quant.each(&codes.shape));
-        vec![array(&codes.shape, operands[0].iter().zip(grids).map(real))]
+        let params = quantized.quant().into_iter().flat_map(|quant| quant.each(&quantized.shape));
+        vec![array(&quantized.shape, operands[0].iter().zip(params).map(real))]
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -176,9 +177,9 @@ impl Dequantize {
         let Self { omit_zero_point, odd_spelling, output_dtype, mixed_scale, .. } = *self;
         require!(!output_dtype || node.opset() >= 23, "output_dtype needs opset 23");
         let (op_type, owner) = ("DequantizeLinear", format!("{}_in", node.outputs[0]));
-        let (input, codes) = (node.input(0), node.operands[0]);
-        let call =
-            Linear { op_type, input, owner, codes, float, omit_zero_point, odd_spelling, mixed_scale }.call(node)?;
+        let (input, quantized) = (node.input(0), node.operands[0]);
+        let call = Linear { op_type, input, owner, quantized, float, omit_zero_point, odd_spelling, mixed_scale }
+            .call(node)?;
         Ok(if output_dtype || mixed_scale { call.set("output_dtype", onnx::type_number(float)) } else { call })
     }
 
@@ -210,13 +211,13 @@ impl Operator for Dequantize {
         Ok(vec![x.shape.clone()])
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        let element = signature.declared.cloned().unwrap_or(Element::FLOAT);
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        let element = node_types.declared.cloned().unwrap_or(Element::FLOAT);
         require!(element.dtype.is_float(), "its result is a float, not {element}");
         Ok(element)
     }
 
-    fn reads_codes(&self, operands: usize) -> bool {
+    fn reads_quantized(&self, operands: usize) -> bool {
         operands > 1
     }
 
@@ -227,11 +228,11 @@ impl Operator for Dequantize {
             let error = if self.mixed_scale { float.roundoff() + float.underflow() / step } else { 0.0 };
             return eval.map(operands, |x| x.blur(error));
         };
-        eval.map(operands, |code| ((code - zero[[]]) * scale[[]]).blur(2.0 * eval.roundoff()))
+        eval.map(operands, |q| ((q - zero[[]]) * scale[[]]).blur(2.0 * eval.roundoff()))
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::RuntimeScale, operands.len() > 1)])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        holding([(Variant::RuntimeScale, operands.len() > 1)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -255,15 +256,15 @@ impl Operator for Dequantize {
 
 impl Operator for Requantize {
     fn fits(site: &Site) -> bool {
-        site.is_codes() && !site.is_converted()
+        site.is_quantized_byte() && !site.is_converted()
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        declared_codes(signature)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        declared_quantized(node_types)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {

@@ -27,9 +27,9 @@ struct Over {
     no_axes: NoAxes,
 }
 
-macro_rules! reduction_settings {
+macro_rules! reduction_attributes {
     ($name:ident { $($(#[$doc:meta])* $field:ident: $ty:ty = $default:expr),* $(,)? }) => {
-        settings!($name {
+        attributes!($name {
             axes: Vec<i64> = vec![-1],
             keep_dims: bool = false,
             no_axes: NoAxes = NoAxes::Omitted,
@@ -48,12 +48,12 @@ macro_rules! reduction_settings {
     };
 }
 
-reduction_settings!(Mean {});
-reduction_settings!(Sum {
+reduction_attributes!(Mean {});
+reduction_attributes!(Sum {
     /// PyTorch: the type in which to sum. Integers are otherwise summed in `int64`.
     dtype: Option<DType> = None,
 });
-reduction_settings!(Prod {});
+reduction_attributes!(Prod {});
 
 /// Applies `f` to each group of elements that differ only along `axes`.
 pub fn reduce(eval: &Evaluation, x: &Intervals, axes: &[usize], f: impl Fn(&[Interval]) -> Interval) -> Vec<Intervals> {
@@ -70,22 +70,22 @@ pub fn reduced_shape(x: &TensorType, axes: &[usize], keep_dims: bool) -> Vec<Sha
 
 impl Over {
     /// Draws axes for an operator that ONNX has given them as an input since the opset `as_input`.
-    fn draw(dice: &mut Dice, site: &Site, as_input: u8) -> Self {
+    fn draw(choices: &mut Choices, site: &Site, as_input: u8) -> Self {
         let rank = site.rank();
-        let last = rank - 1 - dice.between(0, rank - 1);
-        let mut axes = (last - usize::from(last > 0 && dice.evenly())..=last).collect_vec();
+        let last = rank - 1 - choices.between(0, rank - 1);
+        let mut axes = (last - usize::from(last > 0 && choices.evenly())..=last).collect_vec();
         let is_plain = site.x.is_quantized() || !(site.is_onnx() || site.is_aten());
-        if !is_plain && dice.sometimes() {
-            axes = (0..rank).rev().filter(|_| dice.sometimes()).collect();
+        if !is_plain && choices.sometimes() {
+            axes = (0..rank).rev().filter(|_| choices.sometimes()).collect();
         }
         let no_axes = match (axes.is_empty(), site.is_onnx()) {
-            (true, true) if site.has_opset(as_input) => dice.pick(&[NoAxes::Omitted, NoAxes::Listed, NoAxes::Noop]),
-            (true, false) => dice.pick(&[NoAxes::Omitted, NoAxes::Listed]),
+            (true, true) if site.has_opset(as_input) => choices.pick(&[NoAxes::Omitted, NoAxes::Listed, NoAxes::Noop]),
+            (true, false) => choices.pick(&[NoAxes::Omitted, NoAxes::Listed]),
             _ => NoAxes::Omitted,
         };
         Self {
-            axes: axes.into_iter().map(|axis| draw_axis(dice, site, axis)).collect(),
-            keep_dims: dice.evenly(),
+            axes: axes.into_iter().map(|axis| draw_axis(choices, site, axis)).collect(),
+            keep_dims: choices.evenly(),
             no_axes,
         }
     }
@@ -105,8 +105,8 @@ impl Over {
         reduce(eval, x, &self.resolve(x.ndim()).expect("shapes were checked"), f)
     }
 
-    fn usages(&self, x: &TensorType) -> Vec<Usage> {
-        Usage::of_numbers(x).into_iter().chain(self.axes.is_empty().then_some(Usage::NoAxes)).collect()
+    fn variants(&self, x: &TensorType) -> Vec<Variant> {
+        Variant::of_numbers(x).into_iter().chain(self.axes.is_empty().then_some(Variant::NoAxes)).collect()
     }
 
     fn onnx(&self, node: &mut onnx::Node, op_type: &'static str, as_input: u8) -> Result<(), String> {
@@ -144,7 +144,7 @@ impl Over {
     }
 
     /// The nearest axes that such an overload takes.
-    fn narrowed(self) -> Self {
+    fn one_or_all(self) -> Self {
         let axes = self.axes.into_iter().take(1).collect_vec();
         Self { keep_dims: self.keep_dims && !axes.is_empty(), axes, no_axes: NoAxes::Omitted }
     }
@@ -157,8 +157,8 @@ macro_rules! reduction_methods {
             self.over().shapes(operands)
         }
 
-        fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-            self.over().usages(operands[0])
+        fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+            self.over().variants(operands[0])
         }
 
         fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -171,11 +171,11 @@ impl Operator for Mean {
     reduction_methods!("ReduceMean", 18);
 
     fn fits(site: &Site) -> bool {
-        site.rank() > 0 && (site.is_real() || site.torch_codes())
+        site.rank() > 0 && (site.is_real() || site.is_torch_quantized())
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        (Self::on(Over::draw(dice, site, 18)), vec![])
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        (Self::on(Over::draw(choices, site, 18)), vec![])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -192,9 +192,9 @@ fn accumulates(site: &Site) -> bool {
 }
 
 /// The type of a sum or a product, which PyTorch widens to `int64` unless it is told another.
-fn accumulated(signature: &Signature, asked: Option<DType>) -> Result<Element, String> {
-    let x = signature.inherited(true)?;
-    let is_torch = matches!(signature.framework, Framework::Aten | Framework::Torch) && x.quant.is_none();
+fn accumulated(node_types: &NodeTypes, asked: Option<DType>) -> Result<Element, String> {
+    let x = node_types.inherited(true)?;
+    let is_torch = matches!(node_types.framework, Framework::Aten | Framework::Torch) && x.quant.is_none();
     let Some(asked) = asked else {
         return Ok(if is_torch && !x.dtype.is_float() { Element::plain(DType::Int64) } else { x });
     };
@@ -216,14 +216,14 @@ impl Operator for Sum {
         accumulates(site)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let is_asked = site.is_aten() && site.is_promotable() && site.x.dtype() != DType::Int64 && dice.sometimes();
-        let dtype = is_asked.then(|| dice.pick(&[DType::Int32, DType::Float32]));
-        (Self { dtype, ..Self::on(Over::draw(dice, site, 13)) }, vec![])
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let is_asked = site.is_aten() && site.is_promotable() && site.x.dtype() != DType::Int64 && choices.sometimes();
+        let dtype = is_asked.then(|| choices.pick(&[DType::Int32, DType::Float32]));
+        (Self { dtype, ..Self::on(Over::draw(choices, site, 13)) }, vec![])
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        accumulated(signature, self.dtype)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        accumulated(node_types, self.dtype)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -244,17 +244,17 @@ impl Operator for Prod {
         accumulates(site)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let mut over = Over::draw(dice, site, 18);
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let mut over = Over::draw(choices, site, 18);
         // TVM refuses an exported product along an axis.
-        if site.is_aten() && dice.usually() {
+        if site.is_aten() && choices.usually() {
             over.axes.clear();
         }
-        (Self::on(if site.needs_onnx() { over } else { over.narrowed() }), vec![])
+        (Self::on(if site.needs_onnx() { over } else { over.one_or_all() }), vec![])
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        accumulated(signature, None)
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        accumulated(node_types, None)
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -278,7 +278,7 @@ impl Operator for Prod {
 /// Declares the greatest or the least element.
 macro_rules! extreme {
     ($name:ident, $choose:expr, $onnx:literal, $torch:literal) => {
-        reduction_settings!($name {
+        reduction_attributes!($name {
             /// PyTorch: call `amax` or `amin`, which take several axes.
             values_only: bool = false,
         });
@@ -290,9 +290,9 @@ macro_rules! extreme {
                 site.rank() > 0 && site.is_number(12) && !(site.needs_onnx() && site.x.dtype() == DType::Int16)
             }
 
-            fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-                let (over, values_only) = (Over::draw(dice, site, 18), site.is_pytorch() && dice.rarely());
-                let over = if site.needs_onnx() || values_only { over } else { over.narrowed() };
+            fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+                let (over, values_only) = (Over::draw(choices, site, 18), site.is_pytorch() && choices.rarely());
+                let over = if site.needs_onnx() || values_only { over } else { over.one_or_all() };
                 (Self { values_only, ..Self::on(over) }, vec![])
             }
 

@@ -14,7 +14,7 @@ pub enum Aspect {
     NotSmaller,
 }
 
-settings!(Resize {
+attributes!(Resize {
     /// A size is multiplied by its factor, divided by its divisor and rounded down.
     factors: [usize; 2] = [1, 2],
     divisors: [usize; 2] = [1; 2],
@@ -158,58 +158,58 @@ impl Resize {
     }
 
     /// An enlargement by whole factors, which every framework has.
-    fn draw_plain(dice: &mut Dice, site: &Site) -> Self {
-        let factors = [if site.rank() == 3 { 1 } else { dice.pick(&[2, 1, 3]) }, dice.pick(&[2, 1, 3])];
-        // No framework specifies how interpolated codes are rounded.
-        let linear = site.has_opset(11) && site.is_float() && dice.sometimes();
-        let (align_corners, by_size) = (linear && dice.evenly(), site.has_opset(11) && dice.evenly());
+    fn draw_plain(choices: &mut Choices, site: &Site) -> Self {
+        let factors = [if site.rank() == 3 { 1 } else { choices.pick(&[2, 1, 3]) }, choices.pick(&[2, 1, 3])];
+        // No framework specifies how interpolated quantized values are rounded.
+        let linear = site.has_opset(11) && site.is_float() && choices.sometimes();
+        let (align_corners, by_size) = (linear && choices.evenly(), site.has_opset(11) && choices.evenly());
         Self { factors, linear, align_corners, by_size, ..Self::default() }
     }
 
-    fn draw_any(dice: &mut Dice, site: &Site) -> Self {
-        let mut op = Self::draw_plain(dice, site);
-        if dice.evenly() {
+    fn draw_any(choices: &mut Choices, site: &Site) -> Self {
+        let mut op = Self::draw_plain(choices, site);
+        if choices.evenly() {
             for side in usize::from(site.rank() == 3)..2 {
-                (op.factors[side], op.divisors[side]) = dice.pick(&[(1, 2), (3, 2), (3, 4), (5, 2), (1, 1), (2, 1)]);
+                (op.factors[side], op.divisors[side]) = choices.pick(&[(1, 2), (3, 2), (3, 4), (5, 2), (1, 1), (2, 1)]);
             }
         }
-        op.cubic = !op.linear && site.is_float() && site.rank() == 4 && dice.sometimes();
-        op.antialias = op.interpolates() && op.divisors != [1; 2] && site.has_opset(18) && dice.evenly();
-        op.align_corners = (op.interpolates() || site.is_onnx()) && !op.antialias && dice.sometimes();
+        op.cubic = !op.linear && site.is_float() && site.rank() == 4 && choices.sometimes();
+        op.antialias = op.interpolates() && op.divisors != [1; 2] && site.has_opset(18) && choices.evenly();
+        op.align_corners = (op.interpolates() || site.is_onnx()) && !op.antialias && choices.sometimes();
         if site.is_onnx() {
-            return op.with_onnx_choices(dice, site);
+            return op.with_onnx_choices(choices, site);
         }
         op.exclude_outside = op.antialias;
         op.cubic_coefficient = if op.cubic && op.antialias { -0.5 } else { -0.75 };
-        if !op.interpolates() && dice.sometimes() {
+        if !op.interpolates() && choices.sometimes() {
             (op.mapping, op.nearest) = (Mapping::HalfPixel, Nearest::RoundPreferCeil);
         }
         op
     }
 
-    fn with_onnx_choices(mut self, dice: &mut Dice, site: &Site) -> Self {
+    fn with_onnx_choices(mut self, choices: &mut Choices, site: &Site) -> Self {
         use Mapping::*;
         if !self.align_corners && !self.antialias {
             let other = if self.interpolates() { Asymmetric } else { HalfPixel };
             let dated = if site.has_opset(13) { HalfPixelSymmetric } else { TfHalfPixelForNn };
-            self.mapping = dice.pick(&[Usual, other, other, PytorchHalfPixel, dated, TfCropAndResize]);
+            self.mapping = choices.pick(&[Usual, other, other, PytorchHalfPixel, dated, TfCropAndResize]);
         }
         if self.mapping == TfCropAndResize {
             let edges = [[0.0, 0.25, -0.25], [1.0, 0.75, 1.25]];
-            self.region = [0, 0, 1, 1].map(|end| dice.pick(&edges[end]));
-            (self.by_size, self.value) = (true, dice.pick(&[0.0, 1.5]));
+            self.region = [0, 0, 1, 1].map(|end| choices.pick(&edges[end]));
+            (self.by_size, self.value) = (true, choices.pick(&[0.0, 1.5]));
         }
         if !self.interpolates() {
             use Nearest::*;
-            self.nearest = dice.pick(&[Floor, RoundPreferFloor, RoundPreferFloor, RoundPreferCeil, Ceil]);
+            self.nearest = choices.pick(&[Floor, RoundPreferFloor, RoundPreferFloor, RoundPreferCeil, Ceil]);
         }
-        self.cubic_coefficient = if self.cubic && dice.sometimes() { -0.5 } else { -0.75 };
-        self.exclude_outside = (self.cubic || self.antialias) && dice.sometimes();
-        self.channels_last = site.rank() == 4 && !self.cubic && !self.antialias && dice.rarely();
-        self.named_axes = site.has_opset(18) && dice.sometimes();
-        if self.named_axes && self.by_size && site.rank() > 3 && dice.evenly() {
+        self.cubic_coefficient = if self.cubic && choices.sometimes() { -0.5 } else { -0.75 };
+        self.exclude_outside = (self.cubic || self.antialias) && choices.sometimes();
+        self.channels_last = site.rank() == 4 && !self.cubic && !self.antialias && choices.rarely();
+        self.named_axes = site.has_opset(18) && choices.sometimes();
+        if self.named_axes && self.by_size && site.rank() > 3 && choices.evenly() {
             (self.factors[0], self.divisors[0]) = (self.factors[1], self.divisors[1]);
-            self.aspect = dice.pick(&[Aspect::NotLarger, Aspect::NotSmaller]);
+            self.aspect = choices.pick(&[Aspect::NotLarger, Aspect::NotSmaller]);
         }
         self
     }
@@ -267,16 +267,16 @@ fn resample(x: &Intervals, axis: usize, sampling: &Sampling) -> Intervals {
 
 impl Operator for Resize {
     fn fits(site: &Site) -> bool {
-        let takes_codes =
-            site.is_float_or_codes() || (site.dialect.framework == Framework::Lite && site.x.is_quantized());
-        (site.rank() == 4 && takes_codes) || site.is_line_or_volume()
+        let takes_quantized =
+            site.is_float_or_quantized() || (site.dialect.framework == Framework::Tflite && site.x.is_quantized());
+        (site.rank() == 4 && takes_quantized) || site.is_line_or_volume()
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let is_free = site.is_onnx() || site.dialect.framework == Framework::Aten;
-        let attempts = if is_free && dice.usually() { ATTEMPTS } else { 0 };
-        let any = (0..attempts).map(|_| Self::draw_any(dice, site)).find(|op| op.is_agreed(site));
-        (any.unwrap_or_else(|| Self::draw_plain(dice, site)), vec![])
+        let attempts = if is_free && choices.usually() { ATTEMPTS } else { 0 };
+        let any = (0..attempts).map(|_| Self::draw_any(choices, site)).find(|op| op.is_agreed(site));
+        (any.unwrap_or_else(|| Self::draw_plain(choices, site)), vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {
@@ -306,8 +306,8 @@ impl Operator for Resize {
         vec![result]
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        rank_usages(operands[0])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        rank_variants(operands[0])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

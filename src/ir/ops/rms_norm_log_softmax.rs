@@ -6,11 +6,11 @@ use super::concat_reshape_transpose::draw_axis;
 use super::pool::mean;
 use super::prelude::*;
 
-settings!(
+attributes!(
     /// Over `axis` and all after it. The operands are the input and a scale, which PyTorch may omit.
     RmsNorm { axis: i64 = -1, epsilon: f64 = 1e-5 }
 );
-settings!(LogSoftmax {
+attributes!(LogSoftmax {
     axis: i64 = -1,
     /// Normalize over `axis` and all after it, as ONNX does before opset 13.
     trailing_axes: bool = false,
@@ -39,15 +39,15 @@ impl Operator for RmsNorm {
         site.is_real() && site.rank() > 0 && site.has_opset(23)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let last = site.rank() - 1;
-        let axis = if dice.sometimes() { dice.between(0, last) } else { last };
-        let first = if site.is_onnx() && dice.sometimes() { dice.between(axis, last) } else { axis };
+        let axis = if choices.sometimes() { choices.between(0, last) } else { last };
+        let first = if site.is_onnx() && choices.sometimes() { choices.between(axis, last) } else { axis };
         let scale = Operand::Constant { shape: site.shape()[first..].to_vec(), low: 0.5, high: 2.0 };
-        let axis = if site.is_onnx() && dice.sometimes() { axis as i64 } else { axis as i64 - site.rank() as i64 };
-        let has_scale = site.needs_onnx() || dice.usually();
+        let axis = if site.is_onnx() && choices.sometimes() { axis as i64 } else { axis as i64 - site.rank() as i64 };
+        let has_scale = site.needs_onnx() || choices.usually();
         (
-            Self { axis, epsilon: dice.mostly(&[1e-5, 0.1, MACHINE_EPSILON]) },
+            Self { axis, epsilon: choices.mostly(&[1e-5, 0.1, MACHINE_EPSILON]) },
             has_scale.then_some(scale).into_iter().collect(),
         )
     }
@@ -98,10 +98,10 @@ impl Operator for LogSoftmax {
         site.is_real() && site.rank() > 0
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let last = site.rank() - 1;
-        let axis = if site.is_onnx() || site.has_opset(13) { last - dice.between(0, last) } else { last };
-        (Self { axis: draw_axis(dice, site, axis), trailing_axes: !site.has_opset(13) && axis != last }, vec![])
+        let axis = if site.is_onnx() || site.has_opset(13) { last - choices.between(0, last) } else { last };
+        (Self { axis: draw_axis(choices, site, axis), trailing_axes: !site.has_opset(13) && axis != last }, vec![])
     }
 
     fn shapes(&self, operands: &[&TensorType]) -> Result<Vec<Shape>, String> {

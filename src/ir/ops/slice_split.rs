@@ -10,7 +10,7 @@ use super::prelude::*;
 /// An index that lies past either end of any generated axis.
 const FAR: i64 = 999;
 
-settings!(
+attributes!(
     /// Cuts a tensor before index `at`, and before each of `then`.
     Split {
         axis: i64 = 0,
@@ -20,7 +20,7 @@ settings!(
         parts: Option<usize> = None,
     }
 );
-settings!(
+attributes!(
     /// Python's `start:end:step` along one axis.
     Slice {
         axis: i64 = 0,
@@ -60,16 +60,17 @@ impl Operator for Split {
         is_movable(site) && site.shape().iter().any(|size| *size > 1) && site.dialect.flow != Flow::Fx
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let axis = dice.pick(&site.shape().iter().positions(|size| *size > 1).collect_vec());
-        let (length, axis) = (site.shape()[axis], draw_axis(dice, site, axis));
-        let even = Self { axis, parts: Some(dice.pick(&[2, 3, 3, 4])), ..Self::default() };
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let axis = choices.pick(&site.shape().iter().positions(|size| *size > 1).collect_vec());
+        let (length, axis) = (site.shape()[axis], draw_axis(choices, site, axis));
+        let even = Self { axis, parts: Some(choices.pick(&[2, 3, 3, 4])), ..Self::default() };
         let sizes = even.sizes(site.shape()).ok().filter(|sizes| sizes.iter().all_equal() || site.has_opset(18));
-        if is_rich(site) && sizes.is_some() && dice.evenly() {
+        if is_rich(site) && sizes.is_some() && choices.evenly() {
             return (even, vec![]);
         }
-        let at = dice.between(1, length - 1);
-        let then = (is_rich(site) && at + 1 < length && dice.sometimes()).then(|| dice.between(at + 1, length - 1));
+        let at = choices.between(1, length - 1);
+        let then =
+            (is_rich(site) && at + 1 < length && choices.sometimes()).then(|| choices.between(at + 1, length - 1));
         (Self { axis, at, then: then.into_iter().collect(), parts: None }, vec![])
     }
 
@@ -89,10 +90,10 @@ impl Operator for Split {
         eval.results.iter().map(part).collect()
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
         let is_uneven =
             self.parts.is_some() && self.sizes(&operands[0].shape).is_ok_and(|sizes| !sizes.iter().all_equal());
-        holding([(Usage::Uneven, is_uneven)])
+        holding([(Variant::Uneven, is_uneven)])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -127,19 +128,19 @@ struct Cut {
 }
 
 impl Cut {
-    fn draw(dice: &mut Dice, site: &Site, axis: usize) -> Self {
+    fn draw(choices: &mut Choices, site: &Site, axis: usize) -> Self {
         let size = site.shape()[axis];
-        let first = dice.between(0, size - 1);
-        let last = dice.between(first, size - 1);
-        let (axis, is_far) = (draw_axis(dice, site, axis), is_rich(site) && dice.sometimes());
-        if site.is_onnx() && dice.rarely() {
-            let start = if is_far && last + 1 == size { FAR } else { dice.signed(last, size) };
-            let end = if first > 0 { Some(dice.signed(first - 1, size)) } else { is_far.then_some(-FAR) };
-            return Self { axis, start, end, step: dice.mostly(&[-1, -2]) };
+        let first = choices.between(0, size - 1);
+        let last = choices.between(first, size - 1);
+        let (axis, is_far) = (draw_axis(choices, site, axis), is_rich(site) && choices.sometimes());
+        if site.is_onnx() && choices.rarely() {
+            let start = if is_far && last + 1 == size { FAR } else { choices.signed(last, size) };
+            let end = if first > 0 { Some(choices.signed(first - 1, size)) } else { is_far.then_some(-FAR) };
+            return Self { axis, start, end, step: choices.mostly(&[-1, -2]) };
         }
-        let start = if is_far && first == 0 { -FAR } else { dice.signed(first, size) };
-        let end = if last + 1 < size { Some(dice.signed(last + 1, size)) } else { is_far.then_some(FAR) };
-        Self { axis, start, end, step: dice.mostly(&[1, 2, 2, 3]) }
+        let start = if is_far && first == 0 { -FAR } else { choices.signed(first, size) };
+        let end = if last + 1 < size { Some(choices.signed(last + 1, size)) } else { is_far.then_some(FAR) };
+        Self { axis, start, end, step: choices.mostly(&[1, 2, 2, 3]) }
     }
 
     /// What it takes of an axis of this size, in ndarray's terms: a range, walked from its end if the step is negative.
@@ -163,21 +164,21 @@ impl Slice {
 
 impl Operator for Slice {
     fn fits(site: &Site) -> bool {
-        // FX slices floats, and quantizes them again on the grid of their reader's result.
-        is_movable(site) && site.rank() > 0 && !(site.is_codes() && site.dialect.flow == Flow::Fx)
+        // FX slices floats, and quantizes them again at the scale of their reader's result.
+        is_movable(site) && site.rank() > 0 && !(site.is_quantized_byte() && site.dialect.flow == Flow::Fx)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let rank = site.rank();
-        let first = rank - 1 - dice.between(0, rank - 1);
-        let Cut { axis, start, end, step } = Cut::draw(dice, site, first);
+        let first = rank - 1 - choices.between(0, rank - 1);
+        let Cut { axis, start, end, step } = Cut::draw(choices, site, first);
         let mut also = vec![];
-        if is_rich(site) && rank > 1 && dice.sometimes() {
-            let second = (first + dice.between(1, rank - 1)) % rank;
-            let Cut { axis, start, end, step } = Cut::draw(dice, site, second);
+        if is_rich(site) && rank > 1 && choices.sometimes() {
+            let second = (first + choices.between(1, rank - 1)) % rank;
+            let Cut { axis, start, end, step } = Cut::draw(choices, site, second);
             also.push([axis, start, end.unwrap_or(FAR * step.signum()), step]);
         }
-        let omit_axes = site.is_onnx() && axis == 0 && also.iter().all(|cut| cut[0] == 1) && dice.evenly();
+        let omit_axes = site.is_onnx() && axis == 0 && also.iter().all(|cut| cut[0] == 1) && choices.evenly();
         (Self { axis, start, end, step, also, omit_axes }, vec![])
     }
 
@@ -200,8 +201,8 @@ impl Operator for Slice {
         copied(eval, x)
     }
 
-    fn usages(&self, _: &[&TensorType]) -> Vec<Usage> {
-        holding([(Usage::Backwards, self.cuts().iter().any(|cut| cut.step < 0))])
+    fn variants(&self, _: &[&TensorType]) -> Vec<Variant> {
+        holding([(Variant::Backwards, self.cuts().iter().any(|cut| cut.step < 0))])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

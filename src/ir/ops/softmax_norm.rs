@@ -6,12 +6,12 @@ use ndarray::Axis;
 use super::pool::mean;
 use super::prelude::*;
 
-settings!(Softmax {
+attributes!(Softmax {
     axis: i64 = -1,
     /// Normalize over `axis` and all after it, as ONNX does before opset 13.
     trailing_axes: bool = false,
 });
-settings!(
+attributes!(
     /// The operands are the input, then optionally a scale and a bias, which broadcast to it.
     LayerNorm {
         epsilon: f64 = 1e-5,
@@ -21,7 +21,7 @@ settings!(
         statistics: bool = false,
     }
 );
-settings!(
+attributes!(
     /// The operands are the input, then the scale, bias, mean and variance of each channel.
     BatchNorm {
         epsilon: f64 = 1e-5,
@@ -46,17 +46,17 @@ fn softmax(eval: &Evaluation, lane: &[Interval]) -> Vec<Interval> {
 
 impl Operator for Softmax {
     fn fits(site: &Site) -> bool {
-        site.or_in_halves(|site| site.rank() > 0 && site.is_float_or_codes() && !site.is_converted())
+        site.or_in_halves(|site| site.rank() > 0 && site.is_float_or_quantized() && !site.is_converted())
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let last = site.rank() - 1;
-        let axis = if site.is_onnx() || site.has_opset(13) { last - dice.between(0, last) } else { last };
+        let axis = if site.is_onnx() || site.has_opset(13) { last - choices.between(0, last) } else { last };
         // ONNX Runtime's quantized kernel overflows on a lone element.
         let longer = site.shape().iter().rposition(|size| *size > 1);
-        let axis = longer.filter(|_| site.onnx_codes() && site.shape()[axis] == 1).unwrap_or(axis);
+        let axis = longer.filter(|_| site.is_onnx_quantized() && site.shape()[axis] == 1).unwrap_or(axis);
         let trailing_axes = !site.has_opset(13) && axis != last;
-        let axis = if site.has_opset(11) { dice.signed(axis, site.rank()) } else { axis as i64 };
+        let axis = if site.has_opset(11) { choices.signed(axis, site.rank()) } else { axis as i64 };
         (Self { axis, trailing_axes }, vec![])
     }
 
@@ -66,7 +66,7 @@ impl Operator for Softmax {
         Ok(vec![x.shape.clone()])
     }
 
-    fn has_own_grid(&self, _: Framework) -> bool {
+    fn has_own_qparams(&self, _: Framework) -> bool {
         true
     }
 
@@ -101,7 +101,7 @@ impl Operator for Softmax {
     fn torch(&self, node: &torch::Node) -> Result<Spelling, String> {
         require!(!self.trailing_axes, "PyTorch normalizes over one axis");
         if node.is_quantized() {
-            node.call("torch.ops.quantized.softmax", &format!("{}, {}", self.axis, node.output_grid()?))
+            node.call("torch.ops.quantized.softmax", &format!("{}, {}", self.axis, node.output_qparams()?))
         } else {
             node.call("torch.softmax", &self.axis.to_string())
         }
@@ -148,16 +148,18 @@ impl Operator for LayerNorm {
         site.or_in_halves(|site| site.is_float() && site.rank() > 0 && site.has_opset(17))
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let (last, is_free) = (site.rank() - 1, site.is_onnx() || site.is_aten());
-        let first = if is_free && dice.sometimes() { dice.between(last.saturating_sub(2), last) } else { last };
-        let first_axis = first as i64 - if site.is_onnx() && dice.sometimes() { 0 } else { site.rank() as i64 };
+        let first = if is_free && choices.sometimes() { choices.between(last.saturating_sub(2), last) } else { last };
+        let first_axis = first as i64 - if site.is_onnx() && choices.sometimes() { 0 } else { site.rank() as i64 };
         let mut shape = site.shape()[first..].to_vec();
-        if site.is_onnx() && dice.sometimes() {
-            shape = dice.pick(&[site.shape()[last..].to_vec(), vec![1], [&[1][..first.min(1)], &shape[..]].concat()]);
+        if site.is_onnx() && choices.sometimes() {
+            shape =
+                choices.pick(&[site.shape()[last..].to_vec(), vec![1], [&[1][..first.min(1)], &shape[..]].concat()]);
         }
-        let count = if site.is_aten() && dice.rarely() { 0 } else { dice.mostly(&[2, 1]) };
-        let op = Self { epsilon: dice.mostly(&[1e-5, 0.1]), first_axis, statistics: site.is_onnx() && dice.rarely() };
+        let count = if site.is_aten() && choices.rarely() { 0 } else { choices.mostly(&[2, 1]) };
+        let op =
+            Self { epsilon: choices.mostly(&[1e-5, 0.1]), first_axis, statistics: site.is_onnx() && choices.rarely() };
         (op, constants(&shape, &AFFINE[..count]))
     }
 
@@ -192,11 +194,11 @@ impl Operator for LayerNorm {
         results
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
         let own = &operands[0].shape[valid_axis(self.first_axis, operands[0].rank())..];
         holding([
-            (Usage::Bias, operands.len() > 2),
-            (Usage::Broadcast, operands[1..].iter().any(|other| other.shape != own)),
+            (Variant::Bias, operands.len() > 2),
+            (Variant::Broadcast, operands[1..].iter().any(|other| other.shape != own)),
         ])
     }
 
@@ -224,8 +226,8 @@ impl Operator for BatchNorm {
         site.or_in_halves(|site| site.is_float() && site.rank() >= 2)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        let op = Self { epsilon: dice.mostly(&[1e-5, 0.1]), unscaled: site.is_aten() && dice.rarely() };
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        let op = Self { epsilon: choices.mostly(&[1e-5, 0.1]), unscaled: site.is_aten() && choices.rarely() };
         let ranges = holding([(AFFINE, !op.unscaled), (MOMENTS, true)]).concat();
         (op, constants(&site.shape()[1..2], &ranges))
     }

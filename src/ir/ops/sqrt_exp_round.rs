@@ -10,19 +10,19 @@ const POSITIVE: Interval = Interval::new(0.0625, 1e6);
 /// Declares a function of a real number, with the ONNX operators that make it, in order.
 macro_rules! function {
     ($name:ident, $torch:literal, [$($first:literal,)? ; $last:literal], $domain:expr, $legal:expr) => {
-        settings!($name { syntax: Syntax = Syntax::Function });
+        attributes!($name { syntax: Syntax = Syntax::Function });
 
         impl Operator for $name {
             fn fits(site: &Site) -> bool {
                 site.is_real() || site.is_promotable()
             }
 
-            fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-                (Self { syntax: Syntax::draw(dice, site) }, vec![])
+            fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+                (Self { syntax: Syntax::draw(choices, site) }, vec![])
             }
 
-            fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-                real_element(signature)
+            fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+                real_element(node_types)
             }
 
             fn domain(&self, _: usize, _: DType) -> Option<Interval> {
@@ -35,8 +35,8 @@ macro_rules! function {
                 eval.map(operands, |x| legal(eval, if is_converted { converted(x, DType::Float32) } else { x }))
             }
 
-            fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-                Usage::of_numbers(operands[0])
+            fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+                Variant::of_numbers(operands[0])
             }
 
             fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -76,23 +76,23 @@ function!(Log, "log", [; "Log"], Some(POSITIVE), |eval, x| {
     if x.lo > 0.0 { x.rising(f64::ln).blur(eval.library_error()).widen(eval.roundoff()) } else { Interval::ANY }
 });
 
-settings!(Neg { syntax: Syntax = Syntax::Function });
+attributes!(Neg { syntax: Syntax = Syntax::Function });
 
 impl Operator for Neg {
     fn fits(site: &Site) -> bool {
         site.is_number(6) && !(site.needs_onnx() && site.x.dtype() == DType::Uint8)
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
-        (Self { syntax: Syntax::draw(dice, site) }, vec![])
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
+        (Self { syntax: Syntax::draw(choices, site) }, vec![])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
         eval.map(operands, |x| wrapped(-x, eval.results[0]))
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        Usage::of_numbers(operands[0])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        Variant::of_numbers(operands[0])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -117,18 +117,18 @@ pub enum Towards {
     Trunc,
 }
 
-settings!(Round { towards: Towards = Towards::Nearest, syntax: Syntax = Syntax::Function });
+attributes!(Round { towards: Towards = Towards::Nearest, syntax: Syntax = Syntax::Function });
 
 impl Operator for Round {
     fn fits(site: &Site) -> bool {
         site.is_real() || site.is_integer() && site.is_pytorch()
     }
 
-    fn draw(dice: &mut Dice, site: &Site) -> (Self, Vec<Operand>) {
+    fn draw(choices: &mut Choices, site: &Site) -> (Self, Vec<Operand>) {
         let mut ways = vec![Towards::Floor, Towards::Ceil];
         ways.extend(site.has_opset(11).then_some([Towards::Nearest; 2]).into_iter().flatten());
         ways.extend((site.is_pytorch()).then_some(Towards::Trunc));
-        (Self { towards: dice.pick(&ways), syntax: Syntax::draw(dice, site) }, vec![])
+        (Self { towards: choices.pick(&ways), syntax: Syntax::draw(choices, site) }, vec![])
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
@@ -136,8 +136,8 @@ impl Operator for Round {
         eval.map(operands, |x| x.rising(round))
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
-        Usage::of_numbers(operands[0])
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
+        Variant::of_numbers(operands[0])
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

@@ -72,7 +72,7 @@ impl DType {
         serde_json::from_value(name.into()).ok()
     }
 
-    /// Whether operators compute in this float type. An 8-bit float only ever stores codes.
+    /// Whether operators compute in this float type. An 8-bit float only ever stores quantized values.
     pub fn is_float(self) -> bool {
         matches!(self, Self::Float32 | Self::Float16)
     }
@@ -121,7 +121,7 @@ impl DType {
         }
     }
 
-    /// The greatest relative error of one rounding to this type; zero for a type of codes.
+    /// The greatest relative error of one rounding to this type; zero for a type of quantized values.
     pub const fn roundoff(self) -> f64 {
         match self {
             Self::Float32 => 1.0 / (1 << 24) as f64,

@@ -1,4 +1,4 @@
-//! Element types, and the affine map between a quantized type's codes and real numbers.
+//! Element types, and the affine map between a quantized type's quantized values and real numbers.
 
 use std::fmt;
 
@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::{DType, Shape, number};
 
-/// The real distance between two neighbouring codes: a positive, normal `float32`.
+/// The real distance between two neighbouring quantized values: a positive, normal `float32`.
 #[derive(Clone, Copy, Debug, PartialEq, PartialOrd, Serialize)]
 pub struct Scale(f32);
 
@@ -37,54 +37,55 @@ impl Scale {
     }
 }
 
-/// One scale and zero point: code `q` stands for `(q - zero_point) * scale`.
+/// One scale and zero point: the quantized value `q` stands for `(q - zero_point) * scale`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Grid {
+pub struct QParams {
     pub scale: Scale,
     pub zero_point: i32,
 }
 
-impl Grid {
+impl QParams {
     pub fn new(scale: f64, zero_point: i32) -> Self {
         Self { scale: Scale::near(scale), zero_point }
     }
 
-    pub fn real(self, code: f64) -> f64 {
-        (code - f64::from(self.zero_point)) * self.scale.get()
+    pub fn real(self, q: f64) -> f64 {
+        (q - f64::from(self.zero_point)) * self.scale.get()
     }
 
-    /// The code that a `float32` was dequantized from. One that is off the grid gives a fraction.
-    pub fn code(self, real: f64) -> f64 {
+    /// The quantized value that a `float32` was dequantized from. One that is between two quantized values gives a
+    /// fraction.
+    pub fn quantize(self, real: f64) -> f64 {
         let position = self.position(real);
         let error = 4.0 * DType::Float32.roundoff() * (position.abs() + f64::from(self.zero_point).abs());
         if (position - position.round()).abs() <= error { position.round() + 0.0 } else { position }
     }
 
-    /// Where `real` lies among the codes, before rounding and saturation.
+    /// Where `real` lies among the quantized values, before rounding and saturation.
     pub fn position(self, real: f64) -> f64 {
         real / self.scale.get() + f64::from(self.zero_point)
     }
 }
 
-/// The grids of a quantized tensor: one, one for each index along `axis`, or one for each block.
+/// The qparams of a quantized tensor: one, one for each index along `axis`, or one for each block.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Quant {
-    pub grids: Vec<Grid>,
+    pub params: Vec<QParams>,
     pub axis: Option<usize>,
-    /// How many neighbours along `axis` share a grid. Each index of every other axis then has its own.
+    /// How many neighbours along `axis` share a scale. Each index of every other axis then has its own.
     pub block: Option<usize>,
 }
 
 impl Quant {
-    pub fn per_tensor(grid: Grid) -> Self {
-        Self { grids: vec![grid], axis: None, block: None }
+    pub fn per_tensor(qparams: QParams) -> Self {
+        Self { params: vec![qparams], axis: None, block: None }
     }
 
-    pub fn along(axis: usize, grids: Vec<Grid>) -> Self {
-        Self { grids, axis: Some(axis), block: None }
+    pub fn along(axis: usize, params: Vec<QParams>) -> Self {
+        Self { params, axis: Some(axis), block: None }
     }
 
-    /// The shape in which the grids of a tensor of this shape lie. The tensor must have the axis.
+    /// The shape in which the qparams of a tensor of this shape lie. The tensor must have the axis.
     pub fn shape(&self, tensor: &[usize]) -> Shape {
         match (self.axis, self.block) {
             (None, _) => vec![],
@@ -95,35 +96,37 @@ impl Quant {
         }
     }
 
-    /// The grid of each element of a tensor of this shape, in row-major order.
-    pub fn each(&self, shape: &[usize]) -> impl Iterator<Item = Grid> {
+    /// The qparams of each element of a tensor of this shape, in row-major order.
+    pub fn each(&self, shape: &[usize]) -> impl Iterator<Item = QParams> {
         let run = self.axis.map_or(usize::MAX, |axis| shape[axis + 1..].iter().product());
         let Some((axis, block)) = self.axis.zip(self.block) else {
-            return Either::Left(self.grids.iter().flat_map(move |grid| std::iter::repeat_n(*grid, run)).cycle());
+            return Either::Left(
+                self.params.iter().flat_map(move |qparams| std::iter::repeat_n(*qparams, run)).cycle(),
+            );
         };
         let length = shape[axis];
-        let grid = move |offset: usize| {
+        let qparams = move |offset: usize| {
             let (outer, along, inner) = (offset / run / length, offset / run % length, offset % run);
-            self.grids[(outer * length.div_ceil(block) + along / block) * run + inner]
+            self.params[(outer * length.div_ceil(block) + along / block) * run + inner]
         };
-        Either::Right((0..shape.iter().product()).map(grid))
+        Either::Right((0..shape.iter().product()).map(qparams))
     }
 
     pub fn coarsest(&self) -> f64 {
-        self.grids.iter().map(|grid| grid.scale.get()).fold(0.0, f64::max)
+        self.params.iter().map(|qparams| qparams.scale.get()).fold(0.0, f64::max)
     }
 
     /// Whether this float type holds every scale exactly.
     pub fn has_scales_of(&self, float: DType) -> bool {
-        self.grids.iter().all(|grid| float.nearest(grid.scale.get()) == grid.scale.get())
+        self.params.iter().all(|qparams| float.nearest(qparams.scale.get()) == qparams.scale.get())
     }
 
     pub fn has_zero_point(&self) -> bool {
-        self.grids.iter().any(|grid| grid.zero_point != 0)
+        self.params.iter().any(|qparams| qparams.zero_point != 0)
     }
 }
 
-/// What an element is: a plain number, or a code with its quantization parameters.
+/// What an element is: a plain number, or a quantized value with its quantization parameters.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "Written", into = "Written")]
 pub struct Element {
@@ -138,13 +141,13 @@ impl Element {
         Self { dtype, quant: None }
     }
 
-    pub fn quantized(dtype: DType, grid: Grid) -> Self {
-        Self { dtype, quant: Some(Quant::per_tensor(grid)) }
+    pub fn quantized(dtype: DType, qparams: QParams) -> Self {
+        Self { dtype, quant: Some(Quant::per_tensor(qparams)) }
     }
 
-    /// The grid of a type that is quantized per tensor.
-    pub fn grid(&self) -> Option<Grid> {
-        self.quant.as_ref().filter(|quant| quant.axis.is_none()).map(|quant| quant.grids[0])
+    /// The qparams of a type that is quantized per tensor.
+    pub fn qparams(&self) -> Option<QParams> {
+        self.quant.as_ref().filter(|quant| quant.axis.is_none()).map(|quant| quant.params[0])
     }
 
     /// The size of one step; zero for a type that is not quantized.
@@ -157,8 +160,8 @@ impl fmt::Display for Element {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}", self.dtype)?;
         let Some(quant) = &self.quant else { return Ok(()) };
-        let scales = quant.grids.iter().map(|grid| number(grid.scale.get())).join(", ");
-        let zero_points = quant.grids.iter().map(|grid| grid.zero_point).join(", ");
+        let scales = quant.params.iter().map(|qparams| number(qparams.scale.get())).join(", ");
+        let zero_points = quant.params.iter().map(|qparams| qparams.zero_point).join(", ");
         let blocks = quant.block.map(|block| format!(" in blocks of {block}")).unwrap_or_default();
         match quant.axis {
             None => write!(f, "({scales}, {zero_points})"),
@@ -189,10 +192,10 @@ enum OneOrMany<T> {
 }
 
 impl<T> OneOrMany<T> {
-    fn of(quant: &Quant, field: impl Fn(&Grid) -> T) -> Self {
+    fn of(quant: &Quant, field: impl Fn(&QParams) -> T) -> Self {
         match quant.axis {
-            None => Self::One(field(&quant.grids[0])),
-            Some(_) => Self::Many(quant.grids.iter().map(field).collect()),
+            None => Self::One(field(&quant.params[0])),
+            Some(_) => Self::Many(quant.params.iter().map(field).collect()),
         }
     }
 
@@ -209,8 +212,8 @@ impl From<Element> for Written {
         let quant = quant.as_ref();
         Self {
             dtype,
-            scale: quant.map(|quant| OneOrMany::of(quant, |grid| grid.scale.0)),
-            zero_point: quant.map(|quant| OneOrMany::of(quant, |grid| grid.zero_point)),
+            scale: quant.map(|quant| OneOrMany::of(quant, |qparams| qparams.scale.0)),
+            zero_point: quant.map(|quant| OneOrMany::of(quant, |qparams| qparams.zero_point)),
             axis: quant.and_then(|quant| quant.axis),
             block: quant.and_then(|quant| quant.block),
         }
@@ -232,7 +235,7 @@ impl TryFrom<Written> for Element {
         };
         let zero_points = zero_point.map_or(vec![0; scales.len()], OneOrMany::into_vec);
         if dtype.is_float() || dtype == DType::Bool {
-            return Err(format!("{dtype} cannot have a scale: only integers and 8-bit floats are codes"));
+            return Err(format!("{dtype} cannot have a scale: only integers and 8-bit floats are quantized values"));
         }
         if scales.len() != zero_points.len() {
             return Err(format!("{} scales but {} zero points", scales.len(), zero_points.len()));
@@ -240,14 +243,14 @@ impl TryFrom<Written> for Element {
         if scales.is_empty() || (scales.len() > 1 && axis.is_none()) {
             return Err("give one scale, or a list of scales and an axis".into());
         }
-        let grid = |(scale, zero_point): (f32, i32)| {
+        let qparams = |(scale, zero_point): (f32, i32)| {
             if dtype.nearest(zero_point.into()) != f64::from(zero_point) || (dtype.is_float8() && zero_point != 0) {
                 return Err(format!("zero point {zero_point} does not fit {dtype}"));
             }
-            Ok(Grid { scale: Scale::new(scale.into())?, zero_point })
+            Ok(QParams { scale: Scale::new(scale.into())?, zero_point })
         };
-        let grids = scales.into_iter().zip(zero_points).map(grid).try_collect()?;
-        Ok(Self { dtype, quant: Some(Quant { grids, axis, block }) })
+        let params = scales.into_iter().zip(zero_points).map(qparams).try_collect()?;
+        Ok(Self { dtype, quant: Some(Quant { params, axis, block }) })
     }
 }
 
@@ -295,9 +298,9 @@ mod tests {
 
     #[test]
     fn blocks_run_along_one_axis_and_the_last_may_be_short() {
-        let quant = Quant { grids: (0..8).map(|at| Grid::new(1.0, at)).collect(), axis: Some(1), block: Some(2) };
+        let quant = Quant { params: (0..8).map(|at| QParams::new(1.0, at)).collect(), axis: Some(1), block: Some(2) };
         assert_eq!(quant.shape(&[2, 3, 2]), [2, 2, 2]);
-        let each = quant.each(&[2, 3, 2]).map(|grid| grid.zero_point).collect_vec();
+        let each = quant.each(&[2, 3, 2]).map(|qparams| qparams.zero_point).collect_vec();
         assert_eq!(each, [0, 1, 0, 1, 2, 3, 4, 5, 4, 5, 6, 7]);
     }
 }

@@ -1,7 +1,7 @@
 //! Tensors: their element types, their stored data, and intervals of legal values.
 //!
 //! Every element is held as an `f64`, which is exact for all supported types. A quantized tensor
-//! holds its integer codes.
+//! holds its integer values.
 
 mod data;
 mod dtype;
@@ -10,7 +10,7 @@ mod interval;
 
 pub use data::{Data, Seeded};
 pub use dtype::DType;
-pub use element::{Element, Grid, Quant, Scale, TensorType};
+pub use element::{Element, QParams, Quant, Scale, TensorType};
 pub use interval::Interval;
 
 pub type Shape = Vec<usize>;

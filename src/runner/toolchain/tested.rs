@@ -19,15 +19,15 @@ enum Origin {
 
 /// The TVM of each route. As text it is empty unless both the user's and a pinned one run.
 #[derive(Debug, Serialize)]
-pub struct Usage(BTreeMap<Route, Origin>);
+pub struct Tested(BTreeMap<Route, Origin>);
 
-impl Usage {
+impl Tested {
     fn routes(&self, origin: Origin) -> String {
         self.0.iter().filter(|(_, other)| **other == origin).map(|(route, _)| route).join(", ")
     }
 }
 
-impl fmt::Display for Usage {
+impl fmt::Display for Tested {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.0.values().all_equal() {
             return Ok(());
@@ -38,19 +38,19 @@ impl fmt::Display for Usage {
 
 impl Toolchains {
     /// The TVM of each of these routes. It is an error if the user's would not run at all.
-    pub(crate) fn usage(&self, routes: impl IntoIterator<Item = Route>) -> Result<Usage> {
+    pub(crate) fn tested(&self, routes: impl IntoIterator<Item = Route>) -> Result<Tested> {
         let origin = |route: Route| if self.generation() == Some(route.tvm()) { Origin::Own } else { Origin::Pinned };
-        let usage = Usage(routes.into_iter().map(|route| (route, origin(route))).collect());
-        if self.deployment().rpc.is_some() && !usage.0.keys().map(|route| route.tvm()).all_equal() {
+        let tested = Tested(routes.into_iter().map(|route| (route, origin(route))).collect());
+        if self.deployment().rpc.is_some() && !tested.0.keys().map(|route| route.tvm()).all_equal() {
             let advice = "an RPC server speaks either Relax's protocol or Relay's; run the two apart";
             return Err(Error::Input(advice.into()));
         }
         match self.generation() {
-            Some(tvm) if usage.routes(Origin::Own).is_empty() => Err(Error::Toolchain(format!(
+            Some(tvm) if tested.routes(Origin::Own).is_empty() => Err(Error::Toolchain(format!(
                 "your TVM serves the {tvm} routes, so {} would test the pinned TVM in its place",
-                usage.routes(Origin::Pinned)
+                tested.routes(Origin::Pinned)
             ))),
-            _ => Ok(usage),
+            _ => Ok(tested),
         }
     }
 }

@@ -51,7 +51,7 @@ fn entries(folder: &Path) -> impl Iterator<Item = PathBuf> + use<> {
 
 /// One look at a process group.
 #[derive(Clone, Copy, Debug)]
-pub struct Usage {
+pub struct Load {
     cpu: Duration,
     /// Of every thread but the leader's, which only watches the others.
     is_asleep: bool,
@@ -59,19 +59,19 @@ pub struct Usage {
     pub mapped: u64,
 }
 
-impl Usage {
+impl Load {
     pub fn of_group(leader: u32) -> Self {
-        let mut usage = Self { cpu: Duration::ZERO, is_asleep: true, mapped: 0 };
+        let mut load = Self { cpu: Duration::ZERO, is_asleep: true, mapped: 0 };
         for folder in entries("/proc".as_ref()) {
             let Some(process) = Stat::read(&folder).filter(|process| process.group == leader) else { continue };
-            usage.cpu += process.cpu;
-            usage.mapped = usage.mapped.max(process.mapped);
+            load.cpu += process.cpu;
+            load.mapped = load.mapped.max(process.mapped);
             if !folder.ends_with(leader.to_string()) {
                 let mut threads = entries(&folder.join("task")).filter_map(|thread| Stat::read(&thread));
-                usage.is_asleep &= threads.all(|thread| thread.is_asleep);
+                load.is_asleep &= threads.all(|thread| thread.is_asleep);
             }
         }
-        usage
+        load
     }
 }
 
@@ -97,14 +97,14 @@ impl Clock {
         Self { limit, ..Self::default() }
     }
 
-    /// Takes `usage` to stand for the last `period`.
-    pub fn advance(&mut self, period: Duration, usage: Usage) -> Option<Overrun> {
+    /// Takes `load` to stand for the last `period`.
+    pub fn advance(&mut self, period: Duration, load: Load) -> Option<Overrun> {
         self.wall += period;
-        if usage.is_asleep {
+        if load.is_asleep {
             self.asleep += period;
         }
-        self.peak_mapped = self.peak_mapped.max(usage.mapped);
-        let cpu = usage.cpu.saturating_sub(*self.first_cpu.get_or_insert(usage.cpu));
+        self.peak_mapped = self.peak_mapped.max(load.mapped);
+        let cpu = load.cpu.saturating_sub(*self.first_cpu.get_or_insert(load.cpu));
         let longest_sleep = self.limit.saturating_mul(2).saturating_add(SLEEP_ALLOWANCE);
         if cpu >= self.limit || self.asleep >= longest_sleep {
             Some(Overrun::Timeout)
@@ -123,7 +123,7 @@ mod tests {
         let mut clock = Clock::new(Duration::from_secs(3));
         let look = |second: u32| {
             let cpu = Duration::from_secs_f64(500.0 + f64::from(second) * share_of_a_core);
-            Some((second, clock.advance(Duration::from_secs(1), Usage { cpu, is_asleep, mapped: 0 })?))
+            Some((second, clock.advance(Duration::from_secs(1), Load { cpu, is_asleep, mapped: 0 })?))
         };
         (1..).find_map(look).unwrap()
     }

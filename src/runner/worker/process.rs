@@ -11,7 +11,7 @@ use serde::Deserialize;
 use serde_json::json;
 use tempfile::TempDir;
 
-use super::clock::{Clock, Overrun, Usage};
+use super::clock::{Clock, Load, Overrun};
 use super::frame::{self, Message};
 use super::log::Log;
 use super::{Failure, Versions, room};
@@ -76,8 +76,8 @@ impl Process {
         Ok(Self { child, requests, replies, log, package, clock, overrun: None, scratch })
     }
 
-    fn greet(&mut self, settings: &serde_json::Value) -> Result<Versions> {
-        let line = format!("{settings}\n");
+    fn greet(&mut self, attributes: &serde_json::Value) -> Result<Versions> {
+        let line = format!("{attributes}\n");
         io::Write::write_all(&mut self.requests, line.as_bytes()).map_err(|_| self.fail("it ended"))?;
         let greeting = self.receive(START_LIMIT)?.header;
         match serde_json::from_slice(&greeting).map_err(|error| self.fail(error))? {
@@ -127,7 +127,7 @@ impl Process {
                 Ok(Err(_)) | Err(RecvTimeoutError::Disconnected) => return Err(self.fail("it ended")),
                 Err(RecvTimeoutError::Timeout) => {}
             }
-            if let Some(overrun) = clock.advance(LOOK_EVERY, Usage::of_group(self.child.id())) {
+            if let Some(overrun) = clock.advance(LOOK_EVERY, Load::of_group(self.child.id())) {
                 return Ok(Err(overrun));
             }
         }
@@ -145,7 +145,7 @@ impl Process {
     }
 
     fn is_out_of_address_space(&self) -> bool {
-        let mapped = || self.clock.peak_mapped.max(Usage::of_group(self.child.id()).mapped);
+        let mapped = || self.clock.peak_mapped.max(Load::of_group(self.child.id()).mapped);
         room::address_space_left(0).is_some() && room::address_space_left(mapped()) == Some(0)
     }
 

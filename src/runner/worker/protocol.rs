@@ -12,7 +12,7 @@ use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::ir::{DType, Shape, Tensor, array};
 
-/// Which places in TVM's Python code a reply lists.
+/// Which coverage points a reply lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Coverage {

@@ -108,6 +108,6 @@ impl Compiler for Relax {
 
     fn widen(&self, rules: Rules, options: &Options) -> Rules {
         let may = |effect| options.passes.iter().any(|pass| pass.effect() == effect);
-        Rules { mixed_precision: may(Effect::Narrows), fast_math: may(Effect::Approximates), ..rules }
+        Rules { mixed_precision: may(Effect::CastsToHalf), fast_math: may(Effect::Approximates), ..rules }
     }
 }

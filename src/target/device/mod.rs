@@ -32,7 +32,7 @@ pub fn target(options: &Options) -> String {
     };
     match cpu + if options.fast_codegen { ", \"opt-level\": 0" } else { "" } {
         plain if plain.is_empty() => "target = tvm.target.Target(\"llvm\")".into(),
-        settings => format!("target = tvm.target.Target({{\"kind\": \"llvm\"{settings}}})"),
+        attributes => format!("target = tvm.target.Target({{\"kind\": \"llvm\"{attributes}}})"),
     }
 }
 

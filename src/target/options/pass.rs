@@ -9,7 +9,7 @@ use std::str::FromStr;
 use itertools::Itertools;
 use serde_with::{DeserializeFromStr, SerializeDisplay};
 
-use crate::ir::Dice;
+use crate::ir::Choices;
 
 /// A legal order runs through these from first to last.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -55,7 +55,7 @@ pub enum Motif {
 pub enum Effect {
     /// At most it orders sums and products otherwise.
     Reassociates,
-    Narrows,
+    CastsToHalf,
     Approximates,
 }
 
@@ -98,7 +98,7 @@ static PASSES: &[Declaration] = {
         },
         pass("OptimizeLayoutTransform", Operators, IMAGES, 1),
         Declaration {
-            effect: Effect::Narrows,
+            effect: Effect::CastsToHalf,
             ..pass("ToMixedPrecision", Operators, After(&["matmul", "conv2d", "linear", "matmul_integer"]), 5)
         },
         Declaration {
@@ -175,17 +175,17 @@ impl Pass {
         PASSES[self.0].call.map_or_else(|| format!("relax.transform.{self}()(mod)"), String::from)
     }
 
-    /// Whether it is defined for open sizes. MetaSchedule tiles by the sizes themselves.
-    pub fn takes_open_sizes(self) -> bool {
+    /// Whether it is defined for symbolic sizes. MetaSchedule tiles by the sizes themselves.
+    pub fn takes_symbolic_dims(self) -> bool {
         self.name() != "MetaSchedule"
     }
 
     /// None, or a few in a legal order.
-    pub fn draw(dice: &mut Dice) -> Vec<Self> {
+    pub fn draw(choices: &mut Choices) -> Vec<Self> {
         let weighted = Self::all().flat_map(|pass| std::iter::repeat_n(pass, PASSES[pass.0].weight)).collect_vec();
-        let count = if dice.chance(WITH_PASSES) { dice.mostly(&[1, 2, 2, 3, 4]) } else { 0 };
-        let mut passes = (0..count).map(|_| dice.pick(&weighted)).unique_by(|pass| pass.0).collect_vec();
-        if let Some(at) = passes.iter().position(|pass| pass.name() == "FuseOps").filter(|_| dice.usually()) {
+        let count = if choices.chance(WITH_PASSES) { choices.mostly(&[1, 2, 2, 3, 4]) } else { 0 };
+        let mut passes = (0..count).map(|_| choices.pick(&weighted)).unique_by(|pass| pass.0).collect_vec();
+        if let Some(at) = passes.iter().position(|pass| pass.name() == "FuseOps").filter(|_| choices.usually()) {
             passes.splice(at + 1..at + 1, "FuseTIR".parse());
         }
         passes.sort_by_key(|pass| pass.phase());

@@ -5,7 +5,7 @@ use itertools::Itertools;
 use super::{Location, Reason, Suspect};
 use crate::case::{Feature, all_features};
 use crate::digest;
-use crate::ir::Usage::*;
+use crate::ir::Variant::*;
 use crate::oracle::{Bug, Crash, Kind, Symptom};
 use crate::runner::Stage;
 use crate::target::Tvm;
@@ -16,9 +16,11 @@ fn condition(bug: &Bug) -> String {
     let name = |feature: Feature| match feature {
         Feature::Attribute(name, _) => Some(name),
         // Those are matters of types and ranks.
-        Feature::Usage(MixedSigns | Integers | Promotion | In1d | In3d) => None,
-        Feature::Usage(LeftVector | LeftBatched | RightVector | RightBatched) => None,
-        Feature::Usage(_) | Feature::Symbolic | Feature::Late | Feature::ReturnedInput => Some(feature.title()),
+        Feature::Variant(MixedSigns | Integers | Promotion | In1d | In3d) => None,
+        Feature::Variant(LeftVector | LeftBatched | RightVector | RightBatched) => None,
+        Feature::Variant(_) | Feature::Symbolic | Feature::RuntimeParams | Feature::ReturnedInput => {
+            Some(feature.title())
+        }
         _ => None,
     };
     let names = all_features(&bug.case).into_iter().filter_map(name).unique().join(", ");

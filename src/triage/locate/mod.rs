@@ -104,7 +104,7 @@ pub fn locate(harness: &mut Harness, bug: &Bug, relatives: Option<&Relatives>) -
     if !has_stack && (relatives.is_none() || dies_in_tvm && bug.stage() != Some(Stage::Run)) {
         return Ok(Location { pass: optional, ..Location::default() });
     }
-    let witnesses = relatives.map(|all| all.witnesses(harness, bug)).transpose()?.unwrap_or_default();
+    let runs = relatives.map(|all| all.runs(harness, bug)).transpose()?.unwrap_or_default();
     // It goes last, so that what TVM does once in a process is not held against it.
     let Some(mut failing) = trace::of_bug(harness, bug)? else {
         return Ok(Location { pass: optional, suspects: vec![] });
@@ -119,5 +119,5 @@ pub fn locate(harness: &mut Harness, bug: &Bug, relatives: Option<&Relatives>) -
     if optional.is_some() || is_in_cpp {
         failing.keep_within(pass.as_deref());
     }
-    Ok(Location { suspects: spectrum::suspects(bug, &failing, &witnesses), pass })
+    Ok(Location { suspects: spectrum::suspects(bug, &failing, &runs), pass })
 }

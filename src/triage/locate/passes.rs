@@ -23,7 +23,7 @@ fn plain(case: &Case) -> Options {
 }
 
 /// The options with the fastest code generation, unless the user has chosen the target or the build.
-pub(super) fn hastened(options: &Options) -> Options {
+pub(super) fn with_fast_codegen(options: &Options) -> Options {
     Options {
         fast_codegen: options.fast_codegen || options.device.is_none() && options.build.is_none(),
         ..options.clone()
@@ -63,7 +63,7 @@ fn showing(harness: &mut Harness, bug: &Bug, options: &Options) -> Result<Showin
     if *options == bug.case.options {
         return Ok(Showing { runs: bug.stage().is_none(), signs: vec![Signature::of(bug)] });
     }
-    let case = Case { options: hastened(options), ..bug.sequence() };
+    let case = Case { options: with_fast_codegen(options), ..bug.sequence() };
     let judgement = harness.examine(&case, Depth::AsItIs, |_| true)?;
     let signs = judgement.reportable(bug.verdict() == Verdict::Rounding).map(Signature::of).collect();
     Ok(Showing { runs: judgement.executions > 0, signs })
@@ -72,7 +72,7 @@ fn showing(harness: &mut Harness, bug: &Bug, options: &Options) -> Result<Showin
 /// Looks among the passes of a pipeline, of an optimization level or of the user's own build.
 fn first_wrong_in_build(harness: &mut Harness, bug: &Bug) -> Result<Option<String>> {
     let (case, types) = (&bug.case, &bug.case.types()?);
-    let plainly = Case { options: hastened(&plain(case)), ..case.clone() };
+    let plainly = Case { options: with_fast_codegen(&plain(case)), ..case.clone() };
     let arguments = json!({
         "source": program::with_sample(case, types)?,
         "plain": program::with_sample(&plainly, types)?,

@@ -1,14 +1,14 @@
-//! The cases near a bug's own, which pass or fail alike, and whose traces bear witness.
+//! The cases near a bug's own, which pass or fail alike, and whose traces are compared with its own.
 
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::spectrum::{Testimony, Witness};
+use super::spectrum::{RunKind, TracedRun};
 use super::{passes, trace};
 use crate::case::{Case, features};
 use crate::error::Result;
 use crate::generate::inputs;
-use crate::ir::{Node, Op, Open};
+use crate::ir::{Node, Op, SymbolicDim};
 use crate::oracle::{Bug, Depth, Harness};
 use crate::route::Route;
 use crate::runner::Stage;
@@ -25,7 +25,7 @@ pub struct Relatives {
     /// The candidates on which TVM was right, in the order in which they were tried.
     pub passing: Vec<Case>,
     /// The case from which it set out.
-    pub sighting: Option<Case>,
+    pub occurrence: Option<Case>,
 }
 
 /// Two graphs of one node each that have nothing in common, if the route can run them with these options.
@@ -40,39 +40,41 @@ pub fn plainest(route: Route, options: &Options) -> Option<[Case; 2]> {
         inputs::fill(&mut case, SAMPLES);
         case.check().is_ok().then_some(case)
     };
-    let codes = (!route.compiler().quantizes()).then(|| ("quantize", Some(json!({"dtype": "uint8", "scale": 0.5}))));
+    let quantized =
+        (!route.compiler().quantizes()).then(|| ("quantize", Some(json!({"dtype": "uint8", "scale": 0.5}))));
     let spelled = |(op, ty): (&str, Option<Value>)| {
         [json!({op: {}}), json!({"tflite": {op: {}}})].into_iter().find_map(|op| case((op, ty.clone())))
     };
-    let mut cases = [("relu", None)].into_iter().chain(codes).chain([("sigmoid", None)]).filter_map(spelled);
+    let mut cases = [("relu", None)].into_iter().chain(quantized).chain([("sigmoid", None)]).filter_map(spelled);
     Some([cases.next()?, cases.next()?])
 }
 
 /// What a passing case says of the code that it shares with the bug's.
-fn acquittal(bug: &Bug, passing: &Case) -> Testimony {
+fn kind_of_passing(bug: &Bug, passing: &Case) -> RunKind {
     let has_them =
         bug.case.graph.main_operators().iter().all(|op| passing.graph.nodes.iter().any(|node| node.op.name() == *op));
-    if has_them { Testimony::Neighbour } else { Testimony::Stranger }
+    if has_them { RunKind::Neighbour } else { RunKind::PassingUnrelated }
 }
 
-/// The plainest graphs, with what the bug's has around its operators: a dequantize, and an open size.
-fn strangers(bug: &Bug) -> Vec<Case> {
-    let is_stranger = |case: &Case| acquittal(bug, case) == Testimony::Stranger && case.check().is_ok();
+/// The plainest graphs, with what the bug's has around its operators: a dequantize, and a symbolic size.
+fn unrelated(bug: &Bug) -> Vec<Case> {
+    let is_unrelated = |case: &Case| kind_of_passing(bug, case) == RunKind::PassingUnrelated && case.check().is_ok();
     let dequantized = |mut case: Case| {
-        let (codes, result) = (case.graph.outputs[0], case.graph.unused_id());
-        case.graph.nodes.push(Node::new(Op::Dequantize(Default::default()), vec![codes], vec![result], None));
+        let (quantized, result) = (case.graph.outputs[0], case.graph.unused_id());
+        case.graph.nodes.push(Node::new(Op::Dequantize(Default::default()), vec![quantized], vec![result], None));
         case.graph.outputs = vec![result];
         case
     };
-    let opened = |mut case: Case| {
-        let open = bug.case.graph.open_axes().next().map(|(open, _)| Open { axis: 0, ..open.clone() });
-        case.graph.inputs[0].open.extend(open);
+    let with_symbols = |mut case: Case| {
+        let symbolic =
+            bug.case.graph.symbolic_axes().next().map(|(symbolic, _)| SymbolicDim { axis: 0, ..symbolic.clone() });
+        case.graph.inputs[0].symbolic.extend(symbolic);
         case
     };
     let widened =
-        |case: Case, widen: &dyn Fn(Case) -> Case| Some(widen(case.clone())).filter(is_stranger).unwrap_or(case);
-    let plainest = plainest(bug.case.route, &bug.case.options).into_iter().flatten().filter(is_stranger);
-    plainest.map(|case| widened(widened(case, &dequantized), &opened)).collect()
+        |case: Case, widen: &dyn Fn(Case) -> Case| Some(widen(case.clone())).filter(is_unrelated).unwrap_or(case);
+    let plainest = plainest(bug.case.route, &bug.case.options).into_iter().flatten().filter(is_unrelated);
+    plainest.map(|case| widened(widened(case, &dequantized), &with_symbols)).collect()
 }
 
 /// The same graph through other importers: those of other opsets, and of the routes that the worker serves.
@@ -88,17 +90,17 @@ fn respelled(harness: &Harness, case: &Case) -> Vec<Case> {
 }
 
 /// Whether a respelled case fails alike or passes, if it does either.
-fn verdict(harness: &mut Harness, bug: &Bug, case: &Case) -> Result<Option<Testimony>> {
+fn verdict(harness: &mut Harness, bug: &Bug, case: &Case) -> Result<Option<RunKind>> {
     let is_alike = |other: &Bug| Signature::of(other) == Signature::of(bug);
-    let case = Case { options: passes::hastened(&case.options), ..case.clone() };
+    let case = Case { options: passes::with_fast_codegen(&case.options), ..case.clone() };
     let judgement = match bug.stage() {
         Some(Stage::Convert) => harness.screen(&case)?,
         _ => Some(harness.examine(&case, Depth::AsItIs, |_| true)?),
     };
     Ok(match judgement {
-        Some(judgement) if judgement.reportable(true).any(is_alike) => Some(Testimony::Accomplice),
+        Some(judgement) if judgement.reportable(true).any(is_alike) => Some(RunKind::Failing),
         Some(judgement) if !judgement.verdict.is_correct() => None,
-        _ => Some(Testimony::Respelled),
+        _ => Some(RunKind::Respelled),
     })
 }
 
@@ -120,25 +122,27 @@ impl Relatives {
     }
 
     /// The traces of the relatives.
-    pub(super) fn witnesses(&self, harness: &mut Harness, bug: &Bug) -> Result<Vec<Witness>> {
-        let passing = strangers(bug).into_iter().chain(self.neighbours(bug).into_iter().cloned());
-        let mut cases = passing.map(|case| (acquittal(bug, &case), case)).collect_vec();
-        cases.extend(self.sighting.clone().map(|case| (Testimony::Accomplice, case)));
+    pub(super) fn runs(&self, harness: &mut Harness, bug: &Bug) -> Result<Vec<TracedRun>> {
+        let passing = unrelated(bug).into_iter().chain(self.neighbours(bug).into_iter().cloned());
+        let mut cases = passing.map(|case| (kind_of_passing(bug, &case), case)).collect_vec();
+        cases.extend(self.occurrence.clone().map(|case| (RunKind::Failing, case)));
 
         for case in respelled(harness, &bug.case) {
-            let Some(testimony) = verdict(harness, bug, &case)? else { continue };
-            cases.push((testimony, case));
+            let Some(kind) = verdict(harness, bug, &case)? else { continue };
+            cases.push((kind, case));
         }
-        let mut witnesses = vec![];
-        for (testimony, case) in cases {
+        let mut runs = vec![];
+        for (kind, case) in cases {
             let Some(mut trace) = trace::of_relative(harness, &case, bug)? else { continue };
             // Under other options one module may well pass and fail.
             let opset = bug.case.options.opset;
-            if passes::hastened(&Options { opset, ..case.options }) != passes::hastened(&bug.case.options) {
+            if passes::with_fast_codegen(&Options { opset, ..case.options })
+                != passes::with_fast_codegen(&bug.case.options)
+            {
                 (trace.imported, trace.lowered) = (None, None);
             }
-            witnesses.push(Witness::new(testimony, &trace));
+            runs.push(TracedRun::new(kind, &trace));
         }
-        Ok(witnesses)
+        Ok(runs)
     }
 }

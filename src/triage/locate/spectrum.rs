@@ -11,7 +11,7 @@ use itertools::Itertools;
 use super::prior::prior;
 use super::trace::{Function, Step, Trace};
 use super::{Reason, Suspect};
-use crate::case::{Feature, Property, Setting, features};
+use crate::case::{Chosen, Feature, Property, features};
 use crate::oracle::{Bug, Kind, Symptom};
 use crate::runner::Origin;
 
@@ -20,13 +20,13 @@ const MOST_SUSPECTS: usize = 5;
 const LEAST_SHARE: f64 = 0.02;
 
 /// What a step keeps of its weight if a passing case without the guilty operators takes it.
-const STRANGER: f64 = 0.02;
+const UNRELATED: f64 = 0.02;
 /// The same for the first passing case with them. Further ones say less, since they are much alike.
 const NEIGHBOUR: f64 = 0.3;
 /// The same for the very graph and inputs, passing through another importer.
 const RESPELLED: f64 = 0.3;
 /// What it keeps if a case that fails alike does not take it.
-const ALIBI: f64 = 0.15;
+const NOT_IN_FAILING_RUN: f64 = 0.15;
 /// What it gains if its line speaks of what the bug needs.
 const MENTION: f64 = 4.0;
 /// The same if it rounds, and the result is a step off. Far fewer lines round than name an attribute.
@@ -46,33 +46,33 @@ const CALLING: f64 = 0.6;
 const OUTWARDS: f64 = 0.3;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Testimony {
+pub enum RunKind {
     /// It passes, and lacks a guilty operator.
-    Stranger,
+    PassingUnrelated,
     /// It passes, and has them all.
     Neighbour,
     /// It is the same graph through another importer, and passes.
     Respelled,
     /// It fails alike.
-    Accomplice,
+    Failing,
 }
 
 #[derive(Debug)]
-pub struct Witness {
-    testimony: Testimony,
+pub struct TracedRun {
+    kind: RunKind,
     steps: HashMap<String, HashSet<Step>>,
     /// The fingerprints of its module, where it is compiled as the bug's is and means something else.
     imported: Option<String>,
     lowered: Option<String>,
 }
 
-impl Witness {
-    pub fn new(testimony: Testimony, trace: &Trace) -> Self {
+impl TracedRun {
+    pub fn new(kind: RunKind, trace: &Trace) -> Self {
         let mut steps = HashMap::<_, HashSet<_>>::new();
         for function in &trace.functions {
             steps.entry(function.file.clone()).or_default().extend(&function.steps);
         }
-        Self { testimony, steps, imported: trace.imported.clone(), lowered: trace.lowered.clone() }
+        Self { kind, steps, imported: trace.imported.clone(), lowered: trace.lowered.clone() }
     }
 
     fn takes(&self, file: &str, step: Step) -> bool {
@@ -94,11 +94,11 @@ fn keywords(bug: &Bug) -> Vec<(String, f64)> {
         _ => (&[], MENTION),
     };
     let of_feature = |feature: Feature| match feature {
-        Feature::Attribute(name, Setting::Is(choice)) => vec![name, choice],
+        Feature::Attribute(name, Chosen::Is(choice)) => vec![name, choice],
         Feature::Attribute(name, _) => vec![name],
         Feature::Activation(Property::PerAxis) | Feature::Weight(Property::PerAxis) => vec!["axis".into()],
         Feature::Activation(Property::ZeroPoint) | Feature::Weight(Property::ZeroPoint) => vec!["zero_point".into()],
-        Feature::Usage(usage) => vec![usage.to_string().replace("left_", "").replace("right_", "")],
+        Feature::Variant(variant) => vec![variant.to_string().replace("left_", "").replace("right_", "")],
         Feature::Rescale => vec!["scale".into()],
         Feature::Nested => vec!["tuple".into()],
         _ => vec![],
@@ -119,62 +119,60 @@ fn mention(line: &str, keywords: &[(String, f64)]) -> f64 {
 
 /// The evidence against one line.
 #[derive(Clone, Copy)]
-struct Charge {
+struct Suspicion {
     weight: f64,
     reason: Reason,
 }
 
-fn charge(file: &str, step: Step, witnesses: &[Witness]) -> Charge {
-    let count = |testimony, takes| {
-        witnesses.iter().filter(|other| other.testimony == testimony && other.takes(file, step) == takes).count()
-    };
-    let (strangers, neighbours) = (count(Testimony::Stranger, true), count(Testimony::Neighbour, true));
-    let respelled = count(Testimony::Respelled, true);
+fn suspicion(file: &str, step: Step, runs: &[TracedRun]) -> Suspicion {
+    let count =
+        |kind, takes| runs.iter().filter(|other| other.kind == kind && other.takes(file, step) == takes).count();
+    let (unrelated, neighbours) = (count(RunKind::PassingUnrelated, true), count(RunKind::Neighbour, true));
+    let respelled = count(RunKind::Respelled, true);
     let factors = [
-        (strangers > 0, STRANGER),
+        (unrelated > 0, UNRELATED),
         (neighbours > 0, NEIGHBOUR / (neighbours as f64).sqrt()),
         (respelled > 0, RESPELLED),
-        (count(Testimony::Accomplice, false) > 0, ALIBI),
+        (count(RunKind::Failing, false) > 0, NOT_IN_FAILING_RUN),
     ];
-    let is_compared =
-        witnesses.iter().any(|other| matches!(other.testimony, Testimony::Neighbour | Testimony::Respelled));
-    let reason = match (strangers, neighbours + respelled) {
+    let is_compared = runs.iter().any(|other| matches!(other.kind, RunKind::Neighbour | RunKind::Respelled));
+    let reason = match (unrelated, neighbours + respelled) {
         (0, 0) if is_compared => Reason::OnlyWhenFailing,
         (0, _) => Reason::OnlyForItsOperators,
         _ => Reason::Ran,
     };
-    Charge { weight: factors.iter().filter(|(applies, _)| *applies).map(|(_, factor)| factor).product(), reason }
+    Suspicion { weight: factors.iter().filter(|(applies, _)| *applies).map(|(_, factor)| factor).product(), reason }
 }
 
-fn a_stranger_runs(file: &str, line: u32, witnesses: &[Witness]) -> bool {
-    witnesses.iter().any(|other| other.testimony == Testimony::Stranger && other.runs(file, line))
+fn an_unrelated_graph_runs(file: &str, line: u32, runs: &[TracedRun]) -> bool {
+    runs.iter().any(|other| other.kind == RunKind::PassingUnrelated && other.runs(file, line))
 }
 
-fn is_shared(parts: &[&Function], witnesses: &[Witness]) -> bool {
-    let enters = |part: &Function, (from, to): &Step| *from == 0 && a_stranger_runs(&part.file, *to, witnesses);
+fn is_shared(parts: &[&Function], runs: &[TracedRun]) -> bool {
+    let enters = |part: &Function, (from, to): &Step| *from == 0 && an_unrelated_graph_runs(&part.file, *to, runs);
     parts.iter().any(|part| part.steps.iter().any(|step| enters(part, step)))
 }
 
 /// A function as a suspect, with its score as its share. `parts` are its runs in each pass.
-fn accuse(parts: &[&Function], witnesses: &[Witness], keywords: &[(String, f64)]) -> Option<Suspect> {
+fn as_suspect(parts: &[&Function], runs: &[TracedRun], keywords: &[(String, f64)]) -> Option<Suspect> {
     let Function { file, name, .. } = parts.first()?;
     let text = |line: u32| parts.iter().find_map(|part| part.lines.get(&line)).cloned().unwrap_or_default();
-    let mut lines = BTreeMap::<u32, Charge>::new();
+    let mut lines = BTreeMap::<u32, Suspicion>::new();
     for &(from, to) in parts.iter().flat_map(|part| &part.steps) {
-        let mut charge = charge(file, (from, to), witnesses);
+        let mut suspicion = suspicion(file, (from, to), runs);
         // Where passing cases come to the same line by another way, it is the choice of way that is suspect.
         let is_shortcut = from != 0
-            && charge.reason == Reason::OnlyWhenFailing
-            && witnesses.iter().any(|other| other.testimony != Testimony::Accomplice && other.runs(file, to));
+            && suspicion.reason == Reason::OnlyWhenFailing
+            && runs.iter().any(|other| other.kind != RunKind::Failing && other.runs(file, to));
         let line = if is_shortcut { from } else { to };
-        charge.weight *= mention(&text(line), keywords);
-        let worst = lines.entry(line).or_insert(charge);
-        *worst = if charge.weight > worst.weight { charge } else { *worst };
+        suspicion.weight *= mention(&text(line), keywords);
+        let worst = lines.entry(line).or_insert(suspicion);
+        *worst = if suspicion.weight > worst.weight { suspicion } else { *worst };
     }
     let (&line, worst) = lines.iter().max_by(|a, b| a.1.weight.total_cmp(&b.1.weight))?;
     // More lines are more room for a mistake, but they rise and fall together.
-    let weights = lines.values().map(|charge| charge.weight).sorted_by(|a, b| b.total_cmp(a)).take(COUNTED_LINES);
-    let role = match is_shared(parts, witnesses) {
+    let weights = lines.values().map(|suspicion| suspicion.weight).sorted_by(|a, b| b.total_cmp(a)).take(COUNTED_LINES);
+    let role = match is_shared(parts, runs) {
         true => SHARED,
         false if parts.iter().any(|part| part.builds) => BUILDER,
         false => 1.0,
@@ -185,7 +183,7 @@ fn accuse(parts: &[&Function], witnesses: &[Witness], keywords: &[(String, f64)]
 }
 
 /// Raises the functions on the error's stack, the innermost most, and points at the lines of the calls.
-fn weigh_stack(suspects: &mut Vec<Suspect>, bug: &Bug, failing: &Trace, witnesses: &[Witness]) {
+fn weigh_stack(suspects: &mut Vec<Suspect>, bug: &Bug, failing: &Trace, runs: &[TracedRun]) {
     let Symptom::Crash(crash) = &bug.symptom else { return };
     let best = suspects.iter().map(|suspect| suspect.share).fold(f64::MIN_POSITIVE, f64::max);
     let is_innermost = |file: &str| crash.failure.frames.last().is_some_and(|last| last.starts_with(file));
@@ -195,7 +193,7 @@ fn weigh_stack(suspects: &mut Vec<Suspect>, bug: &Bug, failing: &Trace, witnesse
         let raises = depth == 0 && crash.failure.origin != Origin::Native && is_innermost(&frame.file);
         // A call that every graph goes through only happens to notice what was built before it.
         let calling =
-            if a_stranger_runs(&frame.file, frame.line, witnesses) { SHARED * SHARED * weight } else { weight };
+            if an_unrelated_graph_runs(&frame.file, frame.line, runs) { SHARED * SHARED * weight } else { weight };
         let gain = best * prior(&frame.file).sqrt() * if raises { RAISING } else { calling };
         weight *= if prior(&frame.file) < 0.5 { 1.0 } else { OUTWARDS };
         let own = suspects.iter().position(|other| (&other.file, &other.function) == (&frame.file, &frame.function));
@@ -208,13 +206,13 @@ fn weigh_stack(suspects: &mut Vec<Suspect>, bug: &Bug, failing: &Trace, witnesse
 }
 
 /// Where a passing neighbour comes to the very module of the failing case, what told the two apart was
-/// lost on the way. That acquits the importer, or all but the importer.
-fn weigh_loss(suspects: &mut [Suspect], failing: &Trace, witnesses: &[Witness]) {
-    let neighbours = || witnesses.iter().filter(|other| other.testimony == Testimony::Neighbour);
+/// lost on the way. That clears the importer, or all but the importer.
+fn weigh_loss(suspects: &mut [Suspect], failing: &Trace, runs: &[TracedRun]) {
+    let neighbours = || runs.iter().filter(|other| other.kind == RunKind::Neighbour);
     let is_in_import = neighbours().any(|other| other.imported.is_some() && other.imported == failing.imported);
     if is_in_import || neighbours().any(|other| other.lowered.is_some() && other.lowered == failing.lowered) {
-        let acquitted = suspects.iter_mut().filter(|suspect| suspect.file.contains("/frontend/") != is_in_import);
-        acquitted.for_each(|suspect| suspect.share *= ALIBI);
+        let cleared = suspects.iter_mut().filter(|suspect| suspect.file.contains("/frontend/") != is_in_import);
+        cleared.for_each(|suspect| suspect.share *= NOT_IN_FAILING_RUN);
     }
 }
 
@@ -222,18 +220,18 @@ fn weigh_loss(suspects: &mut [Suspect], failing: &Trace, witnesses: &[Witness]) 
 fn weigh_kind(suspects: &mut [Suspect], bug: &Bug) {
     let lowers = |suspect: &&mut Suspect| suspect.file.contains("/legalize_ops/") || suspect.file.starts_with("topi/");
     if bug.violation().is_some_and(|violation| violation.kind.is_structural()) {
-        suspects.iter_mut().filter(lowers).for_each(|suspect| suspect.share *= STRANGER);
+        suspects.iter_mut().filter(lowers).for_each(|suspect| suspect.share *= UNRELATED);
     }
 }
 
-pub fn suspects(bug: &Bug, failing: &Trace, witnesses: &[Witness]) -> Vec<Suspect> {
+pub fn suspects(bug: &Bug, failing: &Trace, runs: &[TracedRun]) -> Vec<Suspect> {
     let keywords = keywords(bug);
     let functions = failing.functions.iter().filter(|function| prior(&function.file) > 0.0);
     let functions = functions.into_group_map_by(|function| (&function.file, &function.name));
-    let mut suspects = functions.values().filter_map(|parts| accuse(parts, witnesses, &keywords)).collect_vec();
-    weigh_loss(&mut suspects, failing, witnesses);
+    let mut suspects = functions.values().filter_map(|parts| as_suspect(parts, runs, &keywords)).collect_vec();
+    weigh_loss(&mut suspects, failing, runs);
     weigh_kind(&mut suspects, bug);
-    weigh_stack(&mut suspects, bug, failing, witnesses);
+    weigh_stack(&mut suspects, bug, failing, runs);
     suspects.sort_by(|a, b| b.share.total_cmp(&a.share).then_with(|| (&a.file, a.line).cmp(&(&b.file, b.line))));
     let first = suspects.first().map_or(0.0, |first| first.share);
     suspects.retain(|suspect| suspect.share >= LEAST_SHARE * first);

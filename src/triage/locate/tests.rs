@@ -1,4 +1,4 @@
-use super::spectrum::{Testimony, Witness, suspects};
+use super::spectrum::{RunKind, TracedRun, suspects};
 use super::trace::{Function, Trace};
 use super::*;
 use crate::oracle::Kind;
@@ -19,9 +19,9 @@ fn trace(functions: &[(&str, &str, &[u32])]) -> Trace {
     Trace { functions: functions.iter().map(function).collect(), ..Trace::default() }
 }
 
-fn ranked(failing: &Trace, witnesses: &[(Testimony, Trace)]) -> Vec<(String, u32, Reason)> {
-    let witnesses: Vec<_> = witnesses.iter().map(|(testimony, trace)| Witness::new(*testimony, trace)).collect();
-    let suspects = suspects(&wrong_pool(Kind::Value, "", 0), failing, &witnesses);
+fn ranked(failing: &Trace, runs: &[(RunKind, Trace)]) -> Vec<(String, u32, Reason)> {
+    let runs: Vec<_> = runs.iter().map(|(kind, trace)| TracedRun::new(*kind, trace)).collect();
+    let suspects = suspects(&wrong_pool(Kind::Value, "", 0), failing, &runs);
     suspects.into_iter().map(|suspect| (suspect.function, suspect.line, suspect.reason)).collect()
 }
 
@@ -29,15 +29,15 @@ fn ranked(failing: &Trace, witnesses: &[(Testimony, Trace)]) -> Vec<(String, u32
 fn what_only_the_failing_case_runs_goes_first_and_what_all_graphs_run_last() {
     let (driver, pool) = ((IMPORTER, "driver", &[1, 2, 3][..]), (IMPORTER, "pool", &[10, 11][..]));
     let failing = trace(&[driver, pool, (IMPORTER, "padding", &[20])]);
-    let witnesses = [(Testimony::Stranger, trace(&[driver])), (Testimony::Neighbour, trace(&[driver, pool]))];
-    let ranked = ranked(&failing, &witnesses);
+    let runs = [(RunKind::PassingUnrelated, trace(&[driver])), (RunKind::Neighbour, trace(&[driver, pool]))];
+    let ranked = ranked(&failing, &runs);
     assert_eq!(ranked[0], ("padding".into(), 20, Reason::OnlyWhenFailing));
     assert_eq!((&*ranked[1].0, ranked[1].2, ranked.len()), ("pool", Reason::OnlyForItsOperators, 2));
 }
 
 #[test]
 fn a_branch_that_is_skipped_is_laid_to_its_condition() {
-    let passing = [(Testimony::Neighbour, trace(&[(IMPORTER, "pool", &[10, 11, 12, 13])]))];
+    let passing = [(RunKind::Neighbour, trace(&[(IMPORTER, "pool", &[10, 11, 12, 13])]))];
     assert_eq!(ranked(&trace(&[(IMPORTER, "pool", &[10, 11, 13])]), &passing)[0].1, 11);
 }
 
@@ -46,8 +46,8 @@ fn a_bug_that_shows_through_another_importer_is_not_the_importers() {
     let legalizer = ("relax/transform/legalize_ops/nn.py", "legalize", &[5, 6][..]);
     let failing = trace(&[(IMPORTER, "pool", &[10, 11]), legalizer]);
     let other = trace(&[("relay/frontend/onnx.py", "Pool", &[30]), legalizer]);
-    assert_eq!(ranked(&failing, &[(Testimony::Accomplice, other.clone())])[0].0, "legalize");
-    assert_eq!(ranked(&failing, &[(Testimony::Respelled, other)])[0].0, "pool");
+    assert_eq!(ranked(&failing, &[(RunKind::Failing, other.clone())])[0].0, "legalize");
+    assert_eq!(ranked(&failing, &[(RunKind::Respelled, other)])[0].0, "pool");
 }
 
 #[test]
@@ -58,8 +58,8 @@ fn a_difference_is_lost_where_a_passing_neighbour_comes_to_the_same_module() {
         lowered: Some("kernels".into()),
         ..functions.clone()
     };
-    assert_eq!(ranked(&module("a"), &[(Testimony::Neighbour, module("a"))])[0].0, "pool");
-    assert_eq!(ranked(&module("a"), &[(Testimony::Neighbour, module("b"))])[0].0, "legalize");
+    assert_eq!(ranked(&module("a"), &[(RunKind::Neighbour, module("a"))])[0].0, "pool");
+    assert_eq!(ranked(&module("a"), &[(RunKind::Neighbour, module("b"))])[0].0, "legalize");
 }
 
 #[test]

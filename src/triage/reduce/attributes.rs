@@ -54,11 +54,11 @@ pub fn reset(case: &Case) -> Vec<Edit> {
     for result in case.graph.nodes.iter().rev().map(|node| node.outputs[0]) {
         edits.push(edit(move |case| node(case, result)?.inputs.pop().map(drop)));
         edits.push(edit(move |case| node(case, result).map(|node| node.nested = false)));
-        edits.push(edit(move |case| node(case, result).map(|node| node.late = false)));
+        edits.push(edit(move |case| node(case, result).map(|node| node.runtime_params = false)));
     }
-    for name in case.graph.open_axes().map(|(open, _)| open.name.clone()).unique() {
+    for name in case.graph.symbolic_axes().map(|(symbolic, _)| symbolic.name.clone()).unique() {
         edits.push(edit(move |case| {
-            case.graph.inputs.iter_mut().for_each(|input| input.open.retain(|open| open.name != name));
+            case.graph.inputs.iter_mut().for_each(|input| input.symbolic.retain(|symbolic| symbolic.name != name));
             Some(())
         }));
     }

@@ -11,7 +11,7 @@ fn reals(data: &Data, ty: &TensorType) -> Data {
     let stored: Tensor = data.tensor(ty);
     let Some(quant) = ty.quant() else { return Data::of(&stored) };
     let reals =
-        stored.iter().zip(quant.each(&ty.shape)).map(|(code, grid)| Element::FLOAT.dtype.nearest(grid.real(*code)));
+        stored.iter().zip(quant.each(&ty.shape)).map(|(q, qparams)| Element::FLOAT.dtype.nearest(qparams.real(*q)));
     Data::of(&array(&ty.shape, reals))
 }
 
@@ -38,5 +38,5 @@ pub fn as_floats(case: &Case) -> Option<Case> {
 
 /// TFLite's quantized and float kernels share their converters, so a bug in both is told on floats.
 pub fn unquantize(case: &Case) -> Vec<Edit> {
-    if case.dialect().framework == Framework::Lite { vec![Box::new(as_floats)] } else { vec![] }
+    if case.dialect().framework == Framework::Tflite { vec![Box::new(as_floats)] } else { vec![] }
 }

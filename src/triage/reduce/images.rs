@@ -8,7 +8,7 @@ use super::sizes::rewrite_leaf;
 use super::{Edit, edit};
 use crate::case::Case;
 use crate::ir::attributes::Attributes;
-use crate::ir::{Element, Tensor, Usage};
+use crate::ir::{Element, Tensor, Variant};
 
 const DEPTH: usize = 2;
 const HEIGHT: usize = 3;
@@ -29,8 +29,11 @@ fn flatten(case: &mut Case, rank: usize, axis: usize) {
     for (id, _) in leaves.filter(|(_, own)| *own == rank).collect_vec() {
         rewrite_leaf(case, id, shift, change);
     }
-    for open in case.graph.inputs.iter_mut().filter(|input| input.shape.len() == 4).flat_map(|input| &mut input.open) {
-        open.axis = if open.axis < axis { open.axis } else { (open.axis + 4 - rank).clamp(DEPTH, HEIGHT) };
+    for symbolic in
+        case.graph.inputs.iter_mut().filter(|input| input.shape.len() == 4).flat_map(|input| &mut input.symbolic)
+    {
+        symbolic.axis =
+            if symbolic.axis < axis { symbolic.axis } else { (symbolic.axis + 4 - rank).clamp(DEPTH, HEIGHT) };
     }
     case.graph.nodes.iter_mut().filter_map(|node| node.element.as_mut()).for_each(shift);
 }
@@ -52,8 +55,8 @@ fn without_depth(mut attributes: Attributes, gone: usize) -> Attributes {
 
 pub fn to_planes(case: &Case) -> Vec<Edit> {
     let Ok(types) = case.types() else { return vec![] };
-    let usages = case.graph.nodes.iter().flat_map(|node| node.op.usages(&types.of(&node.inputs))).collect_vec();
-    let moves = [(Usage::In1d, 3, DEPTH), (Usage::In3d, 5, DEPTH), (Usage::In3d, 5, HEIGHT)];
+    let variants = case.graph.nodes.iter().flat_map(|node| node.op.variants(&types.of(&node.inputs))).collect_vec();
+    let moves = [(Variant::In1d, 3, DEPTH), (Variant::In3d, 5, DEPTH), (Variant::In3d, 5, HEIGHT)];
     let to_plane = |(_, rank, axis)| {
         edit(move |case| {
             flatten(case, rank, axis);
@@ -63,7 +66,7 @@ pub fn to_planes(case: &Case) -> Vec<Edit> {
             Some(())
         })
     };
-    moves.into_iter().filter(|(usage, ..)| usages.contains(usage)).map(to_plane).collect()
+    moves.into_iter().filter(|(variant, ..)| variants.contains(variant)).map(to_plane).collect()
 }
 
 #[cfg(test)]

@@ -40,7 +40,7 @@ pub trait Predicate {
     /// the one for which it holds replaces the candidate's own.
     fn test(&mut self, candidate: &Case, search: bool) -> Result<Option<Case>>;
 
-    /// The shapes of the outputs of a case with foreign nodes, if its framework runs it.
+    /// The shapes of the outputs of a case with opaque nodes, if its framework runs it.
     fn shapes(&mut self, _case: &Case) -> Result<Option<Vec<Shape>>> {
         Ok(None)
     }
@@ -178,7 +178,7 @@ impl<'a, P: Predicate> Reducer<'a, P> {
         Ok(())
     }
 
-    /// Crops a case with foreign nodes. Other samples than its own may be invalid for them, so none is tried.
+    /// Crops a case with opaque nodes. Other samples than its own may be invalid for them, so none is tried.
     fn crop(&mut self) -> Result<()> {
         let search = std::mem::replace(&mut self.search, false);
         let mut crops = opaque::crops(&self.best).into_iter();
@@ -211,7 +211,7 @@ enum Attempt {
     Refuted,
 }
 
-/// The valid cases that one plainer setting, type or grid makes of this one.
+/// The valid cases that one plainer setting, type or scale makes of this one.
 pub fn plainer(case: &Case) -> Vec<Case> {
     let passes = [attributes::reset, quantization::plainer_types, quantization::zero_points];
     let candidates = passes.into_iter().flat_map(|edits| edits(case)).filter_map(|edit| edit(case));

@@ -1,4 +1,4 @@
-//! The pass that makes the tensors of a case with foreign nodes smaller. Only the framework knows what shapes
+//! The pass that makes the tensors of a case with opaque nodes smaller. Only the framework knows what shapes
 //! such a node then gives, so the predicate is asked for them.
 
 use std::ops::Range;
@@ -11,7 +11,7 @@ use super::sizes::{leaves, rewrite_leaf};
 use super::{Edit, edit};
 use crate::case::Case;
 use crate::error::Result;
-use crate::ir::{Foreign, Op, Shape, Slot, ValueId};
+use crate::ir::{Op, Opaque, Shape, Slot, ValueId};
 
 /// Changes a node's own mentions of a size: a new shape, or a scale for each channel.
 fn rewrite(value: &mut Value, size: usize, kept: &Range<usize>) {
@@ -37,7 +37,7 @@ fn crop(axes: Vec<(ValueId, usize)>, size: usize, kept: Range<usize>, is_everywh
             leaves(case).find(|(leaf, shape)| *leaf == id && shape[axis] == size)?;
             rewrite_leaf(case, id, |_| {}, |tensor| tensor.slice_axis(Axis(axis), kept.clone().into()).to_owned());
         }
-        for node in foreigners(case).filter(|_| is_everywhere) {
+        for node in opaque_nodes(case).filter(|_| is_everywhere) {
             node.arguments.iter_mut().chain(node.attributes.values_mut()).for_each(|own| rewrite(own, size, &kept));
         }
         Some(())
@@ -47,7 +47,7 @@ fn crop(axes: Vec<(ValueId, usize)>, size: usize, kept: Range<usize>, is_everywh
 /// The longest axes first: all of a size together, then pairs, as a product sums over, then each alone.
 pub fn crops(case: &Case) -> Vec<Edit> {
     let axes = leaves(case).flat_map(|(id, shape)| shape.iter().zip(0..).map(move |(size, axis)| (*size, (id, axis))));
-    let by_size = axes.filter(|(size, _)| *size > 1 && case.graph.has_foreign()).into_group_map();
+    let by_size = axes.filter(|(size, _)| *size > 1 && case.graph.has_opaque()).into_group_map();
     let each = by_size.into_iter().sorted().rev().flat_map(|(size, axes)| {
         let pairs = axes.iter().copied().combinations(2).filter(|_| axes.len() <= 4);
         let some = pairs.chain(axes.iter().map(|axis| vec![*axis])).map(|set| (set, false));
@@ -59,36 +59,36 @@ pub fn crops(case: &Case) -> Vec<Edit> {
     each.collect()
 }
 
-fn foreigners(case: &mut Case) -> impl Iterator<Item = &mut Foreign> {
+fn opaque_nodes(case: &mut Case) -> impl Iterator<Item = &mut Opaque> {
     let ops = case.graph.nodes.iter_mut().map(|node| &mut node.op);
-    ops.filter_map(|op| if let Op::Foreign(foreign) = op { Some(&mut **foreign) } else { None })
+    ops.filter_map(|op| if let Op::Opaque(opaque) = op { Some(&mut **opaque) } else { None })
 }
 
-/// Has each foreign node record the operands that it now has.
+/// Has each opaque node record the operands that it now has.
 fn settle(case: &mut Case) -> Option<()> {
     for at in 0..case.graph.nodes.len() {
         let mut front = case.graph.clone();
         front.nodes.truncate(at);
         front.outputs = case.graph.nodes[at].inputs.clone();
         let types = front.types(case.dialect()).ok()?;
-        if let Op::Foreign(foreign) = &mut case.graph.nodes[at].op {
-            foreign.operands = types.of(&front.outputs).into_iter().map(Slot::from).collect();
+        if let Op::Opaque(opaque) = &mut case.graph.nodes[at].op {
+            opaque.operands = types.of(&front.outputs).into_iter().map(Slot::from).collect();
         }
     }
     Some(())
 }
 
-/// The case with the shapes that the framework gives its foreign nodes, unless that rejects them.
+/// The case with the shapes that the framework gives its opaque nodes, unless that rejects them.
 pub fn retyped(mut case: Case, shapes: impl FnOnce(&Case) -> Result<Option<Vec<Shape>>>) -> Result<Option<Case>> {
     let Some(()) = settle(&mut case) else { return Ok(None) };
     let mut exposed = case.clone();
     let typed = case.graph.nodes.iter().flat_map(|node| {
-        let slots = if let Op::Foreign(foreign) = &node.op { &foreign.results[..] } else { &[] };
+        let slots = if let Op::Opaque(opaque) = &node.op { &opaque.results[..] } else { &[] };
         node.outputs.iter().zip(slots).filter(|(_, slot)| slot.is_some()).map(|(id, _)| *id)
     });
     exposed.graph.outputs = typed.collect();
     let Some(shapes) = shapes(&exposed)? else { return Ok(None) };
-    let slots = foreigners(&mut case).flat_map(|foreign| foreign.results.iter_mut().flatten());
+    let slots = opaque_nodes(&mut case).flat_map(|opaque| opaque.results.iter_mut().flatten());
     slots.zip(shapes).for_each(|(slot, shape)| slot.shape = shape);
     Ok(settle(&mut case).map(|()| case))
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::plainer_kin;
 use crate::case::{Case, features};
 use crate::ir::attributes::Attributes;
-use crate::ir::{Data, Grid, TensorType, Types, number};
+use crate::ir::{Data, QParams, TensorType, Types, number};
 
 /// The plainest scales, plainest first. 1 is not first, since it hides a scale that is ignored.
 pub const ROUND_SCALES: [f64; 4] = [0.5, 1.0, 0.1, 0.01];
@@ -20,12 +20,12 @@ pub struct Complexity {
     operands: usize,
     inputs: usize,
     features: usize,
-    open_axes: usize,
+    symbolic_axes: usize,
     passes: usize,
-    settings: usize,
+    attributes: usize,
     elements: usize,
     axes: usize,
-    grids: usize,
+    params: usize,
     constants: usize,
     samples: usize,
 }
@@ -42,18 +42,18 @@ fn setting(value: &Value) -> usize {
     }
 }
 
-fn settings(attributes: Attributes) -> usize {
+fn attributes(attributes: Attributes) -> usize {
     attributes.values().map(|value| 100_000 + setting(value)).sum()
 }
 
-fn grid(grid: &Grid) -> usize {
-    let rank = ROUND_SCALES.iter().position(|round| *round as f32 == grid.scale.get() as f32);
-    rank.unwrap_or_else(|| clutter(grid.scale.get())) + 100 * clutter(grid.zero_point.into())
+fn qparams(qparams: &QParams) -> usize {
+    let rank = ROUND_SCALES.iter().position(|round| *round as f32 == qparams.scale.get() as f32);
+    rank.unwrap_or_else(|| clutter(qparams.scale.get())) + 100 * clutter(qparams.zero_point.into())
 }
 
 /// The stored value that stands for zero.
 pub fn zero(ty: &TensorType) -> f64 {
-    ty.element.grid().map_or(0.0, |grid| grid.zero_point.into())
+    ty.element.qparams().map_or(0.0, |qparams| qparams.zero_point.into())
 }
 
 fn data(data: &Data, ty: &TensorType) -> usize {
@@ -83,17 +83,17 @@ pub fn complexity(case: &Case, types: &Types) -> Complexity {
         operands: graph
             .nodes
             .iter()
-            .map(|node| node.inputs.len() + usize::from(node.nested) + usize::from(node.late))
+            .map(|node| node.inputs.len() + usize::from(node.nested) + usize::from(node.runtime_params))
             .sum(),
         inputs: graph.inputs.len(),
         features: features(case, types, &graph.nodes).len(),
-        open_axes: graph.open_axes().count(),
+        symbolic_axes: graph.symbolic_axes().count(),
         passes: case.options.passes.len(),
-        settings: graph.nodes.iter().map(|node| settings(node.op.chosen())).sum::<usize>()
-            + settings(case.options.chosen()),
+        attributes: graph.nodes.iter().map(|node| attributes(node.op.chosen())).sum::<usize>()
+            + attributes(case.options.chosen()),
         elements: types.elements(),
         axes: tensors().map(TensorType::rank).sum(),
-        grids: tensors().filter_map(TensorType::quant).flat_map(|quant| &quant.grids).map(grid).sum(),
+        params: tensors().filter_map(TensorType::quant).flat_map(|quant| &quant.params).map(qparams).sum(),
         constants: graph.constants.iter().map(|constant| data(&constant.data, &types[constant.id])).sum(),
         samples: case.samples.iter().flatten().map(|(id, values)| data(values, &types[*id])).sum(),
     }

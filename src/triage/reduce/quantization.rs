@@ -6,7 +6,7 @@ use super::order::ROUND_SCALES;
 use super::sizes::rewrite_leaf;
 use super::{Edit, edit};
 use crate::case::Case;
-use crate::ir::{DType, Element, Grid, Quant, Scale, ValueId};
+use crate::ir::{DType, Element, QParams, Quant, Scale, ValueId};
 
 /// Each tensor that states its own element type, with that type.
 fn declared(case: &Case) -> Vec<(ValueId, Element)> {
@@ -30,8 +30,8 @@ fn retype(case: &mut Case, is_chosen: impl Fn(ValueId, &Element) -> bool, shift:
     }
 }
 
-/// Changes the grids of all tensors, or of those quantized like `like`.
-fn regrid(like: Option<ValueId>, change: impl Fn(&mut Quant) + 'static) -> Edit {
+/// Changes the qparams of all tensors, or of those quantized like `like`.
+fn requantize(like: Option<ValueId>, change: impl Fn(&mut Quant) + 'static) -> Edit {
     edit(move |case| {
         let model = like.and_then(|like| declared(case).into_iter().find(|(id, _)| *id == like));
         let is_chosen =
@@ -57,10 +57,10 @@ fn convert(from: DType, to: DType, weights: bool, only: Option<ValueId>) -> Edit
         let shift = if from.is_byte() { to.range().0 - from.range().0 } else { 0.0 };
         retype(case, is_chosen, shift, |element| {
             element.dtype = to;
-            for grid in element.quant.iter_mut().flat_map(|quant| &mut quant.grids) {
+            for qparams in element.quant.iter_mut().flat_map(|quant| &mut quant.params) {
                 // A zero point of 0 stays, since an operator may have omitted it.
-                let moved = f64::from(grid.zero_point) + if grid.zero_point == 0 { 0.0 } else { shift };
-                grid.zero_point = to.nearest(moved) as i32;
+                let moved = f64::from(qparams.zero_point) + if qparams.zero_point == 0 { 0.0 } else { shift };
+                qparams.zero_point = to.nearest(moved) as i32;
             }
         });
         Some(())
@@ -70,8 +70,8 @@ fn convert(from: DType, to: DType, weights: bool, only: Option<ValueId>) -> Edit
 /// Moves to `uint8` activations, `int8` weights, `float32` and one scale for a tensor.
 pub fn plainer_types(case: &Case) -> Vec<Edit> {
     use DType::*;
-    let per_tensor = |quant: &mut Quant| *quant = Quant::per_tensor(quant.grids[0]);
-    let mut edits = quantized(case).into_iter().map(|id| regrid(Some(id), per_tensor)).collect_vec();
+    let per_tensor = |quant: &mut Quant| *quant = Quant::per_tensor(quant.params[0]);
+    let mut edits = quantized(case).into_iter().map(|id| requantize(Some(id), per_tensor)).collect_vec();
     edits.push(convert(Float16, Float32, false, None));
     // The operands of a layer change together.
     edits.push(edit(|case| {
@@ -109,10 +109,10 @@ pub fn plainer_types(case: &Case) -> Vec<Edit> {
 
 pub fn zero_points(case: &Case) -> Vec<Edit> {
     let set = |like, zero_point: i32| {
-        regrid(like, move |quant| quant.grids.iter_mut().for_each(|grid| grid.zero_point = zero_point))
+        requantize(like, move |quant| quant.params.iter_mut().for_each(|qparams| qparams.zero_point = zero_point))
     };
     let mut edits = vec![set(None, 0)];
-    // Grids that differ only in their zero points may as well differ only in their scales.
+    // Qparams that differ only in their zero points may as well differ only in their scales.
     edits.push(edit(|case| {
         let (activations, types) = (case.graph.activations(), declared(case));
         let distinct = quantized(case).into_iter().filter(|id| activations.contains(id));
@@ -120,7 +120,7 @@ pub fn zero_points(case: &Case) -> Vec<Edit> {
             let (_, model) = types.iter().find(|(other, _)| *other == id)?;
             let is_chosen = |id, _: &Element| types.iter().any(|(other, element)| *other == id && element == model);
             retype(case, is_chosen, 0.0, |element| {
-                element.quant.iter_mut().for_each(|quant| quant.grids.fill(Grid::new(scale, 0)))
+                element.quant.iter_mut().for_each(|quant| quant.params.fill(QParams::new(scale, 0)))
             });
         }
         Some(())
@@ -132,7 +132,7 @@ pub fn zero_points(case: &Case) -> Vec<Edit> {
             let (activations, (_, model)) =
                 (case.graph.activations(), declared(case).into_iter().find(|(id, _)| *id == model)?);
             let is_chosen = |id, element: &Element| {
-                activations.contains(&id) && element.grid().is_some() && element.dtype == model.dtype
+                activations.contains(&id) && element.qparams().is_some() && element.dtype == model.dtype
             };
             retype(case, is_chosen, 0.0, |element| *element = model.clone());
             Some(())
@@ -144,12 +144,12 @@ pub fn zero_points(case: &Case) -> Vec<Edit> {
 
 pub fn round_scales(case: &Case) -> Vec<Edit> {
     let set = |like, scale: fn(usize, f64) -> f64| {
-        regrid(like, move |quant| {
+        requantize(like, move |quant| {
             quant
-                .grids
+                .params
                 .iter_mut()
                 .enumerate()
-                .for_each(|(i, grid)| grid.scale = Scale::near(scale(i, grid.scale.get())));
+                .for_each(|(i, qparams)| qparams.scale = Scale::near(scale(i, qparams.scale.get())));
         })
     };
     let one_digit = |_, scale: f64| format!("{scale:.0e}").parse().unwrap_or(scale);

@@ -10,7 +10,7 @@ use ndarray::Axis;
 
 use super::{Edit, edit};
 use crate::case::Case;
-use crate::ir::{Data, Element, Grid, Shape, Tensor, TensorType, ValueId};
+use crate::ir::{Data, Element, QParams, Shape, Tensor, TensorType, ValueId};
 
 /// With more axes of one size than this, only pairs and the whole set are tried together.
 const MANY_AXES: usize = 10;
@@ -35,7 +35,7 @@ fn slots(case: &Case) -> Vec<(Slot, usize)> {
         .flat_map(|(id, shape)| shape.iter().enumerate().map(move |(axis, size)| (Slot::Axis(id, axis), *size)));
     let scales = case.graph.nodes.iter().filter_map(|node| {
         let quant = node.element.as_ref()?.quant.as_ref().filter(|quant| quant.axis.is_some())?;
-        Some((Slot::Scales(node.outputs[0]), quant.grids.len()))
+        Some((Slot::Scales(node.outputs[0]), quant.params.len()))
     });
     axes.chain(scales).collect()
 }
@@ -62,7 +62,7 @@ pub fn rewrite_leaf(case: &mut Case, id: ValueId, retype: impl Fn(&mut Element),
 }
 
 fn crop(case: &Case, slots: &[Slot], kept: Range<usize>) -> Option<Case> {
-    let keep = |grids: &mut Vec<Grid>| *grids = grids.iter().copied().take(kept.end).skip(kept.start).collect();
+    let keep = |params: &mut Vec<QParams>| *params = params.iter().copied().take(kept.end).skip(kept.start).collect();
     let mut case = case.clone();
     for slot in slots {
         match *slot {
@@ -74,13 +74,13 @@ fn crop(case: &Case, slots: &[Slot], kept: Range<usize>) -> Option<Case> {
                         .quant
                         .iter_mut()
                         .filter(|quant| quant.axis == Some(axis))
-                        .for_each(|quant| keep(&mut quant.grids))
+                        .for_each(|quant| keep(&mut quant.params))
                 },
                 |tensor| tensor.slice_axis(Axis(axis), kept.clone().into()).to_owned(),
             ),
             Slot::Scales(result) => {
                 let at = case.graph.producer(result)?;
-                keep(&mut case.graph.nodes[at].element.as_mut()?.quant.as_mut()?.grids);
+                keep(&mut case.graph.nodes[at].element.as_mut()?.quant.as_mut()?.params);
             }
         }
     }
@@ -180,8 +180,8 @@ pub fn drop_axes(case: &Case) -> Vec<Edit> {
             for &(id, axis) in &axes {
                 rewrite_leaf(case, id, |element| shift(element, axis), |tensor| tensor.remove_axis(Axis(axis)));
                 for input in case.graph.inputs.iter_mut().filter(|input| input.id == id) {
-                    input.open.retain(|open| open.axis != axis);
-                    input.open.iter_mut().for_each(|open| open.axis -= usize::from(open.axis > axis));
+                    input.symbolic.retain(|symbolic| symbolic.axis != axis);
+                    input.symbolic.iter_mut().for_each(|symbolic| symbolic.axis -= usize::from(symbolic.axis > axis));
                 }
             }
             let (_, dropped) = *axes.first()?;

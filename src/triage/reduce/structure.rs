@@ -6,19 +6,19 @@ use super::{Edit, edit};
 use crate::case::Case;
 use crate::generate::other_sizes;
 use crate::ir::{
-    Constant, Data, Element, Framework, Input, Interpreter, Intervals, Node, Op, Open, Quantize, Tensor, TensorType,
-    ValueId, ops,
+    Constant, Data, Element, Framework, Input, Interpreter, Intervals, Node, Op, Quantize, SymbolicDim, Tensor,
+    TensorType, ValueId, ops,
 };
 
-/// The axes of a result that follow the graph's open sizes, each under a name of its own.
-fn open_axes(case: &Case, value: ValueId) -> Vec<Open> {
+/// The axes of a result that follow the graph's symbolic sizes, each under a name of its own.
+fn symbolic_axes(case: &Case, value: ValueId) -> Vec<SymbolicDim> {
     let shape = |case: &Case| Some(case.types().ok()?[value].shape.clone());
     let Some(own) = shape(case) else { return vec![] };
     let others = other_sizes(case).iter().filter_map(shape).filter(|other| other.len() == own.len()).collect_vec();
-    let taken = case.graph.open_axes().map(|(open, _)| open.name.clone()).collect_vec();
+    let taken = case.graph.symbolic_axes().map(|(symbolic, _)| symbolic.name.clone()).collect_vec();
     let names = ('a'..='z').map(String::from).filter(|name| !taken.contains(name));
     let axes = (0..own.len()).filter(|axis| others.iter().any(|other| other[*axis] != own[*axis]));
-    axes.zip(names).map(|(axis, name)| Open { axis, name, traced: own[axis].max(2) }).collect()
+    axes.zip(names).map(|(axis, name)| SymbolicDim { axis, name, traced: own[axis].max(2) }).collect()
 }
 
 fn nearest(legal: &Intervals, ty: &TensorType) -> Tensor {
@@ -49,7 +49,7 @@ fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
         // An earlier edit of the pass may have removed the tensor.
         let (legal, ty) = (recorded.get(&value)?, &types[value]);
         let input = Input {
-            open: open_axes(case, value),
+            symbolic: symbolic_axes(case, value),
             ..Input::new(case.graph.unused_id(), ty.shape.clone(), ty.element.clone())
         };
         case.samples[0].insert(input.id, Data::of(&nearest(legal, ty)));
@@ -63,15 +63,16 @@ fn cut(case: &mut Case, values: &[ValueId]) -> Option<()> {
 /// A PyTorch model takes floats only, so each quantized input becomes a float and a quantize before its first reader.
 pub fn with_float_inputs(case: &mut Case) {
     for at in 0..if case.dialect().framework == Framework::Torch { case.graph.inputs.len() } else { 0 } {
-        let (input, codes) = (case.graph.inputs[at].clone(), case.graph.unused_id());
-        let Some(grid) = input.element.grid() else { continue };
-        let reals = case.samples[0][&input.id].tensor(&input.ty()).mapv_into(|code| (grid.real(code) as f32).into());
+        let (input, quantized) = (case.graph.inputs[at].clone(), case.graph.unused_id());
+        let Some(qparams) = input.element.qparams() else { continue };
+        let reals = case.samples[0][&input.id].tensor(&input.ty()).mapv_into(|q| (qparams.real(q) as f32).into());
         case.samples[0].insert(input.id, Data::of(&reals));
         case.graph.inputs[at].element = Element::FLOAT;
-        case.graph.redirect(input.id, codes);
-        let reader = case.graph.nodes.iter().position(|node| node.inputs.contains(&codes));
+        case.graph.redirect(input.id, quantized);
+        let reader = case.graph.nodes.iter().position(|node| node.inputs.contains(&quantized));
         let nested = reader.is_some_and(|reader| case.graph.nodes[reader].nested);
-        let quantize = Node::new(Op::Quantize(Quantize::default()), vec![input.id], vec![codes], Some(input.element));
+        let quantize =
+            Node::new(Op::Quantize(Quantize::default()), vec![input.id], vec![quantized], Some(input.element));
         case.graph.nodes.insert(reader.unwrap_or(case.graph.nodes.len()), Node { nested, ..quantize });
     }
 }

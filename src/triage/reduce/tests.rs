@@ -4,7 +4,7 @@ use serde_json::json;
 use super::*;
 use crate::case::features;
 use crate::generate::tests::{any_case, seeded};
-use crate::generate::{BYTES, Settings, generate};
+use crate::generate::{BYTES, Constraints, generate};
 use crate::ir::{Constant, Data, Interpreter};
 use crate::route::Route;
 
@@ -20,8 +20,9 @@ impl<F: Fn(&Case) -> bool> Predicate for Holds<F> {
 
 fn minimum(route: Route, holds: impl Fn(&Case) -> bool + Copy) -> Vec<String> {
     let mut rng = fastrand::Rng::with_seed(5);
-    let cases =
-        std::iter::repeat_with(|| generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Settings::new(route)));
+    let cases = std::iter::repeat_with(|| {
+        generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Constraints::new(route))
+    });
     cases.filter(holds).take(8).map(|case| reduce(&case, &mut Holds(holds, 0)).unwrap().case.to_string()).collect()
 }
 
@@ -59,7 +60,8 @@ proptest! {
 fn a_tflite_maximum_keeps_both_operands() {
     let is_maximum = |node: &&crate::ir::Node| node.op.name() == "maximum";
     let mut rng = fastrand::Rng::with_seed(5);
-    let mut draw = || generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Settings::new(Route::TfliteRelax));
+    let mut draw =
+        || generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Constraints::new(Route::TfliteRelax));
     let cases = std::iter::repeat_with(&mut draw).filter(|case| case.graph.nodes.iter().any(|node| is_maximum(&node)));
     for case in cases.take(8).flat_map(|case| plainer(&case)) {
         assert!(case.graph.nodes.iter().filter(is_maximum).all(|node| node.inputs.len() == 2), "{case}");
@@ -85,14 +87,14 @@ fn a_convolution_keeps_only_the_feature_that_the_predicate_needs() {
 /// A convolution of 48 channels as a quantizer writes it, whose bias is huge in one.
 fn with_one_huge_bias() -> Case {
     let scales = |factor: f64| (1..=48).map(|channel| factor * f64::from(channel) / 64.0).collect::<Vec<_>>();
-    let grids = |dtype, factor| json!({"dtype": dtype, "scale": scales(factor), "zero_point": vec![0; 48], "axis": 0});
+    let params = |dtype, factor| json!({"dtype": dtype, "scale": scales(factor), "zero_point": vec![0; 48], "axis": 0});
     let bias: Vec<_> = (0..48).map(|channel| if channel == 37 { -2_000_000_000 } else { channel }).collect();
     let dequantize = |from, to| json!({"op": {"dequantize": {}}, "inputs": [from], "outputs": [to]});
     let graph = json!({
         "inputs": [{"id": "v0", "shape": [1, 1, 1, 1], "type": {"dtype": "uint8", "scale": 0.125, "zero_point": 0}}],
         "constants": [
-            {"id": "v1", "shape": [48, 1, 1, 1], "type": grids("int8", 1.0), "data": vec![3; 48]},
-            {"id": "v2", "shape": [48], "type": grids("int32", 0.125), "data": bias},
+            {"id": "v1", "shape": [48, 1, 1, 1], "type": params("int8", 1.0), "data": vec![3; 48]},
+            {"id": "v2", "shape": [48], "type": params("int32", 0.125), "data": bias},
         ],
         "nodes": [
             dequantize("v0", "v3"), dequantize("v1", "v4"), dequantize("v2", "v5"),

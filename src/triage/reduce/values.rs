@@ -13,8 +13,8 @@ const MOST_PARTS: usize = 48;
 fn rewrite(id: ValueId, range: std::ops::Range<usize>, f: fn(usize, f64) -> f64) -> Edit {
     edit(move |case| {
         let ty = case.graph.values().any(|value| value == id).then(|| case.types().ok())??[id].clone();
-        // These are shapes and indices, which a foreign node's recorded results depend on.
-        if ty.dtype() == DType::Int64 && case.graph.has_foreign() {
+        // These are shapes and indices, which an opaque node's recorded results depend on.
+        if ty.dtype() == DType::Int64 && case.graph.has_opaque() {
             return None;
         }
         let change = |(i, x): (usize, &f64)| {

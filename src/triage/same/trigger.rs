@@ -48,7 +48,8 @@ impl Trigger {
         self.is_boundary_only || self.ops.is_empty()
     }
 
-    /// Whether it needs more than its operators. A crash that does not may need a rank or a size, which it does not say.
+    /// Whether it needs more than its operators. A crash that does not may need a rank or a size, which it does not
+    /// say.
     pub fn has_features(&self) -> bool {
         self.features.iter().any(|feature| *feature != Feature::Quantized)
     }

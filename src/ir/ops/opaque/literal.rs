@@ -1,4 +1,4 @@
-//! The arguments and attributes of a foreign node, as JSON and as Python.
+//! The arguments and attributes of an opaque node, as JSON and as Python.
 //!
 //! Numbers, texts and lists are themselves. An object is one of:
 //!
@@ -8,7 +8,8 @@
 //! | `{"float": "-inf"}` | A number that JSON lacks |
 //! | `{"array": [4, 3], "dtype": "int64", "shape": [2]}` | A constant that reduction leaves alone |
 //! | `{"torch": "int8"}` | One of PyTorch's types or layouts |
-//! | `{"graph": "…", "outer": [{"operand": 1}]}` | A subgraph in ONNX's text form, which calls the first of `outer` `outer_0_` |
+//! | `{"graph": "…", "outer": [{"operand": 1}]}` | A subgraph in ONNX's text form, which calls the first of `outer`
+//! `outer_0_` |
 
 use itertools::Itertools;
 use serde::Deserialize;

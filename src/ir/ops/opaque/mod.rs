@@ -1,4 +1,4 @@
-//! A node of a user's file, carried as it stands there.
+//! A node of a user's file, kept as it stands there.
 //!
 //! Nothing is known of what it computes, so a case that has one is judged against its framework. It
 //! records the types of its operands and results, and is valid on those alone.
@@ -13,9 +13,9 @@ use serde_json::Value;
 pub use self::literal::Argument;
 use self::literal::Scope;
 pub use self::name::Name;
-use crate::ir::attributes::{Attributes, settings};
+use crate::ir::attributes::{Attributes, attributes};
 use crate::ir::{
-    Element, Evaluation, Framework, Interval, Intervals, Operator, Shape, Signature, Site, TensorType, onnx, require,
+    Element, Evaluation, Framework, Interval, Intervals, NodeTypes, Operator, Shape, Site, TensorType, onnx, require,
     torch,
 };
 
@@ -34,7 +34,7 @@ impl From<&TensorType> for Slot {
     }
 }
 
-settings!(Foreign {
+attributes!(Opaque {
     /// The framework's name for the operator: `Reshape`, `aten::div`.
     name: Name = Name::default(),
     /// ONNX's domain, PyTorch's overload, or TFLite's table of options.
@@ -45,11 +45,11 @@ settings!(Foreign {
     /// The positions of ONNX's optional outputs that are left out.
     omitted: Vec<usize> = vec![],
     operands: Vec<Slot> = vec![],
-    /// None for what a case has no type for, such as a sequence. Only a foreign node may read that.
+    /// None for what a case has no type for, such as a sequence. Only an opaque node may read that.
     results: Vec<Option<Slot>> = vec![],
 });
 
-impl Foreign {
+impl Opaque {
     pub fn is_boundary(&self) -> bool {
         ["QuantizeLinear", "DequantizeLinear", "aten::quantize_per_tensor", "aten::dequantize"]
             .contains(&self.name.get())
@@ -103,7 +103,7 @@ impl Foreign {
     }
 }
 
-impl Operator for Foreign {
+impl Operator for Opaque {
     fn fits(site: &Site) -> bool {
         site.dialect.framework != Framework::Float
     }
@@ -116,7 +116,7 @@ impl Operator for Foreign {
         Ok(self.results.iter().map(|slot| slot.as_ref().map(|slot| slot.shape.clone()).unwrap_or_default()).collect())
     }
 
-    fn element(&self, _: &Signature, position: usize) -> Result<Element, String> {
+    fn element(&self, _: &NodeTypes, position: usize) -> Result<Element, String> {
         Ok(self.results[position].as_ref().map_or(Element::FLOAT, |slot| slot.element.clone()))
     }
 

@@ -1,4 +1,4 @@
-//! The names in a foreign node. A case may come from a stranger, so each is checked before a program has it.
+//! The names in an opaque node. A case may come from a stranger, so each is checked before a program has it.
 
 use std::collections::BTreeSet;
 use std::sync::Mutex;

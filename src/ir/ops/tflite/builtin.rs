@@ -7,19 +7,19 @@ use serde_json::{Value, json};
 use super::call::{Call, Found, Link, Meaning};
 use super::litert;
 use crate::ir::DType::{self, Int8, Int16, Uint8};
-use crate::ir::{Dice, Element, Grid, OpKind, Operand, Registered, Site, TensorType};
+use crate::ir::{Choices, Element, OpKind, Operand, QParams, Registered, Site, TensorType};
 
 pub const ALL: &[DType] = &[Int8, Uint8, Int16];
 pub const BYTES: &[DType] = &[Int8, Uint8];
 pub const SIGNED: &[DType] = &[Int8, Int16];
 
-/// How the result of a quantized operator gets its grid.
+/// How the result of a quantized operator gets its qparams.
 #[derive(Clone, Copy)]
 pub enum Output {
     /// The node declares it.
     Own,
-    /// The node declares the type of the codes too.
-    AnyCodes,
+    /// The node declares the type of the quantized values too.
+    AnyType,
     /// It is that of the operands. With any other, implementations disagree.
     Kept,
     /// As `Kept`, but the unsigned kernel rescales its operands.
@@ -27,7 +27,7 @@ pub enum Output {
     /// It holds truth values or indices.
     Plain,
     /// The specification fixes it for each type.
-    Fixed(fn(DType) -> Grid),
+    Fixed(fn(DType) -> QParams),
 }
 
 /// An operator's attributes, and the operands that it needs after the first.
@@ -40,8 +40,8 @@ pub struct Builtin {
     pub names: &'static [&'static str],
     /// The attribute that chooses among the other names, with its value for each.
     pub choice: Option<(&'static str, &'static [&'static str])>,
-    /// The codes for which LiteRT has a kernel.
-    pub codes: &'static [DType],
+    /// The quantized values for which LiteRT has a kernel.
+    pub quantized: &'static [DType],
     /// Those of them on which it is wrong by more than any formula bounds.
     pub unsound: &'static [DType],
     pub output: Output,
@@ -59,21 +59,21 @@ pub struct Builtin {
     pub write: fn(&mut Call) -> Result<(), String>,
     /// Reads what its links do not. It gives nothing for a form that our operator lacks.
     pub read: fn(&Found, &mut Meaning) -> Option<()>,
-    pub draw: fn(&mut Dice, &Builtin, &Site) -> Drawn,
+    pub draw: fn(&mut Choices, &Builtin, &Site) -> Drawn,
     pub litert: litert::Error,
 }
 
 /// An operator that has no options, and is drawn as on any other route.
 pub const fn builtin<T: Registered>(
     names: &'static [&'static str],
-    codes: &'static [DType],
+    quantized: &'static [DType],
     output: Output,
 ) -> Builtin {
     Builtin {
         kind: T::KIND,
         names,
         choice: None,
-        codes,
+        quantized,
         unsound: &[],
         output,
         ranks: 0..=5,
@@ -90,24 +90,26 @@ pub const fn builtin<T: Registered>(
 }
 
 /// What our operator draws for floats.
-pub fn as_elsewhere(dice: &mut Dice, builtin: &Builtin, site: &Site) -> Drawn {
+pub fn as_elsewhere(choices: &mut Choices, builtin: &Builtin, site: &Site) -> Drawn {
     let mut x = TensorType::new(site.x.shape.clone(), Element::FLOAT);
     if builtin.is_image && x.rank() == 4 {
         x.shape[1..].rotate_right(1);
     }
-    let (op, operands) = (builtin.kind.draw)(dice, &Site { x: &x, ..*site });
+    let (op, operands) = (builtin.kind.draw)(choices, &Site { x: &x, ..*site });
     (op.chosen().into(), operands)
 }
 
 /// No attributes, or those that choose one of its other names.
-pub fn any_name(dice: &mut Dice, builtin: &Builtin) -> Value {
-    let choices = builtin.choices();
-    choices.get(dice.between(0, choices.len())).map_or(json!({}), |(_, attribute, value)| json!({*attribute: value}))
+pub fn any_name(choices: &mut Choices, builtin: &Builtin) -> Value {
+    let alternatives = builtin.name_choices();
+    alternatives
+        .get(choices.between(0, alternatives.len()))
+        .map_or(json!({}), |(_, attribute, value)| json!({*attribute: value}))
 }
 
 impl Builtin {
     /// Each name that an attribute chooses, with that attribute and its value.
-    pub fn choices(&self) -> Vec<(&'static str, &'static str, Value)> {
+    pub fn name_choices(&self) -> Vec<(&'static str, &'static str, Value)> {
         let Some((attribute, values)) = self.choice else { return vec![] };
         let value = |text: &str| text.parse::<bool>().map_or(text.into(), Value::from);
         self.names[1..].iter().zip(values).map(|(name, text)| (*name, attribute, value(text))).collect()
@@ -130,11 +132,11 @@ impl Builtin {
     }
 
     pub fn fits(&self, site: &Site) -> bool {
-        let has_kernel = site.x.element.grid().is_some() && self.codes.contains(&site.x.dtype());
+        let has_kernel = site.x.element.qparams().is_some() && self.quantized.contains(&site.x.dtype());
         let x = &TensorType::new(site.x.shape.clone(), Element::FLOAT);
         self.ranks.contains(&site.rank())
             && match self.output {
-                Output::AnyCodes => has_kernel,
+                Output::AnyType => has_kernel,
                 _ => (has_kernel || site.is_float()) && (self.has_weights || (self.kind.fits)(&Site { x, ..*site })),
             }
     }

@@ -2,7 +2,7 @@
 
 use serde_json::json;
 
-use super::builtin::Output::{self, AnyCodes, Fixed, Kept, Own, Plain};
+use super::builtin::Output::{self, AnyType, Fixed, Kept, Own, Plain};
 use super::builtin::{ALL, BYTES, Builtin, Drawn, SIGNED, any_name, builtin};
 use super::call::{Call, Link};
 use super::litert;
@@ -10,7 +10,7 @@ use crate::ir::DType::{self, Int8, Int16};
 use crate::ir::ops::{
     activation, add_mul, div_pow, min_max_where, quantize, rms_norm_log_softmax, softmax_norm, sqrt_exp_round,
 };
-use crate::ir::{Dice, Grid, Operand, Registered, Site, require};
+use crate::ir::{Choices, Operand, QParams, Registered, Site, require};
 
 type Names = &'static [&'static str];
 const COMPARISONS: Names = &["LESS", "LESS_EQUAL", "GREATER", "GREATER_EQUAL", "EQUAL", "NOT_EQUAL"];
@@ -35,11 +35,11 @@ pub const BUILTINS: &[Builtin] = &[
         ..pairwise::<min_max_where::Compare>(COMPARISONS, BYTES, Plain)
     },
     Builtin {
-        draw: |dice, _, site| (json!({}), partner(dice, site.shape(), 1)),
+        draw: |choices, _, site| (json!({}), partner(choices, site.shape(), 1)),
         litert: |run| litert::rescaling(run).max(litert::product(run)),
         ..pairwise::<min_max_where::Prelu>(&["PRELU"], BYTES, Own)
     },
-    Builtin { litert: litert::rescaling, ..builtin::<quantize::Requantize>(&["QUANTIZE"], ALL, AnyCodes) },
+    Builtin { litert: litert::rescaling, ..builtin::<quantize::Requantize>(&["QUANTIZE"], ALL, AnyType) },
     Builtin { litert: litert::rescaling, ..builtin::<activation::Relu>(&["RELU"], ALL, Own) },
     Builtin { litert: litert::rescaling, ..builtin::<activation::Relu6>(&["RELU6"], ALL, Own) },
     Builtin { litert: litert::rescaling, ..builtin::<activation::Abs>(&["ABS"], SIGNED, Own) },
@@ -54,7 +54,9 @@ pub const BUILTINS: &[Builtin] = &[
             meaning.attributes = json!({"min": if found.name == "RELU_0_TO_1" { 0 } else { -1 }, "max": 1});
             Some(())
         },
-        draw: |dice, _, site| (json!({"min": if site.is_float() && dice.evenly() { 0 } else { -1 }, "max": 1}), vec![]),
+        draw: |choices, _, site| {
+            (json!({"min": if site.is_float() && choices.evenly() { 0 } else { -1 }, "max": 1}), vec![])
+        },
         litert: litert::rescaling,
         ..builtin::<activation::Clip>(&["RELU_N1_TO_1", "RELU_0_TO_1"], BYTES, Own)
     },
@@ -78,7 +80,7 @@ pub const BUILTINS: &[Builtin] = &[
     Builtin { unsound: &[Int16], ..builtin::<sqrt_exp_round::Log>(&["LOG"], SIGNED, Own) },
     Builtin {
         choice: Some(("towards", &["floor", "ceil"])),
-        draw: |dice, builtin, _| (any_name(dice, builtin), vec![]),
+        draw: |choices, builtin, _| (any_name(choices, builtin), vec![]),
         ..builtin::<sqrt_exp_round::Round>(&["ROUND", "FLOOR", "CEIL"], &[], Own)
     },
     Builtin {
@@ -86,7 +88,7 @@ pub const BUILTINS: &[Builtin] = &[
         forms: &["beta"],
         table: Some("Softmax"),
         links: &[Link::Options("beta", &["beta"])],
-        draw: |dice, _, _| (json!({"beta": dice.mostly(&[1.0, 0.5, 2.0])}), vec![]),
+        draw: |choices, _, _| (json!({"beta": choices.mostly(&[1.0, 0.5, 2.0])}), vec![]),
         litert: |run| run.table(0.001, 20.0),
         ..builtin::<softmax_norm::Softmax>(&["SOFTMAX"], ALL, Fixed(unit))
     },
@@ -99,23 +101,23 @@ pub const BUILTINS: &[Builtin] = &[
 ];
 
 /// From 0 to 1.
-fn unit(dtype: DType) -> Grid {
-    if dtype == Int16 { signed_unit(dtype) } else { Grid::new(1.0 / 256.0, dtype.range().0 as i32) }
+fn unit(dtype: DType) -> QParams {
+    if dtype == Int16 { signed_unit(dtype) } else { QParams::new(1.0 / 256.0, dtype.range().0 as i32) }
 }
 
 /// From -1 to 1.
-fn signed_unit(dtype: DType) -> Grid {
+fn signed_unit(dtype: DType) -> QParams {
     let (min, max) = dtype.range();
-    Grid::new(2.0 / (max - min + 1.0), ((min + max + 1.0) / 2.0) as i32)
+    QParams::new(2.0 / (max - min + 1.0), ((min + max + 1.0) / 2.0) as i32)
 }
 
 /// From -16 to 0.
-fn logarithms(dtype: DType) -> Grid {
-    Grid::new(1.0 / 16.0, dtype.range().1 as i32)
+fn logarithms(dtype: DType) -> QParams {
+    QParams::new(1.0 / 16.0, dtype.range().1 as i32)
 }
 
-const fn pairwise<T: Registered>(names: Names, codes: &'static [DType], output: Output) -> Builtin {
-    Builtin { ranks: 0..=4, draw: draw_pair, ..builtin::<T>(names, codes, output) }
+const fn pairwise<T: Registered>(names: Names, quantized: &'static [DType], output: Output) -> Builtin {
+    Builtin { ranks: 0..=4, draw: draw_pair, ..builtin::<T>(names, quantized, output) }
 }
 
 const fn arithmetic<T: Registered>(names: Names, table: &'static str, litert: litert::Error) -> Builtin {
@@ -138,18 +140,18 @@ fn write_arithmetic(call: &mut Call) -> Result<(), String> {
 }
 
 /// A second operand that broadcasts with `x`. Where that has a size of 1, it may have the size `grown`.
-fn partner(dice: &mut Dice, x: &[usize], grown: usize) -> Vec<Operand> {
+fn partner(choices: &mut Choices, x: &[usize], grown: usize) -> Vec<Operand> {
     let mut shape = x.to_vec();
-    if dice.evenly() {
-        shape.iter_mut().for_each(|size| *size = dice.mostly(&[*size, if *size == 1 { grown } else { 1 }]));
-        shape.drain(..dice.between(0, x.len()));
+    if choices.evenly() {
+        shape.iter_mut().for_each(|size| *size = choices.mostly(&[*size, if *size == 1 { grown } else { 1 }]));
+        shape.drain(..choices.between(0, x.len()));
     }
     vec![Operand::Peer(shape)]
 }
 
-fn draw_pair(dice: &mut Dice, builtin: &Builtin, site: &Site) -> Drawn {
+fn draw_pair(choices: &mut Choices, builtin: &Builtin, site: &Site) -> Drawn {
     let has_choice = site.is_float() || matches!(builtin.output, Plain);
-    let mut attributes = if has_choice { any_name(dice, builtin) } else { json!({}) };
-    attributes["swap"] = json!(dice.sometimes());
-    (attributes, partner(dice, site.shape(), 2))
+    let mut attributes = if has_choice { any_name(choices, builtin) } else { json!({}) };
+    attributes["swap"] = json!(choices.sometimes());
+    (attributes, partner(choices, site.shape(), 2))
 }

@@ -7,7 +7,7 @@ use super::builtin::{ALL, Builtin, Drawn, Output, SIGNED, builtin};
 use super::call::{Call, Found, Link, Meaning};
 use super::litert;
 use crate::ir::ops::{conv, conv_transpose, matmul, pool};
-use crate::ir::{DType, Dice, Operand, Registered, Site, require};
+use crate::ir::{Choices, DType, Operand, Registered, Site, require};
 
 const KERNELS: &[usize] = &[2, 3, 1, 3, 4];
 const STRIDES: &[usize] = &[2, 1, 2, 3];
@@ -76,8 +76,8 @@ const fn pooling<T: Registered>(names: &'static [&'static str]) -> Builtin {
         forms: &["fused"],
         table: Some("Pool2D"),
         links: &[Link::Padding, STRIDE, Link::Options("kernel", &["filterHeight", "filterWidth"])],
-        draw: |dice, _, site| {
-            let (mut attributes, kernel, _) = window(dice, [site.shape()[1], site.shape()[2]]);
+        draw: |choices, _, site| {
+            let (mut attributes, kernel, _) = window(choices, [site.shape()[1], site.shape()[2]]);
             attributes["kernel"] = json!(kernel);
             (attributes, vec![])
         },
@@ -114,73 +114,74 @@ fn divisors(size: usize) -> Vec<usize> {
 }
 
 /// A stride and a padding, the kernel, and whether the padding is SAME. That lets a kernel be larger than the image.
-fn window(dice: &mut Dice, plane: [usize; 2]) -> (Value, [usize; 2], bool) {
-    let (is_same, is_strided) = (dice.evenly(), dice.evenly());
-    let kernel = plane.map(|size| dice.pick(KERNELS).min(if is_same { usize::MAX } else { size }));
-    let stride = [(); 2].map(|()| if is_strided { dice.pick(STRIDES) } else { 1 });
+fn window(choices: &mut Choices, plane: [usize; 2]) -> (Value, [usize; 2], bool) {
+    let (is_same, is_strided) = (choices.evenly(), choices.evenly());
+    let kernel = plane.map(|size| choices.pick(KERNELS).min(if is_same { usize::MAX } else { size }));
+    let stride = [(); 2].map(|()| if is_strided { choices.pick(STRIDES) } else { 1 });
     (json!({"stride": stride, "auto_pad": if is_same { "same_upper" } else { "explicit" }}), kernel, is_same)
 }
 
 /// A layer with a weight of this shape, and a bias that is stored in some way or left out.
-fn weighted(dice: &mut Dice, builtin: &Builtin, site: &Site, mut attributes: Value, shape: Vec<usize>) -> Drawn {
+fn weighted(choices: &mut Choices, builtin: &Builtin, site: &Site, mut attributes: Value, shape: Vec<usize>) -> Drawn {
     let (is_depthwise, may_be_absent, dtype) =
         (attributes["depthwise"] == true, builtin.takes("absent_bias"), site.x.dtype());
     let axis = if is_depthwise { 3 } else { 0 };
     let mut operands = vec![Operand::Weight { shape: shape.clone(), axis: Some(axis) }, Operand::Bias(shape[axis])];
-    if (may_be_absent || is_depthwise) && dice.sometimes() {
+    if (may_be_absent || is_depthwise) && choices.sometimes() {
         operands.pop();
         if may_be_absent {
-            attributes["absent_bias"] = json!(dice.evenly());
+            attributes["absent_bias"] = json!(choices.evenly());
         }
     } else if site.x.is_quantized() {
-        attributes["wide_bias"] = json!(dtype == DType::Int16 && (is_depthwise || dice.evenly()));
-        attributes["bare_bias"] = json!(!may_be_absent && dtype != DType::Uint8 && dice.rarely());
+        attributes["wide_bias"] = json!(dtype == DType::Int16 && (is_depthwise || choices.evenly()));
+        attributes["bare_bias"] = json!(!may_be_absent && dtype != DType::Uint8 && choices.rarely());
     }
     (attributes, operands)
 }
 
-fn draw_convolution(dice: &mut Dice, builtin: &Builtin, site: &Site) -> Drawn {
+fn draw_convolution(choices: &mut Choices, builtin: &Builtin, site: &Site) -> Drawn {
     let x = site.shape();
-    let (mut attributes, [height, width], is_same) = window(dice, [x[1], x[2]]);
-    if dice.sometimes() {
+    let (mut attributes, [height, width], is_same) = window(choices, [x[1], x[2]]);
+    if choices.sometimes() {
         let fits = [(height, x[1]), (width, x[2])].map(|(kernel, size)| is_same || 2 * kernel - 1 <= size);
-        attributes["dilation"] = json!(fits.map(|fits| if fits && dice.usually() { 2 } else { 1 }));
+        attributes["dilation"] = json!(fits.map(|fits| if fits && choices.usually() { 2 } else { 1 }));
     }
-    let weight = if dice.evenly() {
+    let weight = if choices.evenly() {
         attributes["depthwise"] = json!(true);
-        vec![1, height, width, x[3] * dice.pick(MULTIPLIERS)]
+        vec![1, height, width, x[3] * choices.pick(MULTIPLIERS)]
     } else {
-        let groups = dice.mostly(&divisors(x[3]));
+        let groups = choices.mostly(&divisors(x[3]));
         attributes["groups"] = json!(groups);
-        vec![groups * dice.pick(if groups > 1 { MULTIPLIERS } else { CHANNELS }), height, width, x[3] / groups]
+        vec![groups * choices.pick(if groups > 1 { MULTIPLIERS } else { CHANNELS }), height, width, x[3] / groups]
     };
-    weighted(dice, builtin, site, attributes, weight)
+    weighted(choices, builtin, site, attributes, weight)
 }
 
-fn draw_transposed_convolution(dice: &mut Dice, builtin: &Builtin, site: &Site) -> Drawn {
-    let (mut attributes, [height, width], is_same) = window(dice, [3; 2]);
+fn draw_transposed_convolution(choices: &mut Choices, builtin: &Builtin, site: &Site) -> Drawn {
+    let (mut attributes, [height, width], is_same) = window(choices, [3; 2]);
     // Several output sizes give the input's when they are convolved.
-    let beyond = [0, 1].map(|axis| usize::from(attributes["stride"][axis] != 1 && dice.sometimes()));
+    let beyond = [0, 1].map(|axis| usize::from(attributes["stride"][axis] != 1 && choices.sometimes()));
     attributes[if is_same { "trim" } else { "output_padding" }] = json!(beyond);
-    let weight = vec![dice.pick(CHANNELS), height, width, site.shape()[3]];
-    weighted(dice, builtin, site, attributes, weight)
+    let weight = vec![choices.pick(CHANNELS), height, width, site.shape()[3]];
+    weighted(choices, builtin, site, attributes, weight)
 }
 
-fn draw_fully_connected(dice: &mut Dice, builtin: &Builtin, site: &Site) -> Drawn {
+fn draw_fully_connected(choices: &mut Choices, builtin: &Builtin, site: &Site) -> Drawn {
     let x = site.x;
-    let keep_num_dims = x.rank() > 1 && dice.chance(if x.rank() > 2 { Dice::USUALLY } else { Dice::RARELY });
-    let depth = if keep_num_dims || !dice.rarely() { x.shape[x.rank() - 1] } else { dice.pick(&divisors(x.size())) };
-    let weight = vec![dice.pick(CHANNELS), depth];
-    weighted(dice, builtin, site, json!({"keep_num_dims": keep_num_dims}), weight)
+    let keep_num_dims = x.rank() > 1 && choices.chance(if x.rank() > 2 { Choices::USUALLY } else { Choices::RARELY });
+    let depth =
+        if keep_num_dims || !choices.rarely() { x.shape[x.rank() - 1] } else { choices.pick(&divisors(x.size())) };
+    let weight = vec![choices.pick(CHANNELS), depth];
+    weighted(choices, builtin, site, json!({"keep_num_dims": keep_num_dims}), weight)
 }
 
-fn draw_batch_matmul(dice: &mut Dice, _: &Builtin, site: &Site) -> Drawn {
-    let (x, adj_x, adj_y) = (site.shape(), dice.sometimes(), dice.sometimes());
+fn draw_batch_matmul(choices: &mut Choices, _: &Builtin, site: &Site) -> Drawn {
+    let (x, adj_x, adj_y) = (site.shape(), choices.sometimes(), choices.sometimes());
     let (batch, depth) = (&x[..x.len() - 2], x[x.len() - 1 - usize::from(adj_x)]);
     let other = batch.iter().map(|size| if *size == 1 { 2 } else { 1 }).collect_vec();
     let longer = [&[2][..usize::from(x.len() < 5)], batch].concat();
-    let mut matrix = [depth, dice.pick(CHANNELS)];
+    let mut matrix = [depth, choices.pick(CHANNELS)];
     matrix.rotate_left(usize::from(adj_y));
-    let shape = [dice.mostly(&[batch, &[], &other, &longer]), &matrix].concat();
+    let shape = [choices.mostly(&[batch, &[], &other, &longer]), &matrix].concat();
     (json!({"adj_x": adj_x, "adj_y": adj_y}), vec![Operand::Peer(shape)])
 }

@@ -34,7 +34,7 @@ impl Run<'_> {
     }
 }
 
-/// A product with `multiplier` is rounded to the leading bit of that, and only then to a code.
+/// A product with `multiplier` is rounded to the leading bit of that, and only then to a quantized value.
 fn double_rounding(multiplier: f64) -> f64 {
     // The kernel's own multiplier may have been rounded up to a power of two.
     let leading_bit = (multiplier * (1.0 + f64::from(f32::EPSILON))).log2().floor().exp2();
@@ -54,11 +54,11 @@ pub fn product(run: &mut Run) -> f64 {
         // The multiplier of a 64-bit sum is cut to 16 bits.
         run.result.mapv_inplace(|y| y.blur((-15f64).exp2()));
     }
-    let grids = run.eval.operands[1].quant().into_iter().flat_map(|quant| &quant.grids);
-    grids.map(|grid| double_rounding(run.multiplier() * grid.scale.get())).fold(0.0, f64::max)
+    let params = run.eval.operands[1].quant().into_iter().flat_map(|quant| &quant.params);
+    params.map(|qparams| double_rounding(run.multiplier() * qparams.scale.get())).fold(0.0, f64::max)
 }
 
-/// Each operand is shifted left, and rescaled to twice the coarser grid.
+/// Each operand is shifted left, and rescaled to twice the coarser scale.
 pub fn addition(run: &mut Run) -> f64 {
     let (unit, [a, b]) = (run.table(-20.0, -15.0).exp2(), [0, 1].map(|i| run.eval.operands[i].element.step()));
     Zip::from(&mut *run.result).and_broadcast(run.operands[0]).and_broadcast(run.operands[1]).for_each(|y, x, z| {
@@ -67,7 +67,7 @@ pub fn addition(run: &mut Run) -> f64 {
     double_rounding(2.0 * a.max(b) * unit / run.eval.output_step())
 }
 
-/// An element far below the greatest may get the least code.
+/// An element far below the greatest may get the least quantized value.
 pub fn log_softmax(run: &mut Run) -> f64 {
     run.result.mapv_inplace(|y| if y.lo < -15.5 { y.hull(Interval::point(-16.0)) } else { y });
     0.29
@@ -86,7 +86,7 @@ pub fn mean(run: &mut Run) -> f64 {
     (2.0 * run.multiplier() * run.result.len() as f64 / run.operands[0].len() as f64).min(0.25)
 }
 
-/// For signed codes the ratio of the sizes has 10 bits, and its error grows with each row and column.
+/// For signed values the ratio of the sizes has 10 bits, and its error grows with each row and column.
 pub fn resize(run: &mut Run) -> f64 {
     let span = run.operands[0].iter().copied().reduce(Interval::hull).unwrap_or_default().width();
     if run.eval.operands[0].dtype() != DType::Uint8 {

@@ -20,10 +20,10 @@ pub use call::Found;
 pub use spelling::read;
 
 use self::view::View;
-use crate::ir::attributes::{self, Attributes, settings};
+use crate::ir::attributes::{self, Attributes, attributes};
 use crate::ir::{
-    DType, Dice, Element, Evaluation, Framework, Interval, Intervals, Op, Operand, Operator, Shape, Signature, Site,
-    TensorType, Usage, holding, require,
+    Choices, DType, Element, Evaluation, Framework, Interval, Intervals, NodeTypes, Op, Operand, Operator, Shape, Site,
+    TensorType, Variant, holding, require,
 };
 
 /// The percentage of operators with a fused activation, among those that can have one.
@@ -68,7 +68,7 @@ impl Fused {
     }
 }
 
-settings!(Form {
+attributes!(Form {
     fused: Fused = Fused::None,
     /// `conv2d`: one group for each channel, and a weight of shape `[1, height, width, outputs]`.
     depthwise: bool = false,
@@ -92,7 +92,7 @@ settings!(Form {
     /// Use the less usual of two spellings: `SLICE`, `SPLIT_V`, a shape among the options, a scalar
     /// for a list of one axis, or no table for options that are all at their defaults.
     odd_spelling: bool = false,
-    /// A file gives its tensors grids for which TFLite defines no result, so that any is legal.
+    /// A file gives its tensors qparams for which TFLite defines no result, so that any is legal.
     unspecified: bool = false,
 });
 
@@ -114,7 +114,7 @@ impl TryFrom<BTreeMap<String, Attributes>> for Kernel {
 
 impl From<Kernel> for Op {
     fn from(kernel: Kernel) -> Self {
-        Self::Lite(Box::new(kernel))
+        Self::Tflite(Box::new(kernel))
     }
 }
 
@@ -141,7 +141,7 @@ impl Kernel {
     }
 
     pub fn fits(&self, site: &Site) -> bool {
-        site.dialect.framework == Framework::Lite && self.builtin().fits(site)
+        site.dialect.framework == Framework::Tflite && self.builtin().fits(site)
     }
 
     fn check_layer(&self, operands: &[&TensorType]) -> Result<(), String> {
@@ -151,7 +151,10 @@ impl Kernel {
         require!(bias.is_some() && x.is_quantized() || !(wide_bias || bare_bias), "it has no quantized bias");
         require!(!wide_bias || x.dtype() == DType::Int16, "only int16 goes with an int64 bias");
         let Some(quant) = weight.quant().filter(|_| x.is_quantized()) else {
-            require!(operands.iter().all(|operand| operand.element == Element::FLOAT), "it mixes floats and codes");
+            require!(
+                operands.iter().all(|operand| operand.element == Element::FLOAT),
+                "it mixes floats and quantized values"
+            );
             return Ok(());
         };
         require!(bias.is_none_or(|bias| bias.element == Element::plain(DType::Int32)), "its bias is no plain int32");
@@ -172,8 +175,8 @@ impl Kernel {
     }
 
     /// Draws the builtin, with a fused activation or in its less usual spelling where it can have that.
-    pub fn draw(dice: &mut Dice, builtin: &Builtin, site: &Site) -> (Self, Vec<Operand>) {
-        let (attributes, operands) = (builtin.draw)(dice, builtin, site);
+    pub fn draw(choices: &mut Choices, builtin: &Builtin, site: &Site) -> (Self, Vec<Operand>) {
+        let (attributes, operands) = (builtin.draw)(choices, builtin, site);
         let attributes = serde_json::from_value(attributes).expect("attributes are a map");
         let mut kernel = Self::named(builtin.kind.name, attributes).expect("they are the operator's own");
         let is_floor = kernel.op.chosen().contains_key("rounding_mode");
@@ -183,15 +186,15 @@ impl Kernel {
             _ if builtin.takes("fused") => (!is_floor, !is_floor && site.x.dtype() != DType::Int16),
             op => (false, op.chosen().get("axes").is_none_or(|axes| axes[1].is_null())),
         };
-        if may_fuse && dice.chance(WITH_FUSED_ACTIVATION) {
-            kernel.form.fused = dice.pick(&Fused::ALL[1..]);
+        if may_fuse && choices.chance(WITH_FUSED_ACTIVATION) {
+            kernel.form.fused = choices.pick(&Fused::ALL[1..]);
         } else {
-            kernel.form.odd_spelling = may_be_odd && builtin.takes("odd_spelling") && dice.sometimes();
+            kernel.form.odd_spelling = may_be_odd && builtin.takes("odd_spelling") && choices.sometimes();
         }
         let is_kept = site.x.is_quantized() && matches!(builtin.output(&site.x.element), Output::Kept);
         let peer = |operand| match operand {
             Operand::Peer(shape) if is_kept => Operand::Alike(shape),
-            Operand::Peer(shape) if dice.rarely() => Operand::Constant { shape, low: -4.0, high: 4.0 },
+            Operand::Peer(shape) if choices.rarely() => Operand::Constant { shape, low: -4.0, high: 4.0 },
             other => other,
         };
         (kernel, operands.into_iter().map(peer).collect())
@@ -223,7 +226,7 @@ impl Operator for Kernel {
         }
         let x = operands[0];
         for peer in self.peers(operands) {
-            let is_alike = peer.dtype() == x.dtype() && peer.element.grid().is_some() == x.is_quantized();
+            let is_alike = peer.dtype() == x.dtype() && peer.element.qparams().is_some() == x.is_quantized();
             require!(is_alike, "its operands are {} and {}", x.element, peer.element);
             require!(self.builtin().ranks.contains(&peer.rank()), "it takes no operand of rank {}", peer.rank());
             check_symmetry(&peer.element)?;
@@ -231,25 +234,25 @@ impl Operator for Kernel {
         Ok(shapes)
     }
 
-    fn element(&self, signature: &Signature, _: usize) -> Result<Element, String> {
-        let x = &signature.operands[0].element;
+    fn element(&self, node_types: &NodeTypes, _: usize) -> Result<Element, String> {
+        let x = &node_types.operands[0].element;
         let element = match self.builtin().output(x) {
-            _ if self.form.unspecified => return signature.declared.cloned().ok_or("it needs a `type`".into()),
-            Output::Own => signature.inherited(true)?,
+            _ if self.form.unspecified => return node_types.declared.cloned().ok_or("it needs a `type`".into()),
+            Output::Own => node_types.inherited(true)?,
             Output::Plain if self.form.narrow_indices => Element::plain(DType::Int32),
-            Output::AnyCodes | Output::Plain => self.op.element(signature, 0)?,
+            Output::AnyType | Output::Plain => self.op.element(node_types, 0)?,
             Output::Kept | Output::KeptIfSigned => {
-                let is_even = self.peers(signature.operands).iter().all(|peer| peer.element == *x);
+                let is_even = self.peers(node_types.operands).iter().all(|peer| peer.element == *x);
                 require!(is_even, "its operands must have one scale and zero point");
-                signature.inherited(false)?
+                node_types.inherited(false)?
             }
-            Output::Fixed(grid) => {
-                let fixed = Element::quantized(x.dtype, grid(x.dtype));
-                require!(signature.declared.is_none_or(|declared| *declared == fixed), "its result is {fixed}");
+            Output::Fixed(qparams) => {
+                let fixed = Element::quantized(x.dtype, qparams(x.dtype));
+                require!(node_types.declared.is_none_or(|declared| *declared == fixed), "its result is {fixed}");
                 fixed
             }
         };
-        require!(element.quant.is_none() || element.grid().is_some(), "its result has one scale");
+        require!(element.quant.is_none() || element.qparams().is_some(), "its result has one scale");
         check_symmetry(&element).map(|()| element)
     }
 
@@ -268,20 +271,20 @@ impl Operator for Kernel {
     }
 
     fn domain(&self, position: usize, dtype: DType) -> Option<Interval> {
-        // A domain is one of reals or indices, and says nothing of codes.
+        // A domain is one of reals or indices, and says nothing of quantized values.
         self.op.domain(position, dtype).filter(|_| !dtype.is_byte() && dtype != DType::Int16)
     }
 
-    fn usages(&self, operands: &[&TensorType]) -> Vec<Usage> {
+    fn variants(&self, operands: &[&TensorType]) -> Vec<Variant> {
         let (x, is_linear) = (&operands[0].shape, matches!(self.op, Op::Linear(_)));
-        let mut usages = self.op.usages(operands);
-        usages.retain(|usage| *usage != Usage::Depthwise);
-        usages.extend(holding([
-            (Usage::Multiplier, self.form.depthwise && operands[1].shape[3] > x[3]),
-            (Usage::Regrouped, is_linear && x.last() != operands[1].shape.last()),
-            (Usage::LeftVector, is_linear && x.len() == 1),
+        let mut variants = self.op.variants(operands);
+        variants.retain(|variant| *variant != Variant::Depthwise);
+        variants.extend(holding([
+            (Variant::Multiplier, self.form.depthwise && operands[1].shape[3] > x[3]),
+            (Variant::Regrouped, is_linear && x.last() != operands[1].shape.last()),
+            (Variant::LeftVector, is_linear && x.len() == 1),
         ]));
-        usages
+        variants
     }
 }
 

@@ -9,7 +9,7 @@ use super::call::{Call, Found, Link, Meaning};
 use super::litert;
 use crate::ir::ops::{concat_reshape_transpose, expand_squeeze, gather, pad, resize, slice_split};
 use crate::ir::python::literal;
-use crate::ir::{DType, Dice, Operand, Registered, Site, require, valid_axis};
+use crate::ir::{Choices, DType, Operand, Registered, Site, require, valid_axis};
 
 /// The factor and the divisor of a resized axis.
 const RATIOS: &[(usize, usize)] = &[(2, 1), (1, 1), (3, 2), (1, 2), (3, 1), (3, 4), (5, 2)];
@@ -119,12 +119,12 @@ fn new_shape(is_option: bool) -> Link {
     if is_option { Link::Options("shape", &["newShape"]) } else { Link::Operand("shape") }
 }
 
-fn draw_gather(dice: &mut Dice, _: &Builtin, site: &Site) -> Drawn {
-    let (x, axis) = (site.shape(), dice.between(0, site.rank() - 1));
-    let shape = (0..dice.pick(&[1, 0, 2])).map(|_| dice.between(1, 3)).collect();
-    let dtype = dice.pick(&[DType::Int32, DType::Int64]);
+fn draw_gather(choices: &mut Choices, _: &Builtin, site: &Site) -> Drawn {
+    let (x, axis) = (site.shape(), choices.between(0, site.rank() - 1));
+    let shape = (0..choices.pick(&[1, 0, 2])).map(|_| choices.between(1, 3)).collect();
+    let dtype = choices.pick(&[DType::Int32, DType::Int64]);
     let indices = Operand::Integers { shape, dtype, low: 0.0, high: (x[axis] - 1) as f64 };
-    (json!({"axis": dice.signed(axis, x.len()), "size": x[axis]}), vec![indices])
+    (json!({"axis": choices.signed(axis, x.len()), "size": x[axis]}), vec![indices])
 }
 
 fn write_slice(call: &mut Call) -> Result<(), String> {
@@ -192,8 +192,8 @@ fn read_pad(found: &Found, Meaning { attributes, positions }: &mut Meaning) -> O
     (is_known && !pads_channels && others.iter().all(|width| *width == 0)).then_some(())
 }
 
-fn draw_pad(dice: &mut Dice, builtin: &Builtin, site: &Site) -> Drawn {
-    let (mut attributes, operands) = as_elsewhere(dice, builtin, site);
+fn draw_pad(choices: &mut Choices, builtin: &Builtin, site: &Site) -> Drawn {
+    let (mut attributes, operands) = as_elsewhere(choices, builtin, site);
     let is_kept =
         |name: &str, value: &Value| name == "widths" || name == "value" && site.is_float() || value == "reflect";
     attributes.as_object_mut().into_iter().for_each(|all| all.retain(|name, value| is_kept(name, value)));
@@ -254,9 +254,9 @@ fn read_resize(found: &Found, Meaning { attributes, positions }: &mut Meaning) -
     Some(())
 }
 
-fn draw_resize(dice: &mut Dice, _: &Builtin, site: &Site) -> Drawn {
-    let mut attributes = json!(dice.pick(&SAMPLINGS));
-    let ratios = [1, 2].map(|axis| if site.shape()[axis] > 1 { dice.pick(RATIOS) } else { RATIOS[0] });
+fn draw_resize(choices: &mut Choices, _: &Builtin, site: &Site) -> Drawn {
+    let mut attributes = json!(choices.pick(&SAMPLINGS));
+    let ratios = [1, 2].map(|axis| if site.shape()[axis] > 1 { choices.pick(RATIOS) } else { RATIOS[0] });
     attributes["factors"] = json!(ratios.map(|(factor, _)| factor));
     attributes["divisors"] = json!(ratios.map(|(_, divisor)| divisor));
     (attributes, vec![])

@@ -30,16 +30,20 @@ pub const BUILTINS: &[Builtin] = &[
             meaning.attributes["narrow_indices"] = json!(found.result.dtype() == DType::Int32);
             Some(())
         },
-        draw: |dice, _, site| {
-            let axis = dice.between(0, site.rank() - 1);
-            let (axis, least) = (dice.signed(axis, site.rank()), dice.evenly());
-            (json!({"axis": axis, "least": least, "narrow_indices": dice.sometimes()}), vec![])
+        draw: |choices, _, site| {
+            let axis = choices.between(0, site.rank() - 1);
+            let (axis, least) = (choices.signed(axis, site.rank()), choices.evenly());
+            (json!({"axis": axis, "least": least, "narrow_indices": choices.sometimes()}), vec![])
         },
         ..builtin::<argmax::Argmax>(&["ARG_MAX", "ARG_MIN"], BYTES, Output::Plain)
     },
 ];
 
-const fn reducer<T: Registered>(names: &'static [&'static str], codes: &'static [DType], output: Output) -> Builtin {
+const fn reducer<T: Registered>(
+    names: &'static [&'static str],
+    quantized: &'static [DType],
+    output: Output,
+) -> Builtin {
     Builtin {
         ranks: 1..=5,
         forms: &["odd_spelling"],
@@ -57,12 +61,12 @@ const fn reducer<T: Registered>(names: &'static [&'static str], codes: &'static 
             meaning.attributes["odd_spelling"] = json!(found.shape(1)?.is_empty());
             found.integers(1)?.first().map(drop)
         },
-        draw: |dice, _, site| {
-            let mut axes = vec![dice.between(0, site.rank() - 1)];
-            axes.extend((0..site.rank()).filter(|_| dice.sometimes()));
-            let axes = axes.into_iter().unique().map(|axis| dice.signed(axis, site.rank())).collect_vec();
-            (json!({"axes": axes, "keep_dims": dice.evenly()}), vec![])
+        draw: |choices, _, site| {
+            let mut axes = vec![choices.between(0, site.rank() - 1)];
+            axes.extend((0..site.rank()).filter(|_| choices.sometimes()));
+            let axes = axes.into_iter().unique().map(|axis| choices.signed(axis, site.rank())).collect_vec();
+            (json!({"axes": axes, "keep_dims": choices.evenly()}), vec![])
         },
-        ..builtin::<T>(names, codes, output)
+        ..builtin::<T>(names, quantized, output)
     }
 }

@@ -25,7 +25,7 @@ impl Kernel {
             let is_swapped = call.take::<bool>("swap");
             call.inputs.rotate_left(is_swapped.into());
         }
-        for (name, attribute, value) in self.builtin().choices() {
+        for (name, attribute, value) in self.builtin().name_choices() {
             if call.attributes[attribute] == value {
                 (call.name, _) = (name, call.unwritten.remove(attribute));
             }
@@ -49,7 +49,7 @@ impl Kernel {
 pub fn read(found: &Found) -> Option<(&'static Builtin, Meaning)> {
     let builtin = builtins().find(|builtin| builtin.names.contains(&found.name))?;
     let mut meaning = Meaning { attributes: json!({}), positions: (0..found.operands.len()).collect() };
-    for (_, attribute, value) in builtin.choices().into_iter().filter(|(name, ..)| *name == found.name) {
+    for (_, attribute, value) in builtin.name_choices().into_iter().filter(|(name, ..)| *name == found.name) {
         meaning.attributes[attribute] = value;
     }
     builtin.links.iter().try_for_each(|link| found.read(*link, &mut meaning))?;

@@ -1,4 +1,4 @@
-//! No sighting is lost or laid to the wrong party, and no damaged file blocks the rest.
+//! No occurrence is lost or laid to the wrong party, and no damaged file blocks the rest.
 
 use std::ffi::OsStr;
 use std::fs;
@@ -69,9 +69,9 @@ fn stale_and_rare_outputs_are_kept_with_what_they_need() {
 #[test]
 fn a_resumed_campaign_reduces_a_sighting_whose_repro_answers_for_no_other_error() {
     let (tvm, out) = (sick_tvm(), scratch());
-    let sighting = out.path().join("findings").join("seen").join("case.json");
-    fs::create_dir_all(sighting.parent().unwrap()).and_then(|()| fs::write(&sighting, RELU)).unwrap();
-    assert_eq!(with_fault("error", &tvm, "replay --bless", &[&sighting]).status, 0);
+    let occurrence = out.path().join("findings").join("seen").join("case.json");
+    fs::create_dir_all(occurrence.parent().unwrap()).and_then(|()| fs::write(&occurrence, RELU)).unwrap();
+    assert_eq!(with_fault("error", &tvm, "replay --bless", &[&occurrence]).status, 0);
     let mut fuzz = command("fuzz --route onnx-relax --ops add --cases 1 --jobs 1 --seed 1 --out", &[&out.path()]);
     fuzz.arg("--tvm-path").arg(tvm.path()).env("FAULT", "error").current_dir(out.path()).output().unwrap();
     let listed = quantfuzz("list", &[&out.path()]);
