@@ -4,7 +4,7 @@
 # The code under test is TVM, in another process, so a sanitizer would see none of it.
 unset RUSTFLAGS CFLAGS CXXFLAGS CC CXX
 cargo fuzz build --sanitizer none --codegen-units 16
-binaries=${CARGO_TARGET_DIR:-fuzz/target}/$(rustc --print host-tuple)/release
+binaries=${CARGO_TARGET_DIR:-target}/$(rustc --print host-tuple)/release
 
 for target in $(cargo fuzz list); do
     cp "$binaries/$target" "$OUT/"

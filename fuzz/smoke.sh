@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 
 export QUANTFUZZ=${QUANTFUZZ:-target/debug/quantfuzz}
 [[ -x $QUANTFUZZ ]] || cargo build --locked
-cargo build --locked --manifest-path fuzz/Cargo.toml --target-dir target
+cargo build --locked --package quantfuzz-fuzz
 scratch=$(mktemp -d)
 trap 'rm -r "$scratch"' EXIT
 

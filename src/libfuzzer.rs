@@ -75,9 +75,9 @@ impl Target {
         let unreduced = Finding::new(*bug.clone(), false, 0.0, self.harness.versions(bug.case.route)?);
         let _watching = self.deadline.take().map(|deadline| deadline.watch(alarm(&unreduced)));
         let minimized = crate::triage::shrink(&mut self.harness, &bug, &|_, _| false)?;
-        let Some(Minimized { finding, cause, .. }) = minimized else { return Ok(None) };
-        if let Some(cause) = cause {
-            return self.identify(&cause);
+        let Some(Minimized { finding, earlier, .. }) = minimized else { return Ok(None) };
+        if let Some(earlier) = earlier {
+            return self.identify(&earlier);
         }
         let found = KnownBug::found(&mut self.harness, &finding)?;
         let is_new = self.known.identify(&mut self.harness, &found, &finding.bug)?.is_none();

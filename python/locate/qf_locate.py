@@ -1,4 +1,4 @@
-"""Watches TVM convert and compile one program. `src/locate` says what that means."""
+"""Watches TVM convert and compile one program. `src/triage/locate` says what that means."""
 
 from __future__ import annotations
 
@@ -165,7 +165,7 @@ def text(file: str, line: int) -> str:
 
 
 def trace(enter: Enter, source: str, folders: list[str], whole: bool, quoting: bool) -> Any:
-    """As `Trace` in `src/locate/trace.rs`. Unless `whole`, no code is generated."""
+    """As `Trace` in `src/triage/locate/trace.rs`. Unless `whole`, no code is generated."""
     program, passes = load(enter, source), Passes(stops_early=not whole)
     model, tracer, frames, failed = program["build"](), Tracer(folders, passes), [], False
     imported = None

@@ -1,4 +1,4 @@
-"""Describes an exception: what it says, and who raised it. `src/judge/crash` says what it means."""
+"""Describes an exception: what it says, and who raised it. `src/oracle/crash` says what it means."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ def entries(error: BaseException) -> list[TracebackType]:
 
 
 def origin(innermost: TracebackType, package: str) -> str:
-    """Who raised the error, as `Origin` in `src/worker/protocol.rs` has it."""
+    """Who raised the error, as `Origin` in `src/runner/worker/protocol.rs` has it."""
     code = innermost.tb_frame.f_code
     # Today's TVM adds its C++ frames to the traceback. Relay raises again in its bindings.
     if code.co_filename.endswith((".cc", ".h")) or code.co_filename.startswith(f"{package}/_ffi/"):

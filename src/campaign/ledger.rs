@@ -12,8 +12,7 @@ use crate::oracle::{Bug, Judgement};
 use crate::report;
 use crate::route::Route;
 use crate::runner::{Stage, Versions};
-use crate::store::layout;
-use crate::store::{CASE_FILE, Store, Summary};
+use crate::store::{CASE_FILE, Store, Summary, layout};
 use crate::triage::{Finding, Known, KnownBug, Signature, are_recorded_alike, tenths};
 
 /// How many occurrences of one bucket may wait at once. They may be different bugs.
@@ -110,19 +109,9 @@ pub struct Ledger<'a> {
 
 impl<'a> Ledger<'a> {
     pub fn new(store: &'a Store, known: &'a Known) -> Self {
-        let (explained, findings, waiting, efforts, unjudged) = Default::default();
-        Self {
-            store,
-            known,
-            explained,
-            findings,
-            waiting,
-            tickets: 0,
-            efforts,
-            unjudged,
-            reductions: 0,
-            reduction_compiles: 0,
-        }
+        let (explained, findings, waiting, tickets, efforts, unjudged, reductions, reduction_compiles) =
+            Default::default();
+        Self { store, known, explained, findings, waiting, tickets, efforts, unjudged, reductions, reduction_compiles }
     }
 
     pub fn summaries(&self) -> Vec<Summary> {
@@ -301,11 +290,8 @@ impl<'a> Ledger<'a> {
     ) -> Result<Option<(Finding, Summary)>> {
         // Another job may have come to the same finding meanwhile.
         let case = finding.case();
-        if self
-            .findings
-            .values()
-            .any(|(other, _)| other.standing.is_minimal && are_recorded_alike(&other.case(), &case))
-        {
+        let mut minimal = self.findings.values().filter(|(other, _)| other.standing.is_minimal);
+        if minimal.any(|(other, _)| are_recorded_alike(&other.case(), &case)) {
             return self.discard(&occurrence.file).map(|()| None);
         }
         let absorbed =
@@ -339,7 +325,7 @@ impl<'a> Ledger<'a> {
             }
             Settled::Known(id) => self.count_known(id),
             // It takes the effect's place, however full its own bucket is.
-            Settled::Effect(cause, versions) => self.keep(*cause, occurrence.seen_s, versions)?,
+            Settled::Effect(earlier, versions) => self.keep(*earlier, occurrence.seen_s, versions)?,
             Settled::Inherited => {}
         }
         self.discard(&occurrence.file).map(|()| None)

@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use crate::case::Expected;
 use crate::error::{Error, Result};
-use crate::store::layout;
 use crate::store::{
-    CASE_FILE, History, Place, Record, Skipped, Store, Written, files_under, is_unedited, seeds, write_atomically,
+    CASE_FILE, History, Place, Record, Skipped, Store, Written, files_under, is_unedited, layout, seeds,
+    write_atomically,
 };
 use crate::triage::are_recorded_alike;
 

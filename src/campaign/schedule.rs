@@ -63,16 +63,9 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(plan: &Plan) -> Self {
-        let routes = plan.constraints.iter().map(|constraints| (constraints.route, Spent::default())).collect();
-        Self {
-            budget: plan.budget,
-            jobs: plan.jobs,
-            start: None,
-            routes,
-            reducing: Duration::ZERO,
-            reducers: 0,
-            fuzzers: 0,
-        }
+        let routes = plan.constraints.iter().map(|own| (own.route, Spent::default())).collect();
+        let (start, reducing, reducers, fuzzers) = Default::default();
+        Self { budget: plan.budget, jobs: plan.jobs, start, routes, reducing, reducers, fuzzers }
     }
 
     pub fn elapsed(&self) -> f64 {

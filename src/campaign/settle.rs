@@ -29,12 +29,12 @@ pub fn settle(
     }
     let found = KnownBug::found(harness, finding)?;
     let reduced = (standing.is_minimal && !standing.is_general).then(|| (finding.bug.clone(), *compiles));
-    let settled = match (known.identify(harness, &found, &finding.bug)?, minimized.cause.take()) {
+    let settled = match (known.identify(harness, &found, &finding.bug)?, minimized.earlier.take()) {
         (Some(id), _) => Settled::Known(id),
         (None, _) if !standing.is_minimal => Settled::Unfinished(minimized.finding.into()),
-        (None, Some(cause)) => {
+        (None, Some(earlier)) => {
             known.add(found);
-            Settled::Effect(cause.into(), minimized.finding.versions)
+            Settled::Effect(earlier.into(), minimized.finding.versions)
         }
         (None, None) => {
             minimized.locate(harness)?;

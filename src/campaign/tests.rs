@@ -9,8 +9,7 @@ use super::settle::settle;
 use super::*;
 use crate::runner::Versions;
 use crate::stand_in::{Fault, chain, first_bug, is_strided, pool, recorded, relax};
-use crate::store::Skipped;
-use crate::store::layout;
+use crate::store::{Skipped, layout};
 use crate::triage::Standing;
 
 fn store() -> (Store, TempDir) {

@@ -6,8 +6,7 @@ use itertools::Itertools;
 use ndarray::Dimension;
 
 use super::Case;
-use crate::ir::attributes::Attributes;
-use crate::ir::{Data, Types, ValueId, number};
+use crate::ir::{Attributes, Data, Types, ValueId, number};
 
 const SHOWN_VALUES: usize = 12;
 

@@ -190,7 +190,7 @@ fn candidates(harness: &mut Harness, session: &Session, checked: &ModelVerdict, 
             let steps = plan.steps();
             let at = match crash.is_timeout() {
                 true => first_stopping(harness, session, model, &steps, &Stop::Bug(crash.clone()))?,
-                false => checked.stopped_at,
+                false => checked.trail.stopped_at,
             };
             let front = &steps[..at.map_or(steps.len(), |at| at + 1)];
             let nodes = front.iter().flat_map(|step| step.nodes.clone()).sorted().dedup().collect();
@@ -205,11 +205,11 @@ fn candidates(harness: &mut Harness, session: &Session, checked: &ModelVerdict, 
 /// The crash or the culprit of `triage`, on as few operators as show it.
 pub fn cut(harness: &mut Harness, session: &Session, checked: &ModelVerdict) -> Result<Cut> {
     let refuse = |why: &str| Error::Input(format!("the model cannot be minimized ({}): {why}", checked.detail));
-    let model = checked.model.as_ref().ok_or_else(|| refuse("it does not run"))?;
-    let (steps, tensors) = (candidates(harness, session, checked, model)?, &overlay(model, &checked.tensors));
+    let model = checked.trail.model.as_ref().ok_or_else(|| refuse("it does not run"))?;
+    let (steps, tensors) = (candidates(harness, session, checked, model)?, &overlay(model, &checked.trail.tensors));
     let mut cutter =
         Cutter { harness, checked, lowering: Lowering::new(model, tensors, session.route, &session.options) };
-    if let Some(cut) = checked.guilty_part.clone().map(|piece| cutter.cut(piece)).transpose()?.flatten() {
+    if let Some(cut) = checked.trail.guilty_part.clone().map(|piece| cutter.cut(piece)).transpose()?.flatten() {
         return Ok(cut);
     }
     for step in &steps {

@@ -127,12 +127,13 @@ pub fn explain(harness: &mut Harness, session: &Session, model: Model, stop: Sto
     // Each part of a model that hangs would take the whole time limit, so only `minimize` looks into that.
     if matches!(stop.verdict(), Verdict::Crash | Verdict::Unsupported) {
         let steps = Plan::of_nodes(&model, session.has_integer_regions()).steps();
-        checked.stopped_at = first_stopping(harness, session, &model, &steps, &stop)?;
-        if let Some(node) = checked.stopped_at.and_then(|at| steps[at].main_node(&model)) {
+        checked.trail.stopped_at = first_stopping(harness, session, &model, &steps, &stop)?;
+        if let Some(node) = checked.trail.stopped_at.and_then(|at| steps[at].main_node(&model)) {
             checked.detail += &format!("; at the node {} ({})", node.name, node.op);
             checked.blamed = Some(node.op.clone());
         }
         checked.notes = advice(harness, session, &model, &stop)?.into_iter().map_into().collect();
     }
-    Ok(ModelVerdict { model: Some(model), ..checked })
+    checked.trail.model = Some(model);
+    Ok(checked)
 }

@@ -18,6 +18,18 @@ use crate::oracle::{Assessment, Conclusion, Crash, Harness, Judged, Kind, Ruling
 use crate::route::Route;
 use crate::store::{Gap, LayerRecord, ModelRecord, now};
 
+/// What it takes to cut a model's bug out.
+#[derive(Default)]
+pub(super) struct Trail {
+    /// The position among the steps of `Plan::of_nodes` of the one at which TVM stops.
+    pub stopped_at: Option<usize>,
+    /// A part of the guilty region that is wrong without the rest.
+    pub guilty_part: Option<Piece>,
+    pub model: Option<Model>,
+    /// What TVM returned.
+    pub tensors: Tensors,
+}
+
 /// What became of a model.
 pub struct ModelVerdict {
     pub route: Route,
@@ -39,38 +51,13 @@ pub struct ModelVerdict {
     /// What else the user should know, in whole sentences.
     pub notes: Vec<String>,
     pub survey: Survey,
-    /// The position among the steps of `Plan::of_nodes` of the one at which TVM stops.
-    pub(super) stopped_at: Option<usize>,
-    /// A part of the guilty region that is wrong without the rest.
-    pub(super) guilty_part: Option<Piece>,
-    pub(super) model: Option<Model>,
-    /// What TVM returned.
-    pub(super) tensors: Tensors,
+    pub(super) trail: Trail,
 }
 
 impl ModelVerdict {
     fn new(route: Route, verdict: Verdict, detail: String) -> Self {
-        let (title, crash, layers, culprit, blamed, notes, survey, stopped_at, guilty_part, model, tensors) =
-            Default::default();
-        let (target, tvm) = Default::default();
-        Self {
-            route,
-            target,
-            tvm,
-            verdict,
-            title,
-            detail,
-            crash,
-            layers,
-            culprit,
-            blamed,
-            notes,
-            survey,
-            stopped_at,
-            guilty_part,
-            model,
-            tensors,
-        }
+        let (target, tvm, title, crash, layers, culprit, blamed, notes, survey, trail) = Default::default();
+        Self { route, target, tvm, verdict, title, detail, crash, layers, culprit, blamed, notes, survey, trail }
     }
 
     pub(super) fn stopped(route: Route, stop: Stop) -> Self {
@@ -114,9 +101,9 @@ impl ModelVerdict {
         })
     }
 
-    fn of_layers(route: Route, model: &Model, assess: Layers) -> Self {
-        let (verdict, framework, differs) = (assess.verdict(), route.reference(), assess.differs);
-        if let Some(failure) = assess.failure {
+    fn of_layers(route: Route, model: &Model, steps: Layers) -> Self {
+        let (verdict, framework, differs) = (steps.verdict(), route.reference(), steps.differs);
+        if let Some(failure) = steps.failure {
             let outputs = if differs { "differ from" } else { "agree with" };
             return Self::new(
                 route,
@@ -124,12 +111,12 @@ impl ModelVerdict {
                 format!("the outputs {outputs} {framework}'s, but the layers cannot be run there: {failure}"),
             );
         }
-        if let Some(count) = assess.miscount {
+        if let Some(count) = steps.miscount {
             let detail = format!("there are {count}, not {}", model.outputs.len());
             return Self { title: Some(Kind::OutputCount.title("", "")), ..Self::new(route, verdict, detail) };
         }
-        let mut checked =
-            Self { layers: assess.layers, tensors: assess.tensors, ..Self::new(route, verdict, String::new()) };
+        let trail = Trail { tensors: steps.tensors, ..Trail::default() };
+        let mut checked = Self { layers: steps.layers, trail, ..Self::new(route, verdict, String::new()) };
         let why = |ruling| checked.first(ruling).map(|(_, why)| why).unwrap_or_default();
         (checked.culprit, checked.detail) = match (verdict, checked.first(Ruling::Guilty), checked.first_flip()) {
             (_, Some((at, why)), _) if differs => (Some(at), why),
@@ -161,13 +148,13 @@ impl ModelVerdict {
     }
 
     /// The verdict on the outputs alone, where the layers could not be judged for this `reason`.
-    fn of_outputs(route: Route, model: &Model, assess: Layers, reason: &str) -> Self {
+    fn of_outputs(route: Route, model: &Model, steps: Layers, reason: &str) -> Self {
         let is_whole = |layer: &Layer| layer.step.nodes(model).filter(|node| !node.is_boundary()).count() > 1;
-        let checked = Self::of_layers(route, model, assess);
+        let checked = Self::of_layers(route, model, steps);
         match checked.culprit().filter(|layer| is_whole(layer)).and_then(|layer| layer.detail.clone()) {
             Some(fault) if checked.verdict.is_bug() => Self {
                 title: Some("the model's output is illegal".into()),
-                tensors: checked.tensors,
+                trail: checked.trail,
                 ..Self::new(route, checked.verdict, format!("{fault}; no layer is blamed, because {reason}"))
             },
             _ if checked.verdict.is_bug() => checked,
@@ -186,15 +173,15 @@ impl ModelVerdict {
             Conclusion::EndToEnd(whole, Some(reason)) => Self::of_outputs(route, model, whole, &reason),
             Conclusion::Undecided(_, reason) => Self::new(route, Verdict::Undecided, reason),
         };
-        Self { model: Some(model.clone()), ..checked }
+        Self { trail: Trail { model: Some(model.clone()), ..checked.trail }, ..checked }
     }
 
     /// Moves the blame for a guilty region from its last operator to the first that is wrong.
     pub(super) fn blame_in_region(&mut self, harness: &mut Harness, session: &Session) -> Result<()> {
-        let (Some(model), Some(at), Verdict::WrongResult) = (&self.model, self.culprit, self.verdict) else {
+        let (Some(model), Some(at), Verdict::WrongResult) = (&self.trail.model, self.culprit, self.verdict) else {
             return Ok(());
         };
-        let (tensors, layer) = (&overlay(model, &self.tensors), &mut self.layers[at]);
+        let (tensors, layer) = (&overlay(model, &self.trail.tensors), &mut self.layers[at]);
         let Ok(region) = Lowering::new(model, tensors, self.route, &session.options).piece(&layer.step) else {
             return Ok(());
         };
@@ -203,7 +190,7 @@ impl ModelVerdict {
         self.detail =
             self.detail.replacen(&old, &format!("({} {}, in the region up to {})", node.op, node.name, layer.name), 1);
         (layer.op, layer.name) = (node.op.clone(), node.name.clone());
-        (self.title, self.blamed, self.guilty_part) = (Some(layer.title()), Some(node.op.clone()), Some(piece));
+        (self.title, self.blamed, self.trail.guilty_part) = (Some(layer.title()), Some(node.op.clone()), Some(piece));
         Ok(())
     }
 }

@@ -6,8 +6,6 @@ use itertools::Itertools;
 use serde::de::DeserializeOwned;
 use serde_json::json;
 
-use super::ToolchainArguments;
-use crate::oracle::Harness;
 use crate::route::Route;
 use crate::target::{Deployment, Executor, Fixed, Key, Options, Pass, Pipeline, Tvm};
 
@@ -56,21 +54,7 @@ pub struct Compilation {
     pub deployment: Deployment,
 }
 
-impl ToolchainArguments {
-    /// As `harness`, with the user's build script and device.
-    pub fn deployed(&self, deployment: &Deployment) -> Result<Harness> {
-        let mut harness = Harness::new(self.toolchains()?.deploying(deployment)?);
-        harness.timeout = self.timeout;
-        Ok(harness)
-    }
-}
-
 impl Compilation {
-    /// A harness that compiles and runs as these flags say.
-    pub fn harness(&self, toolchain: &ToolchainArguments) -> Result<Harness> {
-        toolchain.deployed(&self.deployment)
-    }
-
     /// Those of the routes that an RPC server is taken to serve, if there is one: those of the user's
     /// `own` TVM, or else of the newest. The other generation's protocol can bring a server down.
     pub fn served(&self, mut routes: Vec<Route>, own: Option<Tvm>) -> Vec<Route> {

@@ -28,7 +28,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let form = arguments.format.unwrap_or(forms[0]);
     let names = forms.iter().filter_map(Export::to_possible_value).map(|value| value.get_name().to_string()).join(", ");
     ensure!(forms.contains(&form), "this {} case can be exported as {names}", case.route);
-    let files = export(&mut arguments.toolchain.harness_for(case.route)?, &case, form, &arguments.out)?;
+    arguments.toolchain.toolchains()?.tested([case.route])?;
+    let files = export(&mut arguments.toolchain.harness(&Default::default())?, &case, form, &arguments.out)?;
     let files = files.iter().map(|file| file.to_string_lossy()).collect_vec();
     Output::new(&serde_json::json!({"files": files}), format!("Wrote {}", files.join(", ")), false)
 }

@@ -66,7 +66,7 @@ pub fn format_of(file: &Path) -> Option<&'static Format> {
 
 impl Flags {
     pub fn harness(&self) -> Result<Harness> {
-        self.compilation.harness(&self.toolchain)
+        self.toolchain.harness(&self.compilation.deployment)
     }
 
     /// Refuses a route that would run on the pinned TVM, where the user names their own.

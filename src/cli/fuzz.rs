@@ -12,7 +12,7 @@ use super::progress::{self, Progress};
 use super::{CORPUS, DEFAULT_OUT, Jobs, Output, ToolchainArguments, duration, say, skipping};
 use crate::campaign::{self, Budget, Part, Plan, Report};
 use crate::case::Verdict;
-use crate::generate::{Constraints, available};
+use crate::generate::Constraints;
 use crate::ir::{KINDS, ops};
 use crate::oracle::Harness;
 use crate::route::Route;
@@ -79,23 +79,16 @@ fn shard(text: &str) -> Result<u16, String> {
 impl Arguments {
     fn constraints(&self) -> Result<Vec<Constraints>> {
         let constraints = |route| Constraints { route, ops: self.ops.clone(), fixed: self.compilation.fixed() };
-        let has_operators = |constraints: &Constraints| {
-            KINDS.iter().any(|kind| constraints.allows(kind) && available(kind, constraints.route))
-        };
         let mut chosen = self.compilation.routes(&self.routes, Route::chosen(&self.routes))?;
         if self.routes.is_empty() {
             chosen = self.compilation.served(chosen, self.toolchain.toolchains()?.generation());
         }
-        let (usable, unusable): (Vec<_>, Vec<_>) = chosen.into_iter().map(constraints).partition(has_operators);
-        let names = unusable.iter().map(|constraints| constraints.route).join(", ");
-        ensure!(
-            self.routes.is_empty() || unusable.is_empty(),
-            "{names} has none of these operators; `quantfuzz ops` lists them"
-        );
-        ensure!(
-            !usable.is_empty(),
-            "the flags leave only {names}, with none of these operators; `quantfuzz ops` lists them"
-        );
+        let (usable, unusable): (Vec<_>, Vec<_>) =
+            chosen.into_iter().map(constraints).partition(Constraints::has_operators);
+        let names = unusable.iter().map(|own| own.route).join(", ");
+        let advice = "none of these operators; `quantfuzz ops` lists them";
+        ensure!(self.routes.is_empty() || unusable.is_empty(), "{names} has {advice}");
+        ensure!(!usable.is_empty(), "the flags leave only {names}, with {advice}");
         Ok(usable)
     }
 
@@ -104,12 +97,7 @@ impl Arguments {
         let unused =
             Route::chosen(&self.routes).into_iter().filter(|route| constraints.iter().all(|own| own.route != *route));
         let lacks = constraints.iter().filter_map(|Constraints { route, .. }| {
-            let is_spelled = |op| {
-                KINDS.iter().any(|kind| {
-                    Constraints { ops: Some(vec![op]), ..Constraints::new(*route) }.allows(kind)
-                        && available(kind, *route)
-                })
-            };
+            let is_spelled = |op| Constraints { ops: Some(vec![op]), ..Constraints::new(*route) }.has_operators();
             let is_lacking = |op: &&&'static str| !is_spelled(op) && !["quantize", "dequantize"].contains(op);
             let ops = self.ops.iter().flatten().filter(is_lacking).join(", ");
             (!ops.is_empty()).then(|| format!("{route} has no {ops}"))
@@ -142,7 +130,7 @@ impl Arguments {
         corpus.extend(
             unreduced.extract_if(.., |record| record.is_minimal() || record.expected.flaky).map(|record| record.case),
         );
-        unreduced.retain(|record| constraints.iter().any(|constraints| constraints.route == record.case.route));
+        unreduced.retain(|record| constraints.iter().any(|own| own.route == record.case.route));
         Ok(Plan {
             constraints,
             budget: self.cases.map_or(Budget::Time(self.time), |cases| Budget::Cases(cases.get())),
@@ -164,21 +152,17 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     deployment.patience = Patience::of_campaign(arguments.cases.is_none().then_some(arguments.time));
     let (constraints, toolchains) =
         (arguments.constraints()?, arguments.toolchain.toolchains()?.deploying(&deployment)?);
-    let tested = toolchains.tested(constraints.iter().map(|constraints| constraints.route))?;
+    let tested = toolchains.tested(constraints.iter().map(|own| own.route))?;
     let (store, left_out) = (Store::open(&arguments.out)?, arguments.left_out(&constraints));
     let ((plan, history), skipped) = skipping(|skipped| {
         anyhow::Ok((arguments.plan(constraints, skipped)?, History::load(&arguments.out, skipped)?))
     })?;
-    let routes = plan.constraints.iter().map(|constraints| constraints.route).join(", ");
-    say(&format!(
-        "Fuzzing {routes} with seed {}, {} job(s) and {} stored case(s)",
-        plan.seed,
-        plan.jobs,
-        plan.corpus.len() + plan.seeds.len()
-    ));
+    let routes = plan.constraints.iter().map(|own| own.route).join(", ");
+    let (Plan { seed, jobs, .. }, stored) = (&plan, plan.corpus.len() + plan.seeds.len());
+    say(&format!("Fuzzing {routes} with seed {seed}, {jobs} job(s) and {stored} stored case(s)"));
     tested.to_string().lines().for_each(say);
     left_out.iter().for_each(|what| say(&format!("Left out: {what}")));
-    plan.constraints.iter().try_for_each(|constraints| toolchains.get(constraints.route.tvm()).map(drop))?;
+    plan.constraints.iter().try_for_each(|own| toolchains.get(own.route.tvm()).map(drop))?;
     let report = campaign::run(&plan, &|| Harness::new(toolchains.clone()), &store, history, &Progress::new())?;
     let text = format!("{tested}{}", progress::summary(&report, &arguments.out));
     let output = Output::new(&report, text, report.has_news)?.with("causes", &by_cause(&report.findings))?;

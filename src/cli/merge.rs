@@ -1,12 +1,11 @@
 use std::path::PathBuf;
 
-use anyhow::{Result, ensure};
+use anyhow::{Result, bail};
 use clap::Args;
 
 use super::{DEFAULT_OUT, Output, skipping};
 use crate::campaign;
-use crate::store::Store;
-use crate::store::layout;
+use crate::store::{Store, layout};
 
 #[derive(Args)]
 pub struct Arguments {
@@ -19,19 +18,12 @@ pub struct Arguments {
 }
 
 pub fn run(Arguments { sources, out }: Arguments) -> Result<Output> {
-    for source in &sources {
-        ensure!(
-            layout::is_output_folder(source),
-            "{} is not an output folder: it has no findings folder",
-            source.display()
-        );
-    }
+    let other = sources.iter().find(|source| !layout::is_output_folder(source));
+    other.map_or(Ok(()), |path| bail!("{} is not an output folder: it has no findings folder", path.display()))?;
     let store = Store::open(&out)?;
     let (merged, skipped) = skipping(|skipped| campaign::merge(&sources, &store, skipped))?;
     let (added, findings, seeds, pruned) = (merged.added.len(), merged.findings, merged.seeds, merged.pruned_seeds);
-    let text = format!(
-        "{} has {findings} finding(s), {added} of them new, and {seeds} seed(s); {pruned} were pruned",
-        out.display()
-    );
+    let counts = format!("{findings} finding(s), {added} of them new, and {seeds} seed(s); {pruned} were pruned");
+    let text = format!("{} has {counts}", out.display());
     Output::new(&merged, text, added > 0)?.with("skipped", &skipped)
 }

@@ -48,7 +48,7 @@ fn minimized(harness: &mut Harness, bug: &Bug) -> Result<Finding> {
     };
     while let Some(bug) = next.take() {
         let Some(mut minimized) = crate::triage::shrink(harness, &bug, watcher)? else { continue };
-        next = minimized.cause.take();
+        next = minimized.earlier.take();
         if next.is_none() {
             minimized.locate(harness)?;
         }

@@ -30,8 +30,8 @@ use clap::{Args, Parser, Subcommand};
 use serde::Serialize;
 
 use crate::report::terminal;
-use crate::route::Route;
 use crate::store::Skipped;
+use crate::target::Deployment;
 use crate::{Harness, Toolchains, interrupt};
 
 const DEFAULT_OUT: &str = "quantfuzz-out";
@@ -125,17 +125,10 @@ struct ToolchainArguments {
 
 /// Reads `90s`, `5m`, `1h 30m`, or a bare number of seconds.
 fn duration(text: &str) -> Result<Duration, String> {
-    let duration = text
-        .parse()
-        .map(Duration::from_secs)
-        .or_else(|_| humantime::parse_duration(text))
-        .map_err(|error| error.to_string())?;
-    let year = Duration::from_secs(365 * 24 * 3600);
-    if duration.is_zero() || duration > year {
-        Err("it must be more than zero and at most a year".into())
-    } else {
-        Ok(duration)
-    }
+    let duration = text.parse().map(Duration::from_secs).or_else(|_| humantime::parse_duration(text));
+    let is_usual = |duration: &Duration| !duration.is_zero() && duration.as_secs() <= 365 * 24 * 3600;
+    let duration = Some(duration.map_err(|error| error.to_string())?).filter(is_usual);
+    duration.ok_or_else(|| "it must be more than zero and at most a year".into())
 }
 
 impl ToolchainArguments {
@@ -143,14 +136,9 @@ impl ToolchainArguments {
         Ok(Toolchains::new(self.python.clone(), self.tvm_path.clone())?)
     }
 
-    /// A harness for one route, which must run on the user's TVM if one is named.
-    fn harness_for(&self, route: Route) -> Result<Harness> {
-        self.toolchains()?.tested([route])?;
-        self.harness()
-    }
-
-    fn harness(&self) -> Result<Harness> {
-        let mut harness = Harness::new(self.toolchains()?);
+    /// A harness with the user's build script and device.
+    fn harness(&self, deployment: &Deployment) -> Result<Harness> {
+        let mut harness = Harness::new(self.toolchains()?.deploying(deployment)?);
         harness.timeout = self.timeout;
         Ok(harness)
     }
@@ -229,19 +217,14 @@ fn refuse(error: &clap::Error) -> ! {
 
 /// Runs the `quantfuzz` command.
 pub fn main() -> ExitCode {
-    let cli = match Cli::try_parse() {
-        Ok(cli) => cli,
-        Err(error) => refuse(&error),
-    };
+    let cli = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
     let is_bisecting = matches!(&cli.command, Command::Check(command) if command.bisect);
     let (printed, status) = match run(cli.command) {
         Ok(output) => (if cli.json { output.json.to_string() } else { terminal::plain(&output.text) }, output.status),
         Err(error) => {
             say(&format!("error: {error:#}"));
-            (
-                if cli.json { serde_json::json!({"error": format!("{error:#}")}).to_string() } else { String::new() },
-                if is_bisecting { check::SKIP } else { 2 },
-            )
+            let json = cli.json.then(|| serde_json::json!({"error": format!("{error:#}")}).to_string());
+            (json.unwrap_or_default(), if is_bisecting { check::SKIP } else { 2 })
         }
     };
     match if printed.is_empty() { Ok(()) } else { writeln!(io::stdout(), "{printed}") } {

@@ -26,7 +26,8 @@ pub struct Arguments {
 
 pub fn run(arguments: Arguments) -> Result<Output> {
     let routes = Route::chosen(&arguments.routes);
-    let (mut harness, mut imports) = (arguments.toolchain.harness()?, BTreeMap::<_, BTreeMap<_, _>>::new());
+    let (mut harness, mut imports) =
+        (arguments.toolchain.harness(&Default::default())?, BTreeMap::<_, BTreeMap<_, _>>::new());
     for route in routes.iter().copied().filter(|_| arguments.probe) {
         say(&format!("Probing {route}"));
         for kind in KINDS.iter().filter(|kind| available(kind, route)) {

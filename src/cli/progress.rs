@@ -13,8 +13,7 @@ use super::say;
 use crate::campaign::{Observer, Report};
 use crate::case::{Case, Verdict};
 use crate::report::terminal;
-use crate::store::layout;
-use crate::store::{Summary, Tally, by_cause};
+use crate::store::{Summary, Tally, by_cause, layout};
 use crate::triage::Finding;
 
 const LOG_INTERVAL: Duration = Duration::from_secs(15);

@@ -38,7 +38,7 @@ const CASES_PER_JOB: usize = 4;
 fn replay_all(arguments: &Arguments, cases: &[(Case, PathBuf)]) -> Result<Vec<Replayed>> {
     let (routes, next) = (cases.iter().map(|(case, _)| case.route).unique().collect_vec(), AtomicUsize::new(0));
     let job = || {
-        let mut harness = arguments.toolchain.deployed(&arguments.deployment)?;
+        let mut harness = arguments.toolchain.harness(&arguments.deployment)?;
         harness.prepare(&routes)?;
         let turns = std::iter::repeat_with(|| next.fetch_add(1, Ordering::Relaxed)).take_while(|at| *at < cases.len());
         let replay = |at: usize| {
@@ -75,11 +75,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         !arguments.bless || !cases.iter().any(|(case, _)| is_changed(case)),
         "--bless records what a case gives as it stands, and these flags compile or run it in another way"
     );
-    let tested = arguments
-        .toolchain
-        .toolchains()?
-        .deploying(&arguments.deployment)?
-        .tested(cases.iter().map(|(case, _)| case.route))?;
+    let toolchains = arguments.toolchain.toolchains()?.deploying(&arguments.deployment)?;
+    let tested = toolchains.tested(cases.iter().map(|(case, _)| case.route))?;
     let results = replay_all(&arguments, &cases)?;
     for ((case, path), result) in cases.into_iter().zip(&results).filter(|_| arguments.bless) {
         let is_stale =
@@ -98,11 +95,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         .map(|status| format!("{} {status}", count(status)))
         .join(", ");
     let versions = results.iter().filter_map(|result| result.outcome.tvm.as_ref()).unique().join(" and ");
-    let blessed = if arguments.bless && changed.iter().any(|result| result.observed.is_some()) {
-        "; the changes are recorded"
-    } else {
-        ""
-    };
+    let is_blessed = arguments.bless && changed.iter().any(|result| result.observed.is_some());
+    let blessed = if is_blessed { "; the changes are recorded" } else { "" };
     let names = changed.iter().map(|result| format!("{}: {}\n", result.status, result.outcome.path.display())).join("");
     let text = format!("{names}{tested}{counts}, on TVM {versions}{blessed}");
     let json = serde_json::json!({"results": results, "skipped": skipped, "tested": tested});

@@ -21,9 +21,6 @@ pub fn run(Arguments { folder, out }: Arguments) -> Result<Output> {
     let path = out.unwrap_or_else(|| folder.join("report.html"));
     let (page, skipped) = skipping(|skipped| html::page(&folder, skipped))?;
     write_atomically(&path, &page)?;
-    Output::new(
-        &serde_json::json!({"path": path.to_string_lossy(), "skipped": skipped}),
-        format!("Wrote {}", path.display()),
-        false,
-    )
+    let json = serde_json::json!({"path": path.to_string_lossy(), "skipped": skipped});
+    Output::new(&json, format!("Wrote {}", path.display()), false)
 }

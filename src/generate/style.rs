@@ -162,6 +162,12 @@ fn is_offered(kind: &OpKind, dialect: Dialect) -> bool {
     }
 }
 
+impl Constraints {
+    pub fn has_operators(&self) -> bool {
+        KINDS.iter().any(|kind| self.allows(kind) && available(kind, self.route))
+    }
+}
+
 /// Whether the generator can put this operator on this route.
 pub fn available(kind: &OpKind, route: Route) -> bool {
     let dialects = [false, true].map(|via_onnx| {

@@ -9,6 +9,7 @@ mod tensor;
 
 pub use graph::*;
 pub use interpret::*;
+pub use operator::attributes::Attributes;
 pub use operator::*;
 pub use ops::*;
 pub use tensor::*;

@@ -9,8 +9,7 @@ use super::tolerance::{Departure, Pair, Seen, Tolerance};
 use super::violation::{Violation, upstream};
 use super::{Judgement, Stop};
 use crate::case::Verdict;
-use crate::ir::attributes::Attributes;
-use crate::ir::{Argument, Node, Op, Tensor, ValueId, array};
+use crate::ir::{Argument, Attributes, Node, Op, Tensor, ValueId, array};
 use crate::runner::Batch;
 
 impl Auditor<'_> {

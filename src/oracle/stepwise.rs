@@ -57,7 +57,7 @@ pub trait Subject {
 
 pub enum Conclusion<A> {
     Stopped(Stop),
-    /// The steps of an exposed run decide. The account of the outputs alone comes second, if there is one.
+    /// The steps of an exposed run decide. The assessment of the outputs alone comes second, if there is one.
     Stepwise(A, Option<A>),
     /// The outputs alone decide, perhaps for the reason that the steps could not.
     EndToEnd(A, Option<String>),
@@ -72,21 +72,21 @@ pub struct Judged<A> {
 }
 
 impl Depth {
-    fn looks_into(self, assess: &impl Assessment) -> bool {
-        match (self, assess.verdict()) {
+    fn looks_into(self, assessment: &impl Assessment) -> bool {
+        match (self, assessment.verdict()) {
             (Self::AsItIs, _) => false,
             (Self::EveryStep, _) | (_, Verdict::WrongResult) => true,
             (Self::ToTheBottom, Verdict::Rounding | Verdict::ReferenceFault) => true,
-            _ => assess.is_inconclusive(),
+            _ => assessment.is_inconclusive(),
         }
     }
 }
 
-fn is_guilty(assess: &impl Assessment) -> bool {
-    assess.verdict() == Verdict::WrongResult
+fn is_guilty(assessment: &impl Assessment) -> bool {
+    assessment.verdict() == Verdict::WrongResult
 }
 
-/// The account of an exposed run, or why it says nothing of the plain one.
+/// The assessment of an exposed run, or why it says nothing of the plain one.
 fn explain<S: Subject>(
     subject: &mut S,
     harness: &mut Harness,

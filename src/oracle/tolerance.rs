@@ -10,8 +10,7 @@ use ndarray::{Axis, Zip};
 use super::ruling::typical;
 use super::violation::Kind;
 use crate::error::Result;
-use crate::ir::attributes::Attributes;
-use crate::ir::{DType, Interval, Intervals, Tensor, holding};
+use crate::ir::{Attributes, DType, Interval, Intervals, Tensor, holding};
 
 /// Libraries approximate a function differently, and sum in other orders. In roundings of `float32`
 /// and of `float16`, both are far less than one step of 8-bit quantization.

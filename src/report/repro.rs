@@ -15,7 +15,7 @@ fn bounds(case: &Case, violation: &Violation) -> Result<[String; 2]> {
     let dequantized = ty.element.qparams().filter(|_| violation.dtype.is_float());
     let returned = |legal: Interval, qparams: QParams| {
         let error = 4.0 * DType::Float32.roundoff() * (legal.magnitude() + f64::from(qparams.zero_point).abs());
-        legal.widen(error).rising(|code| qparams.real(code))
+        legal.widen(error).rising(|q| qparams.real(q))
     };
     let legal = violation
         .legal
@@ -94,7 +94,7 @@ fn runs(bug: &Bug, is_flaky: bool) -> Result<Vec<String>> {
 }
 
 /// The body of the function `find_problem`, which tells `enter` each of TVM's stages.
-fn repeat(Finding { bug, standing, .. }: &Finding) -> Result<Vec<String>> {
+fn search(Finding { bug, standing, .. }: &Finding) -> Result<Vec<String>> {
     let inputs = program::arguments(&bug.case, &bug.case.types()?, bug.case.samples.len() - 1);
     let mut body = vec![format!("inputs = {inputs}"), "model = build()".into()];
     body.extend(bug.violation().map(|_| "expected = reference(model)(*inputs)".into()));
@@ -111,8 +111,8 @@ fn repeat(Finding { bug, standing, .. }: &Finding) -> Result<Vec<String>> {
 /// A script that begins with the comment `purpose`, defines `find_problem`, and ends with `last`.
 fn script(finding: &Finding, purpose: &str, guard: fn(&[String]) -> String, last: &str) -> Result<String> {
     let case = &finding.bug.case;
-    let repeat = indented(&repeat(finding)?).join("\n");
-    let functions = format!("{}\n\ndef find_problem(enter):\n{repeat}\n", program::functions(case, &case.types()?)?);
+    let search = indented(&search(finding)?).join("\n");
+    let functions = format!("{}\n\ndef find_problem(enter):\n{search}\n", program::functions(case, &case.types()?)?);
     let (imports, helpers) = program::with_prelude(&format!("{functions}{last}"));
     // The title quotes TVM's error, so it goes in a comment, which no text can break out of.
     let title: String = finding.title.chars().map(|c| if c.is_control() { ' ' } else { c }).collect();

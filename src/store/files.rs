@@ -9,9 +9,8 @@ use std::path::{Path, PathBuf};
 use itertools::Itertools;
 use walkdir::WalkDir;
 
-use super::layout;
 use super::layout::{CASE_FILE, EVIDENCE_FILE};
-use super::{Skipped, migrate, read_json};
+use super::{Skipped, layout, migrate, read_json};
 use crate::case::{Case, pretty};
 use crate::digest;
 use crate::error::{Error, Result};

@@ -5,8 +5,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 
-use super::layout;
-use super::{Skipped, Versioned, case_files, write_atomically};
+use super::{Skipped, Versioned, case_files, layout, write_atomically};
 use crate::case::Verdict;
 use crate::digest;
 use crate::error::{Error, Result};

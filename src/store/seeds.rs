@@ -6,8 +6,7 @@ use std::path::Path;
 
 use itertools::Itertools;
 
-use super::layout;
-use super::{Skipped, case_files, load_case, read_json, write_atomically};
+use super::{Skipped, case_files, layout, load_case, read_json, write_atomically};
 use crate::case::Case;
 use crate::digest;
 use crate::error::{Error, Result};

@@ -1,7 +1,6 @@
 //! A bug's id and title. An id is a stored name: it never changes, and nothing is compared by it.
 
 use std::collections::BTreeSet;
-use std::fmt;
 
 use itertools::Itertools;
 
@@ -13,14 +12,18 @@ use crate::oracle::{Bug, Kind, Symptom};
 pub const VERSION: u32 = 2;
 
 /// How a bug shows, as a word in an id. A crash holds its verdict and a digest of its error.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, strum::Display)]
 pub enum Fingerprint {
+    #[strum(transparent)]
     Wrong(Kind),
     /// The error names a place and a cause.
+    #[strum(transparent)]
     Crash(String),
     /// The error names no cause, so the graph's features must tell.
+    #[strum(to_string = "silent-{0}")]
     Silent(String),
     /// The error names no place, so the graph's operators and features must tell.
+    #[strum(to_string = "anonymous-{0}")]
     Anonymous(String),
 }
 
@@ -64,17 +67,6 @@ impl Fingerprint {
                 format!("{route}-{verdict}-{}", digest(format!("{self}{needs}")))
             }
             Self::Silent(error) | Self::Anonymous(error) => format!("{route}-{error}-unreduced"),
-        }
-    }
-}
-
-impl fmt::Display for Fingerprint {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Wrong(kind) => kind.fmt(f),
-            Self::Crash(error) => f.write_str(error),
-            Self::Silent(error) => write!(f, "silent-{error}"),
-            Self::Anonymous(error) => write!(f, "anonymous-{error}"),
         }
     }
 }

@@ -36,7 +36,7 @@ pub struct Minimized {
     pub finding: Finding,
     pub compiles: usize,
     /// The bug is only the effect of this other one, earlier in its graph.
-    pub cause: Option<Bug>,
+    pub earlier: Option<Bug>,
     pub relatives: Relatives,
 }
 
@@ -231,8 +231,8 @@ fn earlier_bug(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
         && bug.case.graph.nodes.len() > 1
         && !bug.case.route.compiler().quantizes();
     let fronts = [reduce::without_last_boundaries(&bug.case), reduce::without_last_operator(&bug.case)];
-    let causes = fronts.into_iter().flatten().filter(|_| is_possible).map(|front| structural_bug(harness, &front));
-    causes.flatten_ok().next().transpose()
+    let bugs = fronts.into_iter().flatten().filter(|_| is_possible).map(|front| structural_bug(harness, &front));
+    bugs.flatten_ok().next().transpose()
 }
 
 fn structural_bug(harness: &mut Harness, front: &Case) -> Result<Option<Bug>> {
@@ -261,7 +261,7 @@ fn isolated(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
 fn concluded(harness: &mut Harness, bug: Bug, standing: Standing) -> Result<Minimized> {
     let versions = harness.versions(bug.case.route)?;
     let finding = Finding { timeout: harness.timeout, ..Finding::with_standing(bug, standing, versions) };
-    Ok(Minimized { finding, compiles: 0, cause: None, relatives: Relatives::default() })
+    Ok(Minimized { finding, compiles: 0, earlier: None, relatives: Relatives::default() })
 }
 
 /// Reduces a bug that shows under `repeat`. If the result does not show it, the bug stays as it is.
@@ -285,9 +285,9 @@ fn reduced(
     if !standing.is_minimal {
         return concluded(harness, bug, standing);
     }
-    let cause = if is_general { None } else { earlier_bug(harness, &bug)? };
+    let earlier = if is_general { None } else { earlier_bug(harness, &bug)? };
     let finding = concluded(harness, bug, Standing { is_general, ..standing })?.finding;
-    Ok(Minimized { finding, compiles, cause, relatives })
+    Ok(Minimized { finding, compiles, earlier, relatives })
 }
 
 fn shown_again(harness: &mut Harness, bug: &Bug) -> Result<Option<(Repeat, Bug)>> {

@@ -11,8 +11,7 @@ use itertools::Itertools;
 
 use super::*;
 use crate::case::{Case, Verdict};
-use crate::oracle::Harness;
-use crate::oracle::Kind;
+use crate::oracle::{Harness, Kind};
 use crate::report::repro::repro;
 use crate::route::Route;
 use crate::runner::Versions;

@@ -78,13 +78,15 @@ fn every_route_runs_and_counts_each_graph_once() {
 fn one_seed_gives_the_same_campaign() {
     let run = || {
         let out = scratch();
-        let ran = quantfuzz("fuzz --route onnx-relax --cases 10 --jobs 1 --seed 9 --no-corpus --out", &[&out.path()]);
+        let ran = quantfuzz("fuzz --route onnx-relax --cases 20 --jobs 1 --seed 9 --no-corpus --out", &[&out.path()]);
         (
             ran.json["routes"].clone(),
             findings(&ran).iter().map(|finding| stored_case(finding)["graph"].clone()).collect::<Vec<_>>(),
         )
     };
-    assert_eq!(run(), run());
+    let first = run();
+    assert!(first.0["onnx-relax"]["compiled"].as_u64() > Some(5) && !first.1.is_empty(), "{first:?}");
+    assert_eq!(first, run());
 }
 
 #[test]

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
 use std::sync::Mutex;
 
-use serde_json::Value;
+use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub struct Ran {
@@ -134,4 +134,44 @@ pub fn build_models(toolchain: &str, script: &str, arguments: &[&str]) -> PathBu
     let output = Command::new(python(toolchain)).arg(script).args(arguments).arg(&folder).output().unwrap();
     assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
     folder
+}
+
+pub const V1: &str = "tests/formats/v1";
+pub const RELU6: &str = "torch-relay-relu6-value-0a8fe20c";
+pub const POOL: &str = "onnx-relax-max_pool2d-shape-e31c654d";
+
+pub fn copy_of(folder: &str) -> TempDir {
+    let copy = scratch();
+    assert!(Command::new("cp").arg("-r").arg(format!("{folder}/.")).arg(copy.path()).status().unwrap().success());
+    copy
+}
+
+pub fn copy_of_v1() -> TempDir {
+    copy_of(V1)
+}
+
+pub fn with_options(route: &str, options: Value) -> String {
+    let mut case: Value = serde_json::from_str(RELU).unwrap();
+    (case["version"], case["route"], case["options"]) = (2.into(), route.into(), options);
+    case.to_string()
+}
+
+pub fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_else(|| panic!("{value} is no text"))
+}
+
+pub fn report(finding: &Value) -> String {
+    fs::read_to_string(Path::new(text(&finding["dir"])).join("report.md")).unwrap()
+}
+
+/// Replays a case with each of Relay's executors on a device, whose target has this `mark`.
+pub fn assert_both_executors_run(flag: &str, value: &str, mark: &str) {
+    let folder = scratch();
+    write(&folder, "graph.json", with_options("onnx-relay", json!({})));
+    write(&folder, "vm.json", with_options("onnx-relay", json!({"executor": "vm"})));
+    let ran = quantfuzz("replay", &[&folder.path(), &flag, &value]);
+    assert_eq!(ran.status, 0, "{}", ran.stderr);
+    for result in [0, 1].map(|at| &ran.json["results"][at]) {
+        assert!(result["verdict"] == "match" && text(&result["target"]).contains(mark), "{result}");
+    }
 }

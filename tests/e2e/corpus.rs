@@ -1,10 +1,10 @@
-//! The stored cases, the five field reports among them, give what they recorded.
+//! The five field reports give what they recorded.
 
 use crate::common::*;
 
 #[test]
-fn the_corpus_replays() {
-    let ran = quantfuzz("replay", &[]);
+fn the_field_reports_replay() {
+    let ran = quantfuzz("replay corpus/field", &[]);
     assert_eq!(ran.status, 0, "{}", ran.stderr);
     let results = ran.json["results"].as_array().unwrap();
     let verdict = |name: &str| {

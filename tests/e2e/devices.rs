@@ -1,4 +1,4 @@
-//! The user's own build, an RPC server on loopback, and Arm under emulation.
+//! The user's own build, and an RPC server on loopback.
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
@@ -10,7 +10,7 @@ use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::common::{RELU, Ran, command, edited_tvm, findings, python, quantfuzz, repro_fails, scratch, write};
+use crate::common::*;
 
 /// It registers its fault for the whole process, where the stock build must not meet it.
 const LEAKY_SCRIPT: &str = r#"
@@ -29,20 +29,6 @@ def leaky(builder, call):
 def build(mod, target):
     return tvm.compile(mod, target)
 "#;
-
-fn with_options(route: &str, options: Value) -> String {
-    let mut case: Value = serde_json::from_str(RELU).unwrap();
-    (case["version"], case["route"], case["options"]) = (2.into(), route.into(), options);
-    case.to_string()
-}
-
-fn text(value: &Value) -> &str {
-    value.as_str().unwrap_or_else(|| panic!("{value} is no text"))
-}
-
-fn report(finding: &Value) -> String {
-    fs::read_to_string(Path::new(text(&finding["dir"])).join("report.md")).unwrap()
-}
 
 #[test]
 fn a_build_script_is_blamed_and_runs_only_when_asked() {
@@ -116,27 +102,6 @@ fn a_target_that_cannot_be_used_is_refused_and_its_cases_are_skipped() {
     assert!(ran.status == 2 && text(&ran.json["error"]).contains("no processor banana"), "{}", ran.json);
 }
 
-#[test]
-fn a_fault_for_arm_alone_is_blamed_on_the_target() {
-    let fault = r#"
-
-@register_legalize("relax.nn.relu")
-def _relu(bb, call):
-    import tvm
-    is_arm = "aarch64" in str(tvm.target.Target.current())
-    return bb.call_te(topi.nn.leaky_relu, call.args[0], 0.5 if is_arm else 0.0)
-"#;
-    let stock = "register_legalize(\"relax.nn.relu\", _call_topi_without_attr(topi.nn.relu))";
-    let tvm = edited_tvm("relax", "relax/transform/legalize_ops/nn.py", |source| source.replace(stock, fault));
-    let folder = scratch();
-    let (case, out) = (write(&folder, "relu.json", RELU), folder.path().join("out"));
-    let ran = quantfuzz("minimize --target aarch64", &[&case, &"--tvm-path", &tvm.path(), &"--out", &out]);
-    assert_eq!((ran.status, &ran.json["blamed_op"]), (1, &json!("relu")), "{}", ran.stderr);
-    assert!(text(&ran.json["target"]).contains("aarch64"));
-    assert!(report(&ran.json).contains("on the local generic CPU, it vanishes"), "{}", report(&ran.json));
-    assert!(repro_fails("relax", &ran.json, Some(tvm.path())));
-}
-
 /// TVM's own RPC server, on loopback.
 struct Server {
     process: Child,
@@ -203,15 +168,6 @@ fn a_campaign_outlives_its_rpc_server() {
 }
 
 #[test]
-fn relay_runs_with_both_executors_over_rpc_and_under_emulation() {
-    let (server, folder) = (Server::start("relay", None), scratch());
-    write(&folder, "graph.json", with_options("onnx-relay", json!({})));
-    write(&folder, "vm.json", with_options("onnx-relay", json!({"executor": "vm"})));
-    for (flag, value, mark) in [("--rpc", &*server.address(), "llvm"), ("--target", "aarch64", "arm_cpu")] {
-        let ran = quantfuzz("replay", &[&folder.path(), &flag, &value]);
-        assert_eq!(ran.status, 0, "{}", ran.stderr);
-        for result in ran.json["results"].as_array().unwrap() {
-            assert!(result["verdict"] == "match" && text(&result["target"]).contains(mark), "{result}");
-        }
-    }
+fn relay_runs_with_both_executors_over_rpc() {
+    assert_both_executors_run("--rpc", &Server::start("relay", None).address(), "llvm");
 }

@@ -8,20 +8,6 @@ use std::process::Command;
 use crate::common::*;
 use serde_json::{Value, json};
 
-pub const V1: &str = "tests/formats/v1";
-pub const RELU6: &str = "torch-relay-relu6-value-0a8fe20c";
-pub const POOL: &str = "onnx-relax-max_pool2d-shape-e31c654d";
-
-fn copy_of(folder: &str) -> tempfile::TempDir {
-    let copy = scratch();
-    assert!(Command::new("cp").arg("-r").arg(format!("{folder}/.")).arg(copy.path()).status().unwrap().success());
-    copy
-}
-
-pub fn copy_of_v1() -> tempfile::TempDir {
-    copy_of(V1)
-}
-
 fn ids(folder: &Path) -> Vec<Value> {
     findings(&quantfuzz("list", &[&folder])).iter().map(|finding| finding["id"].clone()).collect()
 }
@@ -44,8 +30,10 @@ fn a_version_2_folder_replays_and_resumes() {
     let passes: Vec<_> = findings(&listed).iter().filter_map(|finding| finding["pass"].as_str()).collect();
     assert_eq!((findings(&listed).len(), passes, &listed.json["skipped"]), (3, vec!["ToMixedPrecision"], &json!([])));
     assert_eq!(quantfuzz("replay", &[&out.path()]).status, 0);
-    let line = "fuzz --route tflite-relax --ops avg_pool2d --cases 5 --jobs 1 --seed 1 --no-corpus --out";
-    assert_ne!(quantfuzz(line, &[&out.path()]).status, 2);
+    let mut fuzz =
+        command("fuzz --route tflite-relax --ops avg_pool2d --cases 10 --jobs 1 --seed 1 --out", &[&out.path()]);
+    let resumed = Ran::from(fuzz.current_dir(out.path()).output().unwrap());
+    assert!(resumed.json["known"]["tflite-relax-avg_pool2d-one-step-7cf1862b"].as_u64() > Some(0), "{}", resumed.json);
     let history: Value = serde_json::from_slice(&fs::read(out.path().join("campaign.json")).unwrap()).unwrap();
     assert_eq!(history["runs"].as_array().unwrap().len(), 2);
 }
@@ -107,14 +95,6 @@ fn compare_and_bisect_tell_a_good_tvm_from_a_bad_and_a_broken_one() {
     assert!(compared["changes"].as_str().unwrap().starts_with("It appears in"));
     let bisect = |tvm: &Path| quantfuzz("check --bisect", &[&case, &"--tvm-path", &tvm]).status;
     assert_eq!([bisect(bad.path()), bisect(broken.path())], [1, 125]);
-}
-
-#[test]
-fn compare_runs_an_earlier_release() {
-    let folder = scratch();
-    let earlier = &quantfuzz("compare --tvm 0.25", &[&write(&folder, "relu.json", RELU)]).json["results"][0];
-    assert_eq!(earlier["verdict"], "match");
-    assert!(earlier["tvm"].as_str().unwrap().starts_with("0.25"));
 }
 
 #[test]

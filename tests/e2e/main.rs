@@ -11,7 +11,7 @@ mod findings;
 mod input;
 mod models;
 mod occurrences;
-mod page;
+mod package;
 mod passes;
 mod same_bug;
 mod statuses;

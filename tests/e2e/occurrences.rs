@@ -67,7 +67,7 @@ fn stale_and_rare_outputs_are_kept_with_what_they_need() {
 }
 
 #[test]
-fn a_resumed_campaign_reduces_a_sighting_whose_repro_answers_for_no_other_error() {
+fn a_resumed_campaign_reduces_an_occurrence_whose_repro_answers_for_no_other_error() {
     let (tvm, out) = (sick_tvm(), scratch());
     let occurrence = out.path().join("findings").join("seen").join("case.json");
     fs::create_dir_all(occurrence.parent().unwrap()).and_then(|()| fs::write(&occurrence, RELU)).unwrap();

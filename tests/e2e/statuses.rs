@@ -5,7 +5,6 @@ use std::fs;
 use serde_json::json;
 
 use crate::common::*;
-use crate::findings::{POOL, V1};
 
 const FEW: &str = "fuzz --route onnx-relax --cases 6 --seed 2 --jobs 1 --no-corpus";
 

@@ -37,7 +37,7 @@ fn the_truncating_pool_is_cut_out_and_exported_as_a_model_that_shows_it() {
 }
 
 #[test]
-fn an_operator_that_quantfuzz_lacks_is_carried_into_a_finding() {
+fn an_operator_that_quantfuzz_lacks_goes_into_a_finding() {
     let cube = |source: &str| source.replace("relax.const(2, exp_type)", "relax.const(3, exp_type)");
     let (out, tvm) = (scratch(), edited_tvm("relax", "relax/frontend/tflite/tflite_frontend.py", cube));
     let ran = quantfuzz("minimize", &[&file("foreign"), &"--out", &out.path(), &"--tvm-path", &tvm.path()]);

@@ -11,7 +11,7 @@ use serde::de::DeserializeOwned;
 pub use reading::{Lowered, Operand, Reading};
 pub use stored::{Stored, Tensors};
 
-use crate::ir::attributes::Attributes;
+use crate::ir::Attributes;
 
 /// Operators that read a tensor's shape or type, and not its values.
 const METADATA: [&str; 2] = ["Shape", "Size"];

@@ -3,8 +3,7 @@
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 
-use crate::ir::onnx::with_axes;
-use crate::ir::onnx::{self, Call};
+use crate::ir::onnx::{self, Call, with_axes};
 use crate::ir::{Choices, Site, require};
 
 /// How an operator comes by the sizes that it takes.

@@ -2,13 +2,12 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
 use itertools::Itertools;
 
-use super::provision;
+use super::provision::{self, run, uv_install};
 use crate::error::{Error, Result};
-use crate::interrupt;
 use crate::target::Tvm;
 use crate::target::device::emulator::{PINS, folder, server_source};
 
@@ -30,23 +29,13 @@ fn check_programs() -> Result<()> {
     Err(Error::Toolchain(format!("emulating aarch64 needs {programs}; run `apt-get install {packages}`")))
 }
 
-fn run(command: &mut Command) -> Result<()> {
-    let status = command.stdout(Stdio::from(std::io::stderr())).status();
-    interrupt::check()?;
-    let program = Path::new(command.get_program());
-    let failed = || format!("the aarch64 runtime was not set up: {} failed, for the reason above", program.display());
-    status.map_err(Error::io(program))?.success().then_some(()).ok_or_else(|| Error::Toolchain(failed()))
-}
-
 /// Takes the runtime out of Apache's wheels, and has `compiler` link it.
 fn add_relax_runtime(compiler: &mut Command, python: &Path, scratch: &Path, built: &Path) -> Result<()> {
     eprintln!("It downloads Apache's wheels for aarch64 (95 MB), and keeps the runtime (7 MB).");
     let (pins, wheels) = (scratch.join("pins.txt"), scratch.join("wheels"));
     fs::write(&pins, PINS).map_err(Error::io(&pins))?;
-    let mut uv = Command::new(python.with_file_name("uv"));
-    uv.args(["pip", "install", "--no-deps", "--no-cache", "--require-hashes"]).env("UV_SYSTEM_CERTS", "1");
-    uv.args(["--python-platform", "aarch64-manylinux_2_28", "--python"]).arg(python);
-    run(uv.arg("--target").arg(&wheels).arg("-r").arg(pins))?;
+    let flags = ["--require-hashes", "--python-platform", "aarch64-manylinux_2_28", "--target"];
+    run(uv_install(python).args(flags).arg(&wheels).arg("-r").arg(pins))?;
     compiler.arg("-I").arg(wheels.join("tvm_ffi/include")).arg("-L").arg(built);
     compiler.args(["-O1", "-Wl,--no-as-needed", "-Wl,-rpath,$ORIGIN"]);
     for library in LIBRARIES {

@@ -3,7 +3,6 @@
 //! A conda environment cannot be moved, so it is built in place, under a lock. It counts as
 //! installed only once a marker file is written, last of all.
 
-use std::ffi::OsStr;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -96,68 +95,43 @@ fn install(pins: &Pins, prefix: &Path, scratch: &Path, lock: &File) -> Result<()
     remove(prefix)?;
     remove(scratch)?;
     fs::create_dir_all(scratch).map_err(Error::io(scratch))?;
-    for (name, text) in [
-        ("installer.txt", INSTALLER_PINS),
-        ("provision.py", INSTALLER),
-        ("conda.txt", pins.conda),
-        ("pypi.txt", pins.pypi),
-    ] {
+    let names = ["installer.txt", "provision.py", "conda.txt", "pypi.txt"];
+    for (name, text) in names.into_iter().zip([INSTALLER_PINS, INSTALLER, pins.conda, pins.pypi]) {
         fs::write(scratch.join(name), text).map_err(Error::io(scratch))?;
     }
-    let run = |program: &Path, arguments: &[&dyn AsRef<OsStr>]| {
-        let mut command = Command::new(program);
-        command
-            .args(arguments)
-            .current_dir(scratch)
-            .env_remove("PYTHONPATH")
-            .env_remove("PYTHONDONTWRITEBYTECODE")
-            .envs(super::ENVIRONMENT);
-        command.env("UV_SYSTEM_CERTS", "1").env("UV_CACHE_DIR", scratch.join("uv"));
+    let step = |command: &mut Command| {
+        command.current_dir(scratch).env_remove("PYTHONPATH").env_remove("PYTHONDONTWRITEBYTECODE");
         // A step that outlives a killed quantfuzz keeps the lock, through its standard input.
-        command.stdin(lock.try_clone().map_err(Error::io(scratch))?).stdout(Stdio::from(io::stderr()));
-        let status = command.status();
-        interrupt::check()?;
-        match status {
-            Ok(status) if status.success() => Ok(()),
-            Ok(status) => {
-                Err(Error::Toolchain(format!("{} failed ({status}), for the reason above", program.display())))
-            }
-            Err(error) => Err(Error::Toolchain(format!("cannot run {}: {error}", program.display()))),
-        }
+        run(command.envs(super::ENVIRONMENT).stdin(lock.try_clone().map_err(Error::io(scratch))?))
     };
-    let (installer, python) = (scratch.join("venv/bin/python"), prefix.join("bin/python"));
+    let (installer, python) = (&scratch.join("venv/bin/python"), &prefix.join("bin/python"));
     eprintln!("[1/4] the installer");
-    run(Path::new("python3"), &[&"-m", &"venv", &"venv"])?;
-    run(
-        &installer,
-        &[
-            &"-m",
-            &"pip",
-            &"install",
-            &"--quiet",
-            &"--disable-pip-version-check",
-            &"--require-hashes",
-            &"-r",
-            &"installer.txt",
-        ],
-    )?;
+    step(Command::new("python3").args(["-m", "venv", "venv"]))?;
+    let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--require-hashes"];
+    step(Command::new(installer).args(pip).args(["-r", "installer.txt"]))?;
     eprintln!("[2/4] Python and PyTorch");
-    run(&installer, &[&"provision.py", &"conda.txt", &prefix, &scratch])?;
+    step(Command::new(installer).args(["provision.py", "conda.txt"]).args([prefix, scratch]))?;
     eprintln!("[3/4] TVM and ONNX");
-    let pypi: [&dyn AsRef<OsStr>; 9] = [
-        &"pip",
-        &"install",
-        &"--python",
-        &python,
-        &"--no-deps",
-        &"--require-hashes",
-        &"--compile-bytecode",
-        &"-r",
-        &"pypi.txt",
-    ];
-    run(&prefix.join("bin/uv"), &pypi)?;
+    step(uv_install(python).args(["--require-hashes", "--compile-bytecode", "-r", "pypi.txt"]))?;
     eprintln!("[4/4] a first import");
     // It leaves the bytecode that conda's packages lack, and that a worker may not be allowed to write.
-    let imports = "import tvm, onnx, onnxruntime, torch._dynamo, torch.export._trace, torch.onnx, torch.ao.quantization.quantize_fx";
-    run(&python, &[&"-s", &"-c", &imports])
+    let torch = "torch._dynamo, torch.export._trace, torch.onnx, torch.ao.quantization.quantize_fx";
+    step(Command::new(python).args(["-s", "-c", &format!("import tvm, onnx, onnxruntime, {torch}")]))
+}
+
+/// The command by which a toolchain's `uv` installs just the packages that it is then given.
+pub fn uv_install(python: &Path) -> Command {
+    let mut uv = Command::new(python.with_file_name("uv"));
+    uv.args(["pip", "install", "--no-deps", "--no-cache", "--python"]).arg(python).env("UV_SYSTEM_CERTS", "1");
+    uv
+}
+
+/// Runs one step of a set-up, with its output on stderr.
+pub fn run(command: &mut Command) -> Result<()> {
+    let (status, program) = (command.stdout(Stdio::from(io::stderr())).status(), command.get_program().display());
+    interrupt::check()?;
+    match status.map_err(|error| Error::Toolchain(format!("cannot run {program}: {error}")))? {
+        status if status.success() => Ok(()),
+        status => Err(Error::Toolchain(format!("{program} failed ({status}), for the reason above"))),
+    }
 }

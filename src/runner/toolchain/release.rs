@@ -2,10 +2,9 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
 use std::str::FromStr;
 
-use super::provision;
+use super::provision::{self, run, uv_install};
 use crate::error::{Error, Result};
 use crate::target::Tvm;
 
@@ -23,12 +22,8 @@ impl FromStr for Release {
 }
 
 fn install(python: &Path, requirement: &str, folder: &Path) -> Result<()> {
-    let mut uv = Command::new(python.with_file_name("uv"));
-    uv.args(["pip", "install", "--no-deps", "--no-cache", "--compile-bytecode", requirement]);
-    uv.arg("--python").arg(python).arg("--target").arg(folder).env("UV_SYSTEM_CERTS", "1");
-    let status = uv.stdout(Stdio::from(std::io::stderr())).status().map_err(Error::io(python))?;
-    let refused = || Error::Toolchain(format!("{requirement} was not installed, for the reason above"));
-    status.success().then_some(()).ok_or_else(refused)
+    run(uv_install(python).args(["--compile-bytecode", requirement, "--target"]).arg(folder))
+        .map_err(|error| Error::Toolchain(format!("{requirement} was not installed: {error}")))
 }
 
 /// The oldest `apache-tvm-ffi` that the release in `folder` accepts. Newer ones lack symbols that it links.

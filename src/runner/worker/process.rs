@@ -16,22 +16,16 @@ use super::frame::{self, Message};
 use super::log::Log;
 use super::{Failure, Versions, room};
 use crate::error::{Error, Result};
+use crate::frontend::modules;
 use crate::interrupt;
 use crate::runner::Toolchain;
 
 const BOOTSTRAP: &str = include_str!("../../../python/worker/bootstrap.py");
 /// In order of import. The last one has `main`.
-const MODULES: &[(&str, &str)] = &[
-    ("qf_channel", include_str!("../../../python/worker/qf_channel.py")),
-    ("qf_coverage", include_str!("../../../python/worker/qf_coverage.py")),
-    ("qf_failure", include_str!("../../../python/worker/qf_failure.py")),
-    ("qf_hidden", include_str!("../../../python/worker/qf_hidden.py")),
-    ("qf_inferred", include_str!("../../../python/worker/qf_inferred.py")),
-    ("qf_job", include_str!("../../../python/worker/qf_job.py")),
-    ("qf_memo", include_str!("../../../python/worker/qf_memo.py")),
-    ("qf_pack", include_str!("../../../python/worker/qf_pack.py")),
-    ("qf_zygote", include_str!("../../../python/worker/qf_zygote.py")),
-];
+const MODULES: &[(&str, &str)] = modules! {
+    "worker" / "qf_channel", "worker" / "qf_coverage", "worker" / "qf_failure", "worker" / "qf_hidden",
+    "worker" / "qf_inferred", "worker" / "qf_job", "worker" / "qf_memo", "worker" / "qf_pack", "worker" / "qf_zygote"
+};
 const START_LIMIT: Duration = Duration::from_secs(150);
 /// How long a worker may take to answer once its time is up.
 const GRACE: Duration = Duration::from_secs(5);
@@ -76,8 +70,8 @@ impl Process {
         Ok(Self { child, requests, replies, log, package, clock, overrun: None, scratch })
     }
 
-    fn greet(&mut self, attributes: &serde_json::Value) -> Result<Versions> {
-        let line = format!("{attributes}\n");
+    fn greet(&mut self, start: &serde_json::Value) -> Result<Versions> {
+        let line = format!("{start}\n");
         io::Write::write_all(&mut self.requests, line.as_bytes()).map_err(|_| self.fail("it ended"))?;
         let greeting = self.receive(START_LIMIT)?.header;
         match serde_json::from_slice(&greeting).map_err(|error| self.fail(error))? {

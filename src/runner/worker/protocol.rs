@@ -46,12 +46,8 @@ impl Request<'_> {
             ty.dtype().write(self.samples.iter().flat_map(|sample| &sample[position]).copied(), &mut payload);
         }
         let inputs: Vec<_> = types.iter().map(|ty| json!({"dtype": ty.dtype(), "shape": ty.shape})).collect();
-        let header = json!({
-            "source": self.source,
-            "inputs": inputs,
-            "samples": self.samples.len(),
-            "coverage": self.coverage,
-        });
+        let (source, samples, coverage) = (self.source, self.samples.len(), self.coverage);
+        let header = json!({"source": source, "inputs": inputs, "samples": samples, "coverage": coverage});
         (header.to_string().into_bytes(), payload)
     }
 }
@@ -68,12 +64,9 @@ pub struct Call<'a> {
 
 impl Call<'_> {
     pub(super) fn encode(&self) -> Vec<u8> {
-        let header = json!({
-            "modules": self.modules,
-            "function": self.function,
-            "arguments": self.arguments,
-            "coverage": Coverage::Off,
-        });
+        let Self { modules, function, arguments, .. } = self;
+        let header =
+            json!({"modules": modules, "function": function, "arguments": arguments, "coverage": Coverage::Off});
         header.to_string().into_bytes()
     }
 
@@ -217,18 +210,15 @@ impl Inferred {
 }
 
 #[derive(Debug, Default, Deserialize)]
+#[serde(default)]
 pub struct Reply {
     /// The outputs of each function that ran: `reference`, `exported` or `tvm`.
-    #[serde(default)]
     pub runs: Vec<(String, Vec<Batch>)>,
     pub failure: Option<Failure>,
     /// Screening showed that the passes change nothing.
-    #[serde(default)]
     pub is_inert: bool,
     /// The outputs of a model that was only screened.
-    #[serde(default)]
     pub inferred: Vec<Inferred>,
-    #[serde(default)]
     pub coverage: Vec<u32>,
 }
 

@@ -25,26 +25,19 @@ use crate::runner::{Origin, Stage};
 use crate::triage::Fingerprint;
 
 /// Why a line is suspect, the strongest reason first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
+    #[strum(to_string = "the error comes from here")]
     Raised,
+    #[strum(to_string = "it leads to the error")]
     OnTheStack,
+    #[strum(to_string = "no passing graph goes this way")]
     OnlyWhenFailing,
+    #[strum(to_string = "it serves the guilty operator, in passing graphs too")]
     OnlyForItsOperators,
+    #[strum(to_string = "it runs for other operators too")]
     Ran,
-}
-
-impl fmt::Display for Reason {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Raised => "the error comes from here",
-            Self::OnTheStack => "it leads to the error",
-            Self::OnlyWhenFailing => "no passing graph goes this way",
-            Self::OnlyForItsOperators => "it serves the guilty operator, in passing graphs too",
-            Self::Ran => "it runs for other operators too",
-        })
-    }
 }
 
 /// The most suspect line of one function.

@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 use super::sizes::rewrite_leaf;
 use super::{Edit, edit};
 use crate::case::Case;
-use crate::ir::attributes::Attributes;
-use crate::ir::{Element, Tensor, Variant};
+use crate::ir::{Attributes, Element, Tensor, Variant};
 
 const DEPTH: usize = 2;
 const HEIGHT: usize = 3;

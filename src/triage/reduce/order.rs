@@ -4,8 +4,7 @@ use serde_json::Value;
 
 use super::plainer_kin;
 use crate::case::{Case, features};
-use crate::ir::attributes::Attributes;
-use crate::ir::{Data, QParams, TensorType, Types, number};
+use crate::ir::{Attributes, Data, QParams, TensorType, Types, number};
 
 /// The plainest scales, plainest first. 1 is not first, since it hides a scale that is ignored.
 pub const ROUND_SCALES: [f64; 4] = [0.5, 1.0, 0.1, 0.01];

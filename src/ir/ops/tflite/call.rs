@@ -5,9 +5,8 @@ use std::fmt::Debug;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::ir::attributes::Attributes;
 use crate::ir::python::boolean;
-use crate::ir::{TensorType, require};
+use crate::ir::{Attributes, TensorType, require};
 
 /// Where one of our attributes stands in the file. Writing it and reading it both follow from this.
 #[derive(Clone, Copy)]

@@ -5,8 +5,7 @@
 
 use ndarray::Zip;
 
-use crate::ir::attributes::Attributes;
-use crate::ir::{DType, Evaluation, Interval, Intervals};
+use crate::ir::{Attributes, DType, Evaluation, Interval, Intervals};
 
 /// One run of a quantized kernel, with its real result.
 pub struct Run<'a> {

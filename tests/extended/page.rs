@@ -9,7 +9,6 @@ use base64::prelude::*;
 use serde_json::{Value, json};
 
 use crate::common::*;
-use crate::findings::{POOL, RELU6, V1, copy_of_v1};
 
 const HELPERS: &str = r##"
     const all = (selector) => [...document.querySelectorAll(selector)];
