@@ -186,7 +186,7 @@ fn returns(case: &Case, types: &Types) -> impl Iterator<Item = CoverageKey> {
 }
 
 fn add_node(
-    coverage_keys: &mut Vec<CoverageKey>,
+    keys: &mut Vec<CoverageKey>,
     case: &Case,
     (types, grown): (&Types, Option<&Types>),
     overall: &Features,
@@ -205,33 +205,29 @@ fn add_node(
     };
     let is_float = !types.of(&node.inputs).iter().any(|ty| ty.is_quantized()) && !node.op.is_boundary();
     if is_float && case.dialect().framework == Framework::Torch {
-        coverage_keys
-            .push(Aspect::Float { form, is_dynamic: graph.nodes.iter().all(|node| !node.op.is_boundary()) }.into());
+        keys.push(Aspect::Float { form, is_dynamic: graph.nodes.iter().all(|node| !node.op.is_boundary()) }.into());
         return;
     }
     let own = details.iter().filter(|detail| !detail.is_compilation()).map(|detail| hash((form, detail))).collect_vec();
     let combination = |key, worth| CoverageKey { key, worth, is_combination: true };
-    coverage_keys.extend(own.iter().array_combinations().map(|[a, b]| combination(a ^ b, PAIR_WORTH)));
-    coverage_keys.extend(own.iter().array_combinations().map(|[a, b, c]| combination(a ^ b ^ c, TRIPLE_WORTH)));
-    coverage_keys.extend(details.into_iter().map(|detail| CoverageKey::from(Aspect::Use(form, detail))));
+    keys.extend(own.iter().array_combinations().map(|[a, b]| combination(a ^ b, PAIR_WORTH)));
+    keys.extend(own.iter().array_combinations().map(|[a, b, c]| combination(a ^ b ^ c, TRIPLE_WORTH)));
+    keys.extend(details.into_iter().map(|detail| CoverageKey::from(Aspect::Use(form, detail))));
     for operand in (0..2).filter(|_| !node.op.is_boundary()) {
-        coverage_keys.extend(
+        keys.extend(
             source(graph, node, operand).map(|earlier| CoverageKey::from(Aspect::Follows(form, operand, earlier))),
         );
     }
-    coverage_keys.push(Aspect::Operator(form).into());
+    keys.push(Aspect::Operator(form).into());
 }
 
 /// Each coverage key of the case, once.
 pub fn coverage_keys(case: &Case) -> Vec<CoverageKey> {
     let Ok(types) = case.types() else { return vec![] };
-    let (mut coverage_keys, overall) = (returns(case, &types).collect_vec(), overall_features(case));
+    let (mut keys, overall) = (returns(case, &types).collect_vec(), overall_features(case));
     let grown = grown(case);
-    case.graph
-        .nodes
-        .iter()
-        .for_each(|node| add_node(&mut coverage_keys, case, (&types, grown.as_ref()), &overall, node));
-    coverage_keys.sort_unstable_by_key(|each| each.key);
-    coverage_keys.dedup_by_key(|each| each.key);
-    coverage_keys
+    case.graph.nodes.iter().for_each(|node| add_node(&mut keys, case, (&types, grown.as_ref()), &overall, node));
+    keys.sort_unstable_by_key(|each| each.key);
+    keys.dedup_by_key(|each| each.key);
+    keys
 }

@@ -220,11 +220,11 @@ impl Steering {
         if !has_run && self.is_hazardous(case) {
             return;
         }
-        let mut coverage_keys = coverage_keys(case);
+        let mut keys = coverage_keys(case);
         // Combinations seldom come again, so blame that went to them would teach nothing.
-        coverage_keys.retain(|each| has_run || !each.is_combination);
-        let total: f64 = coverage_keys.iter().map(|each| self.experience(each).suspicion()).sum();
-        for each in coverage_keys {
+        keys.retain(|each| has_run || !each.is_combination);
+        let total: f64 = keys.iter().map(|each| self.experience(each).suspicion()).sum();
+        for each in keys {
             let past = self.experience.entry(each.key).or_default();
             if has_run {
                 // A coverage key that has now run was blamed too much.

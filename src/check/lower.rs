@@ -56,47 +56,65 @@ pub struct Lowering<'a> {
     pub options: Options,
 }
 
+/// A piece as it is being written.
 #[derive(Default)]
-struct Builder<'a> {
-    graph: Graph,
-    types: Types,
+pub(super) struct Draft {
+    pub graph: Graph,
+    pub types: Types,
     sample: Sample,
-    /// Each tensor so far, and whether a node computes it.
-    values: Vec<(&'a String, ValueId, bool)>,
+    names: BTreeMap<ValueId, String>,
+    pub holds_weights: bool,
 }
 
-impl<'a> Builder<'a> {
-    fn define(&mut self, name: &'a String, ty: TensorType, is_result: bool) -> Option<ValueId> {
-        let id = ValueId(self.values.len() as u32);
+impl Draft {
+    pub fn define(&mut self, name: &str, ty: TensorType) -> Option<ValueId> {
+        let id = ValueId(self.names.len() as u32);
         self.types.define(id, ty).ok()?;
-        self.values.push((name, id, is_result));
+        self.names.insert(id, name.into());
         Some(id)
     }
 
-    fn result(&self, name: &String) -> Option<ValueId> {
-        self.values.iter().find(|(known, _, is_result)| *known == name && *is_result).map(|(_, id, _)| *id)
+    /// The values that stand for a tensor of the model. It may be read as several types.
+    pub fn named(&self, name: &str) -> impl Iterator<Item = ValueId> {
+        self.names.iter().filter(move |(_, known)| *known == name).map(|(id, _)| *id)
     }
 
-    fn operand(&mut self, Operand { name, element, is_exact }: Operand<'a>, from: &Lowering) -> Option<ValueId> {
-        if let Some(id) = self.result(name) {
-            return (!is_exact || is_close(&self.types[id].element, &element)).then_some(id);
-        }
-        let same = self.values.iter().find(|(known, id, _)| *known == name && self.types[*id].element == element);
-        if let Some((_, id, _)) = same {
-            return Some(*id);
-        }
-        let stored = from.tensors.get(name)?;
-        let (shape, data) = (stored.shape.clone(), Data::of(&stored.read().ok()?));
-        let ty = TensorType::new(shape.clone(), element.clone());
+    /// Adds an input or a constant.
+    pub fn given(&mut self, name: &str, ty: TensorType, data: Data, is_input: bool) -> Option<ValueId> {
         data.check(&ty).ok()?;
-        let id = self.define(name, ty, false)?;
-        if from.activations.contains(name) {
+        let (id, TensorType { shape, element }) = (self.define(name, ty.clone())?, ty);
+        if is_input {
             self.graph.inputs.push(Input::new(id, shape, element));
             self.sample.insert(id, data);
         } else {
             self.graph.constants.push(Constant { id, shape, element, data });
         }
         Some(id)
+    }
+
+    pub fn finish(self, route: Route, options: Options) -> Piece {
+        let Self { mut graph, types, mut sample, names, holds_weights } = self;
+        let weights = graph.constants.iter().map(|constant| constant.id).collect();
+        if graph.inputs.is_empty() {
+            // A graph needs an input, and a step on weights alone has none.
+            let Constant { id, shape, element, data } = graph.constants.remove(0);
+            graph.inputs.push(Input::new(id, shape, element));
+            sample.insert(id, data);
+        }
+        Piece { case: Case::new(route, options, graph, vec![sample]), types, weights, names, holds_weights }
+    }
+
+    fn result(&self, name: &str) -> Option<ValueId> {
+        self.named(name).find(|id| self.graph.producer(*id).is_some())
+    }
+
+    fn operand(&mut self, Operand { name, element, is_exact }: Operand, from: &Lowering) -> Option<ValueId> {
+        if let Some(id) = self.result(name) {
+            return (!is_exact || is_close(&self.types[id].element, &element)).then_some(id);
+        }
+        let (same, stored) = (self.named(name).find(|id| self.types[*id].element == element), from.tensors.get(name)?);
+        let ty = TensorType::new(stored.shape.clone(), element);
+        same.or_else(|| self.given(name, ty, Data::of(&stored.read().ok()?), from.is_activation(name)))
     }
 }
 
@@ -153,17 +171,17 @@ impl<'a> Lowering<'a> {
             // That engine's dynamic layers use the whole range of quantized values.
             options.engine = Engine::Qnnpack;
         }
-        let (dialect, mut builder) = (self.route.dialect(&options), Builder::default());
+        let (dialect, mut draft) = (self.route.dialect(&options), Draft::default());
         let inner = &step.nodes(self.model).flat_map(Node::results).collect();
         for node in step.nodes.iter().map(|at| &self.model.nodes[*at]) {
             require!(node.after.is_empty(), "it writes into another tensor's memory");
             let reading = Reading { node, model: self.model, tensors: self.tensors, inner };
             let Lowered { op, operands, declared } =
                 self.route.frontend().read(&reading).ok_or_else(|| self.unreadable(node))?;
-            let inputs = operands.into_iter().map(|operand| builder.operand(operand, self)).collect::<Option<_>>();
+            let inputs = operands.into_iter().map(|operand| draft.operand(operand, self)).collect::<Option<_>>();
             let inputs = inputs.ok_or("an operand is empty, not finite, too large, or read with two scales")?;
             let mut lowered = graph::Node::new(op, inputs, vec![], declared);
-            let results = types_of(&lowered, &builder.types.of(&lowered.inputs), dialect)?;
+            let results = types_of(&lowered, &draft.types.of(&lowered.inputs), dialect)?;
             require!(results.len() == node.outputs.len(), "quantfuzz has no rules for that number of results");
             for (name, ty) in node.outputs.iter().zip(results) {
                 // Quantized values are compared with quantized values, so the qparams must be those that PyTorch chose.
@@ -171,22 +189,12 @@ impl<'a> Lowering<'a> {
                 if chosen.is_some_and(|stored| stored.element().is_none_or(|own| !is_close(&own, &ty.element))) {
                     return Err("its result has other qparams than our rules give".into());
                 }
-                lowered.outputs.push(builder.define(name, ty, true).ok_or("its result is empty or too large")?);
+                lowered.outputs.push(draft.define(name, ty).ok_or("its result is empty or too large")?);
             }
-            builder.graph.nodes.push(lowered);
+            draft.graph.nodes.push(lowered);
         }
-        let outputs = step.results.iter().map(|name| builder.result(name)).collect::<Option<_>>();
-        builder.graph.outputs = outputs.ok_or("no node computes it")?;
-        let Builder { mut graph, mut sample, types, values } = builder;
-        let weights = graph.constants.iter().map(|constant| constant.id).collect();
-        if graph.inputs.is_empty() {
-            // A graph needs an input, and a step on weights alone has none.
-            let Constant { id, shape, element, data } = graph.constants.remove(0);
-            graph.inputs.push(Input::new(id, shape, element));
-            sample.insert(id, data);
-        }
-        let names = values.into_iter().map(|(name, id, _)| (id, name.clone())).collect();
-        let case = Case::new(self.route, options, graph, vec![sample]);
-        Ok(Piece { case, types, weights, names, holds_weights: false })
+        let outputs = step.results.iter().map(|name| draft.result(name)).collect::<Option<_>>();
+        draft.graph.outputs = outputs.ok_or("no node computes it")?;
+        Ok(draft.finish(self.route, options))
     }
 }

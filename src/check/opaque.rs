@@ -1,17 +1,12 @@
 //! Writes a step of a model as a case of opaque nodes, each as it stands in the file.
 
-use std::collections::BTreeMap;
-
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::lower::{Lowering, Piece};
+use super::lower::{Draft, Lowering, Piece};
 use super::steps::Step;
-use crate::case::{Case, Sample};
 use crate::frontend::{Node, Stored};
-use crate::ir::{
-    Constant, DType, Data, Element, Framework, Graph, Input, Name, Op, Opaque, Slot, TensorType, Types, ValueId, graph,
-};
+use crate::ir::{DType, Data, Element, Framework, Name, Op, Opaque, Slot, TensorType, Types, ValueId, graph};
 use crate::target::Options;
 
 /// Up to this many integers are taken for a shape, axes or the like.
@@ -20,12 +15,7 @@ const LONGEST_PARAMETER: usize = 16;
 struct OpaqueBuilder<'a> {
     from: &'a Lowering<'a>,
     framework: Framework,
-    graph: Graph,
-    types: Types,
-    sample: Sample,
-    values: BTreeMap<String, ValueId>,
-    /// Whether a weight is held in a node, where it cannot be replaced.
-    holds_weights: bool,
+    draft: Draft,
 }
 
 /// The type of a tensor, if a case has it.
@@ -35,36 +25,21 @@ fn type_of(stored: &Stored) -> Option<TensorType> {
 }
 
 impl OpaqueBuilder<'_> {
-    fn define(&mut self, name: &str, ty: TensorType) -> Option<ValueId> {
-        let id = ValueId(self.values.len() as u32);
-        self.types.define(id, ty).ok()?;
-        self.values.insert(name.into(), id);
-        Some(id)
-    }
-
     /// The tensor as an input or a constant of the case, unless a node computes it.
     fn value(&mut self, name: &String) -> Option<ValueId> {
-        if let Some(id) = self.values.get(name) {
-            return Some(*id);
+        if let Some(id) = self.draft.named(name).next() {
+            return Some(id);
         }
         let stored = self.from.tensors.get(name)?;
-        let (ty, data) = (type_of(stored)?, Data::of(&stored.read().ok()?));
-        data.check(&ty).ok()?;
-        let (id, TensorType { shape, element }) = (self.define(name, ty.clone())?, ty);
         // PyTorch's quantized tensors can only be made from an input.
-        if self.from.is_activation(name) || stored.is_quantized() && self.framework != Framework::Tflite {
-            self.graph.inputs.push(Input::new(id, shape, element));
-            self.sample.insert(id, data);
-        } else {
-            self.graph.constants.push(Constant { id, shape, element, data });
-        }
-        Some(id)
+        let is_input = self.from.is_activation(name) || stored.is_quantized() && self.framework != Framework::Tflite;
+        self.draft.given(name, type_of(stored)?, Data::of(&stored.read().ok()?), is_input)
     }
 
     /// Whether an input of an ONNX or TFLite node is one that reduction would only make invalid.
     fn is_parameter(&self, node: &Node, name: &String) -> bool {
         let has_parameters = matches!(self.framework, Framework::Onnx | Framework::Tflite);
-        let is_fixed = has_parameters && !self.values.contains_key(name) && !self.from.is_activation(name);
+        let is_fixed = has_parameters && self.draft.named(name).next().is_none() && !self.from.is_activation(name);
         self.from.tensors.get(name).filter(|stored| is_fixed && !stored.is_quantized()).is_some_and(|stored| {
             let is_short = stored.size() <= if stored.is_float() { 1 } else { LONGEST_PARAMETER };
             (is_short && stored.shape.len() <= 1) || (node.is_boundary() && node.inputs[0] != *name)
@@ -78,7 +53,7 @@ impl OpaqueBuilder<'_> {
                 let is_parameter = parameters_of.is_some_and(|node| self.is_parameter(node, name));
                 let Some(id) = (!is_parameter).then(|| self.value(name)).flatten() else {
                     let stored = self.from.tensors.get(name)?;
-                    self.holds_weights |= !is_parameter && stored.size() > 1;
+                    self.draft.holds_weights |= !is_parameter && stored.size() > 1;
                     return stored.literal().ok();
                 };
                 operands.push(id);
@@ -97,28 +72,17 @@ impl OpaqueBuilder<'_> {
 
     /// A case needs an input, and each of its nodes an operand, even if none is read.
     fn any_input(&mut self) -> Option<ValueId> {
-        if self.graph.inputs.is_empty() {
-            let id = self.define("", TensorType::new(vec![1], Element::FLOAT))?;
-            self.graph.inputs.push(Input::new(id, vec![1], Element::FLOAT));
-            self.sample.insert(id, Data::Values([0.0].into()));
-        }
-        Some(self.graph.inputs[0].id)
+        let (first, ty) = (self.draft.graph.inputs.first(), TensorType::new(vec![1], Element::FLOAT));
+        first.map(|input| input.id).or_else(|| self.draft.given("", ty, Data::Values([0.0].into()), true))
     }
 
-    fn push(
-        &mut self,
-        mut opaque: Opaque,
-        inputs: Vec<ValueId>,
-        results: Vec<(&str, Option<TensorType>)>,
-    ) -> Option<()> {
-        opaque.operands = self.types.of(&inputs).into_iter().map_into().collect();
-        opaque.results = results.iter().map(|(_, ty)| ty.as_ref().map(Slot::from)).collect();
-        let untyped = || TensorType::new(vec![], Element::FLOAT);
-        let outputs = results
-            .into_iter()
-            .map(|(name, ty)| self.define(name, ty.unwrap_or_else(untyped)))
-            .collect::<Option<_>>()?;
-        self.graph.nodes.push(graph::Node::new(Op::Opaque(opaque.into()), inputs, outputs, None));
+    fn push(&mut self, mut node: Opaque, inputs: Vec<ValueId>, results: &[(&str, Option<TensorType>)]) -> Option<()> {
+        node.operands = self.draft.types.of(&inputs).into_iter().map_into().collect();
+        node.results = results.iter().map(|(_, ty)| ty.as_ref().map(Slot::from)).collect();
+        let untyped = TensorType::new(vec![], Element::FLOAT);
+        let outputs = results.iter().map(|(name, ty)| self.draft.define(name, ty.clone().unwrap_or(untyped.clone())));
+        let outputs = outputs.collect::<Option<_>>()?;
+        self.draft.graph.nodes.push(graph::Node::new(Op::Opaque(node.into()), inputs, outputs, None));
         Some(())
     }
 
@@ -127,21 +91,21 @@ impl OpaqueBuilder<'_> {
         let arguments = opaque.arguments.iter().map(|argument| self.bind(argument, Some(node), &mut inputs));
         let arguments = arguments.collect::<Option<_>>()?;
         let attributes = self.bind(&opaque.attributes.clone().into(), None, &mut inputs)?.as_object()?.clone();
-        inputs.extend(node.after.iter().filter_map(|name| self.values.get(name)));
-        if inputs.is_empty() || (is_last && self.graph.inputs.is_empty()) {
+        inputs.extend(node.after.iter().filter_map(|name| self.draft.named(name).next()));
+        if inputs.is_empty() || (is_last && self.draft.graph.inputs.is_empty()) {
             inputs.push(self.any_input()?);
         }
         let variant = if self.framework == Framework::Onnx { &node.domain } else { &opaque.overload }.clone();
         let omitted = node.outputs.iter().positions(String::is_empty).collect();
         let opaque =
             Opaque { name: Name::new(&node.op).ok()?, variant, arguments, attributes, omitted, ..Opaque::default() };
-        let tensors = &self.from.model.tensors;
-        self.push(opaque, inputs, node.results().map(|name| (&**name, tensors.get(name).and_then(type_of))).collect())
+        let results = node.results().map(|name| (&**name, self.from.model.tensors.get(name).and_then(type_of)));
+        self.push(opaque, inputs, &results.collect_vec())
     }
 
     /// A result as a case can return it: itself, or else as `float32`, or if it has no elements its shape.
     fn returned(&mut self, name: &String) -> Option<ValueId> {
-        let (id, stored) = (*self.values.get(name)?, self.from.model.tensors.get(name)?);
+        let (id, stored) = (self.draft.named(name).next()?, self.from.model.tensors.get(name)?);
         if type_of(stored).is_some() {
             return Some(id);
         }
@@ -153,12 +117,9 @@ impl OpaqueBuilder<'_> {
         };
         let (arguments, attributes) = (vec![json!({"operand": 0})], attributes.as_object()?.clone());
         let converted = &format!("\0{name}");
-        self.push(
-            Opaque { name: Name::new(op).ok()?, arguments, attributes, ..Opaque::default() },
-            vec![id],
-            vec![(converted, Some(ty))],
-        )?;
-        self.values.get(converted).copied()
+        let node = Opaque { name: Name::new(op).ok()?, arguments, attributes, ..Opaque::default() };
+        self.push(node, vec![id], &[(converted, Some(ty))])?;
+        self.draft.named(converted).next()
     }
 }
 
@@ -167,24 +128,13 @@ impl Lowering<'_> {
     pub fn opaque(&self, step: &Step) -> Option<Piece> {
         let options = Options { opset: self.model.opset.unwrap_or(self.options.opset), ..self.options.clone() };
         let dialect = self.route.dialect(&options);
-        let (graph, types, sample, values) = Default::default();
-        let mut builder = OpaqueBuilder {
-            from: self,
-            framework: dialect.framework,
-            graph,
-            types,
-            sample,
-            values,
-            holds_weights: false,
-        };
+        let mut builder = OpaqueBuilder { from: self, framework: dialect.framework, draft: Draft::default() };
         for (at, node) in step.nodes(self.model).enumerate() {
             builder.add_node(node, at + 1 == step.nodes.len())?;
         }
-        builder.graph.outputs = step.results.iter().map(|name| builder.returned(name)).collect::<Option<_>>()?;
-        let OpaqueBuilder { graph, sample, values, holds_weights, .. } = builder;
-        let (weights, types) =
-            (graph.constants.iter().map(|constant| constant.id).collect(), graph.types(dialect).ok()?);
-        let names = values.into_iter().map(|(name, id)| (id, name)).collect();
-        Some(Piece { case: Case::new(self.route, options, graph, vec![sample]), types, weights, names, holds_weights })
+        let outputs = step.results.iter().map(|name| builder.returned(name)).collect::<Option<_>>()?;
+        builder.draft.graph.outputs = outputs;
+        builder.draft.types = builder.draft.graph.types(dialect).ok()?;
+        Some(builder.draft.finish(self.route, options))
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 use indicatif::ProgressBar;
-use itertools::Itertools;
+use itertools::{Itertools, chain};
 use strum::VariantArray;
 
 use super::say;
@@ -56,20 +56,16 @@ impl Drop for Progress {
 
 fn reduction((smallest, spent): (&Case, f64)) -> String {
     let (nodes, elements) = (smallest.graph.nodes.len(), smallest.types().map_or(0, |types| types.elements()));
-    format!(
-        "minimizing: {nodes} node(s) and {elements} element(s) are left, with {:.0}% of the budget spent",
-        100.0 * spent
-    )
+    let percent = 100.0 * spent;
+    format!("minimizing: {nodes} node(s) and {elements} element(s) are left, with {percent:.0}% of the budget spent")
 }
 
 fn status(report: &Report) -> String {
     let total = |field: fn(&Tally) -> u64| report.run.routes.values().map(field).sum::<u64>();
     let (graphs, inputs) = (total(Tally::graphs), total(|tally| tally.executions));
     let (findings, waiting) = (report.findings.iter().filter(|finding| finding.minimized).count(), report.waiting);
-    format!(
-        "{:.0} s: {graphs} graphs, {inputs} inputs, {findings} findings, {waiting} waiting to be minimized",
-        report.run.elapsed_s
-    )
+    let seconds = report.run.elapsed_s;
+    format!("{seconds:.0} s: {graphs} graphs, {inputs} inputs, {findings} findings, {waiting} waiting to be minimized")
 }
 
 impl Observer for Progress {
@@ -115,23 +111,16 @@ fn causes(report: &Report, out: &Path) -> String {
 }
 
 pub fn summary(report: &Report, out: &Path) -> String {
-    let header = ["route", "TVM", "compiled", "inputs"]
-        .map(String::from)
-        .into_iter()
-        .chain(Verdict::VARIANTS.iter().map(Verdict::to_string));
+    let verdicts = Verdict::VARIANTS.iter().map(Verdict::to_string);
+    let header = chain(["route", "TVM", "compiled", "inputs"].map(String::from), verdicts);
     let rows = report.run.routes.iter().map(|(route, tally)| {
-        let counts = [tally.compiled, tally.executions].into_iter().chain(tally.verdicts.values().copied());
-        [route.to_string(), tally.tvm.clone().unwrap_or_default()]
-            .into_iter()
-            .chain(counts.map(|count| count.to_string()))
-            .collect()
+        let counts = chain([&tally.compiled, &tally.executions], tally.verdicts.values());
+        chain([route.to_string(), tally.tvm.clone().unwrap_or_default()], counts.map(u64::to_string)).collect()
     });
     let mut notes = commonest(report, Verdict::Unsupported).into_iter().collect_vec();
     if let Some(undecided) = commonest(report, Verdict::Undecided) {
-        notes.extend([
-            undecided,
-            format!("{} keeps examples of what was not judged.", out.join(layout::UNJUDGED).display()),
-        ]);
+        let examples = out.join(layout::UNJUDGED);
+        notes.extend([undecided, format!("{} keeps examples of what was not judged.", examples.display())]);
     }
     notes.extend(report.own_errors.iter().map(|error| {
         terminal::clipped(&format!("An error of quantfuzz's own: {}", error.lines().last().unwrap_or_default()))

@@ -58,19 +58,9 @@ impl Harness {
 
     /// A harness that starts its workers when they are first needed.
     pub fn new(toolchains: Toolchains) -> Self {
-        let (routes, workers) = (vec![], BTreeMap::new());
-        Self {
-            toolchains,
-            targets: Default::default(),
-            routes,
-            workers,
-            timeout: Self::TIMEOUT,
-            coverage: Coverage::Off,
-            reached: vec![],
-            is_packing: false,
-            work: 0,
-            compiled: String::new(),
-        }
+        let (targets, routes, workers, reached, is_packing, work, compiled) = Default::default();
+        let (timeout, coverage) = (Self::TIMEOUT, Coverage::Off);
+        Self { toolchains, targets, routes, workers, timeout, coverage, reached, is_packing, work, compiled }
     }
 
     #[cfg(test)]

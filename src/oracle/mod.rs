@@ -65,19 +65,8 @@ pub struct Judgement {
 
 impl Judgement {
     fn new(verdict: Verdict) -> Self {
-        Self {
-            verdict,
-            bugs: vec![],
-            flip: None,
-            differing: None,
-            is_close: None,
-            note: None,
-            aside: None,
-            exposed_crash: None,
-            executions: 0,
-            target: None,
-            tvm: None,
-        }
+        let (bugs, flip, differing, is_close, note, aside, exposed_crash, executions, target, tvm) = Default::default();
+        Self { verdict, bugs, flip, differing, is_close, note, aside, exposed_crash, executions, target, tvm }
     }
 
     pub(crate) fn noting(verdict: Verdict, note: String) -> Self {

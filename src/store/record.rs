@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 
 use itertools::Itertools;
+use serde::Serialize;
 
 use super::layout::{CASE_FILE, EVIDENCE_FILE};
 use super::{Skipped, Versioned, case_files, load_case};
 use crate::case::{Case, Expected};
 use crate::error::{Error, Result};
+use crate::target::device;
 use crate::triage::{Evidence, Finding, Outcome, Suspect, needed_passes};
-use serde::Serialize;
 
 #[derive(Clone, Debug)]
 pub struct Record {
@@ -115,11 +116,7 @@ impl Record {
         let outcome = Outcome {
             path: self.path.clone(),
             route: self.case.route,
-            target: self
-                .evidence
-                .target
-                .clone()
-                .unwrap_or_else(|| crate::target::device::target_name(&self.case.options)),
+            target: self.evidence.target.clone().unwrap_or_else(|| device::target_name(&self.case.options)),
             tvm: self.expected.tvm.clone(),
             verdict: self.expected.verdict,
             id: self.expected.id.clone(),
