@@ -6,7 +6,6 @@ A case's comment is its label: `[Kind: ]Cause[ (place in TVM)].` Equal comments 
 import json
 import re
 import sys
-import tomllib
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -30,7 +29,7 @@ INTRODUCTION = """\
 
 quantfuzz has found **{total} causes** of bugs in its pinned TVMs: {counts}.
 Another {apart} are [set apart](#not-counted). Each has minimized cases in `corpus/live/`, which the
-tests replay.
+tests replay and which ship inside the binary.
 
 The causes are model-labelled, from the cases and TVM's source, and no maintainer has confirmed the
 list. One mistake counts once, on however many routes and operators it shows. A cause with no link
@@ -48,7 +47,7 @@ ADDING = """\
 Put it in `corpus/live/ROUTE/`, and state its cause in its `comment`, as one sentence that may end
 with the place in TVM in parentheses. Cases with the same comment are one cause. To set one apart,
 begin with {labels}.
-Links go in `corpus/live/upstream.toml`. `python3 scripts/live_bugs.py` then writes this page.
+`quantfuzz mark FILE --filed URL` gives it a link. `python3 scripts/live_bugs.py` then writes this page.
 """
 
 
@@ -70,7 +69,7 @@ class Cause:
     text: str
     place: str | None
     cases: list[Case] = field(default_factory=list)
-    upstream: list[int] = field(default_factory=list)
+    links: set[str] = field(default_factory=set)
 
     @property
     def is_silent(self) -> bool:
@@ -79,7 +78,6 @@ class Cause:
 
 def read_causes() -> list[Cause]:
     """Each with its cases on Relax first, since a cause is listed under its first case."""
-    upstream = tomllib.loads((LIVE / "upstream.toml").read_text())
     causes: dict[str, Cause] = {}
     paths = sorted(LIVE.rglob("*.json"), key=lambda path: path.with_suffix(""))
     for path in sorted(paths, key=lambda path: "relax" not in path.parent.name):
@@ -91,9 +89,7 @@ def read_causes() -> list[Cause]:
         name = path.relative_to(LIVE).with_suffix("").as_posix()
         expected = stored["expected"]
         cause.cases.append(Case(name, stored["route"], expected["verdict"], expected["tvm"]))
-        cause.upstream += upstream.pop(name, [])
-    if upstream:
-        sys.exit(f"upstream.toml names what is no case: {', '.join(upstream)}")
+        cause.links.update(filter(None, [expected.get("life", {}).get("link")]))
     return list(causes.values())
 
 
@@ -102,7 +98,7 @@ def row(cause: Cause) -> str:
     text = re.sub(r"([|*<\[\\])", r"\\\1", cause.text)
     parts = [text[0].upper() + text[1:] if cause.kind else text]
     parts += [f"`{cause.place}`"] if cause.place else []
-    parts += [f"[apache/tvm#{n}](https://github.com/apache/tvm/issues/{n})" for n in cause.upstream]
+    parts += [f"<{link}>" for link in sorted(cause.links)]
     verdicts = sorted({case.verdict for case in cause.cases}, reverse=True)
     links = []
     for route in dict.fromkeys(case.route for case in cause.cases):

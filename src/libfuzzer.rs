@@ -14,7 +14,7 @@ use crate::oracle::{Bug, Depth, Harness};
 use crate::report::terminal;
 use crate::route::Route;
 use crate::runner::{Coverage, Toolchains};
-use crate::store::{Skipped, load_cases};
+use crate::store::{Skipped, load_cases, shipped};
 use crate::target::{Deployment, Patience};
 use crate::triage::reduce::{self, Predicate};
 use crate::triage::{Explanation, Finding, Known, KnownBug, Minimized, Signature, alternatives};
@@ -50,14 +50,17 @@ impl Deadline {
 }
 
 impl Target {
-    /// `known` holds folders of cases or findings. The environment may name a build script and a device.
-    pub fn new(toolchains: Toolchains, route: Route, known: &[PathBuf]) -> Result<Self> {
+    /// `known` holds folders of cases or findings, in place of the bugs that ship with quantfuzz. The environment
+    /// may name a build script and a device.
+    pub fn new(toolchains: Toolchains, route: Route, known: Option<&[PathBuf]>) -> Result<Self> {
         let mut deployment = Deployment::from_environment().map_err(Error::Input)?;
         deployment.patience = Patience::of_campaign(None);
         let toolchains = toolchains.deploying(&deployment)?;
         toolchains.tested([route])?;
         let mut skipped = Skipped::default();
-        let (mut harness, known) = (Harness::new(toolchains), Known::of(&load_cases(known, &mut skipped)?));
+        let stored = known.map(|folders| load_cases(folders, &mut skipped)).transpose()?;
+        let cases = stored.unwrap_or_else(|| shipped().into_iter().map(|record| record.case).collect());
+        let (mut harness, known) = (Harness::new(toolchains), Known::of(&cases));
         skipped.0.iter().for_each(|file| eprintln!("{}", terminal::plain(&file.to_string())));
         harness.prepare(&[route])?;
         Ok(Self { harness, known, occurrences: HashMap::new(), deadline: None })

@@ -1,4 +1,4 @@
-//! Routes: each is a source and a compiler that go together.
+//! Routes: each is a frontend and a compiler that go together.
 
 use std::path::Path;
 
@@ -13,7 +13,7 @@ use crate::target::{Autoquant, Compiler, Key, Options, Relax, Relay, Tvm, device
 struct Row {
     frontend: &'static dyn Frontend,
     compiler: &'static dyn Compiler,
-    /// The options that need this source and this compiler together.
+    /// The options that need this frontend and this compiler together.
     options: &'static [Key],
     /// How many graphs can be screened for under half the cost of one compile.
     screened: usize,
@@ -110,6 +110,11 @@ impl Route {
     /// The Python modules that a worker imports before it serves this route.
     pub(crate) fn preload(self) -> &'static [&'static str] {
         self.frontend().preload(self.tvm())
+    }
+
+    /// Whether a file of the package `tvm` belongs to this route's importer.
+    pub(crate) fn imports_with(self, file: &str) -> bool {
+        self.frontend().importer(self.tvm()).iter().any(|start| file.starts_with(start))
     }
 
     pub(crate) fn screened_per_compile(self) -> usize {

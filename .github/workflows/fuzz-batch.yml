@@ -9,6 +9,8 @@ jobs:
     runs-on: ubuntu-latest
     steps:
       - uses: google/clusterfuzzlite/actions/build_fuzzers@v1
+        env:
+          CFL_EXTRA_RELAY: 1
         with:
           language: rust
           github-token: ${{ secrets.GITHUB_TOKEN }}

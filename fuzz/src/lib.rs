@@ -49,11 +49,10 @@ fn start(route: Route) -> Result<Target, Error> {
         // SAFETY: libFuzzer's other thread only watches the size of the process.
         unsafe { env::set_var("QUANTFUZZ_CACHE", cache) };
     }
-    let corpus = || shipped("known").unwrap_or_else(|| Path::new(env!("CARGO_MANIFEST_DIR")).join("../corpus"));
     let named = |list: OsString| env::split_paths(&list).filter(|path| !path.as_os_str().is_empty()).collect();
-    let known = env::var_os("QUANTFUZZ_KNOWN").map_or_else(|| vec![corpus()], named);
+    let known: Option<Vec<_>> = env::var_os("QUANTFUZZ_KNOWN").map(named);
     let toolchains = Toolchains::new(variable("QUANTFUZZ_PYTHON"), variable("QUANTFUZZ_TVM_PATH"))?;
-    let mut target = Target::new(toolchains, route, &known)?;
+    let mut target = Target::new(toolchains, route, known.as_deref())?;
     target.deadline = deadline;
     Ok(target)
 }

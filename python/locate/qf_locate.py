@@ -16,6 +16,7 @@ from typing import Any
 
 import numpy as np
 import tvm
+from qf_inferred import fingerprint
 
 Enter = Callable[[str], None]
 PACKAGE = os.path.dirname(tvm.__file__) + os.sep
@@ -32,10 +33,9 @@ class EnoughError(Exception):
     """Ends a compile of which the rest would tell nothing."""
 
 
-def fingerprint(mod: Any) -> str | None:
-    """The same for equal modules. Relay's are left out, since their weights are kept apart."""
-    ffi = sys.modules.get("tvm_ffi")
-    return str(ffi.structural_hash(mod)) if ffi and isinstance(mod, tvm.IRModule) else None
+def of_relax(mod: Any) -> str | None:
+    """Relay's passes see no weights, so its modules may be equal where the results are not."""
+    return fingerprint(mod) if "tvm_ffi" in sys.modules else None
 
 
 class Passes:
@@ -55,7 +55,7 @@ class Passes:
     def before(self, mod: Any, name: str) -> None:
         if self.outermost() is None:
             if LOW_LEVEL.match(name) and not self.is_low_level:
-                self.is_low_level, self.lowered = True, fingerprint(mod)
+                self.is_low_level, self.lowered = True, of_relax(mod)
             if self.is_low_level and self.stops_early:
                 raise EnoughError
             if self.keeps_modules and not self.is_low_level:
@@ -174,7 +174,7 @@ def trace(enter: Enter, source: str, folders: list[str], whole: bool, quoting: b
     try:
         with passes.watching():
             converted = program["convert"](model)
-            imported = fingerprint(converted)
+            imported = of_relax(converted)
             enter("compile")
             program.get("compile_model", program.get("screen", id))(converted)
     except Exception as error:

@@ -10,4 +10,4 @@ with open(0, "rb", buffering=0, closefd=False) as requests:
 for name, source in start["modules"]:
     sys.modules[name] = module = types.ModuleType(name)
     exec(compile(source, f"<{name}>", "exec"), module.__dict__)
-module.main(start["tvm_path"], start["preload"])
+module.main(**start["settings"])

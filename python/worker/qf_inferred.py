@@ -1,10 +1,23 @@
-"""The types that Relax infers for a model's outputs. They show a wrong shape without a compile."""
+"""What a module shows without a compile: the types of its outputs, and whether it has changed."""
 
 from __future__ import annotations
 
+import sys
+import zlib
 from typing import Any
 
 from qf_channel import Message
+
+
+def fingerprint(converted: Any) -> str | None:
+    """The same for equal modules, in any process. Relay's come with their weights apart."""
+    import tvm
+
+    mod, weights = converted if isinstance(converted, tuple) else (converted, {})
+    if not isinstance(mod, tvm.IRModule):
+        return None
+    values = [zlib.crc32(weight.numpy().tobytes()) for weight in weights.values()]
+    return f"{sys.modules.get('tvm_ffi', tvm.ir).structural_hash(mod)} {values}"
 
 
 def inferred_outputs(mod: Any, inputs: list[Message]) -> list[Message]:

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from qf_channel import Message
 from qf_failure import describe
-from qf_inferred import inferred_outputs
+from qf_inferred import fingerprint, inferred_outputs
 
 Runner = Callable[..., Sequence[Any]]
 PROGRAM = "<program>"
@@ -92,7 +92,11 @@ class Jobs:
         # An error from here on is ours, and must not pass for one of TVM's.
         self.stage.set("build")
         inferred = inferred_outputs(module, request["inputs"])
-        return {"is_inert": passed is False, "inferred": inferred}
+        return {
+            "is_inert": passed is False,
+            "inferred": inferred,
+            "fingerprint": fingerprint(module),
+        }
 
     def _failure(self, error: BaseException) -> Message:
         return describe(error, self.stage.get(), self.package)

@@ -17,10 +17,10 @@ import sys
 import tempfile
 import traceback
 import warnings
-from typing import NoReturn
+from typing import Any, NoReturn
 
 from qf_channel import Channel, Message
-from qf_coverage import Coverage
+from qf_coverage import Coverage, Watch
 from qf_hidden import Hidden
 from qf_job import Jobs, Stage
 from qf_memo import remember_relay_results, remember_torch_results
@@ -51,8 +51,8 @@ def hang_up() -> None:
 
 
 class Zygote:
-    def __init__(self, channel: Channel, package: str, torch: Hidden) -> None:
-        self.channel, self.torch, self.stage = channel, torch, Stage()
+    def __init__(self, channel: Channel, package: str, torch: Hidden, changed: Watch) -> None:
+        self.channel, self.torch, self.changed, self.stage = channel, torch, changed, Stage()
         self.jobs, self.coverage = Jobs(self.stage, package), Coverage(package + os.sep)
 
     def answer(self, request: Message, payload: bytearray) -> None:
@@ -67,7 +67,8 @@ class Zygote:
             # TVM has already chosen to do without it, so only a new worker will do.
             self.channel.send({"needs": "torch"})
         else:
-            self.channel.send({**reply, "coverage": self.coverage.take()}, arrays)
+            reached = {"coverage": self.coverage.take(), "touched": self.changed.take()}
+            self.channel.send({**reply, **reached}, arrays)
 
     def serve(self) -> None:
         faulthandler.enable()
@@ -121,13 +122,21 @@ class Zygote:
             self.stage.set("idle")
 
 
-def start(tvm_path: str | None, preload: list[str]) -> None:
+def libraries() -> list[str]:
+    """The libraries of TVM and of its FFI that this process has loaded."""
+    with open("/proc/self/maps") as maps:
+        files = {line.rstrip("\n").split(maxsplit=5)[-1] for line in maps}
+    return sorted(file for file in files if os.path.basename(file).startswith("libtvm"))
+
+
+def start(tvm_path: str | None, preload: list[str], watched: list[Message]) -> None:
     channel, torch = Channel(), Hidden("torch")
     warnings.simplefilter("ignore")
     if tvm_path:
         sys.path.insert(0, tvm_path)
     if not any("torch" in name for name in preload):
         sys.meta_path.insert(0, torch)
+    changed = Watch(watched)
     for name in preload:
         try:
             importlib.import_module(name)
@@ -140,17 +149,18 @@ def start(tvm_path: str | None, preload: list[str]) -> None:
     packages = ("tvm", "torch", "onnxruntime")
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in packages}
     package = os.path.dirname(str(sys.modules["tvm"].__file__))
-    channel.send({"versions": versions, "package": package})
-    Zygote(channel, package, torch).run()
+    channel.send({"versions": {**versions, "package": package, "libraries": libraries()}})
+    changed.is_near = False
+    Zygote(channel, package, torch, changed).run()
 
 
-def main(tvm_path: str | None, preload: list[str]) -> None:
+def main(**settings: Any) -> None:
     # On a full disk `tempfile` would turn to other folders, which nobody empties.
     tempfile.tempdir = scratch = os.environ["QUANTFUZZ_SCRATCH"]
     # This signal goes to the whole group, and ends all but this process.
     signal.signal(signal.SIGALRM, signal.SIG_IGN)
     try:
-        start(tvm_path, preload)
+        start(**settings)
     except Exception:
         traceback.print_exc()
     finally:

@@ -4,15 +4,18 @@
 //! leaves the disk only once a finding or a known bug covers it.
 
 use std::collections::BTreeMap;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 
-use crate::case::{Case, Verdict};
+use itertools::Itertools;
+
+use crate::case::{Case, Verdict, now};
 use crate::error::Result;
 use crate::oracle::{Bug, Judgement};
 use crate::report;
 use crate::route::Route;
 use crate::runner::{Stage, Versions};
-use crate::store::{CASE_FILE, Store, Summary, layout};
+use crate::store::{CASE_FILE, Peers, Store, Summary, layout};
 use crate::triage::{Finding, Known, KnownBug, Signature, are_recorded_alike, tenths};
 
 /// How many occurrences of one bucket may wait at once. They may be different bugs.
@@ -38,10 +41,9 @@ impl Bucket {
         Self { route: bug.case.route, signature: Signature::of(bug), op: bug.blamed_op(), inherited_from }
     }
 
-    /// Whether minimizing an occurrence of this bucket may well explain one of the other.
-    fn overlaps(&self, other: &Self) -> bool {
-        self.op == other.op
-            && if self.op.is_some() { self.route == other.route } else { self.signature == other.signature }
+    /// The same for the buckets of which minimizing one may well explain the other.
+    fn kind(&self) -> String {
+        self.op.map_or_else(|| format!("{:?}", self.signature), |op| format!("{} {op}", self.route))
     }
 }
 
@@ -80,8 +82,9 @@ struct Effort {
 pub enum Settled {
     /// At the known bug of this id.
     Known(String),
-    /// At nothing of its own: it follows from an earlier guilty step, which is an occurrence too.
-    Inherited,
+    /// At nothing of its own: it follows from an earlier guilty step, which is an occurrence too, or a gate's base
+    /// has it.
+    NotItsOwn,
     /// At a crash that is only the effect of this wrong shape or type.
     Effect(Box<Bug>, Versions),
     /// Short of the minimal case.
@@ -95,6 +98,11 @@ pub enum Settled {
 pub struct Ledger<'a> {
     store: &'a Store,
     known: &'a Known,
+    pub peers: Option<&'a Peers>,
+    /// What keeps other shards from the occurrences that are being minimized, by their tickets.
+    claims: BTreeMap<usize, File>,
+    /// When each known bug last explained an occurrence.
+    pub last_seen: BTreeMap<String, String>,
     /// How many occurrences each known bug has explained.
     explained: BTreeMap<String, u64>,
     /// This campaign's findings, by their case's file.
@@ -111,7 +119,22 @@ impl<'a> Ledger<'a> {
     pub fn new(store: &'a Store, known: &'a Known) -> Self {
         let (explained, findings, waiting, tickets, efforts, unjudged, reductions, reduction_compiles) =
             Default::default();
-        Self { store, known, explained, findings, waiting, tickets, efforts, unjudged, reductions, reduction_compiles }
+        let (peers, claims, last_seen) = Default::default();
+        Self {
+            store,
+            known,
+            peers,
+            claims,
+            last_seen,
+            explained,
+            findings,
+            waiting,
+            tickets,
+            efforts,
+            unjudged,
+            reductions,
+            reduction_compiles,
+        }
     }
 
     pub fn summaries(&self) -> Vec<Summary> {
@@ -139,6 +162,7 @@ impl<'a> Ledger<'a> {
     }
 
     pub fn count_known(&mut self, id: String) {
+        self.last_seen.insert(id.clone(), now());
         *self.explained.entry(id).or_default() += 1;
     }
 
@@ -207,7 +231,7 @@ impl<'a> Ledger<'a> {
     }
 
     /// Notes a failure that no known bug explains.
-    pub fn add(&mut self, bug: Bug, now: f64, versions: &Versions) -> Result<()> {
+    pub fn add(&mut self, bug: Bug, seen_s: f64, versions: &Versions) -> Result<()> {
         let bucket = Bucket::of(&bug);
         let queued = self.queued(&bucket);
         let effort = self.efforts.entry(bucket).or_default();
@@ -217,7 +241,7 @@ impl<'a> Ledger<'a> {
             return Ok(());
         }
         effort.passed = 0;
-        self.keep(bug, Some(now), versions.clone())
+        self.keep(bug, Some(seen_s), versions.clone())
     }
 
     /// Orders occurrences, the one that is most likely to be a new bug first.
@@ -236,17 +260,30 @@ impl<'a> Ledger<'a> {
         (turn, !is_overdue, !is_boundary, !is_cheap, suspects, mildness, nodes.len())
     }
 
-    /// The next occurrence to minimize, of those whose bucket overlaps with none that is being minimized.
-    pub fn take(&mut self) -> Option<(usize, Bug)> {
-        let is_busy = |bucket: &Bucket| {
-            self.waiting.values().any(|other| other.turn == Turn::Taken && other.bucket.overlaps(bucket))
-        };
-        let ready = self.waiting.iter().filter(|(_, other)| other.turn == Turn::Queued && !is_busy(&other.bucket));
-        let (&ticket, _) = ready.min_by_key(|(_, occurrence)| self.rank(occurrence))?;
-        let occurrence = self.waiting.get_mut(&ticket)?;
-        occurrence.turn = Turn::Taken;
-        self.efforts.get_mut(&occurrence.bucket)?.reduced += 1;
-        Some((ticket, occurrence.bug.clone()))
+    /// Whether an occurrence has yet to be minimized.
+    pub fn has_queued(&self) -> bool {
+        self.waiting.values().any(|occurrence| occurrence.turn == Turn::Queued)
+    }
+
+    /// The next occurrence to minimize, of a kind on which no job and no other shard is at work.
+    pub fn take(&mut self) -> Result<Option<(usize, Bug)>> {
+        let with = |turn| self.waiting.iter().filter(move |(_, occurrence)| occurrence.turn == turn);
+        let busy = with(Turn::Taken).map(|(_, occurrence)| occurrence.bucket.kind()).collect_vec();
+        let queued = with(Turn::Queued).sorted_by_key(|(_, occurrence)| self.rank(occurrence));
+        let kinds = queued.map(|(ticket, occurrence)| (*ticket, occurrence.bucket.kind()));
+        for (ticket, kind) in
+            kinds.filter(|(_, kind)| !busy.contains(kind)).unique_by(|(_, kind)| kind.clone()).collect_vec()
+        {
+            let claim = self.peers.map(|peers| peers.claim(&kind)).transpose()?;
+            let Some(occurrence) = self.waiting.get_mut(&ticket).filter(|_| !matches!(claim, Some(None))) else {
+                continue;
+            };
+            occurrence.turn = Turn::Taken;
+            self.efforts.entry(occurrence.bucket.clone()).or_default().reduced += 1;
+            self.claims.extend(claim.flatten().map(|claim| (ticket, claim)));
+            return Ok(Some((ticket, occurrence.bug.clone())));
+        }
+        Ok(None)
     }
 
     /// The occurrences that no job has taken, and that this bug may explain.
@@ -313,6 +350,8 @@ impl<'a> Ledger<'a> {
     /// Records how a reduction ended, and gives the finding if it is minimized and new.
     pub fn settle(&mut self, ticket: usize, settled: Settled) -> Result<Option<(Finding, Summary)>> {
         let occurrence = self.waiting.remove(&ticket).expect("a ticket is settled once");
+        // It is given up once the finding is on disk.
+        let _claim = self.claims.remove(&ticket);
         self.reductions += 1;
         self.efforts.entry(occurrence.bucket.clone()).or_default().fruitless +=
             u32::from(!matches!(settled, Settled::New(..)));
@@ -326,7 +365,7 @@ impl<'a> Ledger<'a> {
             Settled::Known(id) => self.count_known(id),
             // It takes the effect's place, however full its own bucket is.
             Settled::Effect(earlier, versions) => self.keep(*earlier, occurrence.seen_s, versions)?,
-            Settled::Inherited => {}
+            Settled::NotItsOwn => {}
         }
         self.discard(&occurrence.file).map(|()| None)
     }

@@ -9,7 +9,7 @@ use serde::Serialize;
 use crate::case::Expected;
 use crate::error::{Error, Result};
 use crate::store::{
-    CASE_FILE, History, Place, Record, Skipped, Store, Written, files_under, is_unedited, layout, seeds,
+    CASE_FILE, History, Place, Record, Skipped, Store, Written, amend, files_under, is_unedited, layout, seeds,
     write_atomically,
 };
 use crate::triage::are_recorded_alike;
@@ -70,7 +70,7 @@ fn add_all(store: &Store, source: &Path, name: &str, skipped: &mut Skipped) -> R
 }
 
 /// Adds the contents of `sources` to `store`. Of two findings of one bug it keeps the one that the user has
-/// edited, or else the smaller.
+/// edited, or else the smaller, with the dates and the history of both.
 pub fn merge(sources: &[PathBuf], store: &Store, skipped: &mut Skipped) -> Result<Merged> {
     let out = store.root();
     let (own, mut history) = (Record::all(out, skipped)?, History::load(out, skipped)?);
@@ -88,7 +88,10 @@ pub fn merge(sources: &[PathBuf], store: &Store, skipped: &mut Skipped) -> Resul
         let is_unedited = record.folder().is_none_or(is_unedited);
         (!record.is_minimal(), is_unedited, record.case.graph.nodes.len(), record.case.to_json().len())
     };
-    let is_same = |a: &Record, b: &Record| a.case == b.case || are_recorded_alike(&a.case, &b.case);
+    let is_same = |a: &Record, b: &Record| {
+        let is_same_case = (a.id(), &a.case.graph, &a.case.options) == (b.id(), &b.case.graph, &b.case.options);
+        is_same_case || are_recorded_alike(&a.case, &b.case)
+    };
     let (mut taken, mut kept, mut added) = (own.iter().map(|own| own.id().into()).collect_vec(), vec![], vec![]);
     for record in records.iter().sorted_by_cached_key(|record| rank(record)) {
         if kept.iter().any(|other| is_same(record, other)) {
@@ -102,6 +105,10 @@ pub fn merge(sources: &[PathBuf], store: &Store, skipped: &mut Skipped) -> Resul
             taken.push(id.clone());
             added.push(id);
         }
+    }
+    for joined in Record::all(out, skipped)? {
+        let same = own.iter().chain(&records).filter(|other| is_same(&joined, other));
+        amend(&joined.path, |record| same.for_each(|other| record.inherit(&other.expected)))?;
     }
     let (count, pruned) = (all_seeds.len(), seeds::prune(all_seeds));
     seeds::replace(out, &pruned)?;

@@ -1,10 +1,14 @@
 //! A campaign: jobs that generate, judge and minimize until the budget is spent.
 
 pub mod bench;
+mod change;
 mod coverage;
+mod focus;
+mod gate;
 mod ledger;
 mod merge;
 mod probe;
+mod retest;
 mod round;
 mod schedule;
 mod settle;
@@ -12,17 +16,21 @@ mod steering;
 #[cfg(test)]
 mod tests;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Barrier, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
 use serde::Serialize;
 
+pub use change::Change;
+pub use gate::Changed;
 pub use merge::merge;
 pub use probe::{Imports, probe};
+pub use retest::Retest;
 pub use steering::Steering;
 
+use self::gate::Gate;
 use self::ledger::{Ledger, Settled};
 use self::schedule::{Schedule, Task};
 use crate::case::Case;
@@ -31,13 +39,15 @@ use crate::generate::Constraints;
 use crate::interrupt;
 use crate::oracle::{Bug, Harness};
 use crate::route::Route;
-use crate::runner::Coverage;
+use crate::runner::{Coverage, Versions};
 use crate::store::seeds::Seed;
-use crate::store::{History, Record, Run, Store, Summary, Tally};
-use crate::triage::{Finding, Known, is_recorded};
+use crate::store::{History, Peers, Record, Run, Store, Summary, Tally, amend};
+use crate::triage::{Explanation, Finding, Known, KnownBug, is_recorded};
 
 /// How often the record of the run is written.
 const SAVE_INTERVAL: Duration = Duration::from_secs(20);
+/// How often a shard looks at what the others have found, besides before each reduction.
+const EXCHANGE_INTERVAL: Duration = Duration::from_secs(3);
 
 #[derive(Clone, Copy, Debug)]
 pub enum Budget {
@@ -72,6 +82,10 @@ pub struct Plan {
     pub seeds: Vec<Seed>,
     /// What earlier campaigns in the folder had no time to minimize.
     pub unreduced: Vec<Record>,
+    /// The stored bugs to run again.
+    pub retests: Vec<Retest>,
+    /// It makes the campaign a gate, whose harnesses have a base.
+    pub change: Option<Change>,
     pub without: Vec<Part>,
 }
 
@@ -83,6 +97,13 @@ pub struct Report {
     pub findings: Vec<Summary>,
     /// How often each stored bug was seen again.
     pub known: BTreeMap<String, u64>,
+    /// The stored bugs that are gone: for a gate those that only its base shows, and else those of the folder.
+    pub fixed: BTreeSet<String>,
+    /// The fixed findings of the folder that are back.
+    pub reopened: BTreeSet<String>,
+    /// How many stored bugs there was no time to run again.
+    pub untested: usize,
+    pub changed: Option<Changed>,
     pub waiting: usize,
     pub reductions: usize,
     pub reduction_compiles: usize,
@@ -114,7 +135,12 @@ struct State<'a> {
     history: History,
     /// Those of the plan's unreduced cases that no job has run yet.
     unreduced: std::slice::Iter<'a, Record>,
+    /// The positions among the plan's retests of those that no job has taken.
+    retests: BTreeSet<usize>,
+    fixed: BTreeSet<String>,
+    reopened: BTreeSet<String>,
     saved: Instant,
+    exchanged: Instant,
     own_errors: Vec<String>,
     error: Option<Error>,
 }
@@ -123,6 +149,8 @@ struct Campaign<'a> {
     plan: &'a Plan,
     store: &'a Store,
     known: &'a Known,
+    gate: Option<Gate<'a>>,
+    peers: Option<&'a Peers>,
     observer: &'a dyn Observer,
     state: Mutex<State<'a>>,
     steering: BTreeMap<Route, Mutex<Steering>>,
@@ -143,19 +171,45 @@ impl State<'_> {
         self.history.save(std::slice::from_ref(&self.run))
     }
 
-    fn report(&self, plan: &Plan) -> Report {
-        let is_stored = |id: &String| {
-            plan.corpus.iter().any(|case| case.expected.as_ref().and_then(|own| own.id.as_ref()) == Some(id))
-        };
+    fn record(&mut self, explanations: Vec<Explanation>, versions: &Versions) -> Result<()> {
+        for explanation in explanations {
+            match explanation {
+                Explanation::Known(id) => self.ledger.count_known(id),
+                Explanation::New(bug) => self.ledger.add(*bug, self.schedule.elapsed(), versions)?,
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes into the folder's findings when each was last seen.
+    fn save_sightings(&self, plan: &Plan) -> Result<()> {
+        let stored = plan.retests.iter().filter_map(|own| Some((own.case.expected.clone()?.id, own.file.clone()?)));
+        let found = self.ledger.summaries().into_iter().map(|own| (own.outcome.id, own.outcome.path));
+        for (id, file) in stored.chain(found).filter(|(_, file)| file.exists()) {
+            let Some(time) = id.and_then(|id| self.ledger.last_seen.get(&id)) else { continue };
+            amend(&file, |record| {
+                record.life.last_seen.iter_mut().for_each(|seen| seen.time = time.max(&seen.time).clone())
+            })?;
+        }
+        Ok(())
+    }
+
+    fn report(&self, gate: Option<&Gate>) -> Report {
+        let findings = self.ledger.summaries();
+        let is_stored = |id: &String| findings.iter().all(|own| own.outcome.id.as_ref() != Some(id));
         Report {
             run: self.run.clone(),
-            findings: self.ledger.summaries(),
             known: self.ledger.explained().clone().into_iter().filter(|(id, _)| is_stored(id)).collect(),
+            findings,
+            fixed: self.fixed.clone(),
+            reopened: self.reopened.clone(),
+            untested: self.retests.len(),
+            changed: gate.map(Gate::changed),
             waiting: self.ledger.waiting(),
             reductions: self.ledger.reductions,
             reduction_compiles: self.ledger.reduction_compiles,
             interrupted: interrupt::check().is_err(),
-            has_news: self.ledger.has_news(),
+            has_news: self.ledger.has_news() || (gate.is_none() && !self.reopened.is_empty()),
             own_errors: self.own_errors.clone(),
             error: None,
         }
@@ -196,9 +250,20 @@ impl<'a> Campaign<'a> {
         Ok(Err(error))
     }
 
+    /// Takes over what the other shards have found, unless that was done within this time.
+    fn exchange(&self, interval: Duration) {
+        let Some(peers) = self.peers.filter(|_| self.state().exchanged.elapsed() >= interval) else { return };
+        self.state().exchanged = Instant::now();
+        peers.findings().iter().filter_map(KnownBug::stored).for_each(|bug| self.known.add(bug));
+        let seeds = peers.seeds();
+        self.steering.keys().for_each(|route| seeds.iter().for_each(|seed| self.steering(*route).adopt(seed)));
+    }
+
     fn reduce(&self, harness: &mut Harness, ticket: usize, bug: &Bug) -> Result<()> {
+        self.exchange(Duration::ZERO);
         let watcher = &|smallest: &Case, spent| {
-            self.observer.progress(&|| self.state().report(self.plan), Some((smallest, spent)));
+            self.exchange(EXCHANGE_INTERVAL);
+            self.observer.progress(&|| self.state().report(self.gate.as_ref()), Some((smallest, spent)));
             self.state().schedule.is_over()
         };
         let settle = |harness: &mut Harness| {
@@ -226,7 +291,7 @@ impl<'a> Campaign<'a> {
         for Record { path, case, .. } in std::iter::from_fn(|| self.state().unreduced.next()) {
             let judgement = self.contained(harness, |harness| crate::triage::revisit(harness, case))?;
             if let Some(bug) =
-                judgement.iter().flat_map(|judgement| judgement.reportable(true)).find(|bug| is_recorded(case, bug))
+                judgement.iter().flat_map(|judgement| judgement.symptoms()).find(|bug| is_recorded(case, bug))
             {
                 self.state().ledger.queue(bug.clone(), None, path.clone());
             }
@@ -238,16 +303,19 @@ impl<'a> Campaign<'a> {
         loop {
             let (task, start) = {
                 let State { schedule, ledger, error, .. } = &mut *self.state();
-                (if error.is_some() { Task::Stop } else { schedule.next(ledger) }, Instant::now())
+                (if error.is_some() { Task::Stop } else { schedule.next(ledger)? }, Instant::now())
             };
             match &task {
                 Task::Fuzz(route, count) => self.fuzz(harness, *route, *count)?,
                 Task::Reduce(ticket, bug) => self.reduce(harness, *ticket, bug)?,
+                Task::Retest => self.retest(harness)?,
                 Task::Wait => interrupt::check().map(|()| std::thread::sleep(Duration::from_millis(100)))?,
                 Task::Stop => return Ok(()),
             }
+            self.gate.iter().for_each(|gate| _ = gate.reach(harness));
+            self.exchange(EXCHANGE_INTERVAL);
             self.finished(&task, start.elapsed())?;
-            self.observer.progress(&|| self.state().report(self.plan), None);
+            self.observer.progress(&|| self.state().report(self.gate.as_ref()), None);
         }
     }
 
@@ -281,20 +349,38 @@ pub fn run(
     let steer = |constraints: &Constraints| {
         (constraints.route, Mutex::new(Steering::new(constraints.clone(), stream, &plan.corpus, &plan.seeds)))
     };
-    let known = &Known::of(&plan.corpus);
+    let gate = plan.change.as_ref().map(|change| Gate::new(change, &plan.corpus));
+    // A gate stays red for as long as the change is bad, whoever has stored its bug.
+    let known = &if gate.is_some() { Known::default() } else { Known::of(&plan.corpus) };
+    let peers = (plan.shard > 0 && gate.is_none()).then(|| Peers::join(store.root())).transpose()?;
+    let (mut ledger, peers) = (Ledger::new(store, known), peers.as_ref());
+    ledger.peers = peers;
     let state = Mutex::new(State {
         schedule: Schedule::new(plan),
-        ledger: Ledger::new(store, known),
+        ledger,
         run: Run::new(plan.seed, plan.shard, routes()),
         repeats: BTreeMap::new(),
         history,
         unreduced: plan.unreduced.iter(),
+        retests: (0..plan.retests.len()).collect(),
+        fixed: BTreeSet::new(),
+        reopened: BTreeSet::new(),
         saved: Instant::now(),
+        exchanged: Instant::now(),
         own_errors: vec![],
         error: None,
     });
-    let campaign =
-        Campaign { plan, store, known, observer, state, steering: plan.constraints.iter().map(steer).collect() };
+    let campaign = Campaign {
+        plan,
+        store,
+        known,
+        gate,
+        peers,
+        observer,
+        state,
+        steering: plan.constraints.iter().map(steer).collect(),
+    };
+    campaign.exchange(Duration::ZERO);
     let ready = Barrier::new(plan.jobs);
     std::thread::scope(|scope| {
         for _ in 0..plan.jobs {
@@ -310,8 +396,8 @@ pub fn run(
             Err(error)
         }
         error => {
-            let error = error.or(state.save().err()).map(Arc::new);
-            Ok(Report { error, ..state.report(plan) })
+            let error = error.or(state.save().and_then(|()| state.save_sightings(plan)).err()).map(Arc::new);
+            Ok(Report { error, ..state.report(campaign.gate.as_ref()) })
         }
     }
 }

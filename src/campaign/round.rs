@@ -1,5 +1,8 @@
 //! One round of fuzzing: a few graphs are chosen, judged together, and learned from.
 
+use itertools::Itertools;
+
+use super::focus::Reach;
 use super::{Campaign, Part, probe};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
@@ -18,6 +21,8 @@ const MOST_REPEATS: f64 = 0.12;
 struct Drawn {
     seed: Seed,
     edges: Vec<(ValueId, Edge)>,
+    /// How near it has come to a gate's change.
+    reach: Reach,
 }
 
 /// A graph's judgement, and what is made of each of its failures.
@@ -57,7 +62,8 @@ impl Campaign<'_> {
             let is_wanted = match &screened {
                 Screened::Stops(judgement) => match judgement.bugs.first() {
                     Some(crash) => !self.is_old(harness, crash)?,
-                    None => judgement.verdict != Verdict::Unsupported,
+                    None if judgement.verdict != Verdict::Unsupported => true,
+                    None => self.is_new_refusal(harness, &seed.case)?,
                 },
                 Screened::IsMistyped => true,
                 Screened::Converts | Screened::IsInert => !seed.points.is_empty(),
@@ -80,13 +86,32 @@ impl Campaign<'_> {
         Ok(best.or(proposals.next().map(unscreened)).expect("more graphs are proposed than screened"))
     }
 
+    /// Whether a gate's base imports a graph that the head refuses.
+    fn is_new_refusal(&self, harness: &mut Harness, case: &Case) -> Result<bool> {
+        harness.base.as_mut().map_or(Ok(false), |base| Ok(base.screen(case)?.is_none()))
+    }
+
     /// Whether a crash that screening showed would add nothing: it is explained, or one like it waits.
     fn is_old(&self, harness: &mut Harness, crash: &Bug) -> Result<bool> {
-        let Explanation::Known(id) = self.known.explain(harness, crash)? else {
-            return Ok(self.state().ledger.awaits(crash));
-        };
-        self.state().ledger.count_known(id);
+        match self.explain(harness, crash)? {
+            Some(Explanation::New(_)) => return Ok(self.state().ledger.awaits(crash)),
+            Some(Explanation::Known(id)) => self.state().ledger.count_known(id),
+            None => {}
+        }
         Ok(true)
+    }
+
+    /// What is made of a failure; nothing, if a gate's base has it too.
+    fn explain(&self, harness: &mut Harness, bug: &Bug) -> Result<Option<Explanation>> {
+        match &self.gate {
+            Some(gate) => gate.explain(harness, self.known, bug),
+            None => self.known.explain(harness, bug).map(Some),
+        }
+    }
+
+    fn reach(&self, harness: &mut Harness) -> Reach {
+        let reach = self.gate.as_ref().map(|gate| (gate.reach(harness), gate.change.is_in_python()));
+        reach.filter(|(_, is_aimed_at)| *is_aimed_at).map_or(Reach::Nothing, |(reach, _)| reach)
     }
 
     /// Stores a graph that reached new coverage points.
@@ -110,19 +135,24 @@ impl Campaign<'_> {
     }
 
     fn draw(&self, harness: &mut Harness, route: Route) -> Result<(Drawn, Case)> {
-        let seed = self.choose(harness, route)?;
+        let (seed, reach) = match self.gate.as_ref().filter(|gate| gate.compares(route)) {
+            Some(gate) => self.aim(gate, harness, route).map(|(case, reach)| (Seed { case, points: vec![] }, reach))?,
+            None => (self.choose(harness, route)?, Reach::Nothing),
+        };
         let mut case = self.steering(route).with_exposure(&seed.case)?;
         let edges = if self.uses(Part::Aiming) { inputs::fill(&mut case, inputs::SAMPLES) } else { vec![] };
         inputs::fill_evenly(&mut case, inputs::SAMPLES);
-        Ok((Drawn { seed, edges }, case))
+        Ok((Drawn { seed, edges, reach }, case))
     }
 
     fn triage(&self, harness: &mut Harness, judgement: Judgement) -> Result<Triaged> {
-        let bugs = judgement.reportable(self.plan.strict).chain(&judgement.exposed_crash);
+        let refusal = judgement.refusal.iter().filter(|_| self.gate.is_some());
+        let bugs = judgement.reportable(self.plan.strict).chain(&judgement.exposed_crash).chain(refusal);
         // What the experiments reach is not this graph's.
-        let reached = std::mem::take(&mut harness.reached);
-        let explanations = bugs.map(|bug| self.known.explain(harness, bug)).collect::<Result<_>>()?;
-        harness.reached = reached;
+        let own = (std::mem::take(&mut harness.reached), std::mem::take(&mut harness.touched));
+        let explanations = bugs.map(|bug| self.explain(harness, bug)).flatten_ok().collect::<Result<_>>()?;
+        self.reach(harness);
+        (harness.reached, harness.touched) = own;
         Ok((judgement, explanations))
     }
 
@@ -151,10 +181,11 @@ impl Campaign<'_> {
         mut points: Vec<u32>,
         versions: &Versions,
     ) -> Result<()> {
-        let (Drawn { mut seed, edges }, (judgement, explanations), route) = (drawn, triaged, case.route);
+        let (Drawn { mut seed, edges, reach }, (judgement, explanations), route) = (drawn, triaged, case.route);
         let (mut steering, mut state) = (self.steering(route), self.state());
         seed.points.extend(steering.reach(&seed.case, &mut points));
         steering.reach_edges(&seed.case, &edges);
+        steering.note(&seed.case, reach);
         let crash = judgement.bugs.iter().find(|bug| bug.stage().is_some());
         let is_repeat = crash.is_some_and(|crash| state.ledger.has_seen(crash));
         let is_mistyped_again = |bug: &Bug| bug.is_mistyped() && state.ledger.has_seen(bug);
@@ -169,15 +200,14 @@ impl Campaign<'_> {
         state.tally(route).coverage = steering.coverage();
         state.tally(route).count(case, &judgement);
         state.ledger.keep_unjudged(case, &judgement)?;
-        let now = state.schedule.elapsed();
         state.schedule.judged(route, judgement.executions > 0);
-        for explanation in explanations {
-            match explanation {
-                Explanation::Known(id) => state.ledger.count_known(id),
-                Explanation::New(bug) => state.ledger.add(*bug, now, versions)?,
-            }
-        }
-        Ok(())
+        state.record(explanations, versions)
+    }
+
+    /// Judges a graph that was not drawn, and records its failures.
+    pub(super) fn examine(&self, harness: &mut Harness, case: &Case) -> Result<()> {
+        let ((_, explanations), versions) = (self.judge(harness, case, None)?, harness.versions(case.route)?);
+        self.state().record(explanations, &versions)
     }
 
     pub(super) fn fuzz(&self, harness: &mut Harness, route: Route, count: u64) -> Result<()> {
@@ -187,15 +217,17 @@ impl Campaign<'_> {
             pack.extend(self.contained(harness, |harness| self.draw(harness, route))?);
         }
         let mut enlisted = vec![];
-        for (_, case) in &pack {
+        for (drawn, case) in &mut pack {
             let reply = self.contained(harness, |harness| harness.enlist(case))?.ok().flatten();
+            drawn.reach = drawn.reach.max(self.reach(harness));
             enlisted.push((reply, std::mem::take(&mut harness.reached)));
         }
         let (versions, mut refused) = (harness.versions(route)?, vec![]);
-        for ((drawn, case), (reply, mut points)) in pack.into_iter().zip(enlisted) {
+        for ((mut drawn, case), (reply, mut points)) in pack.into_iter().zip(enlisted) {
             let failed = |error| (Judgement::noting(Verdict::Undecided, format!("quantfuzz failed: {error}")), vec![]);
             let triaged = self.contained(harness, |harness| self.judge(harness, &case, reply))?.unwrap_or_else(failed);
             points.append(&mut harness.reached);
+            drawn.reach = drawn.reach.max(self.reach(harness));
             refused.extend((triaged.0.verdict == Verdict::Unsupported).then(|| drawn.seed.case.clone()));
             self.contained(harness, |_| self.learn(drawn, &case, triaged, points, &versions))?.ok();
         }

@@ -5,6 +5,7 @@ use std::time::{Duration, Instant};
 
 use super::ledger::Ledger;
 use super::{Budget, Plan};
+use crate::error::Result;
 use crate::oracle::Bug;
 use crate::route::Route;
 use crate::target::Tvm;
@@ -12,6 +13,10 @@ use crate::target::Tvm;
 /// The share of a timed campaign in which a reduction may start. With the one that is under way
 /// that keeps reduction within a quarter.
 const REDUCING_SHARE: f64 = 0.18;
+/// The share in which a stored bug may be run again.
+const RETESTING_SHARE: f64 = 0.2;
+/// A gate gets no more than its time, and searches for this share of it.
+const GATE_SEARCH: f64 = 0.8;
 /// What is left to minimize at the end gets as long as the campaign had, within these limits.
 const OVERTIME: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(600)];
 
@@ -38,7 +43,9 @@ pub enum Task {
     /// So many graphs of a route.
     Fuzz(Route, u64),
     Reduce(usize, Box<Bug>),
-    /// Another job is still at work, and may leave something to do.
+    /// Running a stored bug again.
+    Retest,
+    /// Another job or shard is still at work, and may leave something to do.
     Wait,
     Stop,
 }
@@ -53,6 +60,10 @@ struct Spent {
 pub struct Schedule {
     budget: Budget,
     jobs: usize,
+    is_gate: bool,
+    /// How many stored bugs have yet to run again, and the time that the others took.
+    retests: usize,
+    retesting: Duration,
     /// When the first task was asked for.
     start: Option<Instant>,
     routes: BTreeMap<Route, Spent>,
@@ -64,8 +75,20 @@ pub struct Schedule {
 impl Schedule {
     pub fn new(plan: &Plan) -> Self {
         let routes = plan.constraints.iter().map(|own| (own.route, Spent::default())).collect();
-        let (start, reducing, reducers, fuzzers) = Default::default();
-        Self { budget: plan.budget, jobs: plan.jobs, start, routes, reducing, reducers, fuzzers }
+        let (start, reducing, retesting, reducers, fuzzers) = Default::default();
+        let (is_gate, retests) = (plan.change.is_some(), plan.retests.len());
+        Self {
+            budget: plan.budget,
+            jobs: plan.jobs,
+            is_gate,
+            retests,
+            retesting,
+            start,
+            routes,
+            reducing,
+            reducers,
+            fuzzers,
+        }
     }
 
     pub fn elapsed(&self) -> f64 {
@@ -76,6 +99,7 @@ impl Schedule {
     /// that it repeats exactly.
     pub fn is_over(&self) -> bool {
         match self.budget {
+            Budget::Time(time) if self.is_gate => self.elapsed() > time.as_secs_f64(),
             Budget::Time(time) => self.elapsed() > (time + time.clamp(OVERTIME[0], OVERTIME[1])).as_secs_f64(),
             Budget::Cases(_) => false,
         }
@@ -89,11 +113,11 @@ impl Schedule {
 
     /// The route whose turn it is, and how many graphs it gets.
     fn next_round(&self) -> Option<(Route, u64)> {
-        let routes = self.routes.iter();
+        let (routes, share) = (self.routes.iter(), if self.is_gate { GATE_SEARCH } else { 1.0 });
         match self.budget {
             Budget::Time(time) => routes
                 .filter(|(_, spent)| {
-                    self.elapsed() < time.as_secs_f64() || (!spent.has_run && spent.cases < FEWEST_TRIED)
+                    self.elapsed() < share * time.as_secs_f64() || (!spent.has_run && spent.cases < FEWEST_TRIED)
                 })
                 .min_by_key(|(route, spent)| (self.served(**route), spent.cases))
                 .map(|(route, _)| (*route, graphs_per_round(*route))),
@@ -104,30 +128,39 @@ impl Schedule {
         }
     }
 
-    fn has_time_to_reduce(&self) -> bool {
-        let Budget::Time(_) = self.budget else { return true };
-        self.reducers < self.jobs.div_ceil(4)
-            && self.reducing.as_secs_f64() <= REDUCING_SHARE * self.elapsed() * self.jobs as f64
+    /// Whether some work has had no more than its share so far.
+    fn is_due(&self, spent: Duration, share: f64) -> bool {
+        matches!(self.budget, Budget::Cases(_)) || spent.as_secs_f64() <= share * self.elapsed() * self.jobs as f64
     }
 
-    pub fn next(&mut self, ledger: &mut Ledger) -> Task {
+    /// What a gate has found matters more than what else it may find.
+    fn has_time_to_reduce(&self) -> bool {
+        let has_job = matches!(self.budget, Budget::Cases(_)) || self.reducers < self.jobs.div_ceil(4);
+        self.is_gate || (has_job && self.is_due(self.reducing, REDUCING_SHARE))
+    }
+
+    pub fn next(&mut self, ledger: &mut Ledger) -> Result<Task> {
         self.start.get_or_insert_with(Instant::now);
         if self.is_over() {
-            return Task::Stop;
+            return Ok(Task::Stop);
         }
         let round = self.next_round();
         if (round.is_none() || self.has_time_to_reduce())
-            && let Some((ticket, bug)) = ledger.take()
+            && let Some((ticket, bug)) = ledger.take()?
         {
             self.reducers += 1;
-            return Task::Reduce(ticket, Box::new(bug));
+            return Ok(Task::Reduce(ticket, Box::new(bug)));
+        }
+        if self.retests > 0 && (round.is_none() || self.is_due(self.retesting, RETESTING_SHARE)) {
+            (self.retests, self.fuzzers) = (self.retests - 1, self.fuzzers + 1);
+            return Ok(Task::Retest);
         }
         let Some((route, count)) = round else {
-            return if self.reducers + self.fuzzers > 0 { Task::Wait } else { Task::Stop };
+            return Ok(if self.reducers + self.fuzzers > 0 || ledger.has_queued() { Task::Wait } else { Task::Stop });
         };
         self.fuzzers += 1;
         self.routes.entry(route).or_default().cases += count;
-        Task::Fuzz(route, count)
+        Ok(Task::Fuzz(route, count))
     }
 
     pub fn judged(&mut self, route: Route, has_run: bool) {
@@ -141,6 +174,7 @@ impl Schedule {
                 self.routes.entry(*route).or_default().time += time;
             }
             Task::Reduce(..) => (self.reducers, self.reducing) = (self.reducers - 1, self.reducing + time),
+            Task::Retest => (self.fuzzers, self.retesting) = (self.fuzzers - 1, self.retesting + time),
             Task::Wait | Task::Stop => {}
         }
     }

@@ -1,9 +1,11 @@
 //! Minimizes an occurrence, and finds out whether its bug is a new one.
 
+use std::path::Path;
+
 use super::ledger::Settled;
 use crate::error::Result;
 use crate::oracle::{Bug, Harness};
-use crate::triage::{Explanation, Known, KnownBug, Minimized, Watcher};
+use crate::triage::{Explanation, Known, KnownBug, Minimized, Watcher, replay};
 
 /// How the reduction of an occurrence ends, and its minimized bug with how many compiles that took. `like`
 /// gives the other occurrences that a new bug may explain, by their tickets.
@@ -20,13 +22,20 @@ pub fn settle(
         Explanation::New(bug) => bug,
     };
     let Some(mut minimized) = crate::triage::shrink(harness, &bug, watcher)? else {
-        return Ok((Settled::Inherited, None));
+        return Ok((Settled::NotItsOwn, None));
     };
-    let Minimized { finding, compiles, .. } = &minimized;
-    let standing = finding.standing;
+    let standing = minimized.finding.standing;
     if !standing.is_minimal && !standing.is_flaky {
         return Ok((Settled::Unfinished(minimized.finding.into()), None));
     }
+    if let Some(base) = &mut harness.base {
+        let on_base = replay(base, Path::new(""), &minimized.finding.case())?;
+        if on_base.is_same {
+            return Ok((Settled::NotItsOwn, None));
+        }
+        minimized.finding.base = Some(on_base.outcome.verdict);
+    }
+    let Minimized { finding, compiles, .. } = &minimized;
     let found = KnownBug::found(harness, finding)?;
     let reduced = (standing.is_minimal && !standing.is_general).then(|| (finding.bug.clone(), *compiles));
     let settled = match (known.identify(harness, &found, &finding.bug)?, minimized.earlier.take()) {

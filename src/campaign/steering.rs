@@ -11,6 +11,7 @@ use foldhash::HashMap;
 use itertools::Itertools;
 
 use super::coverage::{CoverageKey, coverage_keys};
+use super::focus::{Focus, Reach};
 use crate::case::{Case, Verdict, all_features};
 use crate::error::CaseError;
 use crate::generate::{self, BYTES, Constraints, Edge};
@@ -46,6 +47,7 @@ const GREED: i32 = 3;
 const DRY_SPELL: usize = 40;
 const FEW_SCREENED: usize = 3;
 const MOST_PARENTS: usize = 500;
+const MOST_AFFECTED: usize = 20;
 /// Larger stored cases are not worth mutating.
 const LARGEST_PARENT: usize = 5000;
 
@@ -83,36 +85,56 @@ pub struct Steering {
     dry_screenings: usize,
     edges: HashSet<(&'static str, Edge)>,
     parents: Vec<Case>,
+    pub focus: Focus,
+    /// The last few graphs on which a change makes a difference.
+    affected: Vec<Case>,
 }
 
 impl Steering {
     pub fn new(constraints: Constraints, stream: u64, corpus: &[Case], seeds: &[Seed]) -> Self {
-        let is_usable = |case: &&Case| {
-            let is_allowed = |ops: &Vec<_>| case.graph.operators().all(|node| ops.contains(&node.op.name()));
-            // The generator knows nothing of a model's own nodes, so it cannot build on them.
-            case.route == constraints.route
-                && !case.graph.has_opaque()
-                && constraints.ops.as_ref().is_none_or(is_allowed)
-                && case.types().is_ok_and(|types| types.elements() <= LARGEST_PARENT)
-        };
-        let seeds = seeds.iter().filter(|seed| seed.case.route == constraints.route).collect_vec();
-        let parents = corpus.iter().chain(seeds.iter().map(|seed| &seed.case)).filter(is_usable).cloned().collect();
         let is_crash = |case: &&Case| {
             let expected = case.expected.as_ref().filter(|_| case.route == constraints.route);
             expected.is_some_and(|expected| expected.verdict == Verdict::Crash && !expected.unreduced)
         };
-        Self {
+        let mut steering = Self {
             hazards: corpus.iter().filter(is_crash).map(Trigger::of).filter(Trigger::has_features).collect(),
             rng: Rng::with_seed(stream.wrapping_mul(8).wrapping_add(constraints.route as u64)),
             constraints,
             experience: HashMap::default(),
             proposals: 0,
             has_any_run: false,
-            reached: seeds.iter().flat_map(|seed| seed.points.iter().copied()).collect(),
+            reached: HashSet::new(),
             dry_screenings: 0,
             edges: HashSet::new(),
-            parents,
-        }
+            parents: vec![],
+            focus: Focus::default(),
+            affected: vec![],
+        };
+        steering.parents = corpus.iter().filter(|case| steering.is_usable(case)).cloned().collect();
+        seeds.iter().for_each(|seed| steering.adopt(seed));
+        steering
+    }
+
+    /// Whether a stored case can be mutated. The generator knows nothing of a model's own nodes.
+    fn is_usable(&self, case: &Case) -> bool {
+        let is_allowed = |ops: &Vec<_>| case.graph.operators().all(|node| ops.contains(&node.op.name()));
+        case.route == self.constraints.route
+            && !case.graph.has_opaque()
+            && self.constraints.ops.as_ref().is_none_or(is_allowed)
+            && case.types().is_ok_and(|types| types.elements() <= LARGEST_PARENT)
+    }
+
+    /// Takes over a seed of an earlier run or of another shard.
+    pub fn adopt(&mut self, Seed { case, points }: &Seed) {
+        self.reached.extend(points.iter().filter(|_| case.route == self.constraints.route));
+        self.parents.extend(self.is_usable(case).then(|| case.clone()));
+    }
+
+    /// Notes how near a graph came to the change that a gate aims at.
+    pub fn note(&mut self, case: &Case, reach: Reach) {
+        self.focus.note(case, reach);
+        self.affected.extend((reach == Reach::Differs && self.is_usable(case)).then(|| case.with_sample(0)));
+        self.affected.drain(..self.affected.len().saturating_sub(MOST_AFFECTED));
     }
 
     pub fn coverage(&self) -> usize {
@@ -156,14 +178,18 @@ impl Steering {
         generate::generate(&self.bytes(), &self.constraints)
     }
 
-    fn candidate(&mut self) -> Case {
-        if self.parents.is_empty() || self.rng.f64() >= MUTATED {
-            return self.unguided();
-        }
-        let (bytes, parent) = (self.bytes(), self.rng.usize(..self.parents.len()));
+    /// A new graph or a mutant. One that is `narrowed` to a change descends from a graph that the change affects.
+    fn candidate(&mut self, narrowed: Option<&Constraints>) -> Case {
+        let parents = if narrowed.is_some() { &self.affected } else { &self.parents };
+        let is_mutant = !parents.is_empty() && self.rng.f64() < MUTATED;
+        let bytes: Vec<_> = (0..BYTES).map(|_| self.rng.u8(..)).collect();
+        let parent = is_mutant.then(|| &parents[self.rng.usize(..parents.len())]);
         // A stored case may hold what the generator would never draw, and cannot go on from.
-        let mutant = generate::mutate(&self.parents[parent], &bytes, &self.constraints);
-        if mutant.check().is_ok() { mutant } else { self.unguided() }
+        match parent.map(|parent| generate::mutate(parent, &bytes, &self.constraints)) {
+            Some(mutant) if mutant.check().is_ok() => mutant,
+            Some(_) => self.unguided(),
+            None => generate::generate(&bytes, narrowed.unwrap_or(&self.constraints)),
+        }
     }
 
     fn experience(&self, of: &CoverageKey) -> Experience {
@@ -200,10 +226,10 @@ impl Steering {
 
     /// New graphs, the more promising ones first.
     pub fn propose(&mut self) -> Vec<Case> {
-        let is_fast = self.next_level();
+        let (is_fast, narrowed) = (self.next_level(), self.focus.narrow(&mut self.rng, &self.constraints));
         // Sorting by these keys draws candidates in proportion to their promise.
         let keyed = (0..candidates(self.constraints.route.tvm())).map(|_| {
-            let mut case = self.candidate();
+            let mut case = self.candidate(narrowed.as_ref());
             case.options.fast_codegen = is_fast.unwrap_or(case.options.fast_codegen);
             match self.is_opening() {
                 true => (-(all_features(&case).len() as f64), case),
@@ -322,7 +348,7 @@ mod tests {
         assert!(corpus.iter().any(|case| case.options.skip_legalize));
         for route in Route::ALL {
             let mut steering = Steering::new(Constraints::new(route), 1, &corpus, &[]);
-            for case in (0..200).map(|_| steering.candidate()) {
+            for case in (0..200).map(|_| steering.candidate(None)) {
                 assert!(case.check().is_ok() && !case.options.skip_legalize, "{case:?}");
             }
         }
@@ -359,8 +385,7 @@ mod tests {
 
     #[test]
     fn what_tvm_refuses_is_seldom_tried_again() {
-        let runtime_params =
-            |refused| campaign(refused, 100)[40..].iter().filter(|case| names(case).contains("conv2d")).count();
-        assert!(2 * runtime_params("conv2d") < runtime_params("none"));
+        let tries = |refused| campaign(refused, 100)[40..].iter().filter(|case| names(case).contains("conv2d")).count();
+        assert!(2 * tries("conv2d") < tries("none"));
     }
 }

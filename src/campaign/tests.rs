@@ -28,7 +28,7 @@ fn add(ledger: &mut Ledger, tvm: &mut Harness, ops: &[serde_json::Value]) {
 
 /// Minimizes the next occurrence, and gives its finding if that is new.
 fn reduce_next(ledger: &mut Ledger, known: &Known, tvm: &mut Harness) -> Option<Summary> {
-    let (ticket, bug) = ledger.take().expect("an occurrence waits");
+    let (ticket, bug) = ledger.take().unwrap().expect("an occurrence waits");
     let (settled, _) = settle(tvm, known, &bug, &|_, _| false, |found| ledger.like(found)).unwrap();
     ledger.settle(ticket, settled).unwrap().map(|(_, summary)| summary)
 }
@@ -99,7 +99,7 @@ fn a_crash_that_is_traced_to_a_bug_with_a_full_queue_is_not_lost() {
     let ((store, _folder), known, tvm) = (store(), &Known::default(), &mut two_bugs());
     let ledger = &mut Ledger::new(&store, known);
     add(ledger, &mut relax(|_, _| Some(Fault::Fails(recorded("relax/constant_pad")))), &[pool("avg", false)]);
-    let (ticket, _) = ledger.take().unwrap();
+    let (ticket, _) = ledger.take().unwrap().unwrap();
     (0..20).for_each(|_| add(ledger, tvm, &[pool("max", false)]));
     let before = ledger.waiting();
     ledger
@@ -113,7 +113,7 @@ fn an_occurrence_that_never_shows_again_stays_as_flaky() {
     let ((store, _folder), known) = (store(), &Known::default());
     let ledger = &mut Ledger::new(&store, known);
     add(ledger, &mut two_bugs(), &[pool("max", false)]);
-    assert!(reduce_next(ledger, known, &mut relax(|_, _| None)).is_none() && ledger.take().is_none());
+    assert!(reduce_next(ledger, known, &mut relax(|_, _| None)).is_none() && ledger.take().unwrap().is_none());
     let [record] = &Record::all(store.root(), &mut Skipped::default()).unwrap()[..] else { panic!("one finding") };
     assert!(Standing::recorded(&record.expected).is_flaky && ledger.has_news());
 }
@@ -141,8 +141,85 @@ fn a_crash_in_conversion_goes_before_a_wrong_result_until_that_is_overdue() {
         add(ledger, &mut two_bugs(), &[pool("max", false)]);
         ledger.reductions = reductions;
         add(ledger, &mut relax(|_, _| Some(Fault::Fails(recorded("relax/constant_pad")))), &[pool("avg", false)]);
-        assert_eq!(ledger.take().unwrap().1.violation().is_some(), is_overdue);
+        assert_eq!(ledger.take().unwrap().unwrap().1.violation().is_some(), is_overdue);
     }
+}
+
+/// The nodes of the finding that a gate makes of a case's first failure, if it makes one.
+fn gated(base: Harness, head: Harness, ops: &[serde_json::Value]) -> Option<Vec<crate::ir::Node>> {
+    let ((store, _folder), known, tvm) = (store(), &Known::default(), &mut head.with_base(Some(base)));
+    let ledger = &mut Ledger::new(&store, known);
+    add(ledger, tvm, ops);
+    let found = reduce_next(ledger, known, tvm);
+    assert_eq!(stored(&store), (Vec::from_iter(found.iter().map(|_| true)), 0));
+    Some(crate::store::load_case(&found?.outcome.path).unwrap().graph.nodes)
+}
+
+#[test]
+fn a_gate_keeps_a_second_bug_of_an_operator_from_sliding_to_the_first() {
+    let base = || relax(|_, node| (!is_strided(node)).then_some(Fault::Off(9.0)));
+    let head = || relax(|_, _| Some(Fault::Off(9.0)));
+    assert!(matches!(&gated(base(), head(), &[pool("avg", true)]).unwrap()[..], [node] if is_strided(node)));
+    assert!(gated(base(), head(), &[pool("avg", false)]).is_none());
+}
+
+#[test]
+fn a_gate_takes_another_side_for_another_bug() {
+    let off = |steps| relax(move |_, _| Some(Fault::Off(steps)));
+    assert!(gated(off(-1.0), off(1.0), &[pool("max", false)]).is_some());
+    assert!(gated(off(1.0), off(1.0), &[pool("max", false)]).is_none());
+}
+
+#[test]
+fn an_old_bug_that_a_fix_uncovers_in_a_graph_is_not_brought_by_it() {
+    let base = relax(|_, node| match node.op.name() {
+        "avg_pool2d" => Some(Fault::Fails(recorded("relax/constant_pad"))),
+        _ => Some(Fault::Off(9.0)),
+    });
+    let head = relax(|_, node| (node.op.name() == "max_pool2d").then_some(Fault::Off(9.0)));
+    assert!(gated(base, head, &[pool("avg", false), pool("max", false)]).is_none());
+}
+
+fn max_pools(is_wrong: bool) -> Harness {
+    relax(move |_, node| (is_wrong && node.op.name() == "max_pool2d").then_some(Fault::Off(9.0)))
+}
+
+/// A short campaign on max pools, which resumes the folder.
+fn resume(folder: &std::path::Path, shard: u16, is_wrong: bool) -> Report {
+    let (store, skipped) = (Store::open(folder).unwrap(), &mut Skipped::default());
+    let (records, plan) = (Record::all(folder, skipped).unwrap(), plan(&[Route::TfliteRelax], Budget::Cases(3)));
+    let plan = Plan {
+        constraints: vec![Constraints { ops: Some(vec!["max_pool2d"]), ..plan.constraints[0].clone() }],
+        corpus: records.iter().map(|record| record.case.clone()).collect(),
+        retests: records.into_iter().map(|Record { case, path, .. }| Retest { case, file: Some(path) }).collect(),
+        shard,
+        jobs: 1,
+        ..plan
+    };
+    run(&plan, &|| max_pools(is_wrong), &store, History::load(folder, skipped).unwrap(), &Silent).unwrap()
+}
+
+#[test]
+fn a_finding_becomes_fixed_and_reopens_by_itself_and_keeps_its_history() {
+    use crate::case::State::{Fixed, Open};
+    let folder = TempDir::new().unwrap();
+    let found = resume(folder.path(), 0, true).findings.remove(0);
+    let id = found.outcome.id.unwrap();
+    let (mended, broken) = (resume(folder.path(), 0, false), resume(folder.path(), 0, true));
+    assert!(mended.fixed.contains(&id) && !mended.has_news);
+    assert!(broken.reopened.contains(&id) && broken.has_news && broken.findings.is_empty());
+    let now = Record::load(&found.outcome.path, &mut Skipped::default()).unwrap().unwrap().summary();
+    assert_eq!(now.history.iter().map(|event| event.state).collect::<Vec<_>>(), [Fixed, Open]);
+    assert!(now.first_seen.is_some() && now.first_seen == found.first_seen && crate::store::is_unedited(&now.dir));
+}
+
+#[test]
+fn a_shard_does_not_minimize_what_the_one_beside_it_has() {
+    let parent = TempDir::new().unwrap();
+    let [first, second, other] =
+        [("1", 1), ("2", 2), ("3", 0)].map(|(name, at)| resume(&parent.path().join(name), at, true));
+    assert!(!first.findings.is_empty() && !other.findings.is_empty());
+    assert!(second.findings.is_empty() && second.reductions == 0 && !second.known.is_empty());
 }
 
 struct Silent;
@@ -180,6 +257,8 @@ fn plan(routes: &[Route], budget: Budget) -> Plan {
         corpus: vec![],
         seeds: vec![],
         unreduced: vec![],
+        retests: vec![],
+        change: None,
         without: vec![],
     }
 }
@@ -190,7 +269,7 @@ fn each_route_gets_exactly_its_cases() {
     let routes = [Route::OnnxRelax, Route::OnnxRelay];
     let (mut schedule, mut ledger, mut counts) =
         (Schedule::new(&plan(&routes, Budget::Cases(7))), Ledger::new(&store, known), [0; 2]);
-    while let task @ Task::Fuzz(route, count) = schedule.next(&mut ledger) {
+    while let task @ Task::Fuzz(route, count) = schedule.next(&mut ledger).unwrap() {
         counts[usize::from(route == routes[1])] += count;
         schedule.finished(&task, Duration::ZERO);
     }
@@ -202,12 +281,12 @@ fn a_job_waits_for_what_another_may_find_and_reduces_it_after_the_budget() {
     let ((store, _folder), known) = (store(), &Known::default());
     let (mut schedule, mut ledger) =
         (Schedule::new(&plan(&[Route::TorchRelay], Budget::Cases(1))), Ledger::new(&store, known));
-    let fuzzing = schedule.next(&mut ledger);
-    assert!(matches!(schedule.next(&mut ledger), Task::Wait));
+    let fuzzing = schedule.next(&mut ledger).unwrap();
+    assert!(matches!(schedule.next(&mut ledger).unwrap(), Task::Wait));
     add(&mut ledger, &mut two_bugs(), &[pool("max", false)]);
     schedule.finished(&fuzzing, Duration::ZERO);
-    let reducing = schedule.next(&mut ledger);
-    assert!(matches!((&reducing, schedule.next(&mut ledger)), (Task::Reduce(..), Task::Wait)));
+    let reducing = schedule.next(&mut ledger).unwrap();
+    assert!(matches!((&reducing, schedule.next(&mut ledger).unwrap()), (Task::Reduce(..), Task::Wait)));
     schedule.finished(&reducing, Duration::ZERO);
-    assert!(matches!(schedule.next(&mut ledger), Task::Stop));
+    assert!(matches!(schedule.next(&mut ledger).unwrap(), Task::Stop));
 }

@@ -3,6 +3,7 @@
 mod expected;
 mod features;
 mod json;
+mod life;
 pub mod program;
 mod text;
 mod verdict;
@@ -12,6 +13,7 @@ use std::collections::BTreeMap;
 pub use expected::Expected;
 pub use features::*;
 pub use json::pretty;
+pub use life::*;
 pub use verdict::Verdict;
 
 use crate::error::CaseError;

@@ -14,7 +14,7 @@ use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::frontend::{Model, Node};
 use crate::ir::{Data, Seeded, ValueId};
-use crate::oracle::{Bug, Harness, Stop, Symptom};
+use crate::oracle::{Bug, Harness, Ruling, Stop, Symptom};
 use crate::triage::Signature;
 use crate::triage::reduce::with_float_inputs;
 
@@ -94,7 +94,7 @@ fn shown(harness: &mut Harness, checked: &ModelVerdict, case: &Case) -> Result<O
         }
         _ => false,
     };
-    Ok(harness.check(case)?.reportable(true).find(is_same).cloned())
+    Ok(harness.check(case)?.symptoms().find(is_same).cloned())
 }
 
 /// How a step is written as a case.
@@ -221,4 +221,25 @@ pub fn cut(harness: &mut Harness, session: &Session, checked: &ModelVerdict) -> 
         Some(node) => format!("a case holds only data, and the node {} ({}) is more than that", node.name, node.op),
         None => "the bug shows in the file, but in no copy of its nodes".into(),
     }))
+}
+
+/// The bug of each guilty layer, or the crash, as `cut` gives it. There is none where nothing can be cut out.
+pub fn each_bug(
+    harness: &mut Harness,
+    session: &Session,
+    checked: &mut ModelVerdict,
+    most: usize,
+) -> Result<Vec<Option<Bug>>> {
+    let mut bug = |checked: &ModelVerdict| match cut(harness, session, checked) {
+        Err(Error::Input(_)) => Ok(None),
+        cut => cut.map(|cut| Some(cut.bug)),
+    };
+    let mut bugs = vec![bug(checked)?];
+    let first = (checked.culprit, checked.trail.guilty_part.take());
+    for at in checked.layers.iter().positions(|layer| layer.status == Ruling::Guilty).take(most).skip(1).collect_vec() {
+        checked.culprit = Some(at);
+        bugs.push(bug(checked)?);
+    }
+    (checked.culprit, checked.trail.guilty_part) = first;
+    Ok(bugs)
 }

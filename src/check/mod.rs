@@ -22,7 +22,7 @@ mod subject;
 mod survey;
 mod verdict;
 
-pub use cut::cut;
+pub use cut::{cut, each_bug};
 pub use difference::Difference;
 pub use drift::{Drift, EXACT_DB};
 pub use file::{InputShape, Inputs};

@@ -58,7 +58,7 @@ pub fn first_stopping(
     let feeds = [model.feeds()];
     let is_early = match stop {
         Stop::Bug(crash) => crash.failure.stage == Stage::Convert,
-        Stop::Unjudged(..) => session.run(harness, &feeds, None, Stage::Convert)?.is_err(),
+        Stop::Refusal(_) | Stop::Unjudged(..) => session.run(harness, &feeds, None, Stage::Convert)?.is_err(),
     };
     let mut stops = |count: usize| -> Result<bool> {
         let last = if is_early { Stage::Convert } else { Stage::Run };

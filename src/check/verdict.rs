@@ -11,12 +11,12 @@ use super::outputs::Survey;
 use super::region::first_wrong;
 use super::session::Session;
 use super::subject::{Layers, overlay};
-use crate::case::Verdict;
+use crate::case::{Verdict, now};
 use crate::error::Result;
 use crate::frontend::{Model, Tensors};
 use crate::oracle::{Assessment, Conclusion, Crash, Harness, Judged, Kind, Ruling, Stop};
 use crate::route::Route;
-use crate::store::{Gap, LayerRecord, ModelRecord, now};
+use crate::store::{Gap, LayerRecord, ModelRecord};
 
 /// What it takes to cut a model's bug out.
 #[derive(Default)]

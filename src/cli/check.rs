@@ -8,8 +8,9 @@ use serde::Serialize;
 use serde_json::json;
 
 use super::flags::{Flags, format_of};
-use super::gates::Gates;
+use super::known::Knowledge;
 use super::minimize::located;
+use super::thresholds::Gates;
 use super::{Output, UNJUDGED, say};
 use crate::case::Verdict;
 use crate::check::{self, Baseline, Changes, Drift, Inputs, Layer, ModelVerdict, Session};
@@ -34,6 +35,9 @@ pub struct Command {
     /// Keep a model's verdict and layers in DIR, for `report`
     #[arg(long, value_name = "DIR")]
     out: Option<PathBuf>,
+    /// Accept the failures that this folder records, from `check --out`, `minimize` or `fuzz`; may be repeated
+    #[arg(long, value_name = "DIR")]
+    known: Vec<PathBuf>,
     /// The model before it was quantized, to set TVM's drift beside what quantization itself costs
     #[arg(long, value_name = "FLOAT_MODEL")]
     baseline: Option<PathBuf>,
@@ -53,6 +57,8 @@ pub struct Command {
     flags: Flags,
     #[command(flatten)]
     gates: Gates,
+    #[arg(skip)]
+    knowledge: Knowledge,
 }
 
 #[derive(Serialize)]
@@ -77,6 +83,13 @@ struct CheckedModel<'a> {
     /// The position in `layers` of the first guilty one, or of the first legal flip.
     culprit: Option<usize>,
     layers: &'a [Layer],
+}
+
+/// What a file's failure is to the user.
+struct Met {
+    /// It is the one that `--bisect` looks for.
+    is_sought: bool,
+    is_accepted: bool,
 }
 
 /// The result of one file.
@@ -116,18 +129,26 @@ fn briefly(outcome: &Outcome, checked: &ModelVerdict) -> Outcome {
 
 impl Command {
     /// Applies the gates. With `--bisect`, skips a TVM that is neither right nor has the bug that `is_sought`.
-    fn conclude(&self, output: Output, outcome: Outcome, drift: Option<Drift>, is_sought: bool) -> Result<Answer> {
+    fn conclude(&self, mut output: Output, outcome: Outcome, drift: Option<Drift>, met: Met) -> Result<Answer> {
+        let Met { is_sought, is_accepted } = met;
+        if is_accepted {
+            (output.status, output.text) = (0, output.text + "\n--known accepts this failure.");
+        }
         let (verdict, mut failures) = (outcome.verdict, self.gates.failures(outcome.verdict, drift));
         let status = output.status.max((!failures.is_empty()).into());
         let text =
             [output.text.clone()].into_iter().chain(failures.iter().map(|why| format!("FAILED: {why}"))).join("\n");
-        let unjudged = self.gates.fail_on.unjudged(verdict);
+        let unjudged = if is_accepted { vec![] } else { self.gates.fail_on.unjudged(verdict) };
         let mut output = Output { status, text, ..output }.unjudged(&unjudged);
         if self.bisect && !verdict.is_correct() && !is_sought {
             output.status = SKIP;
         }
         failures.extend(unjudged);
-        Ok(Answer { output: output.with("failed_gates", &failures)?, outcome, failures })
+        Ok(Answer {
+            output: output.with("failed_gates", &failures)?.with("accepted", &is_accepted)?,
+            outcome,
+            failures,
+        })
     }
 
     /// Whether a bug is the one to bisect, where nothing records that. A TVM that crashes on any graph is only broken.
@@ -171,12 +192,19 @@ impl Command {
         let store = self.out.as_deref().map(Store::open).transpose()?;
         // A mistyped baseline should not wait for the compiles.
         self.float_model(Route::ALL[0])?;
-        let (session, checked) = self.flags.checked(harness, file, format, inputs)?;
+        let (session, mut checked) = self.flags.checked(harness, file, format, inputs)?;
+        let has_failed = checked.verdict.is_bug() || checked.verdict == Verdict::Unsupported;
+        let is_kept = has_failed && self.knowledge.has_verdict(&checked.record(file));
+        let most = if self.knowledge.accepts && !is_kept { usize::MAX } else { 1 };
+        // To cut a hang out takes many more.
+        let is_cut = checked.verdict.is_bug() && (checked.verdict != Verdict::Timeout || most > 1);
+        let bugs = if is_cut { check::each_bug(harness, &session, &mut checked, most)? } else { vec![] };
+        let (known, is_explained) = self.knowledge.explain(harness, &bugs)?;
         store.map(|store| checked.record(file).save(store.root())).transpose()?;
         let ModelVerdict { survey, notes, culprit, route, .. } = &checked;
         save.map(|folder| survey.save(harness, &session, &folder)).transpose()?;
         let baseline = self.float_model(*route)?.map(|float| survey.baseline(harness, &float)).transpose()?.flatten();
-        let (outcome, drift) = (self.flags.outcome(file, &checked), survey.drift()?);
+        let (outcome, drift) = (Outcome { known, ..self.flags.outcome(file, &checked) }, survey.drift()?);
         let head = [terminal::subject(&outcome)]
             .into_iter()
             .chain(layers::drifts(&checked, drift, baseline))
@@ -194,7 +222,7 @@ impl Command {
             (self.locate && checked.verdict.is_bug()).then(|| check::cut(harness, &session, &checked)).transpose()?;
         let output = self.locating(harness, output, cut.as_ref().map(|cut| &cut.bug))?;
         let is_sought = self.is_worth_bisecting(harness, &outcome)?;
-        self.conclude(output, outcome, drift, is_sought)
+        self.conclude(output, outcome, drift, Met { is_sought, is_accepted: is_kept || is_explained })
     }
 
     fn check_case(&self, harness: &mut Harness, file: &Path) -> Result<Answer> {
@@ -212,6 +240,9 @@ impl Command {
         if let Some(bug) = judgement.bugs.first().filter(|bug| bug.verdict() == Verdict::Crash && !is_finding) {
             outcome.blamed_op = crate::triage::crashing_op(harness, bug)?.map(String::from);
         }
+        let failures = judgement.reportable(strict).cloned().map(Some).collect_vec();
+        let is_accepted;
+        (outcome.known, is_accepted) = self.knowledge.explain(harness, &failures)?;
         let describe = |bug: &Bug| format!("{}: {}", bug.title(), bug.detail());
         let bugs = judgement.bugs.iter().map(describe).collect_vec();
         let mut lines = vec![terminal::outcome(&outcome), terminal::indent(&terminal::subject(&outcome))];
@@ -220,7 +251,7 @@ impl Command {
             format!("  {:.1}% of the last output differs from {}'s", 100.0 * share, case.route.reference())
         };
         lines.extend(judgement.differing.filter(|_| judgement.flip.is_some()).map(share));
-        let is_news = judgement.reportable(strict).next().is_some();
+        let is_news = !failures.is_empty();
         let output = Output::new(
             &CheckedCase { outcome: &outcome, bugs, differing: judgement.differing },
             lines.join("\n"),
@@ -231,7 +262,7 @@ impl Command {
             true => judgement.bugs.iter().any(|bug| is_recorded(&case, bug)),
             false => self.is_worth_bisecting(harness, &outcome)?,
         };
-        self.conclude(output, outcome, None, is_sought)
+        self.conclude(output, outcome, None, Met { is_sought, is_accepted })
     }
 
     /// `place` is the file's among several.
@@ -291,7 +322,8 @@ fn summed_up(answers: Vec<(&PathBuf, Result<Answer>, f64)>) -> Output {
     }
 }
 
-pub fn run(command: Command) -> Result<Output> {
+pub fn run(mut command: Command) -> Result<Output> {
+    command.knowledge = Knowledge::load(&command.known)?;
     let expand = |path: &PathBuf| if path.is_dir() { collected(path) } else { Ok(vec![path.clone()]) };
     let mut files: Vec<_> = command.files.iter().map(expand).flatten_ok().try_collect()?;
     // A finding's folder stands for its case.

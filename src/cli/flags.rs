@@ -144,6 +144,7 @@ impl Flags {
             stage: checked.crash.as_ref().map(|crash| crash.failure.stage),
             blamed_op: checked.blamed.clone(),
             detail: checked.detail.clone(),
+            known: None,
         }
     }
 

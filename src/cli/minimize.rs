@@ -6,14 +6,14 @@ use clap::Args;
 use serde::Serialize;
 
 use super::flags::{Flags, format_of};
-use super::gates::FailOn;
 use super::progress::Progress;
+use super::thresholds::FailOn;
 use super::{DEFAULT_OUT, Output, say};
 use crate::check;
 use crate::frontend::Format;
 use crate::oracle::{Bug, Harness};
 use crate::report::{self, terminal};
-use crate::store::{Record, Skipped, Store, Summary};
+use crate::store::{Record, Skipped, Store, Summary, shipped};
 use crate::triage::{Finding, Known, Location, Outcome};
 
 #[derive(Args)]
@@ -88,7 +88,8 @@ fn shrink(harness: &mut Harness, store: &Store, bug: &Bug, covers: &[PathBuf]) -
         (false, true) => say("The bug does not show often enough to be minimized, so it is stored as it is."),
         (false, false) => say("The reduction did not end. This is its smallest case so far; minimize that to go on."),
     }
-    let summary = report::save(store, &mut finding, &Known::default(), covers)?;
+    let mut summary = report::save(store, &mut finding, &Known::default(), covers)?;
+    summary.outcome.known = Known::of(shipped().iter().map(|record| &record.case)).name(harness, &finding.bug)?;
     Ok((finding, summary))
 }
 

@@ -8,8 +8,10 @@ mod completions;
 mod export;
 mod flags;
 mod fuzz;
-mod gates;
+mod gate;
+mod known;
 mod list;
+mod mark;
 mod merge;
 mod minimize;
 mod ops;
@@ -18,6 +20,7 @@ mod replay;
 mod report;
 mod setup;
 mod show;
+mod thresholds;
 
 use std::io::{self, Write};
 use std::num::NonZeroU16;
@@ -46,7 +49,8 @@ Examples:
                                                fuzz your own checkout of TVM
   quantfuzz check model.onnx --inputs x.npz    is this rounding or a bug, and where?
   quantfuzz report quantfuzz-out               see the findings in a browser
-  quantfuzz replay corpus --junit replay.xml   gate a build on stored cases
+  quantfuzz fuzz --tvm-path head/python --base base/python
+                                               report only what a change brought
 
 Exit status: 0 TVM was judged and nothing new is wrong, 1 a new bug or a changed replay,
 2 bad usage, input or environment, 3 TVM was not judged.";
@@ -75,6 +79,8 @@ enum Command {
     List(list::Arguments),
     /// Print one finding
     Show(show::Arguments),
+    /// Record that a finding is filed, will not be fixed, or is a duplicate
+    Mark(mark::Arguments),
     /// Write a folder's findings, models and campaigns as one HTML page
     Report(report::Arguments),
     /// Write a finding as a model file with its inputs, or as a test
@@ -194,6 +200,7 @@ fn run(command: Command) -> Result<Output> {
         Command::Setup(arguments) => setup::run(arguments),
         Command::List(arguments) => list::run(arguments),
         Command::Show(arguments) => show::run(arguments),
+        Command::Mark(arguments) => mark::run(arguments),
         Command::Report(arguments) => report::run(arguments),
         Command::Export(arguments) => export::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),

@@ -9,7 +9,7 @@ use indicatif::ProgressBar;
 use itertools::{Itertools, chain};
 use strum::VariantArray;
 
-use super::say;
+use super::{gate, say};
 use crate::campaign::{Observer, Report};
 use crate::case::{Case, Verdict};
 use crate::report::terminal;
@@ -125,6 +125,13 @@ pub fn summary(report: &Report, out: &Path) -> String {
     notes.extend(report.own_errors.iter().map(|error| {
         terminal::clipped(&format!("An error of quantfuzz's own: {}", error.lines().last().unwrap_or_default()))
     }));
+    let (reached, unreached) = report.changed.as_ref().map(gate::reach).unzip();
+    notes.extend(reached.into_iter().chain(unreached.iter().flatten().map(|line| terminal::indent(line))));
+    for (what, ids) in [("Fixed", &report.fixed), ("Reopened", &report.reopened)] {
+        notes.extend(ids.iter().map(|id| format!("{what}: {id}")));
+    }
+    let count = report.untested;
+    notes.extend((count > 0).then(|| format!("There was no time to run {count} stored bug(s) again.")));
     let count = report.known.len();
     notes.extend((count > 0).then(|| format!("{count} known bug(s) were seen again; --no-corpus reports them too.")));
     let count = report.waiting;

@@ -9,7 +9,8 @@ use itertools::Itertools;
 use super::{CORPUS, Jobs, Output, ToolchainArguments, say, skipping};
 use crate::case::Case;
 use crate::report::{junit, terminal};
-use crate::store::{Skipped, case_files, load_case, write_atomically};
+use crate::route::Route;
+use crate::store::{Skipped, amend, case_files, load_case, write_atomically};
 use crate::target::Deployment;
 use crate::triage::{Replayed, Status};
 
@@ -18,6 +19,9 @@ pub struct Arguments {
     /// Folders of cases or of findings, or single cases
     #[arg(value_name = "DIR", default_value = CORPUS)]
     paths: Vec<PathBuf>,
+    /// Run only this route's cases; may be repeated [default: all, or those that your own TVM serves]
+    #[arg(long = "route", value_name = "ROUTE", value_delimiter = ',')]
+    routes: Vec<Route>,
     /// Write the results as JUnit XML too
     #[arg(long, value_name = "FILE")]
     junit: Option<PathBuf>,
@@ -67,22 +71,32 @@ fn load(paths: &[PathBuf], skipped: &mut Skipped) -> Result<Vec<(Case, PathBuf)>
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let (cases, skipped) = skipping(|skipped| load(&arguments.paths, skipped))?;
+    let (mut cases, skipped) = skipping(|skipped| load(&arguments.paths, skipped))?;
     let unread = skipped.0.iter().join("\n");
     ensure!(!cases.is_empty(), "no case can be read:\n{unread}");
+    let toolchains = arguments.toolchain.toolchains()?.deploying(&arguments.deployment)?;
+    let is_chosen = |route: Route| match (&arguments.routes[..], toolchains.generation()) {
+        ([], own) => own.is_none_or(|own| own == route.tvm()),
+        (named, _) => named.contains(&route),
+    };
+    if arguments.routes.is_empty() && !cases.iter().any(|(case, _)| is_chosen(case.route)) {
+        toolchains.tested(cases.iter().map(|(case, _)| case.route))?;
+    }
+    let others = cases.extract_if(.., |(case, _)| !is_chosen(case.route)).map(|(case, _)| case.route).counts();
+    let left_out = others.iter().sorted().map(|(route, count)| format!("{count} case(s) of {route}")).collect_vec();
+    ensure!(!cases.is_empty(), "no case is of the routes that --route names; there are {}", left_out.join(", "));
     let is_changed = |case: &Case| arguments.deployment.fixed().over(case.options.clone()) != case.options;
     ensure!(
         !arguments.bless || !cases.iter().any(|(case, _)| is_changed(case)),
         "--bless records what a case gives as it stands, and these flags compile or run it in another way"
     );
-    let toolchains = arguments.toolchain.toolchains()?.deploying(&arguments.deployment)?;
     let tested = toolchains.tested(cases.iter().map(|(case, _)| case.route))?;
     let results = replay_all(&arguments, &cases)?;
-    for ((case, path), result) in cases.into_iter().zip(&results).filter(|_| arguments.bless) {
+    for ((case, path), result) in cases.iter().zip(&results).filter(|_| arguments.bless) {
         let is_stale =
             result.status != Status::Skipped && (result.status != Status::Expected || case.expected.is_none());
         if let Some(observed) = result.observed.clone().filter(|_| is_stale) {
-            write_atomically(&path, case.recording(observed).to_json())?;
+            amend(path, |record| *record = observed)?;
         }
     }
     if let Some(path) = &arguments.junit {
@@ -98,8 +112,9 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let is_blessed = arguments.bless && changed.iter().any(|result| result.observed.is_some());
     let blessed = if is_blessed { "; the changes are recorded" } else { "" };
     let names = changed.iter().map(|result| format!("{}: {}\n", result.status, result.outcome.path.display())).join("");
-    let text = format!("{names}{tested}{counts}, on TVM {versions}{blessed}");
-    let json = serde_json::json!({"results": results, "skipped": skipped, "tested": tested});
+    let others = left_out.iter().map(|what| format!("Left out: {what}; --route runs them.\n")).join("");
+    let text = format!("{names}{others}{tested}{counts}, on TVM {versions}{blessed}");
+    let json = serde_json::json!({"results": results, "skipped": skipped, "tested": tested, "left_out": left_out});
     let unrecorded = changed.iter().filter(|result| arguments.bless && result.observed.is_none());
     let mut unjudged =
         unrecorded.map(|result| format!("{} keeps its record", result.outcome.path.display())).collect_vec();

@@ -33,7 +33,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
         let aarch64 = arguments.parts.contains(&Part::Aarch64).then(|| emulator::ensure(name)).transpose()?;
         let toolchain = toolchains.get(name)?;
         let python = toolchain.python.display().to_string();
-        let Versions { tvm, torch, onnxruntime } =
+        let Versions { tvm, torch, onnxruntime, .. } =
             Worker::start(toolchain, vec!["tvm", "torch", "onnx", "onnxruntime"])?.versions;
         described.insert(
             name.to_string(),

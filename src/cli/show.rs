@@ -7,7 +7,7 @@ use serde_json::json;
 use super::{CORPUS, DEFAULT_OUT, Output, skipping};
 use crate::case::Case;
 use crate::report::terminal;
-use crate::store::{CASE_FILE, Record, Skipped, load_case};
+use crate::store::{CASE_FILE, Record, Skipped, load_case, shipped};
 
 /// Names one finding.
 #[derive(Args)]
@@ -16,7 +16,7 @@ pub struct Arguments {
     /// A finding's id or a part of it, its folder, or a case file
     #[arg(value_name = "FINDING")]
     name: PathBuf,
-    /// Where to look for the id [default: quantfuzz-out, then corpus]
+    /// Where to look for the id [default: quantfuzz-out, then corpus, then the known bugs]
     #[arg(value_name = "DIR")]
     folder: Option<PathBuf>,
 }
@@ -26,13 +26,19 @@ impl Arguments {
         [self.name.join(CASE_FILE), self.name.clone()].into_iter().find(|path| path.is_file())
     }
 
-    fn record(&self, skipped: &mut Skipped) -> Result<Record> {
+    pub fn record(&self, skipped: &mut Skipped) -> Result<Record> {
         if let Some(file) = self.file() {
             return Record::load(&file, skipped)?.with_context(|| format!("{} records no finding", file.display()));
         }
         let usual = [DEFAULT_OUT, CORPUS].map(Path::new).into_iter().filter(|folder| folder.is_dir());
         let folders = self.folder.as_deref().map_or_else(|| usual.collect(), |folder| vec![folder]);
-        Ok(Record::find(&self.name.to_string_lossy(), &folders, skipped)?)
+        let known = if self.folder.is_none() { shipped() } else { vec![] };
+        Ok(Record::find(&self.name.to_string_lossy(), &folders, known, skipped)?)
+    }
+
+    /// Another finding: one of the named folder or else of the one `beside` it, or a known bug.
+    pub fn other(&self, name: &str, beside: &Path, skipped: &mut Skipped) -> Result<Record> {
+        Ok(Record::find(name, &[self.folder.as_deref().unwrap_or(beside)], shipped(), skipped)?)
     }
 
     /// The case and its file. One that is named by its path need not be a finding.

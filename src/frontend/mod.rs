@@ -1,6 +1,6 @@
-//! Sources: the formats in which a model reaches TVM.
+//! Frontends: the formats in which a model reaches TVM.
 //!
-//! A source says how a graph is spelled in it, how a file of it is read back into operators, which
+//! A frontend says how a graph is spelled in it, how a file of it is read back into operators, which
 //! framework is the reference, and which implementation choices are legal there.
 
 mod float;
@@ -61,8 +61,13 @@ pub trait Frontend: Sync {
 
     fn framework(&self, options: &Options) -> Framework;
 
-    /// The Python modules that a worker imports before it serves this source.
+    /// The Python modules that a worker imports before it serves this frontend.
     fn preload(&self, tvm: Tvm) -> &'static [&'static str];
+
+    /// The files of its importer in this TVM's package begin so.
+    fn importer(&self, _tvm: Tvm) -> &'static [&'static str] {
+        &[]
+    }
 
     /// The functions `build` and `reference`, and `exported` if the model is exported before TVM sees it.
     fn spell(&self, draft: &Draft) -> Result<Vec<String>, CaseError>;

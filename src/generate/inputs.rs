@@ -100,9 +100,9 @@ pub(super) fn example(input: &Input) -> Tensor {
 }
 
 /// Draws the tensors of a graph's samples.
-struct Frontend(Vec<(TensorType, Quant, DType, Vec<Interval>)>);
+struct Sampler(Vec<(TensorType, Quant, DType, Vec<Interval>)>);
 
-impl Frontend {
+impl Sampler {
     fn new(graph: &Graph) -> Self {
         let params = graph.inputs.iter().map(|input| (input, natural_qparams(graph, input)));
         Self(params.map(|(input, (quant, quantized))| (input.ty(), quant, quantized, domains(graph, input))).collect())
@@ -129,7 +129,7 @@ fn sample(graph: &Graph, tensors: &[Tensor]) -> Sample {
 }
 
 pub(super) fn first(graph: &Graph) -> Sample {
-    sample(graph, &Frontend::new(graph).patterned(&mut Rng::with_seed(0), 0))
+    sample(graph, &Sampler::new(graph).patterned(&mut Rng::with_seed(0), 0))
 }
 
 fn rng_for(graph: &Graph) -> Rng {
@@ -144,7 +144,7 @@ pub fn fill(case: &mut Case, count: usize) -> Vec<(ValueId, Edge)> {
         return vec![];
     }
     let (graph, wanted) = (&case.graph, count.saturating_sub(case.samples.len()));
-    let (source, rng) = (Frontend::new(graph), &mut rng_for(graph));
+    let (source, rng) = (Sampler::new(graph), &mut rng_for(graph));
     let mut drawn = (0..wanted).map(|number| source.patterned(rng, number)).collect_vec();
     let mut reached = vec![];
     if let Some(types) = case.types().ok().filter(|types| wanted >= 2 * SURVEYED && types.elements() <= LARGEST_AIMED) {
@@ -159,14 +159,14 @@ pub fn fill(case: &mut Case, count: usize) -> Vec<(ValueId, Edge)> {
 
 /// As `fill`, with evenly random values alone. The benchmarks compare the two.
 pub fn fill_evenly(case: &mut Case, count: usize) {
-    let (source, rng) = (Frontend::new(&case.graph), &mut rng_for(&case.graph));
+    let (source, rng) = (Sampler::new(&case.graph), &mut rng_for(&case.graph));
     let drawn = (case.samples.len()..count).map(|_| source.draw(rng, |_| Spread::Anywhere));
     case.samples.extend(drawn.map(|tensors| sample(&case.graph, &tensors)));
 }
 
 #[cfg(test)]
 pub(super) fn fill_patterned(case: &mut Case, count: usize) {
-    let (source, rng) = (Frontend::new(&case.graph), &mut rng_for(&case.graph));
+    let (source, rng) = (Sampler::new(&case.graph), &mut rng_for(&case.graph));
     let drawn = (0..count - case.samples.len()).map(|number| source.patterned(rng, number));
     case.samples.extend(drawn.map(|tensors| sample(&case.graph, &tensors)));
 }

@@ -155,3 +155,19 @@ fn tflite_graphs_and_their_mutants_are_valid_and_reach_every_operator_and_form()
         assert!(seen.contains(wanted), "{wanted} is never generated");
     }
 }
+
+#[test]
+fn each_name_that_onnx_or_tflite_has_for_an_operator_is_known() {
+    let spelled = regex::Regex::new(r#"\b(?:node|lite_operator)\("(\w+)""#).unwrap();
+    let (mut rng, mut names) = (fastrand::Rng::with_seed(3), std::collections::BTreeSet::new());
+    for route in [Route::OnnxRelax, Route::OnnxRelay, Route::TfliteRelax].into_iter().cycle().take(900) {
+        let case = generate(&(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(), &Constraints::new(route));
+        let program = crate::case::program::functions(&case, &case.types().unwrap()).unwrap();
+        names.extend(spelled.captures_iter(&program).map(|found| found[1].to_string()));
+    }
+    assert!(names.len() > 100);
+    // These only compute another operator's shape or constant.
+    names
+        .retain(|name| crate::ir::ops::named(name).is_empty() && !["Shape", "Constant", "Identity"].contains(&&**name));
+    assert!(names.is_empty(), "{names:?}");
+}

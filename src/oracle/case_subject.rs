@@ -38,6 +38,9 @@ pub fn crashed(case: &Case, crash: Crash) -> Bug {
 pub fn stopped(case: &Case, stop: Stop) -> Judgement {
     match (stop.verdict(), stop) {
         (verdict, Stop::Bug(crash)) => Judgement { bugs: vec![crashed(case, crash)], ..Judgement::new(verdict) },
+        (verdict, Stop::Refusal(crash)) => {
+            Judgement { refusal: Some(crashed(case, crash.clone())), ..Judgement::noting(verdict, crash.gist) }
+        }
         (verdict, Stop::Unjudged(_, reason)) => Judgement::noting(verdict, reason),
     }
 }

@@ -1,12 +1,13 @@
 //! How far a case is taken: converted only, or compiled, run and judged.
 
 use super::case_subject::{CaseSubject, crashed, stopped};
-use super::{Bug, Depth, Harness, Judgement, Stop, judge_stepwise};
+use super::{Bug, Crash, Depth, Harness, Judgement, Stop, judge_stepwise};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::{inputs, other_sizes};
 use crate::ir::ValueId;
 use crate::runner::{Inferred, Reply, room};
+use crate::target::{Pass, Tvm};
 
 /// How many inputs a program is run on at each further size.
 const RESIZED_SAMPLES: usize = 12;
@@ -20,7 +21,26 @@ pub enum Screened {
     Stops(Box<Judgement>),
 }
 
+/// What TVM makes of a case short of generating code. Two TVMs that make the same have the same kernels to compile.
+#[derive(PartialEq, Eq)]
+pub enum Lowered {
+    /// Its fingerprint.
+    Module(Option<String>),
+    /// The error, without its place.
+    Error(String),
+}
+
 impl Harness {
+    /// Imports a case and runs its passes, and on Relax its legalizers too if `legalizes`.
+    pub(crate) fn lower(&mut self, case: &Case, legalizes: bool) -> Result<Lowered> {
+        let mut case = case.clone();
+        if legalizes && case.route.tvm() == Tvm::Relax {
+            case.options.passes.extend("LegalizeOps".parse::<Pass>());
+        }
+        let Reply { failure, fingerprint, .. } = self.request(&case, &case.types()?, &[])?;
+        Ok(failure.map_or(Lowered::Module(fingerprint), |failure| Lowered::Error(Crash::new(failure).error())))
+    }
+
     /// Takes the case as far as it goes without generating code.
     pub(crate) fn preview(&mut self, case: &Case) -> Result<Screened> {
         let types = case.types()?;

@@ -11,7 +11,9 @@ use crate::error::Result;
 use crate::frontend::modules;
 use crate::ir::{Shape, Tensor, Types};
 use crate::route::Route;
-use crate::runner::{Call, Coverage, Failure, Reply, Request, Runner, Toolchains, Versions, Worker};
+use crate::runner::{
+    Call, ChangedLine, Coverage, Failure, Reply, Request, Runner, Toolchains, Touched, Versions, Worker,
+};
 use crate::target::Tvm;
 
 /// An estimate of a request's cost, in which a hundred is about a second.
@@ -44,6 +46,10 @@ pub struct Harness {
     pub(crate) coverage: Coverage,
     /// The coverage points that runs have reported since this was last emptied.
     pub(crate) reached: Vec<u32>,
+    /// How near they have come to the lines of a change.
+    pub(crate) touched: Touched,
+    /// The TVM before that change.
+    pub(crate) base: Option<Box<Harness>>,
     /// Whether a case that can join a pack does. A request without samples then only enlists it.
     pub(super) is_packing: bool,
     /// What its requests have cost so far. Unlike their time, this is the same in every run of one seed.
@@ -58,9 +64,26 @@ impl Harness {
 
     /// A harness that starts its workers when they are first needed.
     pub fn new(toolchains: Toolchains) -> Self {
-        let (targets, routes, workers, reached, is_packing, work, compiled) = Default::default();
+        let (targets, routes, workers, reached, touched, base, is_packing, work, compiled) = Default::default();
         let (timeout, coverage) = (Self::TIMEOUT, Coverage::Off);
-        Self { toolchains, targets, routes, workers, timeout, coverage, reached, is_packing, work, compiled }
+        Self {
+            toolchains,
+            targets,
+            routes,
+            workers,
+            timeout,
+            coverage,
+            reached,
+            touched,
+            base,
+            is_packing,
+            work,
+            compiled,
+        }
+    }
+
+    pub(crate) fn with_base(self, base: Option<Self>) -> Self {
+        Self { base: base.map(Box::new), ..self }
     }
 
     #[cfg(test)]
@@ -78,10 +101,15 @@ impl Harness {
     pub(crate) fn reset(&mut self) {
         (self.is_packing, self.reached, self.compiled) = Default::default();
         self.workers.values_mut().for_each(|worker| worker.refresh());
+        self.base.iter_mut().for_each(|base| base.reset());
     }
 
     /// Starts the workers for these routes now, with all that the routes import.
     pub(crate) fn prepare(&mut self, routes: &[Route]) -> Result<()> {
+        if let Some(base) = &mut self.base {
+            base.timeout = self.timeout;
+            base.prepare(routes)?;
+        }
         self.routes.extend(routes);
         routes.iter().try_for_each(|route| self.worker(*route).map(drop))
     }
@@ -103,6 +131,12 @@ impl Harness {
         &self.routes
     }
 
+    /// Those of these lines of the change that lie in functions.
+    pub(crate) fn changed_lines(&self, touched: &Touched) -> Vec<&ChangedLine> {
+        let lines = touched.lines.iter().map(|at| &self.toolchains.watched()[*at]);
+        lines.filter(|line| line.function.is_some()).collect()
+    }
+
     pub(crate) fn versions(&mut self, route: Route) -> Result<Versions> {
         Ok(self.worker(route)?.versions().clone())
     }
@@ -116,6 +150,8 @@ impl Harness {
         let request = Request { case, source, samples, timeout: self.timeout, coverage: self.coverage };
         let mut reply = self.attend(case.route, &case.options, |worker| worker.run(&request))?;
         self.reached.append(&mut reply.coverage);
+        self.touched.lines.append(&mut reply.touched.lines);
+        self.touched.is_near |= reply.touched.is_near;
         self.work += cost(&request, types, *source != self.compiled, &reply);
         self.compiled.clone_from(source);
         Ok(reply)

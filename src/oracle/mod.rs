@@ -25,7 +25,7 @@ pub use audit::{Audit, Auditor, Party};
 pub use bug::{Bug, Symptom};
 pub use case_subject::CaseSubject;
 pub use crash::{Crash, without_variables};
-pub use examine::Screened;
+pub use examine::{Lowered, Screened};
 pub use external::Array;
 pub use harness::Harness;
 pub use limits::LIMITS;
@@ -45,6 +45,8 @@ pub struct Judgement {
     pub(crate) bugs: Vec<Bug>,
     /// The first legal difference from the framework.
     pub(crate) flip: Option<Bug>,
+    /// How TVM refuses the case. That is a finding only where a change brought it.
+    pub(crate) refusal: Option<Bug>,
     /// The share of the last output's elements that differ from the framework's.
     pub(crate) differing: Option<f64>,
     /// Whether `allclose(rtol=1e-2, atol=1e-3)` holds of the final outputs. No verdict rests on it.
@@ -65,8 +67,9 @@ pub struct Judgement {
 
 impl Judgement {
     fn new(verdict: Verdict) -> Self {
-        let (bugs, flip, differing, is_close, note, aside, exposed_crash, executions, target, tvm) = Default::default();
-        Self { verdict, bugs, flip, differing, is_close, note, aside, exposed_crash, executions, target, tvm }
+        let (bugs, flip, refusal, differing, is_close, note, aside, exposed_crash) = Default::default();
+        let (executions, target, tvm) = Default::default();
+        Self { verdict, bugs, flip, refusal, differing, is_close, note, aside, exposed_crash, executions, target, tvm }
     }
 
     pub(crate) fn noting(verdict: Verdict, note: String) -> Self {
@@ -75,7 +78,7 @@ impl Judgement {
 
     /// This judgement, of a run on `target`.
     fn on(mut self, target: String) -> Self {
-        self.bugs.iter_mut().chain(&mut self.flip).for_each(|bug| bug.target = Some(target.clone()));
+        self.symptoms_mut().for_each(|bug| bug.target = Some(target.clone()));
         Self { target: Some(target), ..self }
     }
 
@@ -86,6 +89,15 @@ impl Judgement {
     /// The bugs, and if `strict` the legal difference too.
     pub(crate) fn reportable(&self, strict: bool) -> impl Iterator<Item = &Bug> {
         self.bugs.iter().chain(self.flip.iter().filter(move |_| strict && self.verdict == Verdict::Rounding))
+    }
+
+    /// All that a finding can be about.
+    pub(crate) fn symptoms(&self) -> impl Iterator<Item = &Bug> {
+        self.reportable(true).chain(&self.refusal)
+    }
+
+    pub(crate) fn symptoms_mut(&mut self) -> impl Iterator<Item = &mut Bug> {
+        self.bugs.iter_mut().chain(&mut self.flip).chain(&mut self.refusal)
     }
 
     /// One line on what happened.

@@ -28,7 +28,7 @@ impl Harness {
         Ok(match enlisted.failure.map(|failure| Stop::of(failure, case.route, &case.options)) {
             None => Some(self.packing(|harness| harness.examine(case, Depth::IfInDoubt, |_| true))?),
             Some(crash @ Stop::Bug(_)) => Some(stopped(case, crash)),
-            Some(Stop::Unjudged(..)) => None,
+            Some(Stop::Refusal(_) | Stop::Unjudged(..)) => None,
         })
     }
 

@@ -10,7 +10,9 @@ use crate::target::{Options, device};
 pub enum Stop {
     /// TVM crashed or hung.
     Bug(Crash),
-    /// A verdict that is no bug, and its reason.
+    /// TVM says that it does not support it.
+    Refusal(Crash),
+    /// Another verdict that is no bug, and its reason.
     Unjudged(Verdict, String),
 }
 
@@ -27,7 +29,7 @@ impl Stop {
         } else if crash.is_illegal_instruction() && device::may_lack_instructions(options) {
             Self::Unjudged(Verdict::Undecided, device::LACKS_INSTRUCTION.into())
         } else if crash.is_refusal() {
-            Self::Unjudged(Verdict::Unsupported, crash.gist)
+            Self::Refusal(crash)
         } else {
             Self::Bug(crash)
         }
@@ -37,6 +39,7 @@ impl Stop {
         match self {
             Self::Bug(crash) if crash.is_timeout() => Verdict::Timeout,
             Self::Bug(_) => Verdict::Crash,
+            Self::Refusal(_) => Verdict::Unsupported,
             Self::Unjudged(verdict, _) => *verdict,
         }
     }
@@ -44,6 +47,7 @@ impl Stop {
     pub fn reason(&self) -> String {
         match self {
             Self::Bug(crash) => crash.title(),
+            Self::Refusal(crash) => crash.gist.clone(),
             Self::Unjudged(_, reason) => reason.clone(),
         }
     }

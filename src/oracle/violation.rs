@@ -135,7 +135,7 @@ impl Violation {
         match (self.kind, self.worst()) {
             (Kind::Dtype, _) => format!("{name} is {}, not {}", self.actual_dtype, self.dtype),
             (Kind::Shape, _) => format!("{name} is {:?}, not {:?}", self.actual.shape(), self.legal.shape()),
-            (Kind::Realization, Some((_, error))) => LIMITS[self.offset].describe(&format!("{error:.3}")),
+            (Kind::Realization, Some((_, error))) => LIMITS[self.offset].describe(&number(error)),
             (Kind::Calibration, _) | (_, None) => "the scales that it chooses do not follow the data".into(),
             (kind, Some((legal, actual))) => {
                 let reference = self.reference.as_ref().and_then(|reference| reference.iter().nth(self.offset));

@@ -73,8 +73,7 @@ fn test(harness: &mut Harness, case: &Case) -> Result<(String, String)> {
     let judgement = revisit(harness, case)?;
     let reason =
         || format!("a test is written from the bug, and this TVM gives {}; name one that has it", judgement.verdict);
-    let bug =
-        judgement.reportable(true).find_or_first(|bug| is_recorded(case, bug)).ok_or_else(|| Error::Input(reason()))?;
+    let bug = judgement.symptoms().find_or_first(|bug| is_recorded(case, bug)).ok_or_else(|| Error::Input(reason()))?;
     let standing = case.expected.as_ref().map(Standing::recorded).unwrap_or_default();
     let finding = Finding::with_standing(bug.clone(), standing, harness.versions(case.route)?);
     Ok((format!("test_{}.py", finding.id.replace('-', "_")), pytest(&finding)?))

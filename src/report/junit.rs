@@ -1,4 +1,4 @@
-//! A replay or a check as JUnit XML.
+//! A replay, a check or a gate as JUnit XML.
 
 use std::path::Path;
 use std::time::Duration;
@@ -6,7 +6,8 @@ use std::time::Duration;
 use quick_junit::{NonSuccessKind, Report, TestCase, TestCaseStatus, TestSuite};
 
 use super::terminal;
-use crate::store::{Skipped, Unreadable};
+use crate::route::Route;
+use crate::store::{Skipped, Summary, Unreadable};
 use crate::triage::{Outcome, Replayed, Status};
 
 /// The suite as a document, without the characters that XML has no way to write.
@@ -73,6 +74,24 @@ pub fn checks<'a>(files: impl Iterator<Item = Checked<'a>>) -> String {
     };
     let mut suite = TestSuite::new("check");
     suite.add_test_cases(files.map(test));
+    document(suite)
+}
+
+/// A failed test for each finding of a gate, and a test for each route, with the reason if TVM was not judged on it.
+pub fn gate(findings: &[Summary], routes: impl Iterator<Item = (Route, Option<String>)>) -> String {
+    let mut suite = TestSuite::new("gate");
+    let mut add = |name: &str, route: Route, kind, message: Option<String>| {
+        let mut status = message.as_ref().map_or(TestCaseStatus::success(), |_| TestCaseStatus::non_success(kind));
+        message.map(|message| status.set_message(message));
+        let mut test = TestCase::new(name, status);
+        test.set_classname(route.to_string());
+        suite.add_test_case(test);
+    };
+    routes.for_each(|(route, unjudged)| add("TVM is judged", route, NonSuccessKind::Error, unjudged));
+    for Summary { outcome, .. } in findings.iter().filter(|finding| !finding.build_fault) {
+        let id = outcome.id.as_deref().unwrap_or_default();
+        add(id, outcome.route, NonSuccessKind::Failure, Some(terminal::outcome(outcome)));
+    }
     document(suite)
 }
 

@@ -13,7 +13,7 @@ const SHOWN_SUSPECTS: usize = 3;
 const LONGEST_SCRIPT: usize = 8000;
 
 /// An indented code block, which no text can close.
-fn code(text: &str) -> String {
+pub fn code(text: &str) -> String {
     text.lines().map(|line| format!("    {line}").trim_end().to_string()).join("\n")
 }
 
@@ -24,7 +24,7 @@ fn python(source: &str) -> String {
     format!("{fence}python\n{source}\n{fence}")
 }
 
-fn escape(text: &str) -> String {
+pub fn escape(text: &str) -> String {
     let escaped = |c: char| if "\\`*[]<>&|~$@#".contains(c) { format!("\\{c}") } else { c.to_string() };
     text.chars().map(escaped).collect()
 }
@@ -63,9 +63,8 @@ fn behaviour(finding: &Finding) -> (String, String) {
             let (failure, error) = (&crash.failure, finding.evidence().error.unwrap_or_default());
             let actual =
                 format!("The {} stage ends with {}:\n\n{}", failure.stage, escape(&failure.kind), code(&error));
-            let expected = format!(
-                "TVM compiles and runs the model below, as {framework} does, or says that it does not support it."
-            );
+            let otherwise = if crash.is_refusal() { "" } else { ", or says that it does not support it" };
+            let expected = format!("TVM compiles and runs the model below, as {framework} does{otherwise}.");
             (expected, actual)
         }
         Symptom::Wrong(violation) => {
@@ -123,6 +122,7 @@ fn narrowing(finding: &Finding) -> String {
     };
     let (standing, earlier) = (finding.standing, finding.bug.earlier.len());
     let remarks = [
+        finding.base.map(|verdict| format!("- A change brought it: the TVM before that gives `{verdict}`.")),
         standing.is_general.then(|| "- The graph is only an example: others with nothing in common fail alike.".into()),
         standing.is_flaky.then(|| "- It does not show in every run, so `repro.py` tries many times.".into()),
         (standing.is_minimal && earlier > 0).then(|| {
@@ -153,7 +153,8 @@ pub fn report(finding: &Finding) -> Result<String> {
         title = title(finding, listing),
         cause = cause(finding),
         steps = steps(finding, listing),
-        tvm = escape(&versions.tvm),
+        tvm = escape(&versions.tvm)
+            + &versions.installation.revision().map(|own| format!(" ({own})")).unwrap_or_default(),
         os = std::env::consts::OS,
         arch = std::env::consts::ARCH,
         version = env!("CARGO_PKG_VERSION"),

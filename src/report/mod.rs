@@ -5,7 +5,7 @@ pub mod html;
 pub mod junit;
 pub mod layers;
 mod listing;
-mod markdown;
+pub mod markdown;
 pub mod repro;
 pub mod terminal;
 
@@ -16,7 +16,8 @@ pub use export::{Export, export};
 use self::repro::repro;
 use crate::error::Result;
 use crate::store::{
-    CASE_FILE, EVIDENCE_FILE, Place, REPORT_FILE, REPRO_FILE, Record, Store, Summary, Versioned, Written,
+    CASE_FILE, EVIDENCE_FILE, Place, REPORT_FILE, REPRO_FILE, Record, Store, Summary, Versioned, Written, amend,
+    load_case,
 };
 use crate::triage::{Finding, Known};
 
@@ -28,15 +29,19 @@ pub fn save(store: &Store, finding: &mut Finding, known: &Known, covers: &[PathB
         Place::Free { id, folder } => (id, folder),
         Place::Taken(stored) => {
             finding.id = stored.id().into();
-            return Ok(stored.summary());
+            let expected = amend(&stored.path, |record| record.sight(finding.versions.now()))?;
+            return Ok(Record { expected, ..*stored }.summary());
         }
     };
-    let record = Record::of(finding, &folder);
+    let mut record = Record::of(finding, &folder);
+    let earlier = covers.iter().chain([&record.path]).filter_map(|path| load_case(path).ok()?.expected);
+    earlier.for_each(|earlier| record.expected.inherit(&earlier));
+    record.expected.sight(finding.versions.now());
     let files = [
         (REPRO_FILE, repro(finding)?),
         (REPORT_FILE, markdown::report(finding)?),
         (EVIDENCE_FILE, record.evidence.to_json()),
-        (CASE_FILE, record.case.to_json()),
+        (CASE_FILE, record.case.clone().recording(record.expected.clone()).to_json()),
     ];
     store.save(&folder, |folder| Written::in_folder(folder).write(&files)).map(|()| record.summary())
 }

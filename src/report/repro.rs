@@ -47,7 +47,7 @@ fn check(case: &Case, violation: &Violation) -> Result<Vec<String>> {
         Kind::Calibration => vec![format!("problem = None if {output} else \"the calibration data has no effect\"")],
         Kind::Realization => {
             let limit = &LIMITS[violation.offset];
-            let problem = format!("None if error <= {:?} else f\"{}\"", limit.most, limit.describe("{error:.3f}"));
+            let problem = format!("None if error <= {:?} else f\"{}\"", limit.most, limit.describe("{error:.7g}"));
             vec![format!("error = {output}[{}]", violation.offset), format!("problem = {problem}")]
         }
         Kind::Drift | Kind::Tie | Kind::OneStep | Kind::Value => {

@@ -1,10 +1,13 @@
 //! Text for a terminal or a log.
 
+use std::fmt::Display;
+
 use comfy_table::{Table, presets};
 use itertools::Itertools;
 
+use crate::case::{Expected, Life, Moment, State};
 use crate::store::{Group, Record, Summary};
-use crate::triage::{Finding, Location, Outcome, Replayed, Status, Suspect};
+use crate::triage::{Finding, KnownAs, Location, Outcome, Replayed, Status, Suspect};
 
 const SHOWN_SUSPECTS: usize = 3;
 const WIDTH: usize = 110;
@@ -65,7 +68,33 @@ pub fn count(causes: &[Group]) -> String {
 pub fn finding(finding: &Finding, summary: &Summary) -> String {
     let suspect = place(summary).map(|place| format!("suspect: {place}\n")).unwrap_or_default();
     let body = format!("{}\n{}\n{suspect}{}", finding.bug.case, summary.outcome.detail, summary.dir.display());
+    let body = [body].into_iter().chain(summary.outcome.known.as_ref().map(known)).join("\n");
     format!("{}: {}\n{}", summary.outcome.verdict, finding.title, indent(&body))
+}
+
+/// A finding's state, with the link or the finding that it points at.
+pub fn state(Expected { life, duplicate_of, .. }: &Expected) -> String {
+    match (life.state, duplicate_of, &life.link) {
+        (State::Duplicate, Some(original), _) => format!("a duplicate of {original}"),
+        (state, _, Some(link)) => format!("{state} ({link})"),
+        (state, ..) => state.to_string(),
+    }
+}
+
+/// Its state, and all that has happened to it.
+fn life(expected: &Expected) -> String {
+    let Life { first_seen, last_seen, history, .. } = &expected.life;
+    let line = |what: &dyn Display, Moment { time, revision }: &Moment| {
+        format!("  {time}  {what}{}", revision.as_ref().map(|own| format!(", on the TVM of {own}")).unwrap_or_default())
+    };
+    let [first, last] = [("first seen", first_seen), ("last seen", last_seen)]
+        .map(|(what, moment)| Some(line(&what, moment.as_ref()?)));
+    let events = first.into_iter().chain(history.iter().map(|event| line(&event.state, &event.moment))).chain(last);
+    [format!("State: {}", state(expected))].into_iter().chain(events).join("\n")
+}
+
+fn known(KnownAs { id, comment, link, .. }: &KnownAs) -> String {
+    [format!("This is the known bug {id}.")].iter().chain(comment).chain(link).join("\n  ")
 }
 
 /// All that is stored of a finding.
@@ -80,24 +109,26 @@ pub fn record(record: &Record) -> String {
     let tvm = expected.tvm.as_ref().map(|tvm| format!(" on TVM {tvm}")).unwrap_or_default();
     let state = if record.is_minimal() { "" } else { ", not minimized" };
     let parts = [
-        format!("{}: {}", expected.verdict, record.title()),
+        format!("{}: {}", expected.bug_verdict(), record.title()),
         case.comment.clone().filter(|comment| comment != record.title()).unwrap_or_default(),
         indent(&case.to_string()),
         evidence.error.as_deref().map_or(evidence.detail.clone(), indent),
         values.unwrap_or_default(),
         location(&evidence.location),
         evidence.variations.iter().join("\n"),
+        life(expected),
         format!("{}{tvm}{state}\n{}", record.id(), record.folder().unwrap_or(path).display()),
     ];
     parts.iter().filter(|part| !part.is_empty()).join("\n\n")
 }
 
 pub fn outcome(outcome: &Outcome) -> String {
-    match &outcome.title {
+    let said = match &outcome.title {
         Some(title) if title.contains(&outcome.detail) => format!("{}: {title}", outcome.verdict),
         Some(title) => format!("{}: {title}\n  {}", outcome.verdict, outcome.detail),
         None => format!("{}: {}", outcome.verdict, outcome.detail),
-    }
+    };
+    [said].into_iter().chain(outcome.known.as_ref().map(|bug| indent(&known(bug)))).join("\n")
 }
 
 /// The route and the TVM that a verdict is about.
@@ -110,7 +141,9 @@ pub fn change(result: &Replayed) -> String {
     let named = |verdict, id: &Option<String>| {
         format!("{verdict}{}", id.as_ref().map(|id| format!(" ({id})")).unwrap_or_default())
     };
-    let before = result.expected.as_ref().map_or("no bug".into(), |expected| named(expected.verdict, &expected.id));
+    let before = result.expected.as_ref().map_or("no bug".into(), |expected| {
+        named(expected.verdict, &expected.id.clone().filter(|_| !expected.is_fixed()))
+    });
     format!(
         "expected {before}, but TVM {} gives {}",
         result.outcome.tvm.as_deref().unwrap_or_default(),

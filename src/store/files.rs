@@ -11,7 +11,7 @@ use walkdir::WalkDir;
 
 use super::layout::{CASE_FILE, EVIDENCE_FILE};
 use super::{Skipped, layout, migrate, read_json};
-use crate::case::{Case, pretty};
+use crate::case::{Case, Expected, Verdict, pretty};
 use crate::digest;
 use crate::error::{Error, Result};
 use crate::route::Route;
@@ -27,6 +27,28 @@ pub fn load_case(path: &Path) -> Result<Case> {
     let text = fs::read_to_string(path).map_err(Error::io(path))?;
     let case = Case::from_json(&text).and_then(|case| case.check().map(|_| case)).map_err(|error| problem(&error))?;
     Ok(migrate::migrated(case, path))
+}
+
+/// Changes the record of a stored case, and gives it. This needs no hold on the output folder, so a finding can be
+/// marked while a campaign runs.
+pub fn amend(path: &Path, change: impl FnOnce(&mut Expected)) -> Result<Expected> {
+    let folder = folder_of(path);
+    let _lock = fs::File::open(folder).and_then(|open| open.lock().map(|()| open)).map_err(Error::io(folder))?;
+    let case = load_case(path)?;
+    let mut expected = case.expected.clone().unwrap_or(Expected::new(Verdict::Undecided));
+    change(&mut expected);
+    if case.expected.as_ref() != Some(&expected) {
+        let (text, written) = (case.recording(expected.clone()).to_json(), Written::in_folder(folder));
+        match path.ends_with(CASE_FILE) && written.may_replace(CASE_FILE) {
+            true => written.write(&[(CASE_FILE, text)])?,
+            false => write_atomically(path, text)?,
+        }
+    }
+    Ok(expected)
+}
+
+pub fn folder_of(path: &Path) -> &Path {
+    path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
 /// The case that a libFuzzer target of this route makes of a file.
@@ -81,9 +103,8 @@ pub fn write_atomically(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
         if existing.as_ref().is_some_and(|file| !file.is_file() || file.nlink() > 1) {
             return fs::write(path, contents);
         }
-        let folder = path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(Path::new("."));
         let permissions = existing.map_or(PermissionsExt::from_mode(0o666), |file| file.permissions());
-        let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder)?;
+        let mut file = tempfile::Builder::new().permissions(permissions).tempfile_in(folder_of(path))?;
         file.write_all(contents.as_ref())?;
         file.as_file().sync_all()?;
         file.persist(path).map(drop).map_err(io::Error::from)

@@ -2,14 +2,13 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
 
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use strum::VariantArray;
 
 use super::{Skipped, Versioned, write_atomically};
-use crate::case::{Case, Verdict};
+use crate::case::{Case, Verdict, now};
 use crate::error::Result;
 use crate::oracle::Judgement;
 use crate::route::Route;
@@ -120,11 +119,6 @@ pub struct Run {
     pub started: Option<String>,
     pub routes: BTreeMap<Route, Tally>,
     pub timeline: Vec<Point>,
-}
-
-/// The time in UTC, as RFC 3339 writes it.
-pub fn now() -> String {
-    humantime::format_rfc3339_seconds(SystemTime::now()).to_string()
 }
 
 impl Run {

@@ -14,6 +14,11 @@ pub const WAITING: &str = "waiting";
 pub const UNJUDGED: &str = "unjudged";
 pub const MODELS: &str = "models";
 pub const SEEDS: &str = "seeds";
+/// Only a shard's folder has it. A locked file in it says that the shard is minimizing such an occurrence.
+pub const CLAIMS: &str = ".claims";
+/// What a gate writes for a pull request.
+pub const SUMMARY_FILE: &str = "summary.md";
+pub const JUNIT_FILE: &str = "junit.xml";
 
 pub fn is_output_folder(folder: &Path) -> bool {
     folder.join(FINDINGS).is_dir()

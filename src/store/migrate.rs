@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use crate::case::{Case, Expected, Verdict};
+use crate::case::{Case, Expected, Life, State, Verdict};
 use crate::oracle::without_variables;
 use crate::triage::Signature;
 
@@ -30,6 +30,7 @@ fn twin(case: &Case, path: &Path) -> Option<Expected> {
         title: case.comment.clone(),
         symptom: Some(symptom.into()),
         duplicate_of: Some(original.into()),
+        life: Life { state: State::Duplicate, ..Life::default() },
         ..Expected::new(if symptom == "drift" { Verdict::Rounding } else { Verdict::WrongResult })
     })
 }

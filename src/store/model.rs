@@ -1,5 +1,6 @@
 //! The verdict on a user's model, as an output folder keeps it for `report`.
 
+use std::ffi::OsString;
 use std::fs;
 use std::path::Path;
 
@@ -48,6 +49,19 @@ impl ModelRecord {
         let folder = out.join(layout::MODELS);
         fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
         write_atomically(&folder.join(format!("{}-{}.json", self.route, digest(&self.name))), &self.to_json())
+    }
+
+    /// Whether a later verdict is this one again, with no further guilty layer and none that is off by more.
+    pub fn covers(&self, later: &Self) -> bool {
+        let is_recorded = |layer: &LayerRecord| {
+            let same = self.layers.iter().find(|own| own.is_guilty && (&own.name, &own.op) == (&layer.name, &layer.op));
+            same.is_some_and(|own| layer.own.steps <= own.own.steps && layer.own.share <= own.own.share)
+        };
+        let guilty: Vec<_> = later.layers.iter().filter(|layer| layer.is_guilty).collect();
+        let is_alike =
+            if guilty.is_empty() { self.detail == later.detail } else { guilty.into_iter().all(is_recorded) };
+        let file = |record: &Self| Path::new(&record.name).file_name().map(OsString::from);
+        (file(self), self.route, self.verdict) == (file(later), later.route, later.verdict) && is_alike
     }
 
     pub fn all(out: &Path, skipped: &mut Skipped) -> Result<Vec<Self>> {

@@ -26,7 +26,7 @@ impl Seed {
         format!("{}-{}.json", self.case.route, digest(self.case.to_json()))
     }
 
-    fn read(path: &Path) -> Result<Self> {
+    pub fn read(path: &Path) -> Result<Self> {
         Ok(Self { case: load_case(path)?, points: read_json(&path.with_extension(POINTS))?.unwrap_or_default() })
     }
 

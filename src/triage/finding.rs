@@ -3,14 +3,13 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use itertools::Itertools;
 use serde::Serialize;
 
 use super::locate::{self, Location};
 use super::same::{Signature, is_recorded};
 use super::variations::Variation;
 use super::{Fingerprint, Standing, alternatives};
-use crate::case::{Case, Expected, Verdict};
+use crate::case::{Case, Expected, Life, Verdict};
 use crate::oracle::{Bug, Harness, Judgement};
 use crate::route::Route;
 use crate::runner::{Stage, Versions};
@@ -29,6 +28,8 @@ pub struct Finding {
     pub versions: Versions,
     /// The time limit under which it showed.
     pub timeout: Duration,
+    /// For a bug that a change brought, what the TVM before that change gave.
+    pub base: Option<Verdict>,
 }
 
 pub fn tenths(seconds: f64) -> f64 {
@@ -43,8 +44,8 @@ impl Finding {
 
     pub fn with_standing(bug: Bug, standing: Standing, versions: Versions) -> Self {
         let (id, title) = (standing.id(&bug), standing.title(&bug));
-        let (variations, location) = Default::default();
-        Self { id, title, bug, standing, first_seen_s: 0.0, variations, location, versions, timeout: Harness::TIMEOUT }
+        let ((first_seen_s, variations, location, base), timeout) = (Default::default(), Harness::TIMEOUT);
+        Self { id, title, bug, standing, first_seen_s, variations, location, versions, timeout, base }
     }
 
     pub fn expected(&self) -> Expected {
@@ -67,12 +68,34 @@ impl Finding {
             general: self.standing.is_general,
             first_seen_s: Some(self.first_seen_s),
             tvm: Some(self.versions.tvm.clone()),
+            base: self.base,
+            life: Life::default(),
         }
     }
 
     /// The case that is stored: the samples in the order in which they ran, and what they gave.
     pub fn case(&self) -> Case {
         self.bug.sequence().recording(self.expected())
+    }
+}
+
+/// A known bug, as a result names it.
+#[derive(Clone, Debug, Serialize)]
+pub struct KnownAs {
+    pub id: String,
+    pub title: Option<String>,
+    /// Its cause, in the words of its case.
+    pub comment: Option<String>,
+    /// Where it is filed.
+    pub link: Option<String>,
+    /// Whether quantfuzz has a fix for it. It has none for any.
+    pub has_fix: bool,
+}
+
+impl KnownAs {
+    pub fn of(stored: &Case) -> Option<Self> {
+        let Expected { id, title, life, .. } = stored.expected.clone()?;
+        Some(Self { id: id?, title, comment: stored.comment.clone(), link: life.link, has_fix: false })
     }
 }
 
@@ -91,12 +114,15 @@ pub struct Outcome {
     pub stage: Option<Stage>,
     pub blamed_op: Option<String>,
     pub detail: String,
+    pub known: Option<KnownAs>,
 }
 
 /// The bug that a case records, if it is among those judged, and else the first.
 pub fn shown<'a>(case: &Case, judgement: &'a Judgement, strict: bool) -> Option<&'a Bug> {
-    let records_drift = case.expected.as_ref().is_some_and(|own| own.id.is_some() && own.verdict == Verdict::Rounding);
-    judgement.reportable(strict || records_drift).find_or_first(|bug| is_recorded(case, bug))
+    judgement.symptoms().find(|bug| is_recorded(case, bug)).or_else(|| {
+        let records_drift = |own: &Expected| own.id.is_some() && own.bug_verdict() == Verdict::Rounding;
+        judgement.reportable(strict || case.expected.as_ref().is_some_and(records_drift)).next()
+    })
 }
 
 impl Outcome {
@@ -120,6 +146,7 @@ impl Outcome {
             stage: bug.and_then(Bug::stage),
             blamed_op: bug.and_then(|bug| standing.blamed_op(bug)).map(String::from),
             detail: bug.map_or_else(|| judgement.summary(), Bug::detail),
+            known: None,
         }
     }
 }

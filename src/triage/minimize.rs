@@ -1,11 +1,13 @@
 //! Reduces a bug's case without sliding to another bug.
 
+use std::borrow::Cow;
+
 use itertools::Itertools;
 
 use super::locate::{Relatives, locate};
 use super::reduce::{self, Predicate};
 use super::repeat::{self, Repeat};
-use super::same::Signature;
+use super::same::{Provenance, Signature, provenance};
 use super::variations::variations;
 use super::{Finding, Standing, general};
 use crate::case::{Case, Features, Verdict, all_features, program};
@@ -24,6 +26,8 @@ const LARGEST_SEARCHED: usize = 100_000;
 /// A candidate has this many processes in which to show a flaky bug.
 const PROCESSES_PER_CANDIDATE: usize = 2;
 
+/// How many of a candidate's failing samples are run on the base, in search of one that it gets right.
+const TRIES_ON_BASE: usize = 8;
 /// The work that one reduction may take, as `Harness::work` counts it: some 40 s.
 pub(super) const BUDGET: u64 = 4000;
 
@@ -85,6 +89,8 @@ struct SameBug<'a> {
     passing: Vec<Case>,
     /// The bug on the last candidate that showed it.
     best: Bug,
+    /// What the base must say of a candidate, so that a bug that a change brought does not slide to an old one.
+    least: Provenance,
     /// The harness's work at the start.
     start: u64,
     watcher: Watcher<'a>,
@@ -94,13 +100,38 @@ impl<'a> SameBug<'a> {
     fn new(harness: &'a mut Harness, likeness: &'a Likeness, bug: &Bug, watcher: Watcher<'a>) -> Self {
         let (features, start) = (all_features(&with_fast_codegen(&bug.case)), harness.work);
         let (repeat, best, (is_early, is_packed, compiles, passing)) = (Repeat::Alone, bug.clone(), Default::default());
-        Self { harness, likeness, features, repeat, is_early, is_packed, compiles, passing, best, start, watcher }
+        let least = Provenance::Old;
+        Self {
+            harness,
+            likeness,
+            features,
+            repeat,
+            is_early,
+            is_packed,
+            compiles,
+            passing,
+            best,
+            least,
+            start,
+            watcher,
+        }
     }
 
     fn show(&mut self, case: &Case) -> Result<Option<Bug>> {
-        let bug = self.run(case)?;
-        self.best = bug.clone().unwrap_or_else(|| self.best.clone());
-        Ok(bug)
+        let mut case = Cow::Borrowed(case);
+        for _ in 0..TRIES_ON_BASE {
+            let Some(bug) = self.run(&case)? else { break };
+            let base = self.harness.base.as_deref_mut().filter(|_| self.least > Provenance::Uncovered);
+            let said = base.map_or(Ok(self.least), |base| provenance(base, &bug))?;
+            if said >= self.least {
+                (self.best, self.least) = (bug.clone(), said);
+                return Ok(Some(bug));
+            } else if bug.violation().is_none() || case.samples.len() == 1 {
+                break;
+            }
+            case.to_mut().samples.remove(bug.earlier.len());
+        }
+        Ok(None)
     }
 
     fn run(&mut self, case: &Case) -> Result<Option<Bug>> {
@@ -114,7 +145,7 @@ impl<'a> SameBug<'a> {
             Repeat::InOrder => return repeat::afresh(self.harness, case, is_same),
             Repeat::Repeated => return repeat::eventually(self.harness, case, PROCESSES_PER_CANDIDATE, is_same),
         };
-        let bug = judgement.iter().flat_map(|judgement| judgement.reportable(true)).find(|bug| is_same(bug)).cloned();
+        let bug = judgement.iter().flat_map(|judgement| judgement.symptoms()).find(|bug| is_same(bug)).cloned();
         if bug.is_none() && judgement.is_none_or(|judgement| judgement.verdict.is_correct()) {
             self.passing.push(case.with_sample(0));
         }
@@ -124,7 +155,7 @@ impl<'a> SameBug<'a> {
     /// Whether screening shows a crash, and could tell which passes it needs. It runs no pipeline, so it would
     /// keep a pass that only does early what the pipeline does anyway.
     fn is_screened(&mut self, bug: &Bug) -> Result<bool> {
-        if !self.harness.screen(&bug.case)?.is_some_and(|seen| seen.bugs.iter().any(|bug| self.likeness.is_same(bug))) {
+        if !self.harness.screen(&bug.case)?.is_some_and(|seen| seen.symptoms().any(|bug| self.likeness.is_same(bug))) {
             return Ok(false);
         }
         let plain = Case { options: Options { passes: vec![], ..bug.case.options.clone() }, ..bug.case.clone() };
@@ -140,7 +171,7 @@ impl<'a> SameBug<'a> {
     fn shrink(&mut self, bug: &Bug) -> Result<reduce::Reduced> {
         let mut start = self.thinned(&bug.sequence())?;
         // Which quantized values flip legally depends on the code that LLVM generates.
-        if with_fast_codegen(&start) != start && bug.verdict().is_bug() {
+        if with_fast_codegen(&start) != start && bug.verdict() != Verdict::Rounding {
             start = self.test(&with_fast_codegen(&start), true)?.unwrap_or(start);
         }
         self.is_packed = bug.verdict() == Verdict::WrongResult && program::can_pack(&start);
@@ -150,7 +181,9 @@ impl<'a> SameBug<'a> {
 
     /// The bug on the smallest case that the budget leads to, if whole runs confirm it there.
     fn smallest(&mut self, bug: &Bug) -> Result<Option<(Bug, Standing)>> {
-        let is_early = self.repeat == Repeat::Alone && bug.verdict() == Verdict::Crash && self.is_screened(bug)?;
+        let is_early = self.repeat == Repeat::Alone
+            && matches!(bug.verdict(), Verdict::Crash | Verdict::Unsupported)
+            && self.is_screened(bug)?;
         // Screening does not run the framework, so it may end at a graph that the framework rejects.
         for is_early in [is_early, false].into_iter().dedup() {
             self.is_early = is_early;
@@ -258,6 +291,21 @@ fn isolated(harness: &mut Harness, bug: &Bug) -> Result<Option<Bug>> {
     same.show(&alone)
 }
 
+/// The bug to minimize, unless the base has it too. A change upstream may have moved a step's operands into an old bug,
+/// so a step that is wrong alone is put to the base alone.
+fn unless_old(harness: &mut Harness, bug: Bug) -> Result<Option<Bug>> {
+    let Some(base) = harness.base.as_deref_mut() else { return Ok(Some(bug)) };
+    let alone = match provenance(base, &bug)? {
+        Provenance::Old => return Ok(None),
+        Provenance::Spread | Provenance::Brought if bug.violation().is_some() => isolated(harness, &bug)?,
+        _ => None,
+    };
+    let Some(mut alone) = alone else { return Ok(Some(bug)) };
+    inputs::fill(&mut alone.case, SEARCHED_SAMPLES);
+    let likeness = &Likeness::of(&alone);
+    SameBug { least: Provenance::Spread, ..SameBug::new(harness, likeness, &alone, &|_, _| false) }.show(&alone.case)
+}
+
 fn concluded(harness: &mut Harness, bug: Bug, standing: Standing) -> Result<Minimized> {
     let versions = harness.versions(bug.case.route)?;
     let finding = Finding { timeout: harness.timeout, ..Finding::with_standing(bug, standing, versions) };
@@ -272,7 +320,8 @@ fn reduced(
     watcher: Watcher,
 ) -> Result<Minimized> {
     let likeness = &Likeness::of(&bug);
-    let mut same = SameBug { repeat, ..SameBug::new(harness, likeness, &bug, watcher) };
+    let least = harness.base.as_deref_mut().map_or(Ok(Provenance::Old), |base| provenance(base, &bug))?;
+    let mut same = SameBug { repeat, least, ..SameBug::new(harness, likeness, &bug, watcher) };
     let unfinished = Standing { is_flaky: repeat == Repeat::Repeated, ..Standing::default() };
     let confirmed = match same.smallest(&bug) {
         // Ctrl-C loses none of the work.
@@ -296,11 +345,11 @@ fn shown_again(harness: &mut Harness, bug: &Bug) -> Result<Option<(Repeat, Bug)>
 }
 
 /// Minimizes an occurrence until its budget is spent or `watcher` says to stop. One that never shows again is kept as
-/// it is, as flaky. Gives `None` only for one that follows from an earlier guilty step.
+/// it is, as flaky. Gives `None` only for one that follows from an earlier guilty step, or that the base has too.
 pub fn shrink(harness: &mut Harness, occurrence: &Bug, watcher: Watcher) -> Result<Option<Minimized>> {
     let is_inherited = occurrence.violation().is_some_and(|violation| violation.inherited_from.is_some());
     let own = if is_inherited { isolated(harness, occurrence)? } else { Some(occurrence.clone()) };
-    let Some(bug) = own else { return Ok(None) };
+    let Some(bug) = own.map(|bug| unless_old(harness, bug)).transpose()?.flatten() else { return Ok(None) };
     let shown = shown_again(harness, &bug)?;
     let repeat = shown.as_ref().map_or(Repeat::Repeated, |(repeat, _)| *repeat);
     if let Some(example) = general::example(harness, &bug, repeat)?

@@ -35,7 +35,7 @@ pub enum Repeat {
 }
 
 fn find(judgement: &Judgement, is_sought: Sought) -> Option<Bug> {
-    judgement.reportable(true).find(|bug| is_sought(bug)).cloned()
+    judgement.symptoms().find(|bug| is_sought(bug)).cloned()
 }
 
 fn run(harness: &mut Harness, case: &Case) -> Result<Judgement> {
@@ -69,7 +69,7 @@ pub fn persist(harness: &mut Harness, case: &Case, processes: usize, is_sought: 
         judgement = run(harness, &batch)?;
     }
     // One turn of the samples says all that the repeats before it do.
-    for bug in judgement.bugs.iter_mut().chain(&mut judgement.flip) {
+    for bug in judgement.symptoms_mut() {
         bug.case.samples.truncate(case.samples.len());
         bug.earlier.drain(..bug.earlier.len().saturating_sub(case.samples.len() - 1));
     }

@@ -66,7 +66,7 @@ pub fn variations(harness: &mut Harness, bug: &Bug) -> Result<Vec<Variation>> {
             Signature::of(other) == Signature::of(bug)
                 || (is_float(&name) && other.verdict() == Verdict::WrongResult && bug.verdict() == Verdict::WrongResult)
         };
-        let persists = judgement.reportable(true).any(is_same);
+        let persists = judgement.symptoms().any(is_same);
         let is_clear = persists || matches!(judgement.verdict, Verdict::Match | Verdict::Rounding);
         Ok(Variation { name, persists: is_clear.then_some(persists) })
     };

@@ -8,6 +8,7 @@ mod corpus;
 mod devices;
 mod faults;
 mod findings;
+mod gate;
 mod input;
 mod models;
 mod occurrences;

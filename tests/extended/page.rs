@@ -22,6 +22,10 @@ const HELPERS: &str = r##"
 
 /// What the body of an async function returns on the page of `out`.
 fn on_page(out: &Path, script: &str) -> Value {
+    at_width(600, out, script)
+}
+
+fn at_width(width: u32, out: &Path, script: &str) -> Value {
     let page = quantfuzz("report", &[&out]).json["path"].clone();
     let (html, folder) = (fs::read_to_string(page.as_str().unwrap()).unwrap(), scratch());
     let probe = format!(
@@ -33,7 +37,11 @@ fn on_page(out: &Path, script: &str) -> Value {
     );
     let mut chromium = Command::new("chromium");
     chromium.args(["--headless", "--disable-gpu", "--disable-quic", "--no-first-run", "--disable-sync"]);
-    chromium.args(["--disable-background-networking", "--disable-component-update", "--window-size=600,900"]);
+    chromium.args([
+        "--disable-background-networking",
+        "--disable-component-update",
+        &format!("--window-size={width},900"),
+    ]);
     // SAFETY: `geteuid` has no preconditions.
     chromium.args((unsafe { libc::geteuid() } == 0).then_some("--no-sandbox"));
     chromium.arg(format!("--user-data-dir={}", folder.path().display())).arg(write(
@@ -118,23 +126,27 @@ fn merged_shards_count_each_finding_once_and_all_their_graphs() {
     let counts = tallies.flat_map(|tally| tally["verdicts"].as_object().unwrap().values());
     let graphs: u64 = counts.filter_map(Value::as_u64).sum();
     for run in runs {
-        (run["shard"], run["seed"], run["started"]) = (json!(2), json!(77), json!("2026-01-02T03:04:05Z"));
+        (run["shard"], run["seed"], run["started"]) = (json!(2), json!(77), json!("2036-01-02T03:04:05Z"));
     }
     fs::write(file, history.to_string()).unwrap();
-    assert_eq!(quantfuzz("merge --out", &[&out.path(), &shard.path(), &V1]).status, 0);
+    assert_eq!(quantfuzz("merge --out", &[&shard.path(), &out.path(), &V1]).status, 0);
     let script = r##"
         const ticks = (chart, axis) => [...chart.querySelectorAll(axis)].map((tick) => tick.textContent).join(" ");
         const [first, second] = all(".model .chart").map((chart) => ticks(chart, ".x"));
-        return [texts("header p"), texts("#search b")[0], ticks(all("#search .chart")[1], ".y"), first === second];"##;
-    let page = on_page(out.path(), script);
+        return [texts("header p"), texts("#search b")[0], ticks(all("#search .chart")[1], ".y"), first === second,
+            new Set(all("#search .chart:first-child .key").map((key) => getComputedStyle(key).color)).size === all("#search li").length];"##;
+    let page = on_page(shard.path(), script);
     assert_eq!(page[0][0], "3 causes of 3 findings 1 crash 2 wrong-result");
-    assert!(page[0][1].as_str().unwrap().starts_with("1 model 1 "), "{page}");
-    let about = page[0][2].as_str().unwrap();
+    assert!(page[0][2].as_str().unwrap().starts_with("1 model 1 "), "{page}");
+    let about = page[0][3].as_str().unwrap();
     assert!(
-        about.contains("TVM 0.19.0 and 0.27") && about.contains("2026-01-02T03:04:05Z, seed 77, shard 2"),
+        about.contains("TVM 0.19.0 and 0.27") && about.contains("the latest: 2036-01-02T03:04:05Z, seed 77, shard 2"),
         "{about}"
     );
-    assert_eq!(page.as_array().unwrap()[1..], [json!((2 * graphs).to_string()), json!("0 1 2 3"), json!(true)]);
+    assert_eq!(
+        page.as_array().unwrap()[1..],
+        [json!((2 * graphs).to_string()), json!("0 1 2 3"), json!(true), json!(true)]
+    );
 }
 
 #[test]
@@ -158,4 +170,48 @@ fn findings_of_one_cause_stand_together_under_their_suspect() {
     let headline = "2 causes of 3 findings 1 crash 2 wrong-result";
     let expected = json!([headline, [2, 1], ["tvm/a.py:7 in f\nx <b> 1"], ["max_pool2d", "relu6"]]);
     assert_eq!(on_page(out.path(), script), expected);
+}
+
+#[test]
+fn one_choice_shows_the_causes_in_todays_tvm_and_a_search_means_what_it_says() {
+    let out = copy_of("corpus");
+    assert_eq!(quantfuzz("mark --wont-fix tflite-relax-avg_pool2d-one-step-7cf1862b", &[&out.path()]).status, 0);
+    let script = r##"
+        const rows = () => all(".cause > :not([hidden])");
+        const heads = () => all(".cause:not([hidden])").map((cause) => cause.querySelector(":scope > :not([hidden])"));
+        all("#current a")[0].click();
+        const current = heads().length == texts("#current b")[0] && rows().every((row) => row.dataset.route.endsWith("relax"));
+        type("route", "");
+        type("words", "mul");
+        const operator = rows().length > 0 && rows().every((row) => row.dataset.ops.split(" ").includes("mul"));
+        type("words", '"is one step low"');
+        const phrase = rows().length > 0 && rows().every((row) => row.textContent.includes("is one step low"));
+        type("words", "");
+        all("[data-key=nodes]")[0].click();
+        type("verdict", "crash");
+        const isSorted = heads().every((row, at, rows) => at == 0 || +rows[at - 1].dataset.nodes <= +row.dataset.nodes);
+        type("verdict", "");
+        const sub = rows().find((row) => row.dataset.ops === "sub" || row.dataset.ops === "pow");
+        const numbers = [...sub.querySelectorAll(".number")].map((number) => number.textContent).sort();
+        return [current, operator, phrase, isSorted, numbers, type("state", "wont-fix")];"##;
+    assert_eq!(on_page(out.path(), script), json!([true, true, true, true, ["1", "2"], ["avg_pool2d"]]));
+}
+
+#[test]
+fn a_guilty_layer_is_in_sight_with_its_numbers_and_an_operator_leads_to_all_its_findings() {
+    let out = copy_of_v1();
+    let file = fs::read_dir(out.path().join("models")).unwrap().next().unwrap().unwrap().path();
+    let mut model: Value = serde_json::from_str(&fs::read_to_string(&file).unwrap()).unwrap();
+    let gap = json!({"steps": 1, "share": 0.5});
+    let layer =
+        |at| json!({"name": "block/conv;".repeat(40), "op": "Conv", "is_guilty": at == 30, "own": gap, "total": gap});
+    model["layers"] = (0..40).map(layer).collect();
+    fs::write(file, model.to_string()).unwrap();
+    let script = r##"
+        const [frame, cell] = [".model .scroll", ".model .bad td:nth-child(6)"].map((part) => all(part)[0].getBoundingClientRect());
+        const link = all("#operators a")[0];
+        link.click();
+        const isInSight = cell.width > 0 && cell.right <= frame.right && cell.top >= frame.top && cell.top < frame.bottom;
+        return [isInSight, shown().length == parseInt(link.textContent)];"##;
+    assert_eq!(at_width(1280, out.path(), script), json!([true, true]));
 }

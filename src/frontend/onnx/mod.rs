@@ -31,6 +31,13 @@ impl Frontend for Onnx {
         Framework::Onnx
     }
 
+    fn importer(&self, tvm: Tvm) -> &'static [&'static str] {
+        match tvm {
+            Tvm::Relax => &["relax/frontend/onnx/"],
+            Tvm::Relay => &["relay/frontend/onnx.py"],
+        }
+    }
+
     fn preload(&self, tvm: Tvm) -> &'static [&'static str] {
         match tvm {
             Tvm::Relax => &["tvm.relax.frontend.onnx", "onnxruntime"],

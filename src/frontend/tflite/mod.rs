@@ -31,6 +31,10 @@ impl Frontend for Tflite {
         Framework::Tflite
     }
 
+    fn importer(&self, _: Tvm) -> &'static [&'static str] {
+        &["relax/frontend/tflite/"]
+    }
+
     fn preload(&self, _: Tvm) -> &'static [&'static str] {
         &["tvm.relax.frontend.tflite", "tflite", "ai_edge_litert.interpreter", "ai_edge_litert.schema_py_generated"]
     }

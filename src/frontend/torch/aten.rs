@@ -41,6 +41,10 @@ impl Frontend for Aten {
         if options.via_onnx { Framework::Torch } else { Framework::Aten }
     }
 
+    fn importer(&self, _: Tvm) -> &'static [&'static str] {
+        &["relax/frontend/torch/"]
+    }
+
     fn preload(&self, _: Tvm) -> &'static [&'static str] {
         &[
             "tvm.relax.frontend.onnx",

@@ -33,6 +33,10 @@ impl Frontend for Script {
         Framework::Torch
     }
 
+    fn importer(&self, _: Tvm) -> &'static [&'static str] {
+        &["relay/frontend/pytorch", "relay/frontend/qnn_torch.py"]
+    }
+
     fn preload(&self, _: Tvm) -> &'static [&'static str] {
         &["tvm.relay", "torch", "torch.ao.quantization.quantize_fx"]
     }

@@ -63,6 +63,8 @@ pub trait Registered {
 /// One row of the operator table: a precondition, and a way to draw an operator that meets it.
 pub struct OpKind {
     pub name: &'static str,
+    /// ONNX's and PyTorch's names for it, where they differ from ours in more than their spelling.
+    other_names: &'static str,
     tags: &'static [Tag],
     fits: fn(&Site) -> bool,
     draw: fn(&mut Choices, &Site) -> (Op, Vec<Operand>),
@@ -71,7 +73,7 @@ pub struct OpKind {
 }
 
 macro_rules! operators {
-    ($($name:literal => $module:ident::$op:ident [$($tag:ident),*],)*) => {
+    ($($name:literal => $module:ident::$op:ident [$($tag:ident),*] $(also $names:literal)?,)*) => {
         #[derive(Clone, Debug, PartialEq, Deserialize)]
         pub enum Op {
             $(#[serde(rename = $name)] $op($module::$op),)*
@@ -86,6 +88,7 @@ macro_rules! operators {
                 $(impl Registered for $module::$op {
             const KIND: OpKind = OpKind {
                 name: $name,
+                other_names: concat!($($names)?),
                 tags: &[$(Tag::$tag),*],
                 fits: Self::fits,
                 draw: |choices, site| {
@@ -156,13 +159,13 @@ impl Op {
 }
 
 operators! {
-    "quantize" => quantize::Quantize [Layers],
-    "dequantize" => quantize::Dequantize [Layers],
+    "quantize" => quantize::Quantize [Layers] also "QuantizeLinear quantize_per_tensor quantize_per_channel",
+    "dequantize" => quantize::Dequantize [Layers] also "DequantizeLinear",
     "requantize" => quantize::Requantize [Layers],
-    "cast" => cast::Cast [Layers, Transformers],
+    "cast" => cast::Cast [Layers, Transformers] also "to",
     "relu" => activation::Relu [Layers, Exportable],
     "relu6" => activation::Relu6 [Layers],
-    "clip" => activation::Clip [Layers, Transformers],
+    "clip" => activation::Clip [Layers, Transformers] also "clamp hardtanh",
     "leaky_relu" => activation::LeakyRelu [Layers, Exportable],
     "sigmoid" => activation::Sigmoid [Layers, Exportable],
     "tanh" => activation::Tanh [Layers, Exportable],
@@ -176,44 +179,44 @@ operators! {
     "add_scalar" => add_mul::AddScalar [Layers],
     "mul_scalar" => add_mul::MulScalar [Layers],
     "linear" => matmul::Linear [Layers, Transformers, Exportable],
-    "gemm" => matmul::Gemm [Layers],
-    "matmul" => matmul::Matmul [Layers, Transformers],
-    "conv1d" => conv::Conv1d [Layers, Exportable],
-    "conv2d" => conv::Conv2d [Layers, Exportable],
-    "conv_transpose2d" => conv_transpose::ConvTranspose2d [Layers, Exportable],
-    "dynamic_quantize" => dynamic_quantize::DynamicQuantize [Layers],
+    "gemm" => matmul::Gemm [Layers] also "QGemm addmm",
+    "matmul" => matmul::Matmul [Layers, Transformers] also "bmm mm",
+    "conv1d" => conv::Conv1d [Layers, Exportable] also "Conv",
+    "conv2d" => conv::Conv2d [Layers, Exportable] also "Conv convolution",
+    "conv_transpose2d" => conv_transpose::ConvTranspose2d [Layers, Exportable] also "ConvTranspose",
+    "dynamic_quantize" => dynamic_quantize::DynamicQuantize [Layers] also "DynamicQuantizeLinear",
     "dynamic_linear" => dynamic_quantize::DynamicLinear [Layers],
     "matmul_integer" => matmul_conv_integer::MatmulInteger [Layers],
     "conv_integer" => matmul_conv_integer::ConvInteger [Layers],
-    "max_pool2d" => pool::MaxPool2d [Layers, Exportable],
-    "avg_pool2d" => pool::AvgPool2d [Layers, Exportable],
+    "max_pool2d" => pool::MaxPool2d [Layers, Exportable] also "MaxPool",
+    "avg_pool2d" => pool::AvgPool2d [Layers, Exportable] also "AveragePool",
     "adaptive_avg_pool2d" => pool::AdaptiveAvgPool2d [Layers, Exportable],
-    "global_avg_pool2d" => global_pool::GlobalAvgPool2d [Layers],
-    "global_max_pool2d" => global_pool::GlobalMaxPool2d [Layers],
-    "mean" => reduction::Mean [Layers, Transformers, Exportable],
+    "global_avg_pool2d" => global_pool::GlobalAvgPool2d [Layers] also "GlobalAveragePool",
+    "global_max_pool2d" => global_pool::GlobalMaxPool2d [Layers] also "GlobalMaxPool",
+    "mean" => reduction::Mean [Layers, Transformers, Exportable] also "ReduceMean",
     "softmax" => softmax_norm::Softmax [Layers, Transformers],
-    "layer_norm" => softmax_norm::LayerNorm [Layers, Transformers],
-    "batch_norm" => softmax_norm::BatchNorm [Layers],
-    "concat" => concat_reshape_transpose::Concat [Layers, Transformers, Exportable],
+    "layer_norm" => softmax_norm::LayerNorm [Layers, Transformers] also "LayerNormalization",
+    "batch_norm" => softmax_norm::BatchNorm [Layers] also "BatchNormalization",
+    "concat" => concat_reshape_transpose::Concat [Layers, Transformers, Exportable] also "cat",
     "split" => slice_split::Split [Layers, Transformers],
-    "reshape" => concat_reshape_transpose::Reshape [Layers, Transformers, Exportable],
+    "reshape" => concat_reshape_transpose::Reshape [Layers, Transformers, Exportable] also "view",
     "flatten" => concat_reshape_transpose::Flatten [Layers, Transformers, Exportable],
-    "transpose" => concat_reshape_transpose::Transpose [Layers, Transformers],
+    "transpose" => concat_reshape_transpose::Transpose [Layers, Transformers] also "permute",
     "slice" => slice_split::Slice [Layers, Transformers],
     "pad" => pad::Pad [Layers],
-    "resize" => resize::Resize [Layers, Exportable],
+    "resize" => resize::Resize [Layers, Exportable] also "Upsample interpolate",
     "div" => div_pow::Div [Transformers],
-    "remainder" => div_pow::Remainder [Transformers],
+    "remainder" => div_pow::Remainder [Transformers] also "Mod fmod",
     "pow" => div_pow::Pow [Transformers],
-    "maximum" => min_max_where::Maximum [Transformers],
-    "minimum" => min_max_where::Minimum [Transformers],
-    "compare" => min_max_where::Compare [Transformers, Indices],
+    "maximum" => min_max_where::Maximum [Transformers] also "Max",
+    "minimum" => min_max_where::Minimum [Transformers] also "Min",
+    "compare" => min_max_where::Compare [Transformers, Indices] also "Equal Less LessOrEqual Greater GreaterOrEqual",
     "is_nan" => min_max_where::IsNan [Transformers, Indices],
     "where" => min_max_where::Where [Transformers, Indices],
     "prelu" => min_max_where::Prelu [Transformers],
-    "bitwise" => bitwise::Bitwise [Transformers, Indices],
-    "shift" => bitwise::Shift [Transformers, Indices],
-    "not" => bitwise::Not [Transformers, Indices],
+    "bitwise" => bitwise::Bitwise [Transformers, Indices] also "And Or Xor BitwiseAnd BitwiseOr BitwiseXor",
+    "shift" => bitwise::Shift [Transformers, Indices] also "BitShift",
+    "not" => bitwise::Not [Transformers, Indices] also "BitwiseNot",
     "sqrt" => sqrt_exp_round::Sqrt [Transformers],
     "rsqrt" => sqrt_exp_round::Rsqrt [Transformers],
     "reciprocal" => sqrt_exp_round::Reciprocal [Transformers],
@@ -221,17 +224,17 @@ operators! {
     "exp" => sqrt_exp_round::Exp [Transformers],
     "log" => sqrt_exp_round::Log [Transformers],
     "neg" => sqrt_exp_round::Neg [Transformers],
-    "round" => sqrt_exp_round::Round [Transformers],
-    "silu" => activation::Silu [Transformers],
-    "rms_norm" => rms_norm_log_softmax::RmsNorm [Transformers],
+    "round" => sqrt_exp_round::Round [Transformers] also "Floor Ceil",
+    "silu" => activation::Silu [Transformers] also "Swish",
+    "rms_norm" => rms_norm_log_softmax::RmsNorm [Transformers] also "RMSNormalization",
     "log_softmax" => rms_norm_log_softmax::LogSoftmax [Transformers],
     "squared_difference" => add_mul::SquaredDifference [Transformers],
-    "sum" => reduction::Sum [Transformers],
-    "prod" => reduction::Prod [Transformers],
-    "reduce_max" => reduction::ReduceMax [Transformers],
-    "reduce_min" => reduction::ReduceMin [Transformers],
-    "argmax" => argmax::Argmax [Transformers, Indices],
-    "gather" => gather::Gather [Transformers, Indices],
+    "sum" => reduction::Sum [Transformers] also "ReduceSum",
+    "prod" => reduction::Prod [Transformers] also "ReduceProd",
+    "reduce_max" => reduction::ReduceMax [Transformers] also "amax",
+    "reduce_min" => reduction::ReduceMin [Transformers] also "amin",
+    "argmax" => argmax::Argmax [Transformers, Indices] also "ArgMin",
+    "gather" => gather::Gather [Transformers, Indices] also "index_select embedding",
     "expand" => expand_squeeze::Expand [Transformers],
     "squeeze" => expand_squeeze::Squeeze [Transformers],
     "unsqueeze" => expand_squeeze::Unsqueeze [Transformers],
@@ -268,6 +271,17 @@ impl OpKind {
 
 pub fn kind(name: &str) -> Option<&'static OpKind> {
     KINDS.iter().find(|kind| kind.name == name)
+}
+
+/// The operators that have this name, here or in one of the frameworks. Ours goes first.
+pub fn named(name: &str) -> Vec<&'static OpKind> {
+    let plain = |name: &str| name.rsplit([':', '.']).next().unwrap_or_default().to_lowercase().replace('_', "");
+    let sought = plain(name.strip_prefix("QLinear").unwrap_or(name));
+    let has_it = |kind: &&OpKind| {
+        let builtins = tflite::builtin(kind.name).map_or(&[][..], |builtin| builtin.names).iter().copied();
+        kind.other_names.split_whitespace().chain([kind.name]).chain(builtins).any(|own| plain(own) == sought)
+    };
+    kind(name).map_or_else(|| KINDS.iter().filter(has_it).collect(), |kind| vec![kind])
 }
 
 impl Serialize for Op {

@@ -37,14 +37,14 @@ impl Axis {
 }
 
 /// Lines with one name share their colour and their key.
-pub type Line = (&'static str, Vec<(f64, f64)>);
+pub type Line<'a> = (&'a str, Vec<(f64, f64)>);
 
 #[derive(Serialize)]
 pub struct Chart {
     title: &'static str,
     unit: &'static str,
     ticks: [Vec<(String, f64)>; 2],
-    keys: Vec<&'static str>,
+    keys: Vec<String>,
     /// The number of each line's key, from 1, and its SVG points.
     lines: Vec<(usize, String)>,
     /// The place on the horizontal axis of a vertical mark.
@@ -64,7 +64,7 @@ impl Across {
     pub fn chart(self, title: &'static str, finest: f64, lines: &[Line]) -> Chart {
         let up = Axis::reaching(lines.iter().flat_map(|(_, points)| points).map(|point| point.1), finest);
         let place = |(x, y): &(f64, f64)| format!("{:.2},{:.2}", self.axis.percent(*x), 100.0 - up.percent(*y));
-        let keys = lines.iter().map(|(name, _)| *name).unique().collect_vec();
+        let keys = lines.iter().map(|(name, _)| name.to_string()).unique().collect_vec();
         let line = |(name, points): &Line| {
             // A lone point is drawn as a dot if it is given twice.
             let points = points.iter().chain(points.last().filter(|_| points.len() == 1));

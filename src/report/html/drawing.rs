@@ -46,11 +46,13 @@ pub struct Drawing {
     boxes: Vec<Placed>,
     /// SVG paths.
     edges: Vec<String>,
+    /// The positions among a node's operands, where it has several, with their places on the edges.
+    numbers: Vec<(String, f64, f64)>,
 }
 
-/// Keeps the edges that the layout draws, and nothing else.
+/// Keeps the edges that the layout draws and their labels, and nothing else.
 #[derive(Default)]
-struct Edges(Vec<Vec<(Point, Point)>>);
+struct Edges(Vec<Vec<(Point, Point)>>, Vec<(String, f64, f64)>);
 
 impl RenderBackend for Edges {
     fn draw_arrow(
@@ -67,7 +69,9 @@ impl RenderBackend for Edges {
     fn draw_rect(&mut self, _: Point, _: Point, _: &StyleAttr, _: Option<String>, _: Option<ClipHandle>) {}
     fn draw_line(&mut self, _: Point, _: Point, _: &StyleAttr, _: Option<String>) {}
     fn draw_circle(&mut self, _: Point, _: Point, _: &StyleAttr, _: Option<String>) {}
-    fn draw_text(&mut self, _: Point, _: &str, _: &StyleAttr) {}
+    fn draw_text(&mut self, at: Point, text: &str, _: &StyleAttr) {
+        self.1.extend((!text.is_empty()).then(|| (text.into(), at.x.round(), at.y.round())));
+    }
     fn create_clip(&mut self, _: Point, _: Point, _: usize) -> ClipHandle {
         0
     }
@@ -93,7 +97,7 @@ type Wired = (Label, Vec<ValueId>, Vec<ValueId>);
 
 /// The places of the nodes that a finding points at: the guilty one, or else those that reduction left,
 /// since the bug needs them all. Quantize and dequantize count only where there is nothing else.
-pub fn marked(record: &Record) -> Vec<usize> {
+fn marked(record: &Record) -> Vec<usize> {
     let nodes = &record.case.graph.nodes;
     if let Some(guilty) = record.evidence.blamed_node.filter(|at| *at < nodes.len()) {
         return vec![guilty];
@@ -101,6 +105,10 @@ pub fn marked(record: &Record) -> Vec<usize> {
     let is_telling = record.is_minimal() && !record.expected.general && record.expected.verdict != Verdict::Rounding;
     let has_operator = nodes.iter().any(|node| !node.op.is_boundary());
     nodes.iter().positions(|node| is_telling && !(has_operator && node.op.is_boundary())).collect()
+}
+
+pub fn blamed(record: &Record) -> Vec<&'static str> {
+    marked(record).into_iter().map(|at| record.case.graph.nodes[at].op.name()).collect()
 }
 
 fn labels(record: &Record) -> Option<Vec<Wired>> {
@@ -112,6 +120,9 @@ fn labels(record: &Record) -> Option<Vec<Wired>> {
     };
     let inputs = graph.inputs.iter().map(|input| ("input", input.id));
     let leaves = inputs.chain(graph.constants.iter().map(|constant| ("constant", constant.id)));
+    // The layout keeps this order where it can.
+    let leaves =
+        leaves.sorted_by_key(|(_, id)| graph.nodes.iter().flat_map(|node| &node.inputs).position(|own| own == id));
     let leaves = leaves.map(|(kind, id)| (label("leaf", kind.into(), &[id]), vec![id], vec![]));
     let nodes = graph.nodes.iter().enumerate().map(|(at, node)| {
         let class = if node.op.is_boundary() { "boundary" } else { "operator" };
@@ -138,7 +149,8 @@ pub fn draw(record: &Record) -> Option<Drawing> {
             size,
         ));
         for value in read.iter().unique() {
-            graph.add_edge(Arrow::simple(""), owners[value], handle);
+            let positions = (1..).zip(&read).filter(|(_, own)| *own == value && read.len() > 1).map(|(at, _)| at);
+            graph.add_edge(Arrow::simple(&positions.format(",").to_string()), owners[value], handle);
         }
         owners.extend(defined.into_iter().map(|value| (value, handle)));
         handles.push((label, handle));
@@ -152,8 +164,9 @@ pub fn draw(record: &Record) -> Option<Drawing> {
     let boxes = handles.into_iter().map(place).collect_vec();
     let corners = boxes.iter().flat_map(|b| [(b.x, b.y), (b.x + b.width, b.y + b.height)]);
     let corners = corners.chain(edges.0.iter().flatten().map(|(_, end)| (end.x, end.y)));
+    let corners = corners.chain(edges.1.iter().map(|(_, x, y)| (x + CHARACTER.y, *y)));
     let (left, right) = corners.clone().map(|corner| corner.0).minmax().into_option()?;
     let (top, bottom) = corners.map(|corner| corner.1).minmax().into_option()?;
     let view = [left - 4.0, top - 4.0, right - left + 8.0, bottom - top + 8.0].map(f64::round);
-    Some(Drawing { view, boxes, edges: edges.0.iter().map(|edge| svg_path(edge)).collect() })
+    Some(Drawing { view, boxes, edges: edges.0.iter().map(|edge| svg_path(edge)).collect(), numbers: edges.1 })
 }

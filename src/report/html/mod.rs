@@ -16,11 +16,13 @@ use serde_json::json;
 use self::chart::{Across, Axis, Chart};
 use self::drawing::{Drawing, draw};
 use self::runs::Runs;
-use crate::case::Verdict;
+use crate::case::{State, Verdict};
 use crate::error::{Error, Result};
+use crate::ir::KINDS;
 use crate::store::{
     CASE_FILE, Gap, History, LayerRecord, ModelRecord, REPORT_FILE, REPRO_FILE, Record, Run, Skipped, Summary, by_cause,
 };
+use crate::target::Tvm;
 use crate::triage::Evidence;
 
 #[derive(Serialize)]
@@ -38,8 +40,15 @@ struct FindingView<'a> {
     tvm: &'a Option<String>,
     drawing: Option<Drawing>,
     text: String,
+    blamed: Vec<&'static str>,
+    /// Whether it is a bug that today's TVM has.
+    is_current: bool,
     /// The name and the text of each that can be copied or saved.
     files: Vec<(&'static str, String)>,
+}
+
+fn is_current(finding: &Summary) -> bool {
+    finding.outcome.route.tvm() == Tvm::Relax && finding.state != State::Fixed && !finding.build_fault
 }
 
 fn finding<'a>(record: &'a Record, summary: &'a Summary, skipped: &mut Skipped) -> FindingView<'a> {
@@ -59,6 +68,8 @@ fn finding<'a>(record: &'a Record, summary: &'a Summary, skipped: &mut Skipped) 
         tvm: &record.expected.tvm,
         drawing: draw(record),
         text: record.case.to_string(),
+        blamed: drawing::blamed(record),
+        is_current: is_current(summary),
         files: files.collect(),
     }
 }
@@ -90,7 +101,11 @@ fn versions<'a>(records: &'a [Record], runs: &'a [Run]) -> Vec<&'a String> {
 pub fn page(out: &Path, skipped: &mut Skipped) -> Result<String> {
     let (records, models) = (Record::all(out, skipped)?, ModelRecord::all(out, skipped)?);
     let records = records.into_iter().unique_by(|record| record.id().to_string()).collect_vec();
-    let runs = History::load(out, skipped)?.runs;
+    let runs = History::load(out, skipped)?
+        .runs
+        .into_iter()
+        .sorted_by_key(|run| (run.started.clone(), run.shard))
+        .collect_vec();
     if records.is_empty() && models.is_empty() && runs.is_empty() {
         return Err(Error::Input(format!("{} holds no finding, model or campaign", out.display())));
     }
@@ -109,10 +124,13 @@ pub fn page(out: &Path, skipped: &mut Skipped) -> Result<String> {
         "tvms": versions(&records, &runs),
         "causes": views,
         "bugs": bugs.len(),
+        "current": bugs.iter().filter(|group| group.findings.iter().copied().any(is_current)).count(),
+        "operators": KINDS.iter().map(|kind| kind.name).join(" "),
         "findings": bugs.iter().map(|group| group.findings.len()).sum::<usize>(),
         "verdicts": counts(bugs.iter().flat_map(|group| &group.findings).map(|finding| finding.outcome.verdict)),
         "choices": {
             "route": summaries.iter().map(|finding| finding.outcome.route).sorted().dedup().collect_vec(),
+            "state": summaries.iter().map(|finding| finding.state).sorted().dedup().collect_vec(),
             "verdict": summaries.iter().map(|finding| finding.outcome.verdict).sorted().dedup().collect_vec(),
         },
         "models": models.iter().map(|model| json!({"model": model, "charts": layer_charts(model)})).collect_vec(),

@@ -11,18 +11,22 @@ use crate::ir::KINDS;
 use crate::route::Route;
 use crate::store::{Group, OperatorTally, Point, Record, Run};
 
+/// How many runs have a colour of their own in a chart. Those before them share one.
+const COLOURED_RUNS: usize = 5;
+
 /// What became of an operator on a route.
 #[derive(Serialize)]
-struct Cell<'a> {
+struct Cell {
     #[serde(flatten)]
     tally: OperatorTally,
-    /// The ids of the findings that blame it.
-    findings: Vec<&'a str>,
+    route: Route,
+    /// How many findings blame it.
+    findings: usize,
 }
 
 #[derive(Serialize)]
-pub struct Runs<'a> {
-    /// Each in a few words: when, with which seed, and for how long.
+pub struct Runs {
+    /// Each in a few words, the latest last: when, with which seed, and for how long.
     each: Vec<String>,
     graphs: u64,
     inputs: u64,
@@ -31,7 +35,7 @@ pub struct Runs<'a> {
     charts: [Chart; 2],
     routes: Vec<Route>,
     /// For each operator that was tried, a cell for each route.
-    operators: Vec<(&'static str, Vec<Option<Cell<'a>>>)>,
+    operators: Vec<(&'static str, Vec<Option<Cell>>)>,
 }
 
 fn describe(run: &Run) -> String {
@@ -55,11 +59,15 @@ fn staircase(times: impl Iterator<Item = f64>, end: f64) -> Vec<(f64, f64)> {
 
 /// Every run starts at zero, as shards do. The findings are the folder's, so each counts once.
 fn charts(runs: &[Run], causes: &[&Group]) -> [Chart; 2] {
-    let coverage = |run: &Run| -> Line {
-        let points = searching(run).iter().map(|point| (point.seconds, point.coverage as f64));
-        ("", [(0.0, 0.0)].into_iter().chain(points).collect())
+    let name = |at: usize| match runs.len() - at {
+        _ if runs.len() == 1 => String::new(),
+        ..=COLOURED_RUNS => format!("run {}", at + 1),
+        _ => "earlier runs".into(),
     };
-    let coverage = runs.iter().map(coverage).collect_vec();
+    let names = (0..runs.len()).map(name).collect_vec();
+    let points = |run| searching(run).iter().map(|point| (point.seconds, point.coverage as f64));
+    let lines = runs.iter().map(|run| [(0.0, 0.0)].into_iter().chain(points(run)).collect());
+    let coverage: Vec<Line> = names.iter().map(String::as_str).zip(lines).collect();
     let seen = |group: &&Group| group.findings.iter().map(|finding| finding.first_seen_s).collect_vec();
     let earliest = causes.iter().filter_map(|group| seen(group).into_iter().reduce(f64::min));
     let marks = coverage.iter().flat_map(|(_, points)| points).map(|point| point.0);
@@ -70,22 +78,19 @@ fn charts(runs: &[Run], causes: &[&Group]) -> [Chart; 2] {
     [time.chart("Lines and branches reached in TVM", 1.0, &coverage), time.chart("First seen", 1.0, &found)]
 }
 
-fn cell<'a>(op: &str, route: Route, runs: &[Run], records: &'a [Record]) -> Option<Cell<'a>> {
+fn cell(op: &str, route: Route, runs: &[Run], records: &[Record]) -> Option<Cell> {
     let tallies = runs.iter().filter_map(|run| run.routes.get(&route)?.operators.get(op).copied());
     let tally = tallies.reduce(|a, b| OperatorTally {
         ran: a.ran + b.ran,
         guilty: a.guilty + b.guilty,
         failed: a.failed + b.failed,
     })?;
-    let blames = |record: &&Record| {
-        let is_op = |at: &usize| record.case.graph.nodes[*at].op.name() == op;
-        record.case.route == route && super::drawing::marked(record).iter().any(is_op)
-    };
-    Some(Cell { tally, findings: records.iter().filter(blames).map(Record::id).collect() })
+    let blames = |record: &&Record| record.case.route == route && super::drawing::blamed(record).contains(&op);
+    Some(Cell { tally, route, findings: records.iter().filter(blames).count() })
 }
 
-impl<'a> Runs<'a> {
-    pub fn new(runs: &[Run], records: &'a [Record], causes: &[&Group]) -> Self {
+impl Runs {
+    pub fn new(runs: &[Run], records: &[Record], causes: &[&Group]) -> Self {
         let tallies = || runs.iter().flat_map(|run| run.routes.values());
         let routes = runs.iter().flat_map(|run| run.routes.keys().copied()).sorted().dedup().collect_vec();
         let mut verdicts = BTreeMap::new();

@@ -1,6 +1,7 @@
 //! A toolchain is a Python interpreter with one TVM, PyTorch and ONNX Runtime in it.
 
 pub mod emulator;
+mod installation;
 mod provision;
 mod release;
 mod tested;
@@ -8,7 +9,9 @@ mod tested;
 use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::sync::Arc;
 
+pub use installation::{ChangedLine, Installation};
 pub use release::Release;
 
 use crate::error::{Error, Result};
@@ -32,6 +35,8 @@ pub struct Toolchain {
     pub python: PathBuf,
     /// A folder that goes first on the module path.
     pub tvm_path: Option<PathBuf>,
+    /// The lines of which a reply says whether they ran.
+    pub watched: Arc<[ChangedLine]>,
     is_provisioned: bool,
     /// The variables that tell programs of the user's deployment. Those with no value are unset.
     variables: Vec<(&'static str, Option<OsString>)>,
@@ -61,6 +66,7 @@ impl Toolchain {
 pub struct Toolchains {
     custom: Option<Custom>,
     deployment: Deployment,
+    watched: Arc<[ChangedLine]>,
 }
 
 #[derive(Clone, Debug)]
@@ -113,6 +119,26 @@ impl Toolchains {
         &self.deployment
     }
 
+    pub(crate) fn watching(self, lines: &[ChangedLine]) -> Self {
+        Self { watched: lines.into(), ..self }
+    }
+
+    pub(crate) fn watched(&self) -> &[ChangedLine] {
+        &self.watched
+    }
+
+    /// These toolchains with the TVM before a change: a folder that holds the package `tvm`, or else a release.
+    pub(crate) fn base(&self, name: &Path) -> Result<Self> {
+        let base = match name.to_string_lossy().parse() {
+            Ok(release) if !name.join("tvm").is_dir() => Self::release(&release)?,
+            _ => Self::new(self.custom.as_ref().and_then(|own| own.python.clone()), Some(name.into()))?,
+        };
+        match self.generation().zip(base.generation()).filter(|(head, base)| head != base) {
+            Some((head, base)) => Err(Error::Input(format!("the base is a {base} TVM, and yours is a {head} one"))),
+            None => base.deploying(&self.deployment),
+        }
+    }
+
     /// The `relax` toolchain with another release of TVM, which is installed now if need be.
     pub(crate) fn release(release: &Release) -> Result<Self> {
         Self::new(None, Some(release.ensure()?))
@@ -127,10 +153,10 @@ impl Toolchains {
     pub(crate) fn get(&self, tvm: Tvm) -> Result<Toolchain> {
         let custom = self.custom.as_ref().filter(|custom| custom.tvm == tvm);
         let tvm_path = custom.and_then(|custom| custom.tvm_path.clone());
-        let variables = self.deployment.environment();
+        let (variables, watched) = (self.deployment.environment(), self.watched.clone());
         Ok(match custom.and_then(|custom| custom.python.clone()) {
-            Some(python) => Toolchain { python, tvm_path, is_provisioned: false, variables },
-            None => Toolchain { python: provision::ensure(tvm)?, tvm_path, is_provisioned: true, variables },
+            Some(python) => Toolchain { python, tvm_path, watched, is_provisioned: false, variables },
+            None => Toolchain { python: provision::ensure(tvm)?, tvm_path, watched, is_provisioned: true, variables },
         })
     }
 }

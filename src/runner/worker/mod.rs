@@ -14,7 +14,7 @@ use std::time::Duration;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-pub use protocol::{Batch, Call, Coverage, Failure, Inferred, Origin, Reply, Request, Stage, Versions};
+pub use protocol::{Batch, Call, Coverage, Failure, Inferred, Origin, Reply, Request, Stage, Touched, Versions};
 
 use self::frame::Message;
 use self::process::Process;

@@ -49,7 +49,7 @@ pub struct Process {
 #[derive(Deserialize)]
 #[serde(untagged)]
 enum Greeting {
-    Ready { versions: Versions, package: String },
+    Ready { versions: Versions },
     Failed { error: String },
 }
 
@@ -75,8 +75,8 @@ impl Process {
         io::Write::write_all(&mut self.requests, line.as_bytes()).map_err(|_| self.fail("it ended"))?;
         let greeting = self.receive(START_LIMIT)?.header;
         match serde_json::from_slice(&greeting).map_err(|error| self.fail(error))? {
-            Greeting::Ready { versions, package } => {
-                self.package = package;
+            Greeting::Ready { versions } => {
+                self.package = versions.installation.package.to_string_lossy().into();
                 Ok(versions)
             }
             Greeting::Failed { error } => Err(Error::Worker(error)),
@@ -88,7 +88,8 @@ impl Process {
         let scratch = TempDir::with_prefix("quantfuzz-worker-").map_err(Error::io(&std::env::temp_dir()))?;
         let mut process =
             Self::spawn(toolchain, scratch).map_err(|error| problem(format!("cannot be run: {error}")))?;
-        match process.greet(&json!({"modules": MODULES, "tvm_path": toolchain.tvm_path, "preload": preload})) {
+        let settings = json!({"tvm_path": toolchain.tvm_path, "preload": preload, "watched": toolchain.watched});
+        match process.greet(&json!({"modules": MODULES, "settings": settings})) {
             Ok(versions) => Ok((process, versions)),
             Err(Error::Worker(what)) => Err(problem(what)),
             Err(other) => Err(other),

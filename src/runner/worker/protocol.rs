@@ -1,5 +1,6 @@
 //! What a worker is asked, and what it answers. `python/worker/qf_job.py` is the other end.
 
+use std::collections::BTreeSet;
 use std::fmt;
 use std::time::Duration;
 
@@ -8,9 +9,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::json;
 use strum::Display;
 
-use crate::case::Case;
+use crate::case::{Case, Moment};
 use crate::error::{Error, Result};
 use crate::ir::{DType, Shape, Tensor, array};
+use crate::runner::Installation;
 
 /// Which coverage points a reply lists.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
@@ -92,6 +94,24 @@ pub struct Versions {
     pub tvm: String,
     pub torch: Option<String>,
     pub onnxruntime: Option<String>,
+    #[serde(flatten)]
+    pub installation: Installation,
+}
+
+impl Versions {
+    /// The present, on this TVM.
+    pub fn now(&self) -> Moment {
+        Moment::now(self.installation.revision())
+    }
+}
+
+/// How near the requests of a worker came to the lines that its toolchain watches.
+#[derive(Debug, Default, Deserialize)]
+pub struct Touched {
+    /// The positions of those that ran.
+    pub lines: BTreeSet<usize>,
+    /// Whether a function that has one of them ran.
+    pub is_near: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize, Display)]
@@ -219,7 +239,10 @@ pub struct Reply {
     pub is_inert: bool,
     /// The outputs of a model that was only screened.
     pub inferred: Vec<Inferred>,
+    /// The same for equal modules, of one that was only screened.
+    pub fingerprint: Option<String>,
     pub coverage: Vec<u32>,
+    pub touched: Touched,
 }
 
 impl Reply {

@@ -69,6 +69,10 @@ pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
     let (first, pass) =
         (location.suspects.first(), location.pass.as_deref().map(|pass| pass.trim_end_matches("ToNCHW")));
     match (first, &bug.symptom) {
+        (Some(Suspect { reason: Reason::Changed, .. }), _) => {
+            let places = location.suspects.iter().map(|suspect| format!("{}:{}", suspect.file, suspect.function));
+            Some(format!("the change in {}", places.format(", ")))
+        }
         // One line may raise many errors, one for each rank and type.
         (Some(Suspect { reason: Reason::Raised, file, line, .. }), _) => Some(format!("{file}:{line}: crash")),
         (_, Symptom::Crash(crash))

@@ -2,6 +2,7 @@
 //! suspect, and a name for the cause that its other findings share.
 
 mod cause;
+mod changed;
 mod passes;
 mod prior;
 mod relatives;
@@ -28,6 +29,8 @@ use crate::triage::Fingerprint;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
+    #[strum(to_string = "the change touched it")]
+    Changed,
     #[strum(to_string = "the error comes from here")]
     Raised,
     #[strum(to_string = "it leads to the error")]
@@ -76,6 +79,7 @@ impl Location {
         let lines = match self.suspects.first() {
             None if pass.is_some() => "The evidence points into its C++, so no line is named.",
             None => return None,
+            Some(first) if first.reason == Reason::Changed => "Of the lines that changed, the case runs these.",
             Some(first) if first.share >= 0.5 && first.reason <= Reason::OnlyWhenFailing => {
                 "The first suspect is likely: it has most of the evidence."
             }
@@ -92,6 +96,10 @@ pub fn locate(harness: &mut Harness, bug: &Bug, relatives: Option<&Relatives>) -
         return Ok(Location::default());
     }
     let optional = passes::first_wrong(harness, bug)?;
+    let suspects = changed::suspects(harness, bug)?;
+    if !suspects.is_empty() {
+        return Ok(Location { suspects, pass: optional });
+    }
     let dies_in_tvm = matches!(&bug.symptom, Symptom::Crash(crash) if crash.failure.died);
     let has_stack = !dies_in_tvm && matches!(bug.stage(), Some(Stage::Convert | Stage::Compile));
     if !has_stack && (relatives.is_none() || dies_in_tvm && bug.stage() != Some(Stage::Run)) {

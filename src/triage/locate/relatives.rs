@@ -98,7 +98,7 @@ fn verdict(harness: &mut Harness, bug: &Bug, case: &Case) -> Result<Option<RunKi
         _ => Some(harness.examine(&case, Depth::AsItIs, |_| true)?),
     };
     Ok(match judgement {
-        Some(judgement) if judgement.reportable(true).any(is_alike) => Some(RunKind::Failing),
+        Some(judgement) if judgement.symptoms().any(is_alike) => Some(RunKind::Failing),
         Some(judgement) if !judgement.verdict.is_correct() => None,
         _ => Some(RunKind::Respelled),
     })

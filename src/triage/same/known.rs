@@ -9,10 +9,10 @@ use super::{Signature, Trigger, is_recorded, recorded};
 use crate::case::{Case, Expected};
 use crate::error::{Error, Result};
 use crate::generate::inputs;
-use crate::oracle::{Bug, Depth, Harness, Kind};
+use crate::oracle::{Bug, Depth, Harness, Judgement, Kind};
 use crate::route::Route;
 use crate::runner::Stage;
-use crate::triage::{Finding, revisit};
+use crate::triage::{Finding, KnownAs, revisit};
 
 /// On how many inputs a graph is tried whose wrong result may show on few.
 const SAMPLES: usize = 32;
@@ -38,9 +38,9 @@ pub struct KnownBug {
 }
 
 impl KnownBug {
-    /// The bug that a stored case records, if any.
+    /// The bug that a stored case records, unless it has none or that is fixed.
     pub fn stored(case: &Case) -> Option<Self> {
-        let expected = case.expected.clone()?;
+        let expected = case.expected.clone().filter(|expected| !expected.is_fixed())?;
         let (signature, trigger, failures) = (Signature::recorded(&expected), Trigger::of(case), Mutex::default());
         Some(Self { id: expected.id.clone()?, case: case.clone(), expected, signature, trigger, failures })
     }
@@ -59,7 +59,7 @@ impl KnownBug {
         }
         let case = harness.deployed(&self.case.on(route));
         let judgement = case.check().is_ok().then(|| revisit(harness, &case)).transpose()?;
-        let bug = judgement.iter().flat_map(|judgement| judgement.reportable(true)).find(|bug| is_recorded(&case, bug));
+        let bug = judgement.iter().flat_map(|judgement| judgement.symptoms()).find(|bug| is_recorded(&case, bug));
         let failures = bug.map(|bug| with_other_side(harness, bug.clone())).transpose()?.unwrap_or_default();
         self.failures.lock().expect("no holder panics").insert(route, failures.clone());
         Ok(failures)
@@ -91,10 +91,8 @@ impl KnownBug {
                 Some(Stage::Convert) => harness.screen(&case)?,
                 _ => Some(harness.examine(&case, Depth::AsItIs, |_| true)?),
             };
-            return Ok(judgement
-                .into_iter()
-                .flat_map(|all| all.bugs)
-                .find(|rest| Signature::of(rest) == Signature::of(bug)));
+            let mut rest = judgement.iter().flat_map(Judgement::symptoms);
+            return Ok(rest.find(|rest| Signature::of(rest) == Signature::of(bug)).cloned());
         };
         inputs::fill(&mut case, SAMPLES);
         let bugs = harness.packing(|harness| harness.examine(&case, Depth::AsItIs, |_| true))?.bugs;
@@ -165,6 +163,12 @@ impl Known {
     /// Whether a new finding needs another id than this.
     pub fn has_id(&self, id: &str) -> bool {
         self.all().iter().any(|known| known.id == id)
+    }
+
+    /// The known bug that explains a failure, if one does.
+    pub fn name(&self, harness: &mut Harness, bug: &Bug) -> Result<Option<KnownAs>> {
+        let Explanation::Known(id) = self.explain(harness, bug)? else { return Ok(None) };
+        Ok(self.all().iter().find(|known| known.id == id).and_then(|known| KnownAs::of(&known.case)))
     }
 
     pub fn may_explain(&self, bug: &Bug) -> bool {

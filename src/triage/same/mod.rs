@@ -4,7 +4,9 @@
 //!   see [`is_recorded`]. Until that is shown it explains nothing.
 //! - It explains a failure that has its [`Signature`] and its [`Trigger`], if the failing graph passes once
 //!   that trigger is taken out. What still fails then is another bug: see [`Known::explain`].
+//! - A change brought a failure unless the base fails on the same step and inputs in the same way: see [`provenance`].
 
+mod base;
 mod known;
 mod recorded;
 mod signature;
@@ -12,6 +14,7 @@ mod signature;
 mod tests;
 mod trigger;
 
+pub use base::{Provenance, provenance};
 pub use known::{Explanation, Known, KnownBug};
 pub use recorded::{are_recorded_alike, is_recorded};
 pub use signature::Signature;

@@ -16,16 +16,17 @@ pub fn is_recorded(stored: &Case, bug: &Bug) -> bool {
     let is_alike =
         Signature::recorded(expected).map_or(expected.symptom.is_none(), |own| own.matches(&Signature::of(bug)));
     let is_same_step = bug.blamed_op().zip(expected.blamed_op.as_ref()).is_none_or(|(own, recorded)| own == recorded);
-    expected.verdict == bug.verdict() && (is_alike || has_fingerprint(expected, bug)) && is_same_step
+    expected.bug_verdict() == bug.verdict() && (is_alike || has_fingerprint(expected, bug)) && is_same_step
 }
 
 /// Whether two minimized cases record one bug, where there is no TVM to ask: they fail alike and need the same.
 pub fn are_recorded_alike(own: &Case, other: &Case) -> bool {
+    let symptom = |case: &Case| case.expected.as_ref()?.symptom.clone();
     let key = |case: &Case| {
         let expected = case.expected.as_ref().filter(|expected| !expected.unreduced)?;
         let wrong = Signature::recorded(expected).filter(|signature| matches!(signature, Signature::Wrong(..)));
         let blamed = wrong.as_ref().and(expected.blamed_op.clone());
-        Some((case.route, expected.symptom.clone()?, wrong, blamed, Trigger::of(case)))
+        Some((symptom(case)?, wrong, blamed, Trigger::of(case)))
     };
-    key(own).is_some_and(|own| Some(own) == key(other))
+    own.route == other.route && symptom(own) == symptom(other) && key(own).is_some_and(|own| Some(own) == key(other))
 }

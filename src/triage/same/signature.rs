@@ -48,6 +48,11 @@ impl Signature {
         }
     }
 
+    /// Without the frames, for which another TVM may have other names.
+    pub fn placeless(self) -> Self {
+        if let Self::Crash { error, .. } = self { Self::Crash { error, frames: None } } else { self }
+    }
+
     /// Whether `other` is this one, as far as this one is known.
     pub fn matches(&self, other: &Self) -> bool {
         match (self, other) {

@@ -1,0 +1,97 @@
+//! The files that a TVM consists of. They tell two TVMs apart, since every fork has its parent's version.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::sync::{LazyLock, Mutex};
+
+use serde::{Deserialize, Serialize};
+use walkdir::WalkDir;
+
+use crate::digest;
+use crate::error::{Error, Result};
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub struct Installation {
+    /// The folder of the package `tvm`.
+    pub package: PathBuf,
+    /// The libraries of TVM and of its FFI that it has loaded. A checkout keeps them outside the package.
+    pub libraries: Vec<PathBuf>,
+}
+
+/// A line of TVM's Python that differs from the base's.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct ChangedLine {
+    /// Within the package.
+    pub file: String,
+    pub line: u32,
+    /// None for a line that runs when its module is imported.
+    pub function: Option<String>,
+    pub source: String,
+}
+
+type Memo = LazyLock<Mutex<HashMap<PathBuf, String>>>;
+
+fn remembered(memo: &Memo, path: PathBuf, compute: impl FnOnce() -> Result<String>) -> Result<String> {
+    let mut memo = memo.lock().expect("no holder panics");
+    let answer = memo.get(&path).cloned().map_or_else(compute, Ok)?;
+    memo.insert(path, answer.clone());
+    Ok(answer)
+}
+
+fn file_digest(file: &Path) -> Result<String> {
+    static DIGESTS: Memo = Memo::new(Mutex::default);
+    remembered(&DIGESTS, file.canonicalize().map_err(Error::io(file))?, || {
+        fs::read(file).map(digest).map_err(Error::io(file))
+    })
+}
+
+impl Installation {
+    /// The digest of each file, by its path within the package, and of each library, by its name.
+    pub fn files(&self) -> Result<BTreeMap<String, String>> {
+        let entries = WalkDir::new(&self.package).follow_links(true).into_iter();
+        let entries = entries.filter_entry(|entry| entry.file_name() != "__pycache__").flatten();
+        let is_source = |file: &PathBuf| file.is_file() && file.extension().is_none_or(|end| end != "so");
+        let sources: Vec<_> = entries.map(walkdir::DirEntry::into_path).filter(is_source).collect();
+        let own = sources.iter().filter_map(|file| Some((file.strip_prefix(&self.package).ok()?.as_os_str(), file)));
+        let libraries = self.libraries.iter().filter_map(|file| Some((file.file_name()?, file)));
+        own.chain(libraries).map(|(name, file)| Ok((name.to_string_lossy().into(), file_digest(file)?))).collect()
+    }
+
+    /// The commit, if the package is an unedited part of a checkout.
+    fn commit(&self) -> Option<String> {
+        let git = |arguments: &str| {
+            let output = Command::new("git").arg("-C").arg(&self.package).args(arguments.split(' ')).output().ok()?;
+            output.status.success().then(|| String::from_utf8_lossy(&output.stdout).trim().to_string())
+        };
+        git("ls-files --error-unmatch __init__.py")?;
+        git("--no-optional-locks status --porcelain --untracked-files=no").filter(String::is_empty)?;
+        git("rev-parse --short=12 HEAD")
+    }
+
+    /// Its commit, or else a digest of its files.
+    pub fn revision(&self) -> Option<String> {
+        static REVISIONS: Memo = Memo::new(Mutex::default);
+        let of_files = || self.files().map(|files| format!("digest {}", digest(format!("{files:?}"))));
+        let compute = || self.commit().map_or_else(of_files, |commit| Ok(format!("commit {commit}")));
+        self.package.is_dir().then(|| remembered(&REVISIONS, self.package.clone(), compute).ok())?
+    }
+}
+
+#[test]
+fn a_revision_is_the_commit_of_a_clean_checkout_and_else_follows_the_files() {
+    let revision = |text: &str, is_committed: bool| {
+        let folder = tempfile::tempdir().unwrap();
+        fs::write(folder.path().join("__init__.py"), "a = 1").unwrap();
+        let commands = ["init -q", "add .", "-c user.name=a -c user.email=a@example.com commit -qm a"];
+        for arguments in commands.iter().filter(|_| is_committed) {
+            assert!(Command::new("git").current_dir(&folder).args(arguments.split(' ')).status().unwrap().success());
+        }
+        fs::write(folder.path().join("__init__.py"), text).unwrap();
+        Installation { package: folder.path().into(), libraries: vec![] }.revision().unwrap()
+    };
+    assert!(revision("a = 1", true).starts_with("commit "));
+    assert_eq!(revision("a = 2", true), revision("a = 2", false));
+    assert_ne!(revision("a = 1", false), revision("a = 2", false));
+}
