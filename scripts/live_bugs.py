@@ -47,7 +47,8 @@ ADDING = """\
 Put it in `corpus/live/ROUTE/`, and state its cause in its `comment`, as one sentence that may end
 with the place in TVM in parentheses. Cases with the same comment are one cause. To set one apart,
 begin with {labels}.
-`quantfuzz mark FILE --filed URL` gives it a link. `python3 scripts/live_bugs.py` then writes this page.
+`quantfuzz mark FILE --filed URL` gives it a link.
+`python3 scripts/live_bugs.py` then writes this page.
 """
 
 

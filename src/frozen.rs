@@ -12,7 +12,9 @@ fn version_1_cases() -> Vec<(PathBuf, Case)> {
     let files = ["corpus", "tests/formats/v1"].into_iter().flat_map(|folder| case_files(Path::new(folder)).unwrap());
     files
         .map(|path| (Case::from_json(&std::fs::read_to_string(&path).unwrap()).unwrap(), path))
-        .filter(|(case, _)| case.version == 1)
+        .filter(|(case, _)| {
+            case.version == 1 || case.expected.iter().any(|own| own.id.is_some() && own.identity.is_none())
+        })
         .map(|(a, b)| (b, a))
         .collect()
 }
@@ -21,7 +23,7 @@ fn line(case: &Case) -> String {
     let types = case.types().unwrap();
     let features = features(case, &types, &case.graph.nodes).into_iter();
     let names = features.map(|feature| feature.to_string()).sorted().dedup().join(" ");
-    format!("{} {names}", digest(&program::functions(case, &types).unwrap()))
+    format!("{} {names}", digest(program::functions(case, &types).unwrap()))
 }
 
 #[test]

@@ -1,4 +1,4 @@
-"""Describes an exception: what it says, and who raised it. `src/oracle/crash` says what it means."""
+"""Describes an exception: what it says, and who raised it. `src/oracle/crash` interprets it."""
 
 from __future__ import annotations
 

@@ -49,16 +49,23 @@ fn arms(case: &Case) -> impl Iterator<Item = Arm> {
 pub struct Focus(BTreeMap<Arm, (f64, f64)>);
 
 impl Focus {
+    /// A graph that comes no nearer than its best arm promises says nothing for its other arms.
     pub fn note(&mut self, case: &Case, reach: Reach) {
-        for arm in arms(case) {
+        let best = arms(case).map(|arm| self.mean(arm)).fold(0.0, f64::max);
+        let is_explained = reach > Reach::Nothing && reach.worth() <= 2.0 * best;
+        for arm in arms(case).filter(|arm| !is_explained || self.mean(*arm) >= best).collect_vec() {
             let (graphs, worth) = self.0.entry(arm).or_default();
             (*graphs, *worth) = (*graphs + 1.0, *worth + reach.worth());
         }
     }
 
+    fn mean(&self, arm: Arm) -> f64 {
+        self.0.get(&arm).map_or(0.0, |(graphs, worth)| worth / (graphs + 1.0))
+    }
+
     /// An arm that has had many graphs slowly gives way to the others.
     fn weight(&self, arm: Arm) -> f64 {
-        self.0.get(&arm).map_or(0.0, |(graphs, worth)| (worth / (graphs + 1.0)).powi(GREED) / graphs.sqrt())
+        self.0.get(&arm).map_or(0.0, |(graphs, _)| self.mean(arm).powi(GREED) / graphs.sqrt())
     }
 
     /// How likely a case is to come near, beside other cases.

@@ -7,11 +7,13 @@ mod focus;
 mod gate;
 mod ledger;
 mod merge;
+mod plan;
 mod probe;
 mod retest;
 mod round;
 mod schedule;
 mod settle;
+mod state;
 mod steering;
 #[cfg(test)]
 mod tests;
@@ -21,128 +23,38 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::sync::{Arc, Barrier, Mutex, MutexGuard, PoisonError};
 use std::time::{Duration, Instant};
 
-use serde::Serialize;
-
 pub use change::Change;
 pub use gate::Changed;
 pub use merge::merge;
+pub use plan::{Budget, Part, Plan, Retest};
 pub use probe::{Imports, probe};
-pub use retest::Retest;
+pub use state::Report;
 pub use steering::Steering;
 
 use self::gate::Gate;
 use self::ledger::{Ledger, Settled};
 use self::schedule::{Schedule, Task};
+use self::state::State;
 use crate::case::Case;
 use crate::error::{Error, Result};
 use crate::generate::Constraints;
 use crate::interrupt;
 use crate::oracle::{Bug, Harness};
 use crate::route::Route;
-use crate::runner::{Coverage, Versions};
-use crate::store::seeds::Seed;
-use crate::store::{History, Peers, Record, Run, Store, Summary, Tally, amend};
-use crate::triage::{Explanation, Finding, Known, KnownBug, is_recorded};
+use crate::runner::Coverage;
+use crate::store::{History, Peers, Record, Run, Store, Summary};
+use crate::triage::{Finding, Known, KnownBug, is_recorded};
 
 /// How often the record of the run is written.
 const SAVE_INTERVAL: Duration = Duration::from_secs(20);
 /// How often a shard looks at what the others have found, besides before each reduction.
 const EXCHANGE_INTERVAL: Duration = Duration::from_secs(3);
 
-#[derive(Clone, Copy, Debug)]
-pub enum Budget {
-    Time(Duration),
-    /// For each route.
-    Cases(u64),
-}
-
-/// A part of the search that a benchmark turns off, to see what it is worth.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Part {
-    /// Ranking candidates, mutation and screening
-    Guidance,
-    Screening,
-    /// Inputs on ties and range ends
-    Aiming,
-}
-
-pub struct Plan {
-    /// One for each route.
-    pub constraints: Vec<Constraints>,
-    pub budget: Budget,
-    pub seed: u64,
-    /// Campaigns with one seed and different shards draw different graphs.
-    pub shard: u16,
-    pub jobs: usize,
-    /// Report legal differences too.
-    pub strict: bool,
-    pub timeout: Duration,
-    /// Stored cases: their bugs are known, and their graphs are mutated.
-    pub corpus: Vec<Case>,
-    pub seeds: Vec<Seed>,
-    /// What earlier campaigns in the folder had no time to minimize.
-    pub unreduced: Vec<Record>,
-    /// The stored bugs to run again.
-    pub retests: Vec<Retest>,
-    /// It makes the campaign a gate, whose harnesses have a base.
-    pub change: Option<Change>,
-    pub without: Vec<Part>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Report {
-    #[serde(flatten)]
-    pub run: Run,
-    /// The new findings.
-    pub findings: Vec<Summary>,
-    /// How often each stored bug was seen again.
-    pub known: BTreeMap<String, u64>,
-    /// The stored bugs that are gone: for a gate those that only its base shows, and else those of the folder.
-    pub fixed: BTreeSet<String>,
-    /// The fixed findings of the folder that are back.
-    pub reopened: BTreeSet<String>,
-    /// How many stored bugs there was no time to run again.
-    pub untested: usize,
-    pub changed: Option<Changed>,
-    pub waiting: usize,
-    pub reductions: usize,
-    pub reduction_compiles: usize,
-    pub interrupted: bool,
-    /// Whether it met a bug of TVM's that was not known, minimized or not.
-    #[serde(skip)]
-    pub has_news: bool,
-    /// The errors of our own that cost it a graph or a reduction.
-    pub own_errors: Vec<String>,
-    /// Why it ended early, as when its RPC server went away for good.
-    #[serde(skip)]
-    pub error: Option<Arc<Error>>,
-}
-
 /// Hears of a campaign's progress, from any of its threads.
 pub trait Observer: Sync {
     fn found(&self, finding: &Finding, summary: &Summary);
     /// `reducing` has the smallest case so far of a reduction, and the share of its budget that is spent.
     fn progress(&self, report: &dyn Fn() -> Report, reducing: Option<(&Case, f64)>);
-}
-
-struct State<'a> {
-    schedule: Schedule,
-    ledger: Ledger<'a>,
-    run: Run,
-    /// How many graphs of each route have crashed, or been mistyped, in a way that was seen before.
-    repeats: BTreeMap<Route, f64>,
-    /// The folder's earlier runs.
-    history: History,
-    /// Those of the plan's unreduced cases that no job has run yet.
-    unreduced: std::slice::Iter<'a, Record>,
-    /// The positions among the plan's retests of those that no job has taken.
-    retests: BTreeSet<usize>,
-    fixed: BTreeSet<String>,
-    reopened: BTreeSet<String>,
-    saved: Instant,
-    exchanged: Instant,
-    own_errors: Vec<String>,
-    error: Option<Error>,
 }
 
 struct Campaign<'a> {
@@ -154,66 +66,6 @@ struct Campaign<'a> {
     observer: &'a dyn Observer,
     state: Mutex<State<'a>>,
     steering: BTreeMap<Route, Mutex<Steering>>,
-}
-
-impl State<'_> {
-    fn tally(&mut self, route: Route) -> &mut Tally {
-        self.run.routes.entry(route).or_default()
-    }
-
-    fn mark(&mut self) {
-        self.run.elapsed_s = self.schedule.elapsed();
-        self.run.mark(self.ledger.count());
-    }
-
-    fn save(&mut self) -> Result<()> {
-        self.saved = Instant::now();
-        self.history.save(std::slice::from_ref(&self.run))
-    }
-
-    fn record(&mut self, explanations: Vec<Explanation>, versions: &Versions) -> Result<()> {
-        for explanation in explanations {
-            match explanation {
-                Explanation::Known(id) => self.ledger.count_known(id),
-                Explanation::New(bug) => self.ledger.add(*bug, self.schedule.elapsed(), versions)?,
-            }
-        }
-        Ok(())
-    }
-
-    /// Writes into the folder's findings when each was last seen.
-    fn save_sightings(&self, plan: &Plan) -> Result<()> {
-        let stored = plan.retests.iter().filter_map(|own| Some((own.case.expected.clone()?.id, own.file.clone()?)));
-        let found = self.ledger.summaries().into_iter().map(|own| (own.outcome.id, own.outcome.path));
-        for (id, file) in stored.chain(found).filter(|(_, file)| file.exists()) {
-            let Some(time) = id.and_then(|id| self.ledger.last_seen.get(&id)) else { continue };
-            amend(&file, |record| {
-                record.life.last_seen.iter_mut().for_each(|seen| seen.time = time.max(&seen.time).clone())
-            })?;
-        }
-        Ok(())
-    }
-
-    fn report(&self, gate: Option<&Gate>) -> Report {
-        let findings = self.ledger.summaries();
-        let is_stored = |id: &String| findings.iter().all(|own| own.outcome.id.as_ref() != Some(id));
-        Report {
-            run: self.run.clone(),
-            known: self.ledger.explained().clone().into_iter().filter(|(id, _)| is_stored(id)).collect(),
-            findings,
-            fixed: self.fixed.clone(),
-            reopened: self.reopened.clone(),
-            untested: self.retests.len(),
-            changed: gate.map(Gate::changed),
-            waiting: self.ledger.waiting(),
-            reductions: self.ledger.reductions,
-            reduction_compiles: self.ledger.reduction_compiles,
-            interrupted: interrupt::check().is_err(),
-            has_news: self.ledger.has_news() || (gate.is_none() && !self.reopened.is_empty()),
-            own_errors: self.own_errors.clone(),
-            error: None,
-        }
-    }
 }
 
 impl<'a> Campaign<'a> {

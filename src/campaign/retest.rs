@@ -1,22 +1,16 @@
 //! Runs stored bugs again, to see which are gone and which are back.
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use super::Campaign;
 use super::focus::Reach;
 use super::gate::Gate;
+use super::{Campaign, Retest};
 use crate::case::{Case, Moment, Verdict};
 use crate::error::Result;
 use crate::generate::inputs;
 use crate::oracle::Harness;
 use crate::store::amend;
 use crate::triage::{KnownBug, Status, replay};
-
-pub struct Retest {
-    pub case: Case,
-    /// Its file, if it is a finding of the campaign's own folder. Only those are written to.
-    pub file: Option<PathBuf>,
-}
 
 impl Campaign<'_> {
     /// The one that is nearest to the change, or else the first.

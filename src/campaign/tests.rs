@@ -187,7 +187,7 @@ fn max_pools(is_wrong: bool) -> Harness {
 /// A short campaign on max pools, which resumes the folder.
 fn resume(folder: &std::path::Path, shard: u16, is_wrong: bool) -> Report {
     let (store, skipped) = (Store::open(folder).unwrap(), &mut Skipped::default());
-    let (records, plan) = (Record::all(folder, skipped).unwrap(), plan(&[Route::TfliteRelax], Budget::Cases(3)));
+    let (records, plan) = (Record::all(folder, skipped).unwrap(), plan(&[Route::TfliteRelax], Budget::Cases(15)));
     let plan = Plan {
         constraints: vec![Constraints { ops: Some(vec!["max_pool2d"]), ..plan.constraints[0].clone() }],
         corpus: records.iter().map(|record| record.case.clone()).collect(),

@@ -167,7 +167,7 @@ impl Arguments {
         unreduced.splice(..0, findings);
         // A flaky bug has had all the reduction that it can get.
         let minimized = unreduced.extract_if(.., |record| record.is_minimal() || record.expected.flaky);
-        corpus.extend(minimized.map(|record| record.case));
+        corpus.splice(..0, minimized.map(|record| record.case));
         // A gate would drop what its base has too.
         unreduced.retain(|record| is_fuzzed(&record.case) && change.is_none());
         Ok(Plan {

@@ -48,7 +48,7 @@ impl ModelRecord {
     pub fn save(&self, out: &Path) -> Result<()> {
         let folder = out.join(layout::MODELS);
         fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
-        write_atomically(&folder.join(format!("{}-{}.json", self.route, digest(&self.name))), &self.to_json())
+        write_atomically(&folder.join(format!("{}-{}.json", self.route, digest(&self.name))), self.to_json())
     }
 
     /// Whether a later verdict is this one again, with no further guilty layer and none that is off by more.

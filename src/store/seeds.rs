@@ -38,8 +38,8 @@ impl Seed {
             return Ok(());
         }
         fs::create_dir_all(&folder).map_err(Error::io(&folder))?;
-        write_atomically(&path.with_extension(POINTS), &format!("[{}]\n", self.points.iter().join(",")))?;
-        write_atomically(&path, &self.case.to_json())
+        write_atomically(&path.with_extension(POINTS), format!("[{}]\n", self.points.iter().join(",")))?;
+        write_atomically(&path, self.case.to_json())
     }
 }
 

@@ -353,6 +353,7 @@ pub fn shrink(harness: &mut Harness, occurrence: &Bug, watcher: Watcher) -> Resu
     let shown = shown_again(harness, &bug)?;
     let repeat = shown.as_ref().map_or(Repeat::Repeated, |(repeat, _)| *repeat);
     if let Some(example) = general::example(harness, &bug, repeat)?
+        && let Some(example) = unless_old(harness, example)?
         && let Some(example) = shown_again(harness, &example)?
     {
         return reduced(harness, example, true, watcher).map(Some);

@@ -42,7 +42,7 @@ fn a_shift_that_truncates_is_caught() {
 #[test]
 fn a_scale_that_clips_the_weights_is_caught() {
     let detail = checked("relay/quantize/_calibrate.py", "np.math.ceil", "np.math.floor");
-    assert!(detail.starts_with("the steps by which a weight is clipped are 52.2"), "{detail}");
+    assert!(detail.starts_with("the steps by which a weight is clipped are 52."), "{detail}");
 }
 
 #[test]

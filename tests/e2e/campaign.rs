@@ -15,12 +15,12 @@ fn stored_case(finding: &Value) -> Value {
 #[test]
 fn the_truncating_pool_is_found_minimized_and_not_reported_twice() {
     let out = scratch();
-    let fuzz = |seed: u32| {
-        let line = format!("fuzz --route torch-relay --ops adaptive_avg_pool2d --cases 4 --jobs 1 --seed {seed} --out");
+    let fuzz = |flags: &str| {
+        let line = format!("fuzz --route torch-relay --ops adaptive_avg_pool2d --cases 4 --jobs 1 {flags} --out");
         command(&line, &[&out.path()]).current_dir(out.path()).output().unwrap().into()
     };
     let is_truncation = |finding: &&Value| finding["title"] == "adaptive_avg_pool2d is one step low";
-    let first: Ran = fuzz(1);
+    let first: Ran = fuzz("--seed 1 --no-corpus");
     let finding = findings(&first).iter().find(is_truncation).expect("the pool is found");
     assert_eq!((first.status, &finding["verdict"], &finding["nodes"]), (1, &json!("wrong-result"), &json!(1)));
     assert!(stored_case(finding)["samples"][0]["v0"].as_array().unwrap().len() <= 4);
@@ -28,7 +28,7 @@ fn the_truncating_pool_is_found_minimized_and_not_reported_twice() {
     let report = fs::read_to_string(Path::new(finding["dir"].as_str().unwrap()).join("report.md")).unwrap();
     assert!(report.contains("### Expected behavior") && report.contains("it is specific to quantization"), "{report}");
 
-    let resumed: Ran = fuzz(2);
+    let resumed: Ran = fuzz("--seed 2");
     assert_ne!(resumed.json["routes"]["torch-relay"]["verdicts"]["wrong-result"], 0);
     assert!(!findings(&resumed).iter().any(|finding| is_truncation(&finding)));
 }

@@ -1,25 +1,6 @@
-//! The five field reports give what they recorded.
+//! The corpus has its page, and guards against regressions. The second tier replays all of it.
 
 use crate::common::*;
-
-#[test]
-fn the_field_reports_replay() {
-    let ran = quantfuzz("replay corpus/field", &[]);
-    assert_eq!(ran.status, 0, "{}", ran.stderr);
-    let results = ran.json["results"].as_array().unwrap();
-    let verdict = |name: &str| {
-        &results.iter().find(|result| result["path"] == format!("corpus/field/{name}.json")).unwrap()["verdict"]
-    };
-    for name in ["a-adaptive-pool", "c-calibration-key"] {
-        assert_eq!(verdict(name), "wrong-result", "{name}");
-    }
-    for name in ["b-mobilenet", "c-both-frontends", "d-linear-stack", "d-encoder"] {
-        assert_eq!(verdict(name), "rounding", "{name}");
-    }
-    for name in ["d-linear-relu", "e-two-outputs"] {
-        assert!(verdict(name) == "match" || verdict(name) == "rounding", "{name}");
-    }
-}
 
 #[test]
 fn each_live_case_has_a_cause_and_the_page_lists_it() {

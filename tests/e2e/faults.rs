@@ -25,6 +25,7 @@ def from_onnx(model, convert=from_onnx, **keywords):
         match fault.removesuffix(" once"):
             case "segfault": ctypes.string_at(0)
             case "hang": tempfile.mkdtemp(), marker.write_text("asleep"), time.sleep(1000)
+            case "endless loop": all(iter(lambda: True, False))
             case "trap": signal.raise_signal(signal.SIGILL)
             case "slip": None + 1
             case "refusal": assert False, "Only constant axes currently supported"
@@ -94,7 +95,7 @@ fn a_segmentation_fault_is_a_finding_and_the_campaign_goes_on() {
 
 #[test]
 fn a_hang_is_a_timeout() {
-    let result = check("hang", "--timeout 3s");
+    let result = check("endless loop", "--timeout 3s");
     assert_eq!((&result["verdict"], &result["stage"]), (&json!("timeout"), &json!("convert")));
 }
 

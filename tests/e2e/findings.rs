@@ -39,6 +39,14 @@ fn a_version_2_folder_replays_and_resumes() {
 }
 
 #[test]
+fn a_version_3_folder_replays_and_keeps_the_lives_of_its_findings() {
+    let listed = quantfuzz("list --state filed", &[&"tests/formats/v3"]);
+    let [filed] = findings(&listed) else { panic!("{}", listed.json) };
+    assert!(filed["first_seen"].is_string() && filed["history"][0]["state"] == "filed", "{filed}");
+    assert_eq!((&listed.json["skipped"], quantfuzz("replay tests/formats/v3", &[]).status), (&json!([]), 0));
+}
+
+#[test]
 fn a_finding_is_shown_by_a_part_of_its_id() {
     assert_eq!(ids(Path::new(V1)).len(), 3);
     let shown = quantfuzz("show relu6", &[&V1]).json;

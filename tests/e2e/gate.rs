@@ -51,7 +51,7 @@ fn a_mark_and_a_blessed_fix_stay_in_the_record() {
     let mended =
         edited_tvm("relax", ONNX, |source| source.replace("_np.floor(input_spatial", "_np.ceil(input_spatial"));
     let ran = quantfuzz("replay --bless --tvm-path", &[&mended.path(), &out.path()]);
-    assert_result(&ran, 0, json!({"left_out": ["1 case(s) of torch-relay", "1 case(s) of onnx-relay"]}));
+    assert_result(&ran, 0, json!({"left_out": ["2 case(s) of torch-relay"]}));
     let [fixed] = &listed("--state fixed")[..] else { panic!("one is fixed") };
     assert_eq!([&fixed["id"], &fixed["verdict"], &fixed["link"]], [POOL, "wrong-result", "https://example.com/1"]);
     assert!(text(&fixed["history"][1]["revision"]).starts_with("digest "), "{fixed}");

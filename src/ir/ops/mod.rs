@@ -63,7 +63,7 @@ pub trait Registered {
 /// One row of the operator table: a precondition, and a way to draw an operator that meets it.
 pub struct OpKind {
     pub name: &'static str,
-    /// ONNX's and PyTorch's names for it, where they differ from ours in more than their spelling.
+    /// The frameworks' names for it, but for those of its `Builtin` and those that are ours in another spelling.
     other_names: &'static str,
     tags: &'static [Tag],
     fits: fn(&Site) -> bool,
@@ -198,7 +198,7 @@ operators! {
     "layer_norm" => softmax_norm::LayerNorm [Layers, Transformers] also "LayerNormalization",
     "batch_norm" => softmax_norm::BatchNorm [Layers] also "BatchNormalization",
     "concat" => concat_reshape_transpose::Concat [Layers, Transformers, Exportable] also "cat",
-    "split" => slice_split::Split [Layers, Transformers],
+    "split" => slice_split::Split [Layers, Transformers] also "SPLIT_V",
     "reshape" => concat_reshape_transpose::Reshape [Layers, Transformers, Exportable] also "view",
     "flatten" => concat_reshape_transpose::Flatten [Layers, Transformers, Exportable],
     "transpose" => concat_reshape_transpose::Transpose [Layers, Transformers] also "permute",
@@ -234,7 +234,7 @@ operators! {
     "reduce_max" => reduction::ReduceMax [Transformers] also "amax",
     "reduce_min" => reduction::ReduceMin [Transformers] also "amin",
     "argmax" => argmax::Argmax [Transformers, Indices] also "ArgMin",
-    "gather" => gather::Gather [Transformers, Indices] also "index_select embedding",
+    "gather" => gather::Gather [Transformers, Indices] also "GatherElements index_select embedding",
     "expand" => expand_squeeze::Expand [Transformers],
     "squeeze" => expand_squeeze::Squeeze [Transformers],
     "unsqueeze" => expand_squeeze::Unsqueeze [Transformers],

@@ -51,7 +51,9 @@ impl Installation {
     /// The digest of each file, by its path within the package, and of each library, by its name.
     pub fn files(&self) -> Result<BTreeMap<String, String>> {
         let entries = WalkDir::new(&self.package).follow_links(true).into_iter();
-        let entries = entries.filter_entry(|entry| entry.file_name() != "__pycache__").flatten();
+        let entries = entries
+            .filter_entry(|entry| !["__pycache__", ".git"].iter().any(|name| entry.file_name() == *name))
+            .flatten();
         let is_source = |file: &PathBuf| file.is_file() && file.extension().is_none_or(|end| end != "so");
         let sources: Vec<_> = entries.map(walkdir::DirEntry::into_path).filter(is_source).collect();
         let own = sources.iter().filter_map(|file| Some((file.strip_prefix(&self.package).ok()?.as_os_str(), file)));

@@ -62,7 +62,7 @@ pub fn lock(folder: &Path, what: &str) -> Result<File> {
 /// The pinned interpreter for `tvm`.
 pub fn ensure(tvm: Tvm) -> Result<PathBuf> {
     let (pins, cache) = (pins(tvm), cache()?);
-    let prefix = cache.join(format!("{tvm}-{}", digest(&[pins.conda, pins.pypi].concat())));
+    let prefix = cache.join(format!("{tvm}-{}", digest([pins.conda, pins.pypi].concat())));
     let (marker, python) = (prefix.join(MARKER), prefix.join("bin/python"));
     if marker.exists() {
         return Ok(python);

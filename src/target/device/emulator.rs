@@ -15,5 +15,5 @@ pub fn server_source(tvm: Tvm) -> &'static str {
 
 /// The name of its folder in the cache.
 pub fn folder(tvm: Tvm) -> String {
-    format!("aarch64-{tvm}-{}", digest(&[server_source(tvm), PINS].concat()))
+    format!("aarch64-{tvm}-{}", digest([server_source(tvm), PINS].concat()))
 }
