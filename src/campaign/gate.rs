@@ -21,7 +21,7 @@ const LOWERED_PER_DRAW: usize = 4;
 
 pub struct Gate<'a> {
     pub change: &'a Change,
-    /// The stored bugs. One of them may lie behind a fix, but none explains what the base gets right.
+    /// The stored bugs. One that the base has too may lie behind a fix, but none explains what the base gets right.
     stored: Known,
     /// The positions of the changed lines that have run.
     reached: Mutex<BTreeSet<usize>>,
@@ -83,18 +83,26 @@ impl<'a> Gate<'a> {
         Ok((if base.is_some_and(|base| base != head) { Reach::Differs } else { reach }, is_taken))
     }
 
+    /// The id of the stored bug that explains a failure, if the base has that bug too.
+    fn behind_a_fix(&self, harness: &mut Harness, bug: &Bug) -> Result<Option<String>> {
+        let (Explanation::Known(id), Some(base)) = (self.stored.explain(harness, bug)?, &mut harness.base) else {
+            return Ok(None);
+        };
+        Ok(self.stored.is_on_base(base, &id)?.then_some(id))
+    }
+
     /// What is made of a failure, unless the base has it too. `found` has the gate's own findings.
     pub fn explain(&self, harness: &mut Harness, found: &Known, bug: &Bug) -> Result<Option<Explanation>> {
         // Two TVMs that differ in nothing need no base.
-        let explanation = match harness.base.as_mut().map_or(Ok(Provenance::Old), |base| provenance(base, bug))? {
+        let known = match harness.base.as_mut().map_or(Ok(Provenance::Old), |base| provenance(base, bug))? {
             Provenance::Old => {
                 self.old.fetch_add(1, Ordering::Relaxed);
                 return Ok(None);
             }
-            Provenance::Uncovered => self.stored.explain(harness, bug)?,
-            Provenance::Spread | Provenance::Brought => Explanation::New(bug.clone().into()),
+            Provenance::Uncovered => self.behind_a_fix(harness, bug)?,
+            Provenance::Spread | Provenance::Brought => None,
         };
-        Ok(Some(if let Explanation::New(bug) = explanation { found.explain(harness, &bug)? } else { explanation }))
+        known.map_or_else(|| found.explain(harness, bug), |id| Ok(Explanation::Known(id))).map(Some)
     }
 }
 

@@ -180,6 +180,21 @@ fn an_old_bug_that_a_fix_uncovers_in_a_graph_is_not_brought_by_it() {
     assert!(gated(base, head, &[pool("avg", false), pool("max", false)]).is_none());
 }
 
+#[test]
+fn a_known_bug_excuses_what_lay_behind_a_fix_only_if_the_base_has_it() {
+    let stored = [crate::stand_in::minimized(&mut max_pools(true), &chain(&[pool("max", false)])).case()];
+    for (has_it, change) in [true, false].map(|has_it| (has_it, Change::default())) {
+        let base = relax(move |_, node| match node.op.name() {
+            "max_pool2d" if has_it => Some(Fault::Off(9.0)),
+            _ => Some(Fault::Fails(recorded("relax/constant_pad"))),
+        });
+        let tvm = &mut max_pools(true).with_base(Some(base));
+        let bug = first_bug(tvm, &chain(&[pool("avg", false), pool("max", false)]));
+        let said = Gate::new(&change, &stored).explain(tvm, &Known::default(), &bug).unwrap();
+        assert_eq!(matches!(said.unwrap(), crate::triage::Explanation::Known(_)), has_it);
+    }
+}
+
 fn max_pools(is_wrong: bool) -> Harness {
     relax(move |_, node| (is_wrong && node.op.name() == "max_pool2d").then_some(Fault::Off(9.0)))
 }

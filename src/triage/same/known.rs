@@ -1,7 +1,7 @@
 //! The bugs that need not be reported again, and the experiments by which they explain a failure.
 
 use std::collections::BTreeMap;
-use std::sync::{Arc, Mutex, RwLock};
+use std::sync::{Arc, Mutex, OnceLock, RwLock};
 
 use itertools::Itertools;
 
@@ -35,6 +35,8 @@ pub struct KnownBug {
     trigger: Trigger,
     /// For each route that it was run on, how it fails there. A bug that is gone has no failure.
     failures: Mutex<BTreeMap<Route, Vec<Bug>>>,
+    /// Whether a gate's base shows it too.
+    is_on_base: OnceLock<bool>,
 }
 
 impl KnownBug {
@@ -42,7 +44,8 @@ impl KnownBug {
     pub fn stored(case: &Case) -> Option<Self> {
         let expected = case.expected.clone().filter(|expected| !expected.is_fixed())?;
         let (signature, trigger, failures) = (Signature::recorded(&expected), Trigger::of(case), Mutex::default());
-        Some(Self { id: expected.id.clone()?, case: case.clone(), expected, signature, trigger, failures })
+        let (id, case, is_on_base) = (expected.id.clone()?, case.clone(), OnceLock::new());
+        Some(Self { id, case, expected, signature, trigger, failures, is_on_base })
     }
 
     /// A bug that this TVM has just shown.
@@ -163,6 +166,21 @@ impl Known {
     /// Whether a new finding needs another id than this.
     pub fn has_id(&self, id: &str) -> bool {
         self.all().iter().any(|known| known.id == id)
+    }
+
+    /// Whether the TVM before a change has the bug of this id.
+    pub fn is_on_base(&self, base: &mut Harness, id: &str) -> Result<bool> {
+        for known in self.all().iter().filter(|known| known.id == id) {
+            if known.is_on_base.get().is_none() {
+                let case = base.deployed(&known.case);
+                let shows = case.check().is_ok() && revisit(base, &case)?.symptoms().any(|bug| is_recorded(&case, bug));
+                known.is_on_base.get_or_init(|| shows);
+            }
+            if known.is_on_base.get() == Some(&false) {
+                return Ok(false);
+            }
+        }
+        Ok(true)
     }
 
     /// The known bug that explains a failure, if one does.
