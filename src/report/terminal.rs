@@ -90,7 +90,7 @@ fn life(expected: &Expected) -> String {
     let [first, last] = [("first seen", first_seen), ("last seen", last_seen)]
         .map(|(what, moment)| Some(line(&what, moment.as_ref()?)));
     let events = first.into_iter().chain(history.iter().map(|event| line(&event.state, &event.moment))).chain(last);
-    [format!("State: {}", state(expected))].into_iter().chain(events).join("\n")
+    [format!("State: {}", state(expected))].into_iter().chain(events.sorted()).join("\n")
 }
 
 fn known(KnownAs { id, comment, link, .. }: &KnownAs) -> String {
