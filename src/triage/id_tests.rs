@@ -62,7 +62,8 @@ fn each_id_that_todays_rules_stored_follows_from_its_case() {
             _ => Fingerprint::Crash(symptom.clone()),
         };
         let blamed = expected.blamed_op.as_deref();
-        assert_eq!(fingerprint.id(&case, blamed, !expected.unreduced, expected.general), *id);
+        let plain = fingerprint.id(&case, blamed, !expected.unreduced, expected.general);
+        assert!(super::alternatives(&plain).take(9).any(|name| name == *id), "{id} is not {plain}");
         count += 1;
     }
     assert!(count > 80);

@@ -191,10 +191,10 @@ fn one_choice_shows_the_causes_in_todays_tvm_and_a_search_means_what_it_says() {
         type("verdict", "crash");
         const isSorted = heads().every((row, at, rows) => at == 0 || +rows[at - 1].dataset.nodes <= +row.dataset.nodes);
         type("verdict", "");
-        const sub = rows().find((row) => row.dataset.ops === "sub" || row.dataset.ops === "pow");
-        const numbers = [...sub.querySelectorAll(".number")].map((number) => number.textContent).sort();
+        const where = rows().find((row) => row.dataset.ops === "where");
+        const numbers = [...where.querySelectorAll(".number")].map((number) => number.textContent).sort();
         return [current, operator, phrase, isSorted, numbers, type("state", "wont-fix")];"##;
-    assert_eq!(on_page(out.path(), script), json!([true, true, true, true, ["1", "2"], ["avg_pool2d"]]));
+    assert_eq!(on_page(out.path(), script), json!([true, true, true, true, ["1", "2", "3"], ["avg_pool2d"]]));
 }
 
 #[test]
