@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 use super::ledger::Ledger;
-use super::{Budget, Plan};
+use super::{Budget, Change, Plan};
 use crate::error::Result;
 use crate::oracle::Bug;
 use crate::route::Route;
@@ -13,6 +13,8 @@ use crate::target::Tvm;
 /// The share of a timed campaign in which a reduction may start. With the one that is under way
 /// that keeps reduction within a quarter.
 const REDUCING_SHARE: f64 = 0.18;
+/// The same for a gate that searches everywhere, where a release may have brought many bugs.
+const WIDE_GATE_REDUCING_SHARE: f64 = 0.4;
 /// The share in which a stored bug may be run again.
 const RETESTING_SHARE: f64 = 0.2;
 /// A gate gets no more than its time, and searches for this share of it.
@@ -61,6 +63,8 @@ pub struct Schedule {
     budget: Budget,
     jobs: usize,
     is_gate: bool,
+    /// Whether it is a gate that aims at its change.
+    is_aimed: bool,
     /// How many stored bugs have yet to run again, and the time that the others took.
     retests: usize,
     retesting: Duration,
@@ -77,10 +81,12 @@ impl Schedule {
         let routes = plan.constraints.iter().map(|own| (own.route, Spent::default())).collect();
         let (start, reducing, retesting, reducers, fuzzers) = Default::default();
         let (is_gate, retests) = (plan.change.is_some(), plan.retests.len());
+        let is_aimed = plan.change.as_ref().is_some_and(Change::is_in_python);
         Self {
             budget: plan.budget,
             jobs: plan.jobs,
             is_gate,
+            is_aimed,
             retests,
             retesting,
             start,
@@ -133,10 +139,11 @@ impl Schedule {
         matches!(self.budget, Budget::Cases(_)) || spent.as_secs_f64() <= share * self.elapsed() * self.jobs as f64
     }
 
-    /// What a gate has found matters more than what else it may find.
+    /// What an aimed gate has found matters more than what else it may find.
     fn has_time_to_reduce(&self) -> bool {
         let has_job = matches!(self.budget, Budget::Cases(_)) || self.reducers < self.jobs.div_ceil(4);
-        self.is_gate || (has_job && self.is_due(self.reducing, REDUCING_SHARE))
+        let share = if self.is_gate { WIDE_GATE_REDUCING_SHARE } else { REDUCING_SHARE };
+        self.is_aimed || (has_job && self.is_due(self.reducing, share))
     }
 
     pub fn next(&mut self, ledger: &mut Ledger) -> Result<Task> {
