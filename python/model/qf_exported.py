@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import importlib.util
-import mmap
-import operator
-import os
+import io
 import pickle
-from collections.abc import Container
 from typing import Any
 
 import torch
-from qf_allowed import check_program, refusal
+from qf_flat import Flat
 from qf_inputs import Spec
-from qf_store import Arrays, BadInput, last_line
-from qf_trace import Ref, TorchModel, Trace, Untraceable, members, refs
-from torch.ao.quantization.fx import _decomposed  # It registers the operators of PT2E.
+from qf_store import Arrays, BadInput, Part, last_line
+from qf_torch import TorchModel, members, refusal
+from qf_trace import Ref, Trace
+from torch.ao.quantization.fx import _decomposed
+from torch_files import as_tensor, load_exported
 
 
 def pt2e_definitions() -> dict[Any, Any]:
@@ -31,19 +29,12 @@ def pt2e_definitions() -> dict[Any, Any]:
 
 
 def load(path: str, is_trusted: bool) -> Any:
-    """Importing torchao takes seconds, so only a file that names it pays for that."""
-    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
-        needs_torchao = data.find(b"torchao") >= 0
-    if needs_torchao and importlib.util.find_spec("torchao"):
-        importlib.import_module("torchao.quantization")
-    # This overrides the `weights_only=False` with which `torch.export.load` reads pickles.
-    os.environ["TORCH_FORCE_WEIGHTS_ONLY_LOAD"] = str(int(not is_trusted))
+    with open(path, "rb") as file:
+        content = file.read()
     try:
-        if not is_trusted:
-            check_program(path)
-        return torch.export.load(path)
-    except BadInput:
-        raise
+        return load_exported(content, is_trusted)
+    except PermissionError as error:
+        raise refusal(error) from error
     except pickle.UnpicklingError as error:
         raise refusal("a pickle of more than tensors") from error
     except Exception as error:
@@ -53,6 +44,12 @@ def load(path: str, is_trusted: bool) -> Any:
 def symbols(node: Any) -> list[str | None]:
     sizes = getattr(node.meta.get("val"), "shape", [])
     return [None if isinstance(size, int) else str(size) for size in sizes]
+
+
+def example(node: Any, array: Any) -> Any:
+    """A tensor of the sizes that the file was exported on, since an export fixes sizes 0 and 1."""
+    sizes = [x if isinstance(x, int) else x.node.hint or 2 for x in node.meta["val"].shape]
+    return torch.zeros(sizes, dtype=as_tensor(array).dtype)
 
 
 class Model(TorchModel):
@@ -71,32 +68,19 @@ class Model(TorchModel):
 
     def _hold(self, program: Any) -> None:
         self.program = program
-        self.source = self.program.module(check_guards=False)
-        self.nodes = list(self.source.graph.nodes)
-        self.module = self._part(torch.utils._pytree.tree_leaves(self.nodes[-1].args))
-        # The node of each tensor of the trace.
-        self.values: dict[str, Any] = {}
-
-    def _part(self, outputs: list[Any], overwritten: Container[Any] = ()) -> Any:
-        """A module from a flat list of inputs to the values of these nodes.
-
-        Those that a later operator overwrites are returned as they were before.
-        """
+        source = self.program.module(check_guards=False)
+        self.nodes = list(source.graph.nodes)
+        # It takes and returns flat lists.
         graph = torch.fx.Graph()
-        copies: dict[Any, Any] = {}
-        kept: dict[Any, Any] = {}
-        for node in self.nodes[:-1]:
-            copies[node] = kept[node] = graph.node_copy(node, copies.__getitem__)
-            if node in overwritten:
-                kept[node] = graph.call_function(torch.ops.aten.clone.default, (copies[node],))
-        graph.output(tuple(kept[node] for node in outputs if node in kept))
-        return torch.fx.GraphModule(self.source, graph)
+        outputs = graph.graph_copy(source.graph, {})
+        graph.output(tuple(torch.utils._pytree.tree_leaves(outputs)))
+        self.module = torch.fx.GraphModule(source, graph)
 
     def validate(self, samples: list[Arrays]) -> None:
         """Runs the guards that `self.module` lacks. TVM may rely on them."""
         guarded = self.program.module()
         for inputs in samples:
-            tensors = [torch.tensor(array) for array in inputs.values()]
+            tensors = list(map(as_tensor, inputs.values()))
             try:
                 if hasattr(guarded, "_guards_fn"):
                     guarded._guards_fn(*tensors)
@@ -108,14 +92,18 @@ class Model(TorchModel):
                 raise BadInput(f"the inputs break its guards: {last_line(error)}") from error
 
     def decompose(self) -> None:
-        self._hold(self.program.run_decompositions(pt2e_definitions()))
+        self._hold(self.decomposed(self.whole())[1])
+
+    def decomposed(self, forms: Any) -> Any:
+        return forms[0], forms[1].run_decompositions(pt2e_definitions())
 
     def fix_sizes(self, inputs: Arrays) -> None:
         if any(any(symbols(node)) for node in self.nodes if node.op == "placeholder"):
-            self._hold(torch.export.export(self.module, tuple(map(torch.tensor, inputs.values()))))
+            self._hold(torch.export.export(self.module, tuple(map(as_tensor, inputs.values()))))
 
     def symbolic_dims(self) -> dict[str, list[str | None]]:
-        return {name: symbols(node) for name, node in self.values.items() if any(symbols(node))}
+        found = {name: symbols(node) for name, node in self.flat.values.items()}
+        return found if any(map(any, found.values())) else {}
 
     def specs(self) -> list[Spec]:
         specs = []
@@ -128,37 +116,30 @@ class Model(TorchModel):
             specs.append(Spec(node.name, dtype, shape, alias=node.target))
         return specs
 
-    def walk(self, trace: Trace, inputs: list[Ref]) -> list[str]:
-        known: dict[Any, Any] = {}
-        given = iter(inputs)
-        for node in self.nodes[:-1]:
-            values, keywords = torch.fx.node.map_arg((node.args, node.kwargs), known.__getitem__)
-            if node.op == "placeholder":
-                result = next(given)
-            elif node.op == "get_attr":
-                result = trace.hold(node.name, operator.attrgetter(node.target)(self.source))
-            elif isinstance(node.target, torch._ops.OpOverload):
-                result = trace.call(node.name, node.target, list(values), dict(keywords))
-            elif node.target is operator.getitem or (callable(node.target) and not refs(values)):
-                result = node.target(*values, **keywords)
-            else:
-                raise Untraceable
-            known[node] = result
-            if isinstance(result, Ref):
-                self.values.setdefault(result.name, node)
-        result = torch.fx.node.map_arg(self.nodes[-1].args, known.__getitem__)
-        return trace.returned(result, self.values)
+    def walk(self, trace: Trace, root: Any, inputs: list[Ref]) -> list[str]:
+        self.flat = Flat(trace, root)
+        return self.flat.walk(inputs)
 
-    def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
-        """The module and its program as they are, or the part that computes `outputs`."""
-        if outputs is None:
-            return self.module, self.program
-        trace = self.trace(inputs)
-        overwritten = {self.values[name] for name in outputs if name in trace.writers}
-        part = self._part([self.values[name] for name in outputs], overwritten)
-        part.graph.eliminate_dead_code()
-        part.recompile()
-        placeholders = (node for node in self.nodes if node.op == "placeholder")
-        axes = [[name and torch.export.Dim.AUTO for name in symbols(node)] for node in placeholders]
-        examples = tuple(map(torch.tensor, inputs.values()))
-        return part, torch.export.export(part, examples, dynamic_shapes=axes)
+    def whole(self) -> Any:
+        return self.module, self.program
+
+    def part(self, part: Part) -> Any:
+        if self.trace is not self.flat.trace:
+            return self.whole()
+        module = self.flat.part(self.module, part)
+        if not part.symbolic:
+            return module, torch.export.export(module, tuple(map(as_tensor, part.inputs.values())))
+        nodes = [self.flat.values[name] for name in part.inputs]
+        axes = [[name and torch.export.Dim.AUTO for name in symbols(node)] for node in nodes]
+        examples = tuple(map(example, nodes, part.inputs.values()))
+        return module, torch.export.export(module, examples, dynamic_shapes=axes)
+
+    def serialized(self, forms: Any) -> bytes:
+        """Without the example inputs, and the paths in which the model's source lay."""
+        program = forms[1]
+        program.example_inputs = None
+        for module in program.graph_module.modules():
+            for node in module.graph.nodes:
+                node.meta = {key: node.meta[key] for key in ("val",) if key in node.meta}
+        torch.export.save(program, file := io.BytesIO())
+        return file.getvalue()

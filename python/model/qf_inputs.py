@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import io
+import zipfile
 from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes
 import numpy as np
-from qf_store import DTYPES, Arrays, BadInput, is_plain
+from qf_store import DTYPES, NARROW, Arrays, BadInput, is_plain
 
 MOST_ELEMENTS = 1 << 27
 
@@ -41,8 +44,8 @@ class Spec:
         return len(self.shape) == len(shape) and is_alike
 
     def check(self, shape: list[int], dtype: str) -> None:
-        if dtype not in DTYPES:
-            raise BadInput(f"the input {self.name} is {dtype}; only NumPy's number types work")
+        if dtype not in DTYPES | NARROW:
+            raise BadInput(f"the input {self.name} is {dtype}; only real numbers work")
         if self.dtype not in (None, dtype):
             raise BadInput(
                 f"the input {self.name} has dtype {dtype}, but the model takes {self.dtype}; "
@@ -52,8 +55,19 @@ class Spec:
             raise BadInput(
                 f"the input {self.name} has shape {shape}, but the model takes {self.shape}"
             )
-        if not 0 < np.prod(shape, dtype=float) <= MOST_ELEMENTS:
-            raise BadInput(f"the input {self.name} must have 1 to {MOST_ELEMENTS} elements")
+        if np.prod(shape, dtype=float) > MOST_ELEMENTS:
+            raise BadInput(f"the input {self.name} is past the limit of {MOST_ELEMENTS} elements")
+
+    def narrowed(self, array: Any) -> Any:
+        """NumPy saves a type that it lacks as raw bytes. A wider one will do, if its values fit."""
+        if self.dtype not in NARROW:
+            return array
+        if array.dtype.kind == "V" and array.itemsize == np.dtype(self.dtype).itemsize:
+            return array.view(self.dtype)
+        if not is_plain(array):
+            return array
+        narrow = array.astype("float32").astype(self.dtype)
+        return narrow if np.array_equal(narrow.astype("float32"), array, equal_nan=True) else array
 
 
 def names(specs: list[Spec]) -> str:
@@ -79,11 +93,25 @@ def unstacked(specs: list[Spec], arrays: Arrays) -> list[Arrays]:
     return [arrays]
 
 
+def parsed(content: bytes) -> Any:
+    # NumPy writes this name for float8_e5m2, and cannot read it.
+    content = content.replace(b"{'descr': '<f1'", b"{'descr': '|V1'", 1)
+    return np.lib.format.read_array(io.BytesIO(content), allow_pickle=False)
+
+
+def loaded(path: str) -> Any:
+    """The array in a .npy file, or those of a .npz file by name."""
+    with open(path, "rb") as file:
+        if file.peek(2).startswith(b"PK"):
+            with zipfile.ZipFile(file) as packed:
+                return {n.removesuffix(".npy"): parsed(packed.read(n)) for n in packed.namelist()}
+        return parsed(file.read())
+
+
 def read(specs: list[Spec], path: str) -> list[Arrays]:
     """The one sample in a file, or each of a stack."""
     try:
-        loaded = np.load(path, allow_pickle=False)
-        arrays = loaded if isinstance(loaded, np.ndarray) else dict(loaded)
+        arrays = loaded(path)
     except MemoryError:
         raise
     except Exception as error:  # Each of NumPy, zipfile and zlib has errors of its own.
@@ -101,6 +129,7 @@ def read(specs: list[Spec], path: str) -> list[Arrays]:
         )
     arrays = {named(specs, name): array for name, array in arrays.items()}
     for spec in specs:
+        arrays[spec.name] = spec.narrowed(arrays[spec.name])
         if not is_plain(arrays[spec.name]):
             raise BadInput(f"the input {spec.name} in {path} is not an array of real numbers")
     samples = unstacked(specs, arrays)
@@ -130,11 +159,21 @@ def seeded(specs: list[Spec], shapes: list[dict[str, Any]], seed: int) -> Arrays
                 f"give --inputs FILE.npz, or --shape {spec.name}=SIZE,SIZE,..."
             )
         spec.check(shape, dtype)
-        if dtype.startswith("float"):
+        if "float" in dtype:
             values = random.standard_normal(shape)
-        elif dtype.endswith(("int8", "int16")):
-            values = random.randint(np.iinfo(dtype).min, np.iinfo(dtype).max + 1, shape)
+        elif dtype.endswith(("int2", "int4", "int8", "int16")):
+            bounds = ml_dtypes.iinfo(dtype)
+            values = random.randint(bounds.min, bounds.max + 1, shape)
         else:
             values = random.randint(0, spec.indices, shape)
         arrays[spec.name] = np.asarray(values).astype(dtype)
     return arrays
+
+
+def fed_back(output: Any, like: Any) -> Any:
+    """An output as the next value of an input. Scores become tokens: the last position's top."""
+    if "float" in output.dtype.name and like.dtype.name in ("int32", "int64"):
+        scores = output[:, -1] if output.ndim == 3 else output
+        tokens = np.argmax(scores.astype("float32"), -1).astype(like.dtype)
+        return tokens.reshape([-1, *[1] * (like.ndim - 1)] if like.ndim else [])
+    return np.array(output)

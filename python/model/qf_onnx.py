@@ -2,36 +2,39 @@
 
 from __future__ import annotations
 
+import copy
 import itertools
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 import onnx
+import qf_onnx_advice
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
-from onnx_models import onnx_session
+from onnx_models import in_onnx, onnx_framework, tensors_of
 from qf_inputs import Spec
-from qf_onnx_nodes import opaque, reads, subgraphs
+from qf_onnx_branches import Listing
+from qf_onnx_nodes import is_random, opaque, reads, subgraphs, substitute
 from qf_store import (
     NUDGES,
     Arrays,
     BadInput,
+    Part,
     Stored,
     attribute,
     is_plain,
     last_line,
     load,
     save,
-    save_widened,
 )
 
 # Protobuf's limit on a message, which ONNX Runtime and TVM's importers are each handed whole.
 LARGEST = (1 << 31) - 1
 # FLOAT to INT64, BOOL, FLOAT16, DOUBLE, UINT32 and UINT64: what ONNX Runtime returns as arrays.
 PLAIN_TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13}
-# The other number types that a weight may have, by their names in `ml_dtypes`.
+# The other types of real numbers, by their names in `ml_dtypes`.
 NARROW_TYPES = {
     16: "bfloat16",
     17: "float8_e4m3fn",
@@ -40,6 +43,10 @@ NARROW_TYPES = {
     20: "float8_e5m2fnuz",
     21: "uint4",
     22: "int4",
+    23: "float4_e2m1fn",
+    24: "float8_e8m0fnu",
+    25: "uint2",
+    26: "int2",
 }
 
 
@@ -88,30 +95,60 @@ def run_checker(model: Any, with_types: bool) -> None:
         raise BadInput(f"ONNX's checker rejects it: {' '.join(str(error).split())}") from error
 
 
-def typed(name: str, array: Any) -> Any:
-    element = helper.np_dtype_to_tensor_dtype(array.dtype)
-    return helper.make_tensor_value_info(name, element, array.shape)
+def typed(name: str, array: Any, symbols: Iterable[str | None] = ()) -> Any:
+    narrow = [number for number, dtype in NARROW_TYPES.items() if dtype == array.dtype.name]
+    element = narrow[0] if narrow else helper.np_dtype_to_tensor_dtype(array.dtype)
+    shape = [symbol or size for size, symbol in itertools.zip_longest(array.shape, symbols)]
+    return helper.make_tensor_value_info(name, element, shape)
 
 
-def save_weight(folder: str, tensor: Any) -> Stored | None:
-    array = numpy_helper.to_array(tensor)
-    if tensor.data_type in NARROW_TYPES:
-        return save_widened(folder, array, NARROW_TYPES[tensor.data_type])
-    return save(folder, array) if is_plain(array) else None
+def values_of(tensor: Any) -> Any:
+    if isinstance(tensor, onnx.SparseTensorProto):
+        values, places = values_of(tensor.values), values_of(tensor.indices)
+        dense = np.zeros(tuple(tensor.dims), values.dtype)
+        (dense.reshape(-1) if places.ndim == 1 else dense)[tuple(np.atleast_2d(places.T))] = values
+        return dense
+    array, narrow = numpy_helper.to_array(tensor), NARROW_TYPES.get(tensor.data_type)
+    return array.astype("float32").astype(narrow) if narrow else array
 
 
 def symbols(value: Any) -> list[str | None]:
     """The name of each symbolic size of a tensor, and None for each fixed one."""
     sizes = enumerate(value.type.tensor_type.shape.dim)
-    return [None if d.dim_value > 0 else d.dim_param or f"{value.name}:{i}" for i, d in sizes]
+    return [None if is_fixed(d) else d.dim_param or f"{value.name}:{i}" for i, d in sizes]
+
+
+def is_fixed(size: Any) -> bool:
+    return bool(size.HasField("dim_value") and size.dim_value >= 0)
+
+
+def flat(name: str, value: Any) -> Arrays:
+    """A tensor under its name, the elements of a sequence, or nothing for an empty optional."""
+    if isinstance(value, list):
+        return {f"{name}[{at}]": element for at, element in enumerate(value)}
+    return {} if value is None else {name: value}
 
 
 class Model:
+    folded, in_qdq = staticmethod(qf_onnx_advice.folded), staticmethod(qf_onnx_advice.in_qdq)
+
     def __init__(self, path: str, is_trusted: bool) -> None:
         self.model = read(path)
         self.graph = self.model.graph
+        # A name that is not UTF-8 has an alias for all but TVM, which gets the file's own.
+        self.aliases: dict[str, bytes] = {}
+        substitute(self.graph, self._readable)
         self.weights = {tensor.name: tensor for tensor in self.graph.initializer}
+        self.weights |= {tensor.values.name: tensor for tensor in self.graph.sparse_initializer}
         self.inputs = [value for value in self.graph.input if value.name not in self.weights]
+        self.listing = Listing(self.weights, self._evaluate)
+        self.feeds: Arrays = {}
+
+    def _readable(self, name: str | bytes) -> str:
+        if isinstance(name, str):
+            return name
+        self.aliases[alias := name.decode(errors="backslashreplace")] = name
+        return alias
 
     def specs(self) -> list[Spec]:
         tables = {
@@ -123,11 +160,12 @@ class Model:
         }
         specs = []
         for value in self.inputs:
-            tensor = value.type.tensor_type
-            if tensor.elem_type not in PLAIN_TYPES:
-                raise BadInput(f"its input {value.name} is not a tensor of a NumPy number type")
-            dtype = helper.tensor_dtype_to_np_dtype(tensor.elem_type).name
-            sizes = [d.dim_value if d.dim_value > 0 else d.dim_param for d in tensor.shape.dim]
+            tensor, element = value.type.tensor_type, value.type.tensor_type.elem_type
+            if element not in {*PLAIN_TYPES, *NARROW_TYPES}:
+                kind = helper.printable_type(value.type) if element else "no tensor"
+                raise BadInput(f"its input {value.name} is {kind}; only real numbers can be fed")
+            dtype = NARROW_TYPES.get(element) or helper.tensor_dtype_to_np_dtype(element).name
+            sizes = [d.dim_value if is_fixed(d) else d.dim_param for d in tensor.shape.dim]
             shape = sizes if tensor.HasField("shape") else None
             specs.append(Spec(value.name, dtype, shape, tables.get(value.name, Spec.indices)))
         return specs
@@ -147,105 +185,154 @@ class Model:
         for value in self.inputs:
             value.type.CopyFrom(typed(value.name, inputs[value.name]).type)
 
-    def _part(self, nodes: list[Any], inputs: Iterable[Any], outputs: list[str]) -> Any:
+    def reach(self, earlier: list[Arrays], inputs: Arrays) -> None:
+        self.feeds = inputs
+        for node in self.graph.node:
+            self.listing.add(node)
+
+    def _model(self, nodes: list[Any], inputs: Iterable[Any], outputs: list[str]) -> Any:
         used = {*outputs, *(name for node in nodes for name in reads(node))}
-        weights = [tensor for name, tensor in self.weights.items() if name in used]
+        weights = {name: tensor for name, tensor in self.weights.items() if name in used}
         declared = {value.name: value for value in self.graph.input}
         # Before version 4 of the format, each initializer is an input too.
-        listed = [
-            declared[w.name] for w in weights if self.model.ir_version < 4 and w.name in declared
-        ]
+        listed = [declared[n] for n in weights if self.model.ir_version < 4 and n in declared]
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(nodes, "part", [*inputs, *listed], results)
+        for tensor in weights.values():
+            is_dense = isinstance(tensor, onnx.TensorProto)
+            (graph.initializer if is_dense else graph.sparse_initializer).append(tensor)
         return helper.make_model(
-            helper.make_graph(nodes, "part", [*inputs, *listed], results, weights),
+            graph,
             opset_imports=self.model.opset_import,
-            ir_version=self.model.ir_version,
+            ir_version=max(self.model.ir_version, 4 * (len(listed) < len(weights))),
             functions=self.model.functions,
         )
 
-    def structure(self, folder: str) -> dict[str, Any]:
-        """The nodes, the outputs' names and the initializers."""
-        functions = {(function.domain, function.name) for function in self.model.functions}
-        nodes = [
-            {
-                "op": node.op_type,
-                "domain": node.domain,
-                "name": node.name or node.output[0],
-                "inputs": reads(node),
-                "outputs": list(node.output),
-                "attributes": {
-                    field.name: attribute(helper.get_attribute_value(field))
-                    for field in node.attribute
-                },
-                "composite": bool(subgraphs(node)) or (node.domain, node.op_type) in functions,
-                "opaque": None if (node.domain, node.op_type) in functions else opaque(node),
-            }
-            for node in self.graph.node
-        ]
-        weights = {name: save_weight(folder, tensor) for name, tensor in self.weights.items()}
+    def _run(self, nodes: list[Any], feeds: Arrays, outputs: list[str], is_narrow: bool) -> Any:
+        declared = [typed(name, array) for name, array in feeds.items()]
+        run, _ = onnx_framework(self._model(nodes, declared, outputs), is_narrow)
+        return run(*feeds.values())
+
+    def _evaluate(self, nodes: list[Any], name: str) -> Any:
+        needed, front = {name}, []
+        for node in reversed(nodes):
+            if needed.intersection(filter(None, node.output)):
+                needed.update(reads(node))
+                front.append(node)
+        return self._run(front[::-1], self.feeds, [name], is_narrow=False)[0]
+
+    def _node(self, at: int, values: Arrays) -> dict[str, Any]:
+        node = self.listing.nodes[at]
+        is_call = any(
+            (f.domain, f.name) == (node.domain, node.op_type) for f in self.model.functions
+        )
+        sequences = [name for name in node.output if isinstance(values.get(name), list)]
+        return {
+            "op": node.op_type,
+            "domain": node.domain,
+            "name": node.name or node.output[0],
+            "inputs": reads(node),
+            "outputs": list(node.output),
+            "elements": [element for name in sequences for element in flat(name, values[name])],
+            "attributes": {
+                f.name: attribute(helper.get_attribute_value(f)) for f in node.attribute
+            },
+            "composite": bool(subgraphs(node)) or is_call,
+            "is_arbitrary": is_random(node, lambda name: bool(np.any(values.get(name)))),
+            "opaque": None if is_call else opaque(node),
+            **self.listing.copies.get(at, {}),
+        }
+
+    def structure(self, results: Arrays, folder: str) -> dict[str, Any]:
+        """The nodes, the outputs' names, and the tensors: these results, and the initializers."""
+        values = {name: values_of(tensor) for name, tensor in self.weights.items()} | results
+        arrays = {n: x for name, value in values.items() for n, x in flat(name, value).items()}
         opsets = [o.version for o in self.model.opset_import if o.domain in ("", "ai.onnx")]
         return {
-            "nodes": nodes,
-            "outputs": [value.name for value in self.graph.output],
-            "tensors": {name: stored for name, stored in weights.items() if stored},
+            "nodes": [self._node(at, self.feeds | values) for at in range(len(self.listing.nodes))],
+            "outputs": [name for v in self.graph.output for name in flat(v.name, values[v.name])],
+            "tensors": {name: save(folder, x) for name, x in arrays.items() if is_plain(x)},
             "opset": max(opsets, default=None),
         }
 
-    def describe(self, inputs: Arrays, folder: str) -> dict[str, Any]:
-        """The structure, with every tensor of a run in ONNX Runtime."""
-        description = self.structure(folder)
-        inferred = onnx.shape_inference.infer_shapes(self.model).graph.value_info
-        exotic = {v.name for v in inferred if v.type.tensor_type.elem_type not in {0, *PLAIN_TYPES}}
-        names = [name for node in self.graph.node for name in node.output if name]
-        names = list(dict.fromkeys(description["outputs"] + [n for n in names if n not in exotic]))
+    def describe(self, folder: str) -> dict[str, Any]:
+        """The structure, with every tensor of a run in the framework."""
+        nodes = self.listing.nodes
+        inferred = onnx.shape_inference.infer_shapes(self._model(nodes, self.inputs, []))
+        known = [*inferred.graph.value_info, *self.graph.output]
+        types = {
+            v.name: v.type.tensor_type.elem_type for v in known if v.type.tensor_type.elem_type
+        }
+        # Few TVMs can return a type of less than 16 bits that NumPy lacks.
+        returnable = {0, onnx.TensorProto.BFLOAT16, *PLAIN_TYPES}
+        names = [n for node in nodes for n in node.output if n and types.get(n, 0) in returnable]
+        names = list(dict.fromkeys([value.name for value in self.graph.output] + names))
+        is_narrow = any(types.get(name) in NARROW_TYPES for name in names)
+        framework = None
         try:
-            runner = onnx_session(self._part(list(self.graph.node), self.inputs, names))
-        except Exception:
-            run_checker(self.model, with_types=True)
-            raise
+            run, framework = onnx_framework(self._model(nodes, self.inputs, names), is_narrow)
+        finally:
+            if framework != "ONNX Runtime":
+                run_checker(self.model, with_types=True)
         try:
-            values = dict(zip(names, runner.run(None, inputs), strict=True))
+            results = dict(zip(names, run(*self.feeds.values()), strict=True))
         except Exception as error:
-            message = f"ONNX Runtime cannot run it on these inputs: {last_line(error)}"
+            message = f"{framework} cannot run it on these inputs: {last_line(error)}"
             raise BadInput(message) from error
-        stored = {name: save(folder, value) for name, value in values.items() if is_plain(value)}
-        description["tensors"].update(stored)
+        description = self.structure(results, folder)
+        description["framework"] = None if framework == "ONNX Runtime" else framework
         if any(any(symbols(value)) for value in self.inputs):
-            description["symbolic"] = {v.name: symbols(v) for v in [*self.inputs, *inferred]}
+            declared = [*self.inputs, *inferred.graph.value_info]
+            description["symbolic"] = {value.name: symbols(value) for value in declared}
         return description
 
-    def outputs(self, samples: list[Arrays]) -> Iterator[list[Any]]:
-        runner = onnx_session(self.model)
-        return (runner.run(None, inputs) for inputs in samples)
+    def runner(self) -> Callable[[Arrays], list[Any]]:
+        run = in_onnx(self.model)
+        return lambda inputs: run(*inputs.values())
 
-    def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
-        """The model as it is, or the part of it that computes `outputs`."""
-        if outputs is None:
-            return self.model
-        needed, nodes = set(outputs), []
-        for node in reversed(self.graph.node):
-            if needed.intersection(filter(None, node.output)):
-                needed.update(reads(node))
-                nodes.append(node)
-        return self._part(nodes[::-1], self.inputs, outputs)
+    def _as_in_file(self, model: Any) -> Any:
+        if self.aliases:
+            model = copy.deepcopy(model)
+            substitute(model.graph, lambda name: self.aliases.get(name, name))
+        return model
 
-    def _run(self, nodes: list[Any], step: dict[str, Any], more: Arrays) -> Any:
+    def whole(self) -> Any:
+        return self._as_in_file(self.model)
+
+    def _sources(self, names: list[str], nodes: list[Any]) -> list[str]:
+        """The tensors and sequences that hold these results."""
+        made = {name for node in nodes for name in node.output}
+        sequences = {name: name.rpartition("[")[0] for name in names if name not in made}
+        return list(dict.fromkeys(sequences[n] if sequences.get(n) in made else n for n in names))
+
+    def part(self, part: Part) -> Any:
+        own = {value.name: value for value in self.inputs if part.symbolic}
+        inputs = [
+            own.get(n) or typed(n, x, part.symbolic.get(n, ())) for n, x in part.inputs.items()
+        ]
+        self.weights |= {n: numpy_helper.from_array(x, n) for n, x in part.constants.items()}
+        nodes = [self.listing.nodes[at] for at in part.nodes]
+        return self._as_in_file(self._model(nodes, inputs, self._sources(part.outputs, nodes)))
+
+    def serialized(self, model: Any) -> bytes:
+        return bytes(model.SerializeToString())
+
+    def _replay(self, nodes: list[Any], step: dict[str, Any], more: Arrays) -> list[Any]:
         operands = step["operands"].items()
         feeds = {name: load(stored) for name, stored in operands if name not in self.weights} | more
-        declared = [typed(name, array) for name, array in feeds.items()]
-        return onnx_session(self._part(nodes, declared, step["results"])).run(None, feeds)
+        outputs = self._sources(step["results"], nodes)
+        return tensors_of(self._run(nodes, feeds, outputs, step["is_narrow"]))
 
-    def replay(self, inputs: Arrays, step: dict[str, Any], folder: str) -> list[Stored]:
-        nodes = [self.graph.node[at] for at in step["nodes"]]
-        return [save(folder, array) for array in self._run(nodes, step, {})]
+    def replay(self, step: dict[str, Any], folder: str) -> list[Stored]:
+        nodes = [self.listing.nodes[at] for at in step["nodes"]]
+        return [save(folder, array) for array in self._replay(nodes, step, {})]
 
-    def nudged(self, inputs: Arrays, step: dict[str, Any], folder: str) -> Iterator[Stored]:
-        *front, last = (self.graph.node[at] for at in step["nodes"])
+    def nudged(self, step: dict[str, Any], folder: str) -> Iterator[Stored]:
+        *front, last = (self.listing.nodes[at] for at in step["nodes"])
         for position, factor in itertools.product(range(len(last.input)), NUDGES):
             operand = step["operands"].get(last.input[position])
             if operand and operand["dtype"].startswith("float"):
-                node, scale = onnx.NodeProto(), load(operand)
-                node.CopyFrom(last)
+                node, scale = copy.deepcopy(last), load(operand)
                 node.input[position] += " nudged"
                 more = {node.input[position]: np.asarray(scale * factor, scale.dtype)}
-                yield save(folder, self._run([*front, node], step, more)[0])
+                yield save(folder, self._replay([*front, node], step, more)[0])

@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from typing import Any
 
 import onnx
 from onnx import helper, numpy_helper
 from qf_store import Uncarriable, literal
+
+RANDOM = ("Random", "Bernoulli", "Multinomial")
 
 
 def subgraphs(node: Any) -> list[Any]:
@@ -23,6 +26,37 @@ def outer_names(graph: Any) -> list[str]:
 def reads(node: Any) -> list[str]:
     """A node's inputs, then the outer tensors that its subgraphs use."""
     return [*node.input, *(name for graph in subgraphs(node) for name in outer_names(graph))]
+
+
+def is_random(node: Any, is_true: Callable[[str], bool]) -> bool:
+    """Whether the node or one inside it draws numbers, as a Dropout does in training."""
+    is_training = node.op_type == "Dropout" and len(node.input) > 2 and is_true(node.input[2])
+    inner = (inner for graph in subgraphs(node) for inner in graph.node)
+    is_own = node.op_type.startswith(RANDOM) or is_training
+    return is_own or any(is_random(each, is_true) for each in inner)
+
+
+def substitute(message: Any, new: Callable[[Any], Any]) -> None:
+    """Gives each tensor and node in a graph or a node the name that `new` makes of its own."""
+    for field, value in message.ListFields():
+        is_one = isinstance(value, str | bytes) or hasattr(value, "ListFields")
+        if field.name in ("name", "input", "output") and field.type == field.TYPE_STRING:
+            old = [value] if is_one else list(value)
+            names = old if isinstance(message, onnx.AttributeProto) else list(map(new, old))
+            if names != old:
+                put_names(message, field, names)
+        elif field.type == field.TYPE_MESSAGE:
+            for inner in [value] if is_one else value:
+                substitute(inner, new)
+
+
+def put_names(message: Any, field: Any, names: list[Any]) -> None:
+    """Protobuf takes a name that is not UTF-8 only from a file, so each comes in that form."""
+    message.ClearField(field.name)
+    for name in names:
+        # After its tag, a field of bytes is written just as one of text is.
+        holder = onnx.AttributeProto(s=name if isinstance(name, bytes) else name.encode())
+        message.MergeFromString(bytes([field.number << 3 | 2]) + holder.SerializeToString()[1:])
 
 
 def rename(graph: Any, names: dict[str, str]) -> None:

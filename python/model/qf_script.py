@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import io
 import re
 from typing import Any
 
 import torch
-from qf_allowed import check_script
 from qf_inputs import Spec
-from qf_store import Arrays, BadInput, last_line
-from qf_trace import Ref, TorchModel, Trace, Untraceable, members
+from qf_store import BadInput, Part, last_line
+from qf_torch import TorchModel, members, refusal
+from qf_trace import Ref, Trace, Untraceable
+from torch_files import as_tensor, check_script
 
 
 def evaluate(trace: Trace, node: Any, values: list[Any]) -> list[Any]:
@@ -21,7 +23,7 @@ def evaluate(trace: Trace, node: Any, values: list[Any]) -> list[Any]:
     if kind == "prim::Constant":
         return [trace.hold(name, node.output().toIValue())]
     if kind == "prim::GetAttr":
-        return [trace.hold(name, getattr(values[0], node.s("name")))]
+        return [trace.attribute(name, getattr(values[0], node.s("name")))]
     if kind in ("prim::ListConstruct", "prim::TupleConstruct"):
         return [values]
     if kind in ("prim::ListUnpack", "prim::TupleUnpack"):
@@ -55,6 +57,16 @@ def copied(graph: Any, value: Any, dequantizes: bool) -> Any:
     return copy.insertAfter(value.node()).output()
 
 
+def quantizing(values: Any, like: Any) -> Any:
+    """A graph from quantized values to a tensor with the qparams of `like`."""
+    scale, zero = like.q_scale(), like.q_zero_point()
+
+    def quantized(q: Any) -> Any:
+        return torch.quantize_per_tensor((q.float() - zero) * scale, scale, zero, like.dtype)
+
+    return torch.jit.trace(quantized, values, check_trace=False).graph
+
+
 class Model(TorchModel):
     def __init__(self, path: str, is_trusted: bool) -> None:
         files = members(path)
@@ -65,12 +77,16 @@ class Model(TorchModel):
                 "it is a state_dict or another pickle from torch.save, which holds no graph; "
                 "save the model with torch.jit.save(torch.jit.trace(model, inputs), file)"
             )
-        if not is_trusted:
-            check_script(path)
+        try:
+            if not is_trusted:
+                check_script(path)
+        except PermissionError as error:
+            raise refusal(error) from error
         if "fbgemm" in torch.backends.quantized.supported_engines:
             torch.backends.quantized.engine = "fbgemm"
         try:
-            self.module = torch.jit.load(path, map_location="cpu").eval()
+            with open(path, "rb") as file:
+                self.module = torch.jit.load(file, map_location="cpu").eval()
         except RuntimeError as error:
             message = f"PyTorch {torch.__version__} cannot load it: {last_line(error)}"
             raise BadInput(message) from error
@@ -81,6 +97,8 @@ class Model(TorchModel):
         self.graph = self.module.inlined_graph
         # The value in that graph of each tensor of the trace.
         self.values: dict[str, Any] = {}
+        # The node of each call in the outermost block.
+        self.makers: dict[int, Any] = {}
 
     def specs(self) -> list[Spec]:
         arguments = self.module.forward.schema.arguments[1:]
@@ -90,7 +108,7 @@ class Model(TorchModel):
                 raise BadInput(f"its input {argument.name} is {argument.type}, not a tensor")
         return [Spec(argument.name) for argument in needed]
 
-    def walk(self, trace: Trace, inputs: list[Ref]) -> list[str]:
+    def walk(self, trace: Trace, root: Any, inputs: list[Ref]) -> list[str]:
         defaults = [
             a.default_value for a in self.module.forward.schema.arguments[1 + len(inputs) :]
         ]
@@ -105,27 +123,40 @@ class Model(TorchModel):
 
         def follow(block: Any) -> list[Any]:
             for node in block.nodes():
-                values = [known[value.unique()] for value in node.inputs()]
+                values, first = [known[v.unique()] for v in node.inputs()], len(trace.calls)
                 if node.kind() == "prim::If":
                     # A condition on the data has ended the trace before it gets here.
                     results = follow(list(node.blocks())[not values[0]])
                 else:
                     results = evaluate(trace, node, values)
                 bind(node.outputs(), results, block is self.graph)
+                self.makers.update(dict.fromkeys(range(first, len(trace.calls)), node))
             return [known[value.unique()] for value in block.outputs()]
 
-        bind(self.graph.inputs(), [self.module, *inputs, *defaults], True)
+        bind(self.graph.inputs(), [root, *inputs, *defaults], True)
         return trace.returned(follow(self.graph), self.values)
 
-    def returning(self, inputs: Arrays, outputs: list[str] | None) -> Any:
-        """The model as it is, or the part of it that computes `outputs`."""
-        if outputs is None:
-            return self.module
+    def whole(self) -> Any:
+        return self.module
+
+    def _give(self, part: Part) -> None:
+        """Puts an input or a constant in the place of each result that the part is given."""
+        for name in [name for name in [*part.inputs, *part.constants] if name not in self.inputs]:
+            old, tensor = self.values[name], self.trace.tensors[name]
+            array = as_tensor((part.inputs | part.constants)[name])
+            with self.graph.insert_point_guard(old.node()):
+                is_input = name in part.inputs
+                new = self.graph.addInput() if is_input else self.graph.insertConstant(array)
+                if tensor.is_quantized:
+                    [new] = self.graph.insertGraph(quantizing(array, tensor), [new])
+            old.replaceAllUsesWith(new)
+
+    def part(self, part: Part) -> Any:
         # The importer reads the module's own graph, so that one is traced and changed.
         self.graph = graph = self.module.graph
         torch._C._jit_pass_inline(graph)
-        trace, returned = self.trace(inputs), []
-        for name in outputs:
+        trace, returned = self.trace, []
+        for name in part.outputs:
             value = self.values[name]
             # Relay's quantized values carry no scale. A dequantize shows what it takes them to
             # mean.
@@ -137,5 +168,16 @@ class Model(TorchModel):
         together.setType(torch._C.TupleType([value.type() for value in returned]))
         graph.eraseOutput(0)
         graph.registerOutput(together)
+        self._give(part)
+        # PyTorch takes no write for dead code.
+        for at, node in self.makers.items():
+            call = trace.calls[at]
+            if at not in part.nodes and call.written() and node.kind() == call.op:
+                node.output().replaceAllUsesWith(node.inputsAt(0))
+                node.destroy()
         torch._C._jit_pass_dce(graph)
         return self.module
+
+    def serialized(self, module: Any) -> bytes:
+        torch.jit.save(module, file := io.BytesIO())
+        return file.getvalue()

@@ -4,14 +4,19 @@ from __future__ import annotations
 
 import os
 import tempfile
+from dataclasses import dataclass
 from typing import Any
 
+import ml_dtypes  # noqa: F401 - it gives NumPy the names of the narrow types.
 import numpy as np
 
 Stored = dict[str, Any]
 Arrays = dict[str, Any]
 INTEGERS = {f"{sign}int{bits}" for sign in ("", "u") for bits in (8, 16, 32, 64)}
 DTYPES = INTEGERS | {"bool", "float16", "float32", "float64"}
+# The types that NumPy lacks, by their names in `ml_dtypes`. They are stored as float32.
+NARROW = {"bfloat16", "int4", "uint4", "int2", "uint2", "float4_e2m1fn", "float8_e8m0fnu"}
+NARROW |= {f"float8_{form}" for form in ("e4m3fn", "e4m3fnuz", "e5m2", "e5m2fnuz")}
 # A longer tensor in an attribute is read as an operand of the nodes that use it.
 LONGEST_LITERAL = 4096
 # A scale that is moved by these factors changes the results that lie at a tie.
@@ -26,29 +31,41 @@ class Uncarriable(Exception):
     """A node holds something that a case cannot."""
 
 
+@dataclass
+class Part:
+    """Some nodes of a model, as a model of their own. `src/check/part.rs` chooses them."""
+
+    nodes: list[int]
+    outputs: list[str]
+    inputs: Arrays
+    # The framework's results of nodes that are left out, where no input bears on them.
+    constants: Arrays
+    # The names of the inputs' symbolic sizes. Without any, all sizes are fixed.
+    symbolic: dict[str, list[str | None]]
+
+
 def is_plain(value: Any) -> bool:
     """Whether `value` is an array of a type that can be stored."""
     if not isinstance(value, np.ndarray | np.generic):
         return False
-    # ONNX marks the types that NumPy lacks by a named field on an integer type.
-    return value.dtype.name in DTYPES and value.dtype.names is None
+    # An older ONNX marks the types that NumPy lacks by a named field on an integer type.
+    return value.dtype.name in DTYPES | NARROW and value.dtype.names is None
+
+
+def on_disk(dtype: str) -> Any:
+    return np.dtype("float32" if dtype in NARROW else dtype).newbyteorder("<")
 
 
 def save(folder: str, array: Any, quant: dict[str, Any] | None = None) -> Stored:
     handle, path = tempfile.mkstemp(dir=folder)
     with os.fdopen(handle, "wb") as file:
-        file.write(np.asarray(array, array.dtype.newbyteorder("<")).tobytes())
+        file.write(np.asarray(array, on_disk(array.dtype.name)).tobytes())
     return {"file": path, "dtype": array.dtype.name, "shape": array.shape, "quant": quant}
 
 
-def save_widened(folder: str, values: Any, dtype: str) -> Stored:
-    """Stores values of a type that NumPy lacks, such as int4, as float32."""
-    return {**save(folder, values.astype("float32")), "dtype": dtype}
-
-
 def load(stored: Stored) -> Any:
-    dtype = np.dtype(stored["dtype"]).newbyteorder("<")
-    return np.fromfile(stored["file"], dtype).reshape(stored["shape"])
+    values = np.fromfile(stored["file"], on_disk(stored["dtype"]))
+    return values.astype(stored["dtype"], copy=False).reshape(stored["shape"])
 
 
 def attribute(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import sys
 import zipfile
 from collections.abc import Callable
@@ -9,21 +10,40 @@ from typing import Any
 
 import numpy as np
 import qf_inputs
-from qf_store import Arrays, BadInput, Stored, last_line, load, save
+from qf_store import Arrays, BadInput, Part, Stored, last_line, load, on_disk, save
 
 SetStage = Callable[[str], None]
 File = dict[str, Any]
 Inputs = list[tuple[str, Stored]]
+# The inputs of successive calls. Nodes and tensors are named as in the last of them.
+Calls = list[Inputs]
+
+
+def path_of(encoded: list[int]) -> str:
+    """A path need not be UTF-8, so it comes as bytes."""
+    return os.fsdecode(bytes(encoded))
 
 
 def open_model(file: File, inputs: Arrays | None = None) -> Any:
     """The model, with the changes that the user asked for."""
-    model = sys.modules[file["reader"]].Model(file["path"], file["is_trusted"])
+    model = sys.modules[file["reader"]].Model(path_of(file["path"]), file["is_trusted"])
+    if file["signature"] is not None:
+        if not hasattr(model, "enter"):
+            raise BadInput("--signature is for TFLite files")
+        model.enter(file["signature"])
     if file["decomposes"] and hasattr(model, "decompose"):
         model.decompose()
     fixes_sizes = file["fixes_sizes"] or getattr(model, "is_imported_with_sizes", False)
     if fixes_sizes and inputs and has_symbolic_dims(model):
         model.fix_sizes(inputs)
+    return model
+
+
+def open_at(file: File, calls: Calls) -> Any:
+    """The model at the last of these calls, with the nodes that this one runs."""
+    *earlier, inputs = map(arrays, calls)
+    model = open_model(file, inputs)
+    model.reach(earlier, inputs)
     return model
 
 
@@ -35,40 +55,72 @@ def arrays(inputs: Inputs) -> Arrays:
     return {name: load(stored) for name, stored in inputs}
 
 
+def saved(file: File, sample: Arrays) -> Inputs:
+    return [(name, save(file["scratch"], array)) for name, array in sample.items()]
+
+
 def samples(
-    stage: SetStage, file: File, paths: list[str], shapes: list[Any], seed: int
+    stage: SetStage, file: File, paths: list[list[int]], shapes: list[Any], seed: int
 ) -> list[Inputs]:
     """The samples in the user's files, or else a seeded one."""
     model = open_model(file)
     specs = model.specs()
     if not specs:
         raise BadInput("it has no inputs")
-    read = [sample for path in paths for sample in qf_inputs.read(specs, path)]
+    read = [sample for path in paths for sample in qf_inputs.read(specs, path_of(path))]
     found = read or [qf_inputs.seeded(specs, shapes, seed)]
     model.validate([] if file["fixes_sizes"] else found)
-    return [[(name, save(file["scratch"], x)) for name, x in sample.items()] for sample in found]
+    return [saved(file, sample) for sample in found]
 
 
-def describe(stage: SetStage, file: File, inputs: Inputs) -> dict[str, Any]:
+def decoded(
+    stage: SetStage, file: File, samples: list[Inputs], feeds: list[tuple[int, str]], steps: int
+) -> list[Inputs]:
+    """The inputs of each step, where `feeds` makes the framework's outputs inputs of the next."""
+    model, calls = open_model(file), [arrays(samples[0])]
+    stage("reference")
+    run = model.runner()
+    for step in range(1, steps):
+        outputs = outputs_of(run, calls[-1])
+        inputs = arrays(samples[min(step, len(samples) - 1)])
+        inputs |= {name: qf_inputs.fed_back(outputs[at], inputs[name]) for at, name in feeds}
+        for spec in model.specs():
+            spec.check(list(inputs[spec.name].shape), inputs[spec.name].dtype.name)
+        calls.append(inputs)
+    model.validate([] if file["fixes_sizes"] else calls)
+    return [saved(file, inputs) for inputs in calls]
+
+
+def describe(stage: SetStage, file: File, calls: Calls) -> dict[str, Any]:
     """The model's nodes, and its tensors as the framework computes them."""
-    values = arrays(inputs)
-    model = open_model(file, values)
     stage("reference")
     try:
-        description: dict[str, Any] = model.describe(values, file["scratch"])
+        model = open_at(file, calls)
+        description: dict[str, Any] = model.describe(file["scratch"])
     except BadInput:
         raise
     except Exception:
         # The framework is at fault only if it fails by itself too.
-        list(model.outputs([values]))
+        outputs_of(open_model(file).runner(), arrays(calls[0]))
         stage("build")
         raise
     for name in description["outputs"]:
         if name not in description["tensors"]:
-            raise BadInput(f"its output {name} is not a tensor of a NumPy number type")
-    description["tensors"] = dict(inputs) | description["tensors"]
-    description["left_out"] = getattr(model, "left_out", [])
-    return {**description, "inputs": list(values), "has_symbolic_dims": has_symbolic_dims(model)}
+            raise BadInput(f"its output {name} is not a tensor of real numbers")
+    description["tensors"] = dict(calls[-1]) | description["tensors"]
+    inputs = [name for name, _ in calls[-1]]
+    return {**description, "inputs": inputs, "has_symbolic_dims": has_symbolic_dims(model)}
+
+
+def outputs_of(run: Callable[[Arrays], list[Any]], inputs: Arrays) -> list[Any]:
+    try:
+        return run(inputs)
+    except (BadInput, MemoryError, OSError):
+        raise
+    except Exception as error:
+        raise BadInput(
+            f"its framework cannot run it on these inputs: {last_line(error)}"
+        ) from error
 
 
 def reference(stage: SetStage, file: File, samples: list[Inputs]) -> list[list[Stored]]:
@@ -80,48 +132,47 @@ def reference(stage: SetStage, file: File, samples: list[Inputs]) -> list[list[S
     order = [s.name for s in specs] if all(s.name in given[0] for s in specs) else list(given[0])
     named = [{s.name: x[name] for s, name in zip(specs, order, strict=True)} for x in given]
     stage("reference")
-    try:
-        return [[save(file["scratch"], x) for x in outputs] for outputs in model.outputs(named)]
-    except (BadInput, MemoryError, OSError):
-        raise
-    except Exception as error:
-        raise BadInput(
-            f"its framework cannot run it on these inputs: {last_line(error)}"
-        ) from error
+    run = model.runner()
+    return [[save(file["scratch"], x) for x in outputs_of(run, inputs)] for inputs in named]
 
 
-def converted(
-    stage: SetStage, model: Any, values: Arrays, outputs: list[str] | None, program: str
-) -> tuple[dict[str, Any], Any]:
-    """The program's functions, and what TVM imports of the model or of its part."""
+def converted(stage: SetStage, subject: Any, values: Arrays, program: str) -> tuple[Any, Any]:
+    """The program's function that compiles, and what TVM imports of a model."""
     # The inputs' names reach the program as data, never as source.
     names: dict[str, Any] = {"INPUTS": [(n, x.dtype.name, x.shape) for n, x in values.items()]}
-    subject = model.returning(values, outputs)
     exec(compile(program, "<program>", "exec"), names)
     stage("convert")
-    return names, names["convert"](subject)
+    return names["compile_model"], names["convert"](subject)
+
+
+def part_of(part: dict[str, Any], inputs: Arrays) -> Part:
+    return Part(part["nodes"], part["outputs"], inputs, arrays(part["constants"]), part["symbolic"])
 
 
 def run(
     stage: SetStage,
     file: File,
     samples: list[Inputs],
-    outputs: list[str] | None,
+    part: dict[str, Any] | None,
+    rewrites: list[str],
     program: str,
     until: str,
 ) -> list[list[Stored]]:
-    """For each sample, TVM's values of the model's outputs, or of the tensors `outputs`."""
+    """For each sample, TVM's outputs of the model or of its part. `rewrites` try out advice."""
     results, runners, is_symbolic = [], {}, False
     for values in map(arrays, samples):
         sizes = tuple(x.shape for x in values.values())
         if sizes not in runners and not is_symbolic:
-            model = open_model(file, values)
-            is_symbolic = has_symbolic_dims(model)
-            names, module = converted(stage, model, values, outputs, program)
+            model = open_at(file, part["calls"]) if part else open_model(file, values)
+            is_symbolic = bool(part["symbolic"]) if part else has_symbolic_dims(model)
+            subject = model.part(part_of(part, values)) if part else model.whole()
+            for rewrite in rewrites:
+                subject = getattr(model, rewrite)(subject)
+            compile_model, module = converted(stage, subject, values, program)
             if until == "convert":
                 return []
             stage("compile")
-            runners[sizes] = runner = names["compile_model"](module)
+            runners[sizes] = runner = compile_model(module)
         stage("run")
         returned = runners.get(sizes, runner)(*values.values())
         stage("build")
@@ -129,12 +180,20 @@ def run(
     return results
 
 
+def excerpt(stage: SetStage, file: File, inputs: Inputs, part: dict[str, Any] | None) -> Stored:
+    """The bytes of a file that holds the model, or only its part."""
+    values = arrays(inputs)
+    model = open_at(file, part["calls"]) if part else open_model(file, values)
+    content = model.serialized(model.part(part_of(part, values)) if part else model.whole())
+    return save(file["scratch"], np.frombuffer(content, "uint8"))
+
+
 def is_dynamic(stage: SetStage, file: File, inputs: Inputs, program: str) -> bool:
     """Whether Relay's module has control flow, or a shape that is known only at run time."""
     from tvm import relay
 
     values = arrays(inputs)
-    _, (module, _) = converted(stage, open_model(file, values), values, None, program)
+    _, (module, _) = converted(stage, open_model(file, values).whole(), values, program)
     found = []
 
     def visit(node: Any) -> None:
@@ -147,16 +206,15 @@ def is_dynamic(stage: SetStage, file: File, inputs: Inputs, program: str) -> boo
 
 
 def replay(
-    stage: SetStage, file: File, inputs: Inputs, steps: list[dict[str, Any]]
+    stage: SetStage, file: File, calls: Calls, steps: list[dict[str, Any]]
 ) -> list[list[Stored] | None]:
     """The framework's results of each step on given operands; none where it rejects them."""
-    values = arrays(inputs)
-    model = open_model(file, values)
     stage("reference")
+    model = open_at(file, calls)
 
     def attempt(step: dict[str, Any]) -> Any:
         try:
-            return model.replay(values, step, file["scratch"])
+            return model.replay(step, file["scratch"])
         except (MemoryError, OSError):
             raise
         except Exception:  # An earlier step may have given TVM's operands any shape and type.
@@ -165,19 +223,17 @@ def replay(
     return [attempt(step) for step in steps]
 
 
-def nudged(stage: SetStage, file: File, inputs: Inputs, step: dict[str, Any]) -> list[Stored]:
+def nudged(stage: SetStage, file: File, calls: Calls, step: dict[str, Any]) -> list[Stored]:
     """The step's first result with each scale slightly moved. Where they differ there is a tie."""
-    values = arrays(inputs)
-    model = open_model(file, values)
     stage("reference")
-    return list(model.nudged(values, step, file["scratch"]))
+    return list(open_at(file, calls).nudged(step, file["scratch"]))
 
 
-def archive(stage: SetStage, file: File, path: str, named: Inputs) -> bool:
+def archive(stage: SetStage, file: File, path: list[int], named: Inputs) -> bool:
     """Writes arrays as one .npz file."""
     # `numpy.savez` takes some names for its own arguments.
-    with zipfile.ZipFile(path, "w") as packed:
+    with zipfile.ZipFile(path_of(path), "w") as packed:
         for name, array in arrays(named).items():
             with packed.open(f"{name}.npy", "w", force_zip64=True) as member:
-                np.save(member, array)
+                np.save(member, array.astype(on_disk(array.dtype.name)))
     return True

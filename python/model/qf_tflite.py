@@ -5,14 +5,26 @@ from __future__ import annotations
 import copy
 import struct
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 from qf_inputs import Spec
-from qf_store import DTYPES, NUDGES, Arrays, BadInput, Stored, attribute, last_line, load, save
-from tflite_models import in_litert, lite_bytes
+from qf_store import (
+    DTYPES,
+    NUDGES,
+    Arrays,
+    BadInput,
+    Part,
+    Stored,
+    attribute,
+    last_line,
+    load,
+    save,
+)
+from qf_tflite_bytes import listed, packed
+from tflite_models import in_litert
 
 
 def words(enum: type) -> dict[int, str]:
@@ -27,10 +39,11 @@ ENUMS = {
 }
 # These run subgraphs, or keep state between operators.
 COMPOSITE = {"IF", "WHILE", "CALL", "CALL_ONCE", "STABLEHLO_COMPOSITE", "STABLEHLO_WHILE"}
+RANDOM = {"RANDOM_UNIFORM", "RANDOM_UNIFORM_INT", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
 
 
-def listed(numbers: Any) -> list[int]:
-    return [] if numbers is None else [int(number) for number in numbers]
+def text(name: bytes | None) -> str:
+    return (name or b"").decode(errors="backslashreplace")
 
 
 def dtype_of(tensor: Any) -> str:
@@ -59,7 +72,6 @@ def read(content: bytes) -> Any:
         for buffer in model.buffers:
             if buffer.offset > 1:  # A large model keeps its weights after the flatbuffer.
                 buffer.data = np.frombuffer(content, np.uint8, buffer.size, buffer.offset)
-                buffer.offset = buffer.size = 0
         operands = [x for op in graph.operators or [] for x in (op.inputs, op.outputs)]
         for indices in [graph.inputs, graph.outputs, *operands]:
             for at in listed(indices):
@@ -97,17 +109,32 @@ class Model:
         with open(path, "rb") as file:
             self.content = file.read()
         self.model = read(self.content)
-        self.graph = self.model.subgraphs[0]
-        self.operators = self.graph.operators or []
         self.fixed: dict[str, list[int | str]] = {}
+        self.signatures = {text(each.signatureKey): each for each in self.model.signatureDefs or []}
+        self.calls: list[Arrays] = []
+        # For the position of an IF: how many operators its copy has, and their results.
+        self.copies: dict[int, dict[str, Any]] = {}
+        self._hold(0)
+
+    def _hold(self, subgraph: int) -> None:
+        self.subgraph, self.graph = subgraph, copy.copy(self.model.subgraphs[subgraph])
+        self.operators = self.graph.operators = self.graph.operators or []
+        self.graph.tensors = list(self.graph.tensors)
         # A file may leave names out, or repeat them.
-        given = [(tensor.name or b"").decode(errors="replace") for tensor in self.graph.tensors]
+        given = [text(tensor.name) for tensor in self.graph.tensors]
         counts = Counter(given)
         self.names = [x if x and counts[x] == 1 else f"{x}#{at}" for at, x in enumerate(given)]
         self.indices = {name: at for at, name in enumerate(self.names)}
-        others = [each for each in self.model.signatureDefs or [] if each.subgraphIndex]
-        keys = [(each.signatureKey or b"").decode(errors="replace") for each in others]
-        self.left_out = [f"the signature {key}" for key in keys]
+
+    def enter(self, key: str) -> None:
+        """TVM imports only the first subgraph, so that of this signature takes its place."""
+        if key not in self.signatures:
+            raise BadInput(
+                f"it has no signature {key}, only: {', '.join(self.signatures) or 'none'}"
+            )
+        if self.signatures[key].subgraphIndex:
+            self._hold(self.signatures[key].subgraphIndex)
+            self.content = packed(self.model, self.graph, {})
 
     def _named(self, indices: Any) -> list[str]:
         return [self.names[at] if at >= 0 else "" for at in listed(indices)]
@@ -123,13 +150,17 @@ class Model:
         return save(folder, array, quantization(self._tensor(name)))
 
     def specs(self) -> list[Spec]:
-        specs = []
+        specs, own = [], [s for s in self.signatures.values() if s.subgraphIndex == self.subgraph]
+        aliases = {self.names[x.tensorIndex]: text(x.name) for s in own for x in s.inputs or []}
         for name in self._named(self.graph.inputs):
             tensor = self._tensor(name)
             if dtype_of(tensor) not in DTYPES:
-                raise BadInput(f"its input {name} is not a tensor of a NumPy number type")
+                raise BadInput(
+                    f"its input {name} is {dtype_of(tensor)}; only real numbers can be fed"
+                )
             shape = self.fixed.get(name) or sizes(tensor)
-            specs.append(Spec(name, dtype_of(tensor), shape, usual=listed(tensor.shape)))
+            usual, alias = listed(tensor.shape), aliases.get(name)
+            specs.append(Spec(name, dtype_of(tensor), shape, usual=usual, alias=alias))
         return specs
 
     def validate(self, samples: list[Arrays]) -> None:
@@ -144,80 +175,165 @@ class Model:
     def fix_sizes(self, inputs: Arrays) -> None:
         self.fixed = {name: list(array.shape) for name, array in inputs.items()}
 
-    def _part(self, operators: list[Any], inputs: list[str], outputs: list[str]) -> bytes:
-        model, graph = copy.copy(self.model), copy.copy(self.graph)
-        model.subgraphs, model.signatureDefs = [graph, *model.subgraphs[1:]], None
+    def _file(
+        self, operators: list[Any], inputs: Iterable[str], outputs: list[str], constants: Arrays
+    ) -> bytes:
+        graph = copy.copy(self.graph)
         graph.operators = operators
         graph.inputs = [self.indices[name] for name in inputs]
         graph.outputs = [self.indices[name] for name in outputs]
-        return lite_bytes(model)
+        return packed(self.model, graph, {self.indices[name]: x for name, x in constants.items()})
 
-    def _node(self, operator: Any) -> dict[str, Any]:
+    def _op(self, operator: Any) -> str:
         code = self.model.operatorCodes[operator.opcodeIndex]
         number = max(code.builtinCode, code.deprecatedBuiltinCode)
-        op = (code.customCode or b"").decode(errors="replace") or OPERATORS.get(number, str(number))
-        options = operator.builtinOptions or operator.builtinOptions2
+        return text(code.customCode) or OPERATORS.get(number, str(number))
+
+    def _values(self, names: list[str], calls: list[Arrays]) -> Arrays:
+        """These tensors at the end of the last of the calls."""
+        try:
+            run = in_litert(self._file(self.operators, calls[0], names, {}))
+            values = [run(*inputs.values()) for inputs in calls][-1]
+        except (RuntimeError, ValueError) as error:
+            raise BadInput(f"LiteRT cannot run it on these inputs: {last_line(error)}") from error
+        return dict(zip(names, values, strict=True))
+
+    def reach(self, earlier: list[Arrays], inputs: Arrays) -> None:
+        self.calls, self.operators = [*earlier, inputs], []
+        for operator in self.graph.operators:
+            self._add(operator)
+
+    def _add(self, operator: Any) -> None:
+        """TVM returns no tensor from inside a branch, so an IF follows a copy of what it runs."""
+        start = len(self.operators)
+        if self._op(operator) == "IF":
+            [condition] = self._values(self._named(operator.inputs[:1]), self.calls).values()
+            options = operator.builtinOptions
+            taken = options.thenSubgraphIndex if condition.any() else options.elseSubgraphIndex
+            branch = self.model.subgraphs[taken]
+            # The copy would make each write a second time.
+            if not any(x.isVariable or dtype_of(x) == "resource" for x in branch.tensors):
+                forwards = self._inline(branch, operator)
+                inner = len(self.operators) - start
+                self.copies[len(self.operators)] = {"inner": inner, "forwards": forwards}
+        self.operators.append(operator)
+
+    def _inline(self, branch: Any, caller: Any) -> list[str]:
+        indices = dict(zip(listed(branch.inputs), listed(caller.inputs)[1:], strict=True))
+        for at, tensor in enumerate(map(copy.copy, branch.tensors)):
+            if at not in indices:
+                name = f"{self._named(caller.outputs)[0]}/{text(tensor.name)}#{len(self.names)}"
+                tensor.name, indices[at] = name.encode(), len(self.names)
+                self.indices[name] = indices[at]
+                self.names.append(name)
+                self.graph.tensors.append(tensor)
+        for operator in map(copy.copy, branch.operators or []):
+            operator.inputs = [indices.get(at, -1) for at in listed(operator.inputs)]
+            operator.outputs = [indices[at] for at in listed(operator.outputs)]
+            self._add(operator)
+        return self._named([indices[at] for at in listed(branch.outputs)])
+
+    def _node(self, at: int, operator: Any) -> dict[str, Any]:
+        op, options = self._op(operator), operator.builtinOptions or operator.builtinOptions2
         attributes = {}
         for option, value in vars(options).items() if options else []:
             value = value.tolist() if isinstance(value, np.ndarray) else value
             attributes[option] = ENUMS[option].get(value) if option in ENUMS else attribute(value)
-        inputs, outputs = self._named(operator.inputs), self._named(operator.outputs)
-        is_data = not (op in COMPOSITE or code.customCode or operator.builtinOptions2)
+        inputs = self._named(operator.inputs)
+        # An operator without results gets a name for its effect, which later ones come after.
+        outputs = self._named(operator.outputs) or [f"{op}#{at}"]
+        is_builtin = op in OPERATORS.values() and not operator.builtinOptions2
+        has_state = any(self._tensor(name).isVariable for name in inputs if name)
+        is_data = is_builtin and op not in COMPOSITE and not has_state
         return {
             "op": op,
-            "name": outputs[0] if outputs else op,
+            "name": outputs[0],
             "inputs": inputs,
             "outputs": outputs,
             "attributes": attributes,
             "composite": op in COMPOSITE,
+            "is_arbitrary": op in RANDOM,
             "opaque": opaque(operator, inputs, attributes) if is_data else None,
+            **self.copies.get(at, {}),
         }
 
-    def describe(self, inputs: Arrays, folder: str) -> dict[str, Any]:
+    def _resources(self, nodes: list[dict[str, Any]]) -> list[dict[str, Any]]:
+        """Orders each use of a resource after its writes, and gives the reads of earlier calls'."""
+        handles = [node for node in nodes if node["op"] in ("VAR_HANDLE", "HASHTABLE")]
+        keys = {node["name"]: str(node["attributes"]) for node in handles}
+        setup = [node["name"] for node in nodes if node["op"] == "CALL_ONCE"]
+        writes: dict[str, list[str]] = {key: [] for key in keys.values()}
+        reads: dict[str, list[str]] = {key: [] for key in keys.values()}
+        state = []
+        for at, node in enumerate(nodes):
+            for key in (keys[name] for name in node["inputs"] if name in keys):
+                node["after"] = setup + writes[key]
+                if node["op"] == "ASSIGN_VARIABLE":
+                    state += [{"name": name, "writers": [at]} for name in reads.pop(key, [])]
+                    writes[key].append(node["name"])
+                elif key in reads:
+                    reads[key].append(node["name"])
+        return state
+
+    def _variables(self, names: list[str]) -> Arrays:
+        """These variable tensors at the start of the last call. They begin as real zeros."""
+        if names and self.calls[:-1]:
+            return self._values(names, self.calls[:-1])
+        tensors = {name: self._tensor(name) for name in names}
+        zeros = {n: (quantization(x) or {}).get("zero_point", [0])[0] for n, x in tensors.items()}
+        return {n: np.full(listed(x.shape), zeros[n], dtype_of(x)) for n, x in tensors.items()}
+
+    def describe(self, folder: str) -> dict[str, Any]:
         """The operators, the constants, and every tensor of a run in LiteRT."""
-        nodes, outputs = list(map(self._node, self.operators)), self._named(self.graph.outputs)
-        names = dict.fromkeys(outputs + [name for node in nodes for name in node["outputs"]])
-        results = [name for name in names if name and dtype_of(self._tensor(name)) in DTYPES]
-        try:
-            values = in_litert(self._part(self.operators, list(inputs), results))(*inputs.values())
-        except (RuntimeError, ValueError) as error:
-            raise BadInput(f"LiteRT cannot run it on these inputs: {last_line(error)}") from error
-        arrays = {**inputs, **dict(zip(results, values, strict=True))}
+        nodes = [self._node(at, operator) for at, operator in enumerate(self.operators)]
+        outputs = self._named(self.graph.outputs)
+        made = [name for operator in self.operators for name in self._named(operator.outputs)]
+        names = [
+            n for n in dict.fromkeys(outputs + made) if n and dtype_of(self._tensor(n)) in DTYPES
+        ]
+        reads = [(name, at) for at, node in enumerate(nodes) for name in node["inputs"] if name]
+        writers = {name: at for name, at in reads[::-1] if self._tensor(name).isVariable}
+        arrays = self.calls[-1] | self._values(names, self.calls) | self._variables(list(writers))
         for name, tensor in zip(self.names, self.graph.tensors, strict=True):
             data, dtype, shape = self._data(name), dtype_of(tensor), listed(tensor.shape)
             is_dense = data is not None and dtype in DTYPES and tensor.sparsity is None
             if is_dense and len(data) == np.dtype(dtype).itemsize * np.prod(shape):
                 arrays.setdefault(name, np.frombuffer(data, dtype).reshape(shape))
-        tensors = {name: self._save(folder, name, array) for name, array in arrays.items()}
-        return {"nodes": nodes, "outputs": outputs, "tensors": tensors, "opset": None}
+        # To TVM a variable tensor is no value that it could return.
+        variables = [{"name": n, "writers": [at], "is_hidden": True} for n, at in writers.items()]
+        others = {s.subgraphIndex: key for key, s in self.signatures.items() if s.subgraphIndex}
+        return {
+            "nodes": nodes,
+            "outputs": outputs,
+            "tensors": {name: self._save(folder, name, array) for name, array in arrays.items()},
+            "state": self._resources(nodes) + variables,
+            "signatures": list(others.values()),
+        }
 
-    def outputs(self, samples: list[Arrays]) -> Iterator[list[Any]]:
-        runner = in_litert(self.content)
-        return (runner(*inputs.values()) for inputs in samples)
+    def runner(self) -> Callable[[Arrays], list[Any]]:
+        run = in_litert(self.content)
+        return lambda inputs: run(*inputs.values())
 
-    def returning(self, inputs: Arrays, outputs: list[str] | None) -> bytes:
-        """The file as it is, or the part of it that computes `outputs`."""
-        if outputs is None:
-            return self.content
-        needed, operators = set(outputs), []
-        for operator in reversed(self.operators):
-            results = self._named(operator.outputs)
-            # An operator without results is there for the state that it sets.
-            if not results or needed.intersection(filter(None, results)):
-                needed.update(self._named(operator.inputs))
-                operators.append(operator)
-        return self._part(operators[::-1], list(inputs), outputs)
+    def whole(self) -> bytes:
+        return self.content
 
-    def replay(self, inputs: Arrays, step: dict[str, Any], folder: str) -> list[Stored]:
+    def part(self, part: Part) -> bytes:
+        operators = [self.operators[at] for at in part.nodes]
+        return self._file(operators, part.inputs, part.outputs, part.constants)
+
+    def serialized(self, content: bytes) -> bytes:
+        return content
+
+    def replay(self, step: dict[str, Any], folder: str) -> list[Stored]:
         operands = step["operands"].items()
         feeds = {name: load(stored) for name, stored in operands if self._data(name) is None}
         operators = [self.operators[at] for at in step["nodes"]]
-        values = in_litert(self._part(operators, list(feeds), step["results"]))(*feeds.values())
+        values = in_litert(self._file(operators, feeds, step["results"], {}))(*feeds.values())
         return [self._save(folder, *pair) for pair in zip(step["results"], values, strict=True)]
 
-    def nudged(self, inputs: Arrays, step: dict[str, Any], folder: str) -> Iterator[Stored]:
+    def nudged(self, step: dict[str, Any], folder: str) -> Iterator[Stored]:
         qparams = self._tensor(step["results"][0]).quantization
         scale = np.asarray(qparams.scale)
         for factor in NUDGES:
             qparams.scale = scale * factor
-            yield self.replay(inputs, step, folder)[0]
+            yield self.replay(step, folder)[0]

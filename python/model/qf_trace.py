@@ -3,30 +3,21 @@
 from __future__ import annotations
 
 import itertools
-import zipfile
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
-from qf_store import (
-    DTYPES,
-    NUDGES,
-    Arrays,
-    BadInput,
-    Stored,
-    Uncarriable,
-    attribute,
-    last_line,
-    literal,
-    load,
-    save,
-)
+from qf_store import DTYPES, NARROW, Arrays, Stored, Uncarriable, attribute, literal, load, save
 from torch.utils._pytree import tree_leaves, tree_map_only
+from torch_files import as_array, as_tensor
 
 QUANTIZED_TYPES = {torch.quint8: "uint8", torch.qint8: "int8", torch.qint32: "int32"}
 # Operators whose result is a number that depends on a tensor's shape or type, not on its values.
 METADATA = ("size", "dim", "numel", "dtype", "device", "layout", "len", "stride")
+UNINITIALIZED = ("aten::empty", "aten::new_empty")
+# These write a whole tensor, and read none of it.
+OVERWRITES = ("aten::copy_", "aten::fill_", "aten::zero_")
 
 
 class Untraceable(Exception):
@@ -51,6 +42,10 @@ class Call:
     outputs: list[str] = field(default_factory=list)
     # The results of earlier calls that wrote into an operand's memory through another tensor.
     after: list[str] = field(default_factory=list)
+    # Its results are random or uninitialized.
+    is_arbitrary: bool = False
+    # For a branch: how many calls before it are a copy of what it runs, and their results.
+    copy: dict[str, Any] = field(default_factory=dict)
 
     def run(self, tensors: dict[str, Any]) -> Any:
         arguments = tree_map_only(Ref, lambda ref: tensors[ref.name], self.arguments)
@@ -60,34 +55,22 @@ class Call:
     def written(self) -> list[str]:
         """The operands that it changes in place."""
         if self.schema is None:
-            return refs(self.arguments)
+            return [] if self.op.startswith("higher_order::") else refs(self.arguments)
         writes = (p for p in self.schema.arguments if p.alias_info and p.alias_info.is_write)
         return refs([self.arguments[parameter.name] for parameter in writes])
-
-
-def members(path: str) -> list[str]:
-    """The files in a PyTorch archive, without the folder that holds them all."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            return [name.partition("/")[2] for name in archive.namelist()]
-    except zipfile.BadZipFile as error:
-        raise BadInput(
-            "it is truncated, or is not an archive from torch.jit.save or torch.export.save; "
-            "copy or save it again"
-        ) from error
 
 
 def refs(value: Any) -> list[str]:
     return [leaf.name for leaf in tree_leaves(value) if isinstance(leaf, Ref)]
 
 
-def tensors_in(value: Any) -> list[Any]:
-    return [leaf for leaf in tree_leaves(value) if isinstance(leaf, torch.Tensor)]
+def dtype_of(tensor: Any) -> str:
+    return str(tensor.dtype).removeprefix("torch.")
 
 
 def save_tensor(folder: str, tensor: Any) -> Stored:
     if not tensor.is_quantized:
-        return save(folder, tensor.detach().numpy())
+        return save(folder, as_array(tensor))
     quant: dict[str, Any] = {"dtype": QUANTIZED_TYPES[tensor.dtype]}
     if tensor.qscheme() == torch.per_tensor_affine:
         quant.update(scale=tensor.q_scale(), zero_point=tensor.q_zero_point())
@@ -95,12 +78,12 @@ def save_tensor(folder: str, tensor: Any) -> Stored:
         quant["scale"] = tensor.q_per_channel_scales().tolist()
         quant["zero_point"] = tensor.q_per_channel_zero_points().tolist()
         quant["axis"] = tensor.q_per_channel_axis()
-    return save(folder, tensor.int_repr().numpy(), quant)
+    return save(folder, as_array(tensor), quant)
 
 
 def load_tensor(stored: Stored, like: Any) -> Any:
     """A tensor from TVM, with the qparams of PyTorch's own if that one is quantized."""
-    tensor = torch.from_numpy(load(stored))
+    tensor = as_tensor(load(stored))
     if not like.is_quantized:
         return tensor
     qparams = like.q_scale(), like.q_zero_point()
@@ -128,11 +111,11 @@ def memory(tensor: Any) -> int:
 
 
 def is_stored(tensor: Any) -> bool:
-    is_number = (
-        tensor.dtype in QUANTIZED_TYPES or str(tensor.dtype).removeprefix("torch.") in DTYPES
-    )
+    is_narrow = dtype_of(tensor) in NARROW and tensor.is_floating_point()
+    is_number = tensor.dtype in QUANTIZED_TYPES or dtype_of(tensor) in DTYPES or is_narrow
     # A subclass, such as a weight of torchao's, only stands for the tensors inside it.
-    return is_number and type(tensor) in (torch.Tensor, torch.nn.Parameter)
+    is_dense = type(tensor) in (torch.Tensor, torch.nn.Parameter) and tensor.layout == torch.strided
+    return is_number and is_dense
 
 
 def carried_value(value: Any) -> Any:
@@ -163,19 +146,10 @@ def opaque(call: Call) -> dict[str, Any] | None:
         return None
 
 
-def is_same_run(traced: list[Any], real: list[Any]) -> bool:
-    def is_same(a: Any, b: Any) -> bool:
-        a, b = (x.dequantize() if x.is_quantized else x for x in (a, b))
-        is_alike = a.shape == b.shape and a.dtype == b.dtype
-        return is_alike and bool(torch.allclose(a, b, rtol=1e-5, atol=0, equal_nan=True))
-
-    return len(traced) == len(real) and all(map(is_same, traced, real))
-
-
 class Trace:
     def __init__(self, inputs: Arrays) -> None:
         # The tensors that the calls work on, which share memory as those of a real run do.
-        self.live = {name: torch.tensor(array) for name, array in inputs.items()}
+        self.live = {name: as_tensor(array) for name, array in inputs.items()}
         # Each as it was when it was made.
         self.tensors = dict(self.live)
         # For each tensor, the results of the calls that have since written into its memory.
@@ -185,6 +159,8 @@ class Trace:
         self.outputs: list[str] = []
         # The results that cannot be made outputs of the model.
         self.hidden: set[str] = set()
+        # The model's own tensors, which outlast a call.
+        self.attributes: list[str] = []
 
     def hold(self, name: str, value: Any) -> Any:
         """`value`, with a reference in place of each tensor in it."""
@@ -196,6 +172,11 @@ class Trace:
             return Ref(own)
 
         return tree_map_only(torch.Tensor, hold_tensor, value)
+
+    def attribute(self, name: str, value: Any) -> Any:
+        held = self.hold(name, value)
+        self.attributes += refs(held)
+        return held
 
     def sharing(self, names: list[str]) -> list[str]:
         """These tensors, and all others in the same memory."""
@@ -211,15 +192,20 @@ class Trace:
         self.hidden.update(results.intersection(self.sharing(stale)))
         changed = self.sharing(call.written())
         self.tensors.update({n: self.live[n].clone() for n in changed if n not in self.writers})
+        generator = torch.get_rng_state()
         result = self.hold(call.name, call.run(self.live))
         call.outputs = refs(result)
+        call.is_arbitrary = not torch.equal(generator, torch.get_rng_state())
+        if call.op.startswith(UNINITIALIZED) and self.live[result.name].numel():
+            call.is_arbitrary = True
+            self.live[result.name].zero_()
         for name in changed:
             self.writers.setdefault(name, []).extend(call.outputs)
         if self.varying.intersection(refs(call.arguments) + call.after):
             self.varying.update(call.outputs)
             if not call.outputs and result is not None and not call.op.endswith(METADATA):
                 raise Untraceable
-        if call.outputs:
+        if call.outputs or (result is None and refs(call.arguments)):
             self.calls.append(call)
         return result
 
@@ -254,6 +240,27 @@ class Trace:
         self.hidden |= self.tensors.keys() - values.keys()
         return names
 
+    def state(self) -> list[dict[str, Any]]:
+        """The model's own tensors that a call reads and then writes, each with its writers."""
+        written = [name for name in self.attributes if self.writers.get(name)]
+        positions = {name: at for at, call in enumerate(self.calls) for name in call.outputs}
+        return [
+            {"name": name, "writers": [positions[result] for result in self.writers[name]]}
+            for name in {memory(self.live[name]): name for name in written[::-1]}.values()
+            if not self._is_overwritten(name)
+        ]
+
+    def _is_overwritten(self, name: str) -> bool:
+        """Whether all of a tensor is written before any of it is read."""
+        same = set(self.sharing([name]))
+        for call in self.calls:
+            operands = refs(call.arguments)
+            is_view = same.issuperset(call.outputs) and not call.written()
+            if same.intersection(operands) and not is_view:
+                is_whole = self.live[operands[0]].numel() == self.live[name].numel()
+                return call.op in OVERWRITES and is_whole and same.isdisjoint(operands[1:])
+        return False
+
     def node(self, call: Call) -> dict[str, Any]:
         inputs, attributes = [], {}
         for key, value in call.arguments.items():
@@ -266,102 +273,14 @@ class Trace:
                 inputs += refs(value)
             else:
                 attributes[key] = attribute(value)
-        names = {"op": call.op, "name": call.outputs[0], "inputs": inputs, "outputs": call.outputs}
+        # A call without results, such as an assertion, gets a name for its effect.
+        outputs = call.outputs or [f"{call.name}#effect"]
+        names = {"op": call.op, "name": outputs[0], "inputs": inputs, "outputs": outputs}
         more = {"composite": call.schema is None, "after": call.after, "opaque": opaque(call)}
-        return {**names, "attributes": attributes, **more}
-
-
-class TorchModel:
-    """What TorchScript and exported programs share."""
-
-    module: Any
-    traced: Trace | None = None
-
-    def walk(self, trace: Trace, inputs: list[Ref]) -> list[str]:
-        """Runs the model's graph call by call, and returns the names of its outputs."""
-        raise NotImplementedError
-
-    def symbolic_dims(self) -> dict[str, list[str | None]]:
-        """For each tensor of the trace, the name of each size that the file leaves symbolic."""
-        return {}
-
-    def validate(self, samples: list[Arrays]) -> None:
-        """Refuses a model or inputs that break the format's own rules."""
-
-    def fix_sizes(self, inputs: Arrays) -> None:
-        """Gives the symbolic sizes those of these inputs."""
-
-    def run(self, inputs: Arrays) -> list[Any]:
-        try:
-            with torch.no_grad():
-                return tensors_in(self.module(*map(torch.tensor, inputs.values())))
-        except Exception as error:
-            given = ", ".join(f"{name} {x.dtype} {list(x.shape)}" for name, x in inputs.items())
-            raise BadInput(f"PyTorch cannot run it on {given}: {last_line(error)}") from error
-
-    def outputs(self, samples: list[Arrays]) -> Iterator[list[Any]]:
-        for inputs in samples:
-            yield [
-                (x.int_repr() if x.is_quantized else x).detach().numpy() for x in self.run(inputs)
-            ]
-
-    def trace(self, inputs: Arrays) -> Trace:
-        """The model's calls, if they give what a real run gives, and else that run as one call."""
-        if self.traced is None:
-            real = self.run(inputs)
-            trace, arguments = Trace(inputs), {name: Ref(name) for name in inputs}
-            try:
-                trace.outputs = self.walk(trace, list(arguments.values()))
-                if not is_same_run([trace.tensors[name] for name in trace.outputs], real):
-                    raise Untraceable
-            except (Untraceable, RuntimeError):  # Not every operator can be called from Python.
-                trace = Trace(inputs)
-                trace.outputs = refs(
-                    trace.record(Call("forward", "output", lambda _: real, arguments))
-                )
-            self.traced = trace
-        return self.traced
-
-    def describe(self, inputs: Arrays, folder: str) -> dict[str, Any]:
-        trace = self.trace(inputs)
-        nodes = [trace.node(call) for call in trace.calls]
-        results = {name for call in trace.calls for name in call.outputs}
-        hidden = (trace.hidden & results).difference(trace.outputs)
-        tensors = {
-            name: save_tensor(folder, x) for name, x in trace.tensors.items() if is_stored(x)
+        return {
+            **names,
+            "attributes": attributes,
+            "is_arbitrary": call.is_arbitrary,
+            **more,
+            **call.copy,
         }
-        described = {"nodes": nodes, "outputs": trace.outputs, "tensors": tensors}
-        return {**described, "hidden": list(hidden), "symbolic": self.symbolic_dims()}
-
-    def _before_last(self, inputs: Arrays, step: dict[str, Any]) -> tuple[Call, dict[str, Any]]:
-        """The step's last call, and the tensors as the calls before it leave them."""
-        trace = self.trace(inputs)
-        tensors = dict(trace.tensors)
-        for name in step["from_tvm"]:
-            tensors[name] = load_tensor(step["operands"][name], tensors[name])
-        calls = [trace.calls[at] for at in step["nodes"]]
-        if any(call.written() for call in calls):
-            tensors.update(
-                {name: tensors[name].clone() for name in step["operands"] & tensors.keys()}
-            )
-        for call in calls[:-1]:
-            tensors.update(zip(call.outputs, tensors_in(call.run(tensors)), strict=True))
-        return calls[-1], tensors
-
-    def replay(self, inputs: Arrays, step: dict[str, Any], folder: str) -> list[Stored]:
-        call, tensors = self._before_last(inputs, step)
-        tensors.update(zip(call.outputs, tensors_in(call.run(tensors)), strict=True))
-        return [save_tensor(folder, tensors[name]) for name in step["results"]]
-
-    def nudged(self, inputs: Arrays, step: dict[str, Any], folder: str) -> Iterator[Stored]:
-        call, tensors = self._before_last(inputs, step)
-        scales = [key for key, x in call.arguments.items() if "scale" in key and type(x) is float]
-        for key, factor in itertools.product(scales, NUDGES):
-            arguments = {**call.arguments, key: call.arguments[key] * factor}
-            yield save_tensor(folder, replace(call, arguments=arguments).run(tensors))
-        # An operator without a scale of its own takes floats too.
-        for factor in () if scales else NUDGES:
-            own = tensors[call.outputs[0]]
-            real = call.run({name: tensors[name].dequantize() for name in refs(call.arguments)})
-            qparams = own.q_scale() * factor, own.q_zero_point(), own.dtype
-            yield save_tensor(folder, torch.quantize_per_tensor(real, *qparams))

@@ -1,6 +1,7 @@
 """Helpers that a program gets a copy of if it names them: arrays."""
 
 import base64
+import itertools  # noqa: F401 - programs use it.
 from collections.abc import Callable
 from typing import Any
 
@@ -21,3 +22,15 @@ def seeded(seed: int, low: float, high: float, shape: list[int], dtype: str) -> 
 
 def unpack(text: str, shape: list[int], dtype: str) -> Any:
     return np.frombuffer(base64.b64decode(text), dtype).reshape(shape).copy()
+
+
+def adapted(run: Runner, arrange: Callable[[Any], list[Any]]) -> Runner:
+    """Gives an output without elements as its shape, and one of an unusual type as float32."""
+    usual = "bool", "uint8", "int8", "uint16", "int16", "int32", "int64", "float16"
+
+    def plain(y: Any) -> Any:
+        if y.size == 0:
+            return np.array(y.shape, "int64")
+        return y if y.dtype.name in usual else y.astype("float32")
+
+    return lambda *inputs: [plain(y) for y in run(*arrange(inputs))]

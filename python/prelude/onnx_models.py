@@ -46,3 +46,43 @@ def in_onnxruntime(model: Any) -> Runner:
         return [output.copy() for output in outputs]  # A returned input only borrows its memory.
 
     return run
+
+
+def onnx_framework(model: Any, is_narrow: bool = False) -> tuple[Runner, str]:
+    """Where ONNX Runtime lacks a kernel, an opset or a type, it is ONNX's own reference."""
+    narrow = range(onnx.TensorProto.BFLOAT16, 100)
+    ends = [value.type.tensor_type.elem_type for value in [*model.graph.input, *model.graph.output]]
+    try:
+        if is_narrow or any(element in narrow for element in ends):
+            raise TypeError("ONNX Runtime neither takes nor returns the types that NumPy lacks")
+        session, name = onnx_session(model), "ONNX Runtime"
+        names = [spec.name for spec in session.get_inputs()]
+    except Exception as error:
+        from onnx.reference import ReferenceEvaluator
+
+        try:
+            session, name = ReferenceEvaluator(model), "ONNX's reference"
+        except Exception:
+            raise error from None
+        weights = {tensor.name for tensor in model.graph.initializer}
+        names = [value.name for value in model.graph.input if value.name not in weights]
+    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True))), name
+
+
+def tensors_of(value: Any) -> list[Any]:
+    """Copies of the tensors in a list, a sequence or an optional."""
+    if isinstance(value, list | tuple):
+        return [tensor for item in value for tensor in tensors_of(item)]
+    return [] if value is None else [np.array(value)]
+
+
+def in_onnx(model: Any) -> Runner:
+    run, _ = onnx_framework(model)
+    return lambda *inputs: tensors_of(run(*inputs))
+
+
+def onnx_file(content: bytes) -> Any:
+    model = onnx.load_from_string(content)
+    if "data_location: EXTERNAL" in str(model) or '"EPContext"' in str(model):
+        raise ValueError("the model names other files")
+    return model

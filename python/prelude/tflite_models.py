@@ -85,9 +85,9 @@ def in_litert(model: bytes) -> Runner:
     # The default kernels are XNNPACK's, which round in other ways on other processors.
     kernels = litert.OpResolverType.BUILTIN_REF
     session = litert.Interpreter(model_content=model, experimental_op_resolver_type=kernels)
-    reads = [tensor["index"] for tensor in session.get_input_details()]
-    writes = [tensor["index"] for tensor in session.get_output_details()]
-
+    graph = lite_schema.Model.GetRootAs(model).Subgraphs(0)
+    reads = [graph.Inputs(at) for at in range(graph.InputsLength())]
+    writes = [graph.Outputs(at) for at in range(graph.OutputsLength())]
     shapes: list[Any] = [None]
 
     def run(*inputs: Any) -> list[Any]:

@@ -1,5 +1,6 @@
 """Helpers that a program gets a copy of if it names them: PyTorch models."""
 
+import copy  # noqa: F401 - programs use it.
 import io
 from typing import Any
 
@@ -23,7 +24,7 @@ def in_pytorch(model: Any) -> Runner:
     def run(*inputs: Any) -> list[Any]:
         outputs = model(*map(torch.tensor, inputs))  # Copies, since a model may write to them.
         outputs = [outputs] if isinstance(outputs, torch.Tensor) else outputs
-        return [output.detach().numpy() for output in outputs]
+        return [output.detach().numpy().copy() for output in outputs]  # One may be a buffer.
 
     return run
 

@@ -4,22 +4,24 @@ use std::collections::BTreeSet;
 
 use itertools::{Itertools, MinMaxResult};
 
+use super::blocker::Trail;
 use super::lower::{Lowering, Piece};
-use super::session::Session;
-use super::steps::{Plan, Step};
-use super::stopped::{ends, first_stopping};
+use super::part::Part;
+use super::steps::{Plan, Step, ends};
+use super::stopped::first_stopping;
 use super::subject::overlay;
-use super::verdict::ModelVerdict;
 use crate::case::Case;
-use crate::error::{Error, Result};
+use crate::error::Result;
 use crate::frontend::{Model, Node};
 use crate::ir::{Data, Seeded, ValueId};
-use crate::oracle::{Bug, Harness, Ruling, Stop, Symptom};
+use crate::oracle::{Bug, Harness, Stop, Symptom};
 use crate::triage::Signature;
 use crate::triage::reduce::with_float_inputs;
 
 /// How many times the cut takes in the steps before it, while the bug does not show.
 const WIDENINGS: usize = 6;
+/// The most bytes of a file that a case holds.
+pub const LARGEST_EXCERPT: usize = 64 << 20;
 
 /// A bug of a model's, on a case.
 pub struct Cut {
@@ -78,48 +80,105 @@ fn reseeded(case: &Case, is_chosen: impl Fn(ValueId) -> bool) -> Case {
 }
 
 /// The model's bug, if the case shows it.
-fn shown(harness: &mut Harness, checked: &ModelVerdict, case: &Case) -> Result<Option<Bug>> {
+fn shown(harness: &mut Harness, trail: &Trail, case: &Case) -> Result<Option<Bug>> {
     if case.check().is_err() {
         return Ok(None);
     }
-    let is_structural = checked.culprit().and_then(|layer| layer.kind).map(|kind| kind.is_structural());
-    let is_same = |bug: &&Bug| match (&bug.symptom, &checked.crash) {
+    let is_structural = trail.kind.map(|kind| kind.is_structural());
+    let is_same = |bug: &&Bug| match (&bug.symptom, trail.crash()) {
         (Symptom::Crash(own), Some(crash)) => {
             Signature::of_crash(own).is_like_with_other_names(&Signature::of_crash(crash))
         }
         // A wrong shape of no elements shows as a wrong value of its `Shape`.
         (Symptom::Wrong(violation), None) => {
             let is_alike = is_structural.is_none_or(|own| own == violation.kind.is_structural());
-            bug.verdict() == checked.verdict && (is_alike || case.graph.has_opaque())
+            let is_late = trail.lost.is_none() || !bug.earlier.is_empty();
+            bug.verdict() == trail.verdict && (is_alike || case.graph.has_opaque()) && is_late
         }
         _ => false,
     };
+    if case.samples.len() > 1 {
+        // A worker keeps the last program, with the state that its calls have left.
+        harness.restart(case.route)?;
+    }
     Ok(harness.check(case)?.symptoms().find(is_same).cloned())
 }
 
 /// How a step is written as a case.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Spelling {
+    Operators,
+    Opaque,
+    /// A file with the step's own bytes.
+    File,
+}
+
 #[derive(Clone, Copy)]
 struct Form {
-    /// As opaque nodes, not in our operators.
-    is_opaque: bool,
+    spelling: Spelling,
     is_symbolic: bool,
 }
 
 struct Cutter<'a> {
     harness: &'a mut Harness,
-    checked: &'a ModelVerdict,
+    trail: &'a Trail,
     lowering: Lowering<'a>,
 }
 
 impl Cutter<'_> {
+    /// The file with only the nodes of a step, or else as it is.
+    fn file(&mut self, step: Option<&Step>) -> Result<Option<Piece>> {
+        let (model, is_hidden) = (self.lowering.model, |name: &String| {
+            self.trail.lost.iter().any(|state| state.is_hidden && state.name == *name)
+        });
+        let seen = |step: &Step| Step {
+            results: step.results.iter().filter(|name| !is_hidden(name)).cloned().collect(),
+            ..step.clone()
+        };
+        let part = step.and_then(|step| Part::alone(model, &seen(step))).map(|part| part.trimmed(model));
+        if step.is_some_and(|step| step.nodes.is_empty() || part.is_none()) {
+            return Ok(None);
+        }
+        let content = self.trail.session.excerpt(self.harness, model, part.as_ref())?;
+        let Some(content) = content.filter(|content| content.len() <= LARGEST_EXCERPT) else { return Ok(None) };
+        let (inputs, outputs) =
+            part.as_ref().map_or((&model.inputs, &model.outputs), |part| (&part.inputs, &part.outputs));
+        let blamed = self.trail.lost.as_ref().map(|state| &model.nodes[state.writers[0]]);
+        let blamed = blamed.or_else(|| self.trail.step.as_ref()?.main_node(model));
+        let is_weight = |name: &&String| {
+            !self.lowering.is_activation(name) && model.tensors.get(*name).is_none_or(|own| own.size() > 1)
+        };
+        let holds_weights = step.is_none_or(|step| {
+            step.operands(model).iter().any(is_weight) || step.nodes(model).any(|node| node.composite)
+        });
+        let piece = self.lowering.file(&content, inputs, outputs, blamed.map_or("model", |node| &node.op));
+        Ok(piece.map(|piece| Piece { holds_weights, ..piece }))
+    }
+
+    /// The piece, if it shows the bug. That of a model with state runs twice.
+    fn tried(&mut self, piece: Option<Piece>) -> Result<Option<Piece>> {
+        let Some(mut piece) = piece else { return Ok(None) };
+        if piece.case.graph.file().is_none() {
+            with_float_inputs(&mut piece.case);
+        }
+        let is_stateful = piece.case.graph.file().is_some() || self.trail.lost.is_some();
+        if is_stateful && !self.lowering.model.earlier.is_empty() {
+            piece.case.samples.push(piece.case.samples[0].clone());
+        }
+        Ok(shown(self.harness, self.trail, &piece.case)?.map(|_| piece))
+    }
+
     /// The step as a piece in this form, if that shows the bug.
     fn piece(&mut self, step: &Step, form: Form) -> Result<Option<Piece>> {
-        let piece = if form.is_opaque { self.lowering.opaque(step) } else { self.lowering.piece(step).ok() };
-        let piece = piece
-            .and_then(|piece| if form.is_symbolic { piece.with_symbols(self.lowering.model) } else { Some(piece) });
-        let Some(mut piece) = piece else { return Ok(None) };
-        with_float_inputs(&mut piece.case);
-        Ok(shown(self.harness, self.checked, &piece.case)?.map(|_| piece))
+        let piece = match form.spelling {
+            Spelling::Operators => self.lowering.piece(step).ok(),
+            Spelling::Opaque => self.lowering.opaque(step),
+            Spelling::File => self.file(Some(step))?,
+        };
+        self.tried(
+            piece
+                .and_then(|piece| if form.is_symbolic { piece.with_symbols(self.lowering.model) } else { Some(piece) }),
+        )
     }
 
     /// The step without some of its nodes, whose results become operands. A crash may show in any result.
@@ -128,7 +187,7 @@ impl Cutter<'_> {
         let mut kept =
             Step { nodes: step.nodes.iter().copied().filter(|at| !dropped.contains(at)).collect(), results: vec![] };
         let read: BTreeSet<_> = kept.nodes(model).flat_map(Node::operands).collect();
-        let is_result = |name: &&String| match self.checked.crash {
+        let is_result = |name: &&String| match self.trail.crash() {
             Some(_) => !read.contains(name) && model.tensors.contains_key(*name),
             None => step.results.contains(name),
         };
@@ -149,17 +208,16 @@ impl Cutter<'_> {
             }
             length = if length == 1 { 0 } else { length.div_ceil(2) };
         }
-        // Without the unknown nodes that stood around it, the bug may be one of our operators'.
-        Ok(if form.is_opaque { self.piece(&step, Form { is_opaque: false, ..form })? } else { None }.unwrap_or(piece))
+        // Without the nodes that stood around it, the bug may be one of our operators'.
+        Ok(self.piece(&step, Form { spelling: Spelling::Operators, ..form })?.unwrap_or(piece))
     }
 
-    /// The step as a piece that shows the bug, in the plainest form in which it does.
-    fn showing(&mut self, step: &Step) -> Result<Option<Piece>> {
-        for (is_symbolic, is_opaque) in [false, true].into_iter().cartesian_product([false, true]) {
-            let form = Form { is_opaque, is_symbolic };
+    /// The step as a piece that shows the bug, in the first of these forms in which it does.
+    fn showing(&mut self, step: &Step, forms: &[Form]) -> Result<Option<Piece>> {
+        for &form in forms {
             match self.piece(step, form)? {
-                Some(piece) if is_opaque => return self.thinned(step.clone(), form, piece).map(Some),
-                Some(piece) => return Ok(Some(piece)),
+                Some(piece) if form.spelling == Spelling::Operators => return Ok(Some(piece)),
+                Some(piece) => return self.thinned(step.clone(), form, piece).map(Some),
                 None => {}
             }
         }
@@ -168,9 +226,9 @@ impl Cutter<'_> {
 
     /// The bug on a piece that shows it, with as little of the user's data as it needs.
     fn cut(&mut self, Piece { case, weights, holds_weights, .. }: Piece) -> Result<Option<Cut>> {
-        let (checked, is_weight) = (self.checked, |id| weights.contains(&id));
+        let (trail, is_weight) = (self.trail, |id| weights.contains(&id));
         let (none, activations) = (BTreeSet::new, values(&case, |id| !is_weight(id)));
-        let mut bug = |case: &Case| shown(self.harness, checked, case);
+        let mut bug = |case: &Case| shown(self.harness, trail, case);
         if let Some(bug) = bug(&reseeded(&case, |_| true))? {
             return Ok(Some(Cut { bug, weights: none(), activations: none(), holds_weights }));
         }
@@ -183,63 +241,48 @@ impl Cutter<'_> {
 
 /// Ever larger parts of the model that may show its bug: the step that is blamed, that with the steps
 /// before it, and all up to there.
-fn candidates(harness: &mut Harness, session: &Session, checked: &ModelVerdict, model: &Model) -> Result<Vec<Step>> {
+fn candidates(harness: &mut Harness, trail: &Trail) -> Result<Vec<Step>> {
+    let (session, model): (_, &Model) = (&trail.session, &trail.model);
     let plan = Plan::of_nodes(model, session.has_integer_regions());
-    let (blamed, front) = match &checked.crash {
-        Some(crash) => {
-            let steps = plan.steps();
+    let (blamed, front) = match (trail.crash(), &trail.lost) {
+        (Some(crash), _) => {
+            let steps = plan.with_effects();
             let at = match crash.is_timeout() {
-                true => first_stopping(harness, session, model, &steps, &Stop::Bug(crash.clone()))?,
-                false => checked.trail.stopped_at,
+                true => first_stopping(harness, session, model, &steps, &Stop::Bug(crash.clone()))?.map(|(at, _)| at),
+                false => steps.iter().position(|step| Some(step) == trail.step.as_ref()),
             };
             let front = &steps[..at.map_or(steps.len(), |at| at + 1)];
             let nodes = front.iter().flat_map(|step| step.nodes.clone()).sorted().dedup().collect();
             (at.map(|at| steps[at].clone()), Step { nodes, results: ends(model, front) })
         }
-        None => (checked.culprit().map(|layer| layer.step.clone()), plan.whole()),
+        (None, Some(state)) => {
+            return Ok([plan.write_of(state)].into_iter().chain(trail.step.clone()).chain([plan.whole()]).collect());
+        }
+        (None, None) => (trail.step.clone(), plan.whole()),
     };
     let widened = std::iter::successors(blamed, |step| Some(plan.widened(step))).take(1 + WIDENINGS);
-    Ok(widened.chain([front, plan.whole()]).unique_by(|step| (step.nodes.clone(), step.results.clone())).collect())
+    Ok(widened.chain([front, plan.whole()]).unique().collect())
 }
 
-/// The crash or the culprit of `triage`, on as few operators as show it.
-pub fn cut(harness: &mut Harness, session: &Session, checked: &ModelVerdict) -> Result<Cut> {
-    let refuse = |why: &str| Error::Input(format!("the model cannot be minimized ({}): {why}", checked.detail));
-    let model = checked.trail.model.as_ref().ok_or_else(|| refuse("it does not run"))?;
-    let (steps, tensors) = (candidates(harness, session, checked, model)?, &overlay(model, &checked.trail.tensors));
+/// A blocker's bug on as few operators as show it. Where no copy of the nodes does, it is on a part of the file with
+/// its own bytes, or at last on the whole file. There is none if that is too large, or shows it only now and then.
+pub fn cut(harness: &mut Harness, trail: &Trail) -> Result<Option<Cut>> {
+    let (model, session, steps) = (&*trail.model, &trail.session, candidates(harness, trail)?);
+    let mut tensors = overlay(model, &trail.tensors);
+    tensors.extend(model.initial.clone().into_iter().filter(|_| trail.lost.is_some()));
     let mut cutter =
-        Cutter { harness, checked, lowering: Lowering::new(model, tensors, session.route, &session.options) };
-    if let Some(cut) = checked.trail.guilty_part.clone().map(|piece| cutter.cut(piece)).transpose()?.flatten() {
-        return Ok(cut);
+        Cutter { harness, trail, lowering: Lowering::new(model, &tensors, session.route, &session.options) };
+    if let Some(cut) = trail.guilty_part.clone().map(|piece| cutter.cut(piece)).transpose()?.flatten() {
+        return Ok(Some(cut));
     }
-    for step in &steps {
-        if let Some(cut) = cutter.showing(step)?.map(|piece| cutter.cut(piece)).transpose()?.flatten() {
-            return Ok(cut);
+    let copies = [false, true].into_iter().cartesian_product([Spelling::Operators, Spelling::Opaque]);
+    let copies = copies.map(|(is_symbolic, spelling)| Form { spelling, is_symbolic }).collect_vec();
+    let file = [Form { spelling: Spelling::File, is_symbolic: false }];
+    for (forms, step) in [&copies[..], &file].into_iter().cartesian_product(&steps) {
+        if let Some(cut) = cutter.showing(step, forms)?.map(|piece| cutter.cut(piece)).transpose()?.flatten() {
+            return Ok(Some(cut));
         }
     }
-    Err(refuse(&match steps.iter().flat_map(|step| step.nodes(model)).find(|node| node.opaque.is_none()) {
-        Some(node) => format!("a case holds only data, and the node {} ({}) is more than that", node.name, node.op),
-        None => "the bug shows in the file, but in no copy of its nodes".into(),
-    }))
-}
-
-/// The bug of each guilty layer, or the crash, as `cut` gives it. There is none where nothing can be cut out.
-pub fn each_bug(
-    harness: &mut Harness,
-    session: &Session,
-    checked: &mut ModelVerdict,
-    most: usize,
-) -> Result<Vec<Option<Bug>>> {
-    let mut bug = |checked: &ModelVerdict| match cut(harness, session, checked) {
-        Err(Error::Input(_)) => Ok(None),
-        cut => cut.map(|cut| Some(cut.bug)),
-    };
-    let mut bugs = vec![bug(checked)?];
-    let first = (checked.culprit, checked.trail.guilty_part.take());
-    for at in checked.layers.iter().positions(|layer| layer.status == Ruling::Guilty).take(most).skip(1).collect_vec() {
-        checked.culprit = Some(at);
-        bugs.push(bug(checked)?);
-    }
-    (checked.culprit, checked.trail.guilty_part) = first;
-    Ok(bugs)
+    let whole = cutter.file(None)?;
+    Ok(cutter.tried(whole)?.map(|piece| cutter.cut(piece)).transpose()?.flatten())
 }

@@ -6,7 +6,7 @@ use super::drift::Power;
 use crate::error::Result;
 use crate::frontend::Stored;
 use crate::ir::{number, unravel};
-use crate::oracle::{agrees, typical};
+use crate::oracle::{Precision, agrees, typical};
 
 /// One element of both tensors.
 #[derive(Clone, Debug, Serialize)]
@@ -46,7 +46,7 @@ impl Difference {
         }
         let (actual, expected) = (tvm.read()?, framework.read()?);
         let (size, count) = (typical(expected.iter().copied()), tvm.size() as f64);
-        let float = framework.float_type();
+        let float = Precision::of(framework.dtype());
         let sqnr_db = match framework.is_quantized() {
             true => Power::of(&tvm.reals()?, &framework.reals()?).sqnr_db(),
             false => Power::of(&actual, &expected).sqnr_db(),

@@ -5,7 +5,7 @@ use serde::Serialize;
 
 use super::session::Outputs;
 use crate::error::Result;
-use crate::frontend::Stored;
+use crate::frontend::{Model, Stored};
 use crate::ir::Tensor;
 
 /// The ratio of signal to noise where there is no noise, since JSON has no infinity. No `float64` is as exact.
@@ -69,12 +69,18 @@ pub struct Drift {
     pub top1: Option<f64>,
 }
 
-/// The number of classes, if an output is a score for each: a vector, a batch of them, or what is named logits.
-fn classes(name: &str, output: &Stored) -> Option<usize> {
-    let last = output.shape.iter().rposition(|size| *size > 1)?;
-    let is_scores = output.is_float() || output.dtype().ends_with("int8") || output.dtype().ends_with("int16");
-    let is_column = last == 0 && output.shape.len() > 1;
-    (is_scores && !is_column && (last <= 1 || name.to_lowercase().contains("logit"))).then_some(output.shape[last])
+/// The position of the first output that is a score for each class: a vector, a batch of them, what is named logits, or
+/// a row for each token that the model takes.
+pub fn scores(model: &Model) -> Option<usize> {
+    let takes_tokens = model.inputs.iter().any(|name| matches!(model.tensors[name].dtype(), "int32" | "int64"));
+    model.outputs.iter().position(|name| {
+        let output = &model.tensors[name];
+        let Some(last) = output.shape.iter().rposition(|size| *size > 1) else { return false };
+        let is_scores = output.is_float() || output.dtype().ends_with("int8") || output.dtype().ends_with("int16");
+        let is_column = last == 0 && output.shape.len() > 1;
+        let is_rows = last <= 1 || takes_tokens && output.shape.len() == 3 || name.to_lowercase().contains("logit");
+        is_scores && !is_column && is_rows
+    })
 }
 
 fn top_classes(scores: &Tensor, classes: usize) -> Vec<Option<usize>> {
@@ -85,7 +91,7 @@ fn top_classes(scores: &Tensor, classes: usize) -> Vec<Option<usize>> {
 impl Drift {
     /// Over all samples, and over the outputs that hold real values, or over all if none does. There is
     /// none if the outputs differ in number or size.
-    pub fn between(names: &[String], actual: &[Outputs], expected: &[Outputs]) -> Result<Option<Self>> {
+    pub fn between(scores: Option<usize>, actual: &[Outputs], expected: &[Outputs]) -> Result<Option<Self>> {
         let (mut power, mut same_tops) = (Power::default(), vec![]);
         for (actual, expected) in actual.iter().zip(expected) {
             if !actual.iter().map(Stored::size).eq(expected.iter().map(Stored::size)) {
@@ -93,13 +99,13 @@ impl Drift {
             }
             let is_real = |output: &Stored| output.is_float() || output.is_quantized();
             let has_reals = expected.iter().any(is_real);
-            let scores = izip!(0.., names, expected).find_map(|(at, name, output)| Some((at, classes(name, output)?)));
             for (at, actual, expected) in
                 izip!(0.., actual, expected).filter(|(.., output)| is_real(output) || !has_reals)
             {
                 let (actual, expected) = (actual.reals()?, expected.reals()?);
                 power.add(&actual, &expected);
-                if let Some((_, classes)) = scores.filter(|(output, _)| *output == at) {
+                let classes = expected.shape().iter().copied().rfind(|size| *size > 1);
+                if let Some(classes) = classes.filter(|_| scores == Some(at)) {
                     same_tops.extend(
                         izip!(top_classes(&actual, classes), top_classes(&expected, classes)).map(|(a, b)| a == b),
                     );

@@ -50,6 +50,44 @@ impl FromStr for InputShape {
     }
 }
 
+/// An output that is an input of the next step, written `OUTPUT=INPUT`. A `*` stands for the same text in both.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Feed {
+    output: String,
+    input: String,
+}
+
+impl FromStr for Feed {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let (output, input) = text.split_once('=').ok_or("write logits=ids, 1=past or 'present.*=past.*'")?;
+        Ok(Self { output: output.into(), input: input.into() })
+    }
+}
+
+impl Feed {
+    /// The position of each output that it means, with the input that this becomes.
+    pub(super) fn pairs(&self, outputs: &[String], inputs: &[String]) -> Result<Vec<(usize, String)>> {
+        let input = |(at, name): (usize, &String)| {
+            let rest = match self.output.split_once('*') {
+                Some((start, end)) => name.strip_prefix(start)?.strip_suffix(end)?,
+                None => (*name == self.output || at.to_string() == self.output).then_some("")?,
+            };
+            Some((at, self.input.replacen('*', rest, 1)))
+        };
+        let pairs: Vec<_> = outputs.iter().enumerate().filter_map(input).collect();
+        let lacks = |kind: &str, name: &str, names: &[String]| {
+            Err(Error::Input(format!("--feed names the {kind} {name}, but the model's are {}", names.join(", "))))
+        };
+        match pairs.iter().find(|(_, name)| !inputs.contains(name)) {
+            Some((_, name)) => lacks("input", name, inputs),
+            None if pairs.is_empty() => lacks("output", &self.output, outputs),
+            None => Ok(pairs),
+        }
+    }
+}
+
 /// Where a model's inputs come from: NumPy files and folders of them, or else a seed.
 #[derive(Clone, Debug, Default)]
 pub struct Inputs {
@@ -58,9 +96,19 @@ pub struct Inputs {
     pub seed: u32,
     /// On how many of them the layers are judged, if the user says.
     pub layerwise: Option<usize>,
+    /// The outputs that become inputs, and for how many steps.
+    pub feeds: Vec<Feed>,
+    pub steps: usize,
+    /// Hears of each blocker as it is found. Without it, nothing is sought behind the first.
+    pub on_blocker: Option<fn(&str)>,
 }
 
 impl Inputs {
+    /// Those for another entry point, which takes other tensors.
+    pub(super) fn seeded(&self) -> Self {
+        Self { paths: vec![], shapes: vec![], feeds: vec![], ..self.clone() }
+    }
+
     pub(super) fn files(&self) -> Result<Vec<PathBuf>> {
         let is_array = |path: &Path| has_extension(path, "npz") || has_extension(path, "npy");
         let mut files = vec![];
@@ -79,6 +127,16 @@ impl Inputs {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn an_output_is_fed_by_its_name_its_position_or_a_pattern() {
+        let (outputs, inputs) =
+            (["logits", "new.k", "new.v"].map(String::from), ["ids", "old.k", "old.v"].map(String::from));
+        let pairs = |text: &str| text.parse::<Feed>().unwrap().pairs(&outputs, &inputs).ok();
+        assert_eq!(pairs("new.*=old.*"), Some(vec![(1, "old.k".into()), (2, "old.v".into())]));
+        assert_eq!([pairs("logits=ids"), pairs("0=ids")], [0, 0].map(|at| Some(vec![(at, "ids".into())])));
+        assert_eq!([pairs("3=ids"), pairs("new.*=past.*")], [None, None]);
+    }
 
     #[test]
     fn a_shape_may_have_a_name_and_a_type() {

@@ -9,9 +9,11 @@ use super::difference::{Difference, ElementPair};
 use super::lower::{Lowering, Piece};
 use super::steps::{Plan, Step};
 use crate::error::{Error, Result};
-use crate::frontend::Stored;
-use crate::ir::{DType, unravel};
-use crate::oracle::{Audit, Auditor, CaseSubject, Departure, Kind, Pair, Party, Ruling, Seen, Tolerance, is_sum};
+use crate::frontend::{State, Stored};
+use crate::ir::unravel;
+use crate::oracle::{
+    Audit, Auditor, CaseSubject, Departure, Kind, Pair, Party, Precision, Ruling, Seen, Tolerance, is_sum,
+};
 use crate::runner::{Batch, room};
 
 /// How many float operators before a step a compiler is taken to fold into it.
@@ -53,6 +55,9 @@ pub struct Layer {
     pub tensor: String,
     #[serde(skip)]
     pub(super) step: Step,
+    /// The state whose write the step loses, if that is its fault.
+    #[serde(skip)]
+    pub(super) lost: Option<State>,
 }
 
 /// Why a result is not what it should be.
@@ -105,7 +110,7 @@ pub struct LayerJudge<'a> {
     /// Its tensors are TVM's, and the framework's where TVM returned none.
     pub lowering: Lowering<'a>,
     pub plan: &'a Plan<'a>,
-    pub framework: &'static str,
+    pub framework: &'a str,
     /// Whether a step spans the model, so that legal flips may grow inside it without bound.
     pub is_end_to_end: bool,
 }
@@ -134,7 +139,8 @@ impl LayerJudge<'_> {
                 continue;
             }
             let (actual, expected) = (&tvm.read()?, &theirs.read()?);
-            let pair = Pair { actual, expected, float: theirs.float_type(), is_quantized: theirs.is_quantized() };
+            let pair =
+                Pair { actual, expected, float: Precision::of(theirs.dtype()), is_quantized: theirs.is_quantized() };
             let departure =
                 self.tolerance(step)?.rule(&pair, || if at == 0 { ties(theirs, nudged) } else { Ok(None) })?;
             let Some(Departure { kind, offset, doubt, .. }) = departure else { continue };
@@ -205,10 +211,10 @@ impl LayerJudge<'_> {
                 (Basis::Nothing, (Ruling::Undecided, Some(Fault { kind: Kind::Value, detail })))
             }
         };
-        let (node, tensor) = (step.main_node(model), &step.results[0]);
+        let (node, tensor) = (self.plan.blamed(step), &step.results[0]);
         let against = |other: &Stored| Difference::between(&actual[0], other);
         let own = expected.map(|expected| against(&expected[0])).transpose()?.flatten();
-        let is_half_sum = actual[0].float_type() == Some(DType::Float16) && node.is_some_and(|node| is_sum(&node.op));
+        let is_half_sum = actual[0].dtype() == "float16" && node.is_some_and(|node| is_sum(&node.op));
         let is_coarse = status == Ruling::Legal && own.as_ref().is_some_and(|own| own.sqnr_db < ROUNDED_ONCE_DB);
         Ok(Layer {
             name: node.map_or(tensor, |node| &node.name).clone(),
@@ -223,6 +229,7 @@ impl LayerJudge<'_> {
             total: against(&model.tensors[tensor])?,
             tensor: tensor.clone(),
             step: step.clone(),
+            lost: None,
         })
     }
 }
@@ -230,6 +237,9 @@ impl LayerJudge<'_> {
 impl Layer {
     /// What the step does wrong, or that it differs legally.
     pub fn title(&self) -> String {
-        self.kind.unwrap_or(Kind::Drift).title(&self.op, "off")
+        match self.lost {
+            Some(_) => format!("the write of {} is lost between two calls", self.op),
+            None => self.kind.unwrap_or(Kind::Drift).title(&self.op, "off"),
+        }
     }
 }

@@ -8,8 +8,8 @@ use super::steps::Step;
 use crate::case::{Case, Sample};
 use crate::frontend::{Lowered, Model, Node, Operand, Reading, Tensors};
 use crate::ir::{
-    Constant, DType, Data, Dialect, Element, Engine, Graph, Input, SymbolicDim, TensorType, Types, ValueId, graph,
-    require, result_types,
+    Constant, DType, Data, Dialect, Element, Engine, Graph, Input, SymbolicDim, Tensor, TensorType, Types, ValueId,
+    graph, kind, require, result_types,
 };
 use crate::route::Route;
 use crate::target::Options;
@@ -104,6 +104,14 @@ impl Draft {
         Piece { case: Case::new(route, options, graph, vec![sample]), types, weights, names, holds_weights }
     }
 
+    /// Multiplies a float by the signs of its scales, which in a case are all positive.
+    fn signed(&mut self, x: ValueId, signs: &Tensor, name: &str) -> Option<ValueId> {
+        let ty = self.types[x].clone();
+        let (signs, product) = (self.given("", ty.clone(), Data::of(signs), false)?, self.define(name, ty)?);
+        self.graph.nodes.push(graph::Node::new((kind("mul")?.plain)(), vec![x, signs], vec![product], None));
+        Some(product)
+    }
+
     fn result(&self, name: &str) -> Option<ValueId> {
         self.named(name).find(|id| self.graph.producer(*id).is_some())
     }
@@ -176,10 +184,16 @@ impl<'a> Lowering<'a> {
         for node in step.nodes.iter().map(|at| &self.model.nodes[*at]) {
             require!(node.after.is_empty(), "it writes into another tensor's memory");
             let reading = Reading { node, model: self.model, tensors: self.tensors, inner };
-            let Lowered { op, operands, declared } =
+            let Lowered { op, operands, declared, signs } =
                 self.route.frontend().read(&reading).ok_or_else(|| self.unreadable(node))?;
             let inputs = operands.into_iter().map(|operand| draft.operand(operand, self)).collect::<Option<_>>();
-            let inputs = inputs.ok_or("an operand is empty, not finite, too large, or read with two scales")?;
+            let mut inputs: Vec<_> =
+                inputs.ok_or("an operand is empty, not finite, too large, or read with two scales")?;
+            let (unsigned, too_large) = (&format!("\0{}", node.name), "its result is empty or too large");
+            if let Some(signs) = signs.as_ref().filter(|_| node.is_quantize()) {
+                inputs[0] = draft.signed(inputs[0], signs, unsigned).ok_or(too_large)?;
+            }
+            let signs = signs.filter(|_| node.is_dequantize());
             let mut lowered = graph::Node::new(op, inputs, vec![], declared);
             let results = types_of(&lowered, &draft.types.of(&lowered.inputs), dialect)?;
             require!(results.len() == node.outputs.len(), "quantfuzz has no rules for that number of results");
@@ -189,9 +203,11 @@ impl<'a> Lowering<'a> {
                 if chosen.is_some_and(|stored| stored.element().is_none_or(|own| !is_close(&own, &ty.element))) {
                     return Err("its result has other qparams than our rules give".into());
                 }
-                lowered.outputs.push(draft.define(name, ty).ok_or("its result is empty or too large")?);
+                lowered.outputs.push(draft.define(if signs.is_some() { unsigned } else { name }, ty).ok_or(too_large)?);
             }
+            let result = lowered.outputs[0];
             draft.graph.nodes.push(lowered);
+            signs.map(|signs| draft.signed(result, &signs, &node.outputs[0]).ok_or(too_large)).transpose()?;
         }
         let outputs = step.results.iter().map(|name| draft.result(name)).collect::<Option<_>>();
         draft.graph.outputs = outputs.ok_or("no node computes it")?;

@@ -4,6 +4,8 @@
 //! step is judged on the operands that TVM itself gave it: by the reference interpreter if its
 //! operators are known, and otherwise against the framework.
 
+mod advice;
+mod blocker;
 mod cut;
 mod difference;
 mod drift;
@@ -14,18 +16,21 @@ mod lower;
 mod node_tests;
 mod opaque;
 mod outputs;
+mod part;
 mod region;
 mod session;
+mod state;
 mod steps;
 mod stopped;
 mod subject;
 mod survey;
 mod verdict;
 
-pub use cut::{cut, each_bug};
+pub use blocker::{Blocker, Trail};
+pub use cut::{Cut, LARGEST_EXCERPT, cut};
 pub use difference::Difference;
 pub use drift::{Drift, EXACT_DB};
-pub use file::{InputShape, Inputs};
+pub use file::{Feed, InputShape, Inputs};
 pub use layer::{Basis, Layer};
 pub use outputs::Baseline;
 pub use session::{Changes, Session};

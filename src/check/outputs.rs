@@ -6,19 +6,21 @@ use std::path::Path;
 use itertools::Itertools;
 use serde::Serialize;
 
-use super::drift::Drift;
+use super::drift::{Drift, scores};
 use super::session::{Outputs, Session};
 use crate::error::{Error, Result};
-use crate::frontend::Feeds;
+use crate::frontend::{Feeds, Model};
 use crate::oracle::Harness;
 
 /// The outputs of TVM and of the framework for each sample.
 #[derive(Default)]
 pub struct Survey {
-    pub(super) samples: Vec<Feeds>,
-    pub(super) names: Vec<String>,
+    samples: Vec<Feeds>,
+    names: Vec<String>,
+    /// The position of the output that holds a score for each class or token.
+    scores: Option<usize>,
     pub(super) tvm: Vec<Outputs>,
-    pub(super) framework: Vec<Outputs>,
+    framework: Vec<Outputs>,
 }
 
 /// The distance from the float model, with and without TVM.
@@ -29,12 +31,18 @@ pub struct Baseline {
 }
 
 impl Survey {
+    pub(super) fn new(model: &Model, samples: &[Feeds], tvm: Vec<Outputs>, framework: Vec<Outputs>) -> Self {
+        let [tvm, framework] =
+            [tvm, framework].map(|runs| runs.into_iter().map(|run| model.with_qparams(run)).collect());
+        Self { samples: samples.to_vec(), names: model.outputs.clone(), scores: scores(model), tvm, framework }
+    }
+
     pub fn count(&self) -> usize {
         self.samples.len()
     }
 
     fn drift_of(&self, actual: &[Outputs], expected: &[Outputs]) -> Result<Option<Drift>> {
-        if actual.is_empty() { Ok(None) } else { Drift::between(&self.names, actual, expected) }
+        if actual.is_empty() { Ok(None) } else { Drift::between(self.scores, actual, expected) }
     }
 
     /// TVM's from the framework; none if TVM gave no outputs that can be compared.
@@ -72,7 +80,7 @@ impl Survey {
         for (sample, (tvm, framework)) in self.tvm.iter().zip(&self.framework).enumerate() {
             let mut least = if tvm.len() == framework.len() { f64::INFINITY } else { f64::NEG_INFINITY };
             for (tvm, framework) in tvm.iter().zip(framework) {
-                let drift = Drift::between(&[], &[vec![tvm.clone()]], &[vec![framework.clone()]])?;
+                let drift = Drift::between(None, &[vec![tvm.clone()]], &[vec![framework.clone()]])?;
                 least = least
                     .min(drift.filter(|_| tvm.is_like(framework)).map_or(f64::NEG_INFINITY, |drift| drift.sqnr_db));
             }

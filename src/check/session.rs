@@ -10,6 +10,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::file::{Inputs, check_file};
+use super::part::Part;
 use super::steps::Step;
 use crate::case::{Verdict, program};
 use crate::error::{Error, Result};
@@ -45,13 +46,18 @@ pub struct Session {
     pub(super) route: Route,
     pub(super) options: Options,
     pub(super) changes: Changes,
+    /// The signature of a TFLite file that takes the place of its first.
+    pub signature: Option<String>,
+    /// The reader's methods through which a model goes before TVM sees it, where advice is tried.
+    pub(super) rewrites: Vec<&'static str>,
     path: PathBuf,
     format: &'static Format,
     scratch: Rc<TempDir>,
 }
 
-fn text(path: &Path) -> Result<&str> {
-    path.to_str().ok_or_else(|| Error::Input(format!("{}: its name is not valid UTF-8; rename it", path.display())))
+/// A path need not be UTF-8, so a task takes its bytes.
+fn encoded(path: &Path) -> &[u8] {
+    path.as_os_str().as_encoded_bytes()
 }
 
 /// A step for the framework to run, on TVM's operands where it returned them.
@@ -60,7 +66,8 @@ fn with_operands(step: &Step, model: &Model, tvm: &Tensors) -> Value {
     let operands = names.iter().filter_map(|name| Some((name, tvm.get(*name).or(model.tensors.get(*name))?)));
     let from_tvm = names.iter().filter(|name| tvm.contains_key(**name)).collect_vec();
     let operands: BTreeMap<_, _> = operands.collect();
-    json!({"nodes": step.nodes, "results": step.results, "operands": operands, "from_tvm": from_tvm})
+    let is_narrow = step.results.iter().any(|name| model.tensors[name].is_narrow());
+    json!({"nodes": step.nodes, "results": step.results, "operands": operands, "from_tvm": from_tvm, "is_narrow": is_narrow})
 }
 
 impl Session {
@@ -79,7 +86,7 @@ impl Session {
         route.check(&options).map_err(Error::Input)?;
         let scratch = tempfile::Builder::new().prefix("quantfuzz-").tempdir();
         let scratch = Rc::new(scratch.map_err(Error::io(&std::env::temp_dir()))?);
-        Ok(Self { route, options, changes, path: path.into(), format, scratch })
+        Ok(Self { route, options, changes, signature: None, rewrites: vec![], path: path.into(), format, scratch })
     }
 
     pub fn options(&self) -> &Options {
@@ -101,10 +108,10 @@ impl Session {
     ) -> Result<Result<T, Stop>> {
         let (readers, Changes { fixes_sizes, decomposes }) = (readers(self.format), self.changes);
         let (reader, _) = readers[readers.len() - 1];
-        let (path, scratch) = (text(&self.path)?, text(self.scratch.path())?);
+        let (path, scratch) = (encoded(&self.path), self.scratch.path().to_string_lossy());
         arguments["file"] = json!({
             "reader": reader, "path": path, "scratch": scratch, "fixes_sizes": fixes_sizes, "decomposes": decomposes,
-            "is_trusted": harness.runs_scripts(),
+            "is_trusted": harness.runs_scripts(), "signature": self.signature,
         });
         let modules = &[&readers[..], modules!("model" / "qf_tasks")].concat();
         let call = Call { modules, function, arguments, timeout: harness.timeout * runs as u32 };
@@ -130,13 +137,26 @@ impl Session {
     /// The model's inputs, one sample or many.
     pub(super) fn samples(&self, harness: &mut Harness, inputs: &Inputs) -> Result<Result<Vec<Feeds>, Stop>> {
         let files = inputs.files()?;
-        let paths: Vec<_> = files.iter().map(|path| text(path)).try_collect()?;
+        let paths = files.iter().map(|path| encoded(path)).collect_vec();
         self.task(harness, "samples", 1, json!({"paths": paths, "shapes": inputs.shapes, "seed": inputs.seed}))
     }
 
-    /// Loads the model, and runs it in its framework.
-    pub(super) fn describe(&self, harness: &mut Harness, sample: &Feeds) -> Result<Result<Model, Stop>> {
-        Ok(self.task(harness, "describe", 1, json!({"inputs": sample}))?.map(Model::linked))
+    /// The inputs of so many steps, in which each of the `fed` outputs of the framework becomes an input of the next.
+    pub(super) fn decoded(
+        &self,
+        harness: &mut Harness,
+        samples: &[Feeds],
+        fed: &[(usize, String)],
+        steps: usize,
+    ) -> Result<Vec<Feeds>> {
+        self.needed(self.task(harness, "decoded", steps, json!({"samples": samples, "feeds": fed, "steps": steps}))?)
+    }
+
+    /// Loads the model, and runs it in its framework up to the last of these calls.
+    pub(super) fn describe(&self, harness: &mut Harness, calls: &[Feeds]) -> Result<Result<Model, Stop>> {
+        let (described, earlier) =
+            (self.task(harness, "describe", calls.len(), json!({"calls": calls}))?, &calls[..calls.len() - 1]);
+        Ok(described.map(|model: Model| Model { earlier: earlier.to_vec(), ..model.linked() }))
     }
 
     /// The framework's outputs for each sample.
@@ -148,17 +168,31 @@ impl Session {
         program::standalone(&program::through_tvm(self.route, &Graph::default(), &self.options).join("\n\n\n"))
     }
 
-    /// Compiles the model as it is, or the part of it that computes `outputs`, and runs it on each sample.
-    /// It gives nothing if the `last` stage is the conversion.
+    /// Compiles the model as it is, or a part of it, and runs it on each sample. It gives nothing if the `last` stage
+    /// is the conversion.
     pub(super) fn run(
         &self,
         harness: &mut Harness,
         samples: &[Feeds],
-        outputs: Option<&[String]>,
+        part: Option<(&Model, &Part)>,
         last: Stage,
     ) -> Result<Result<Vec<Outputs>, Stop>> {
-        let arguments = json!({"samples": samples, "outputs": outputs, "program": self.program(), "until": last});
+        let (part, program) = (part.map(|(model, part)| part.json(model)), self.program());
+        let arguments =
+            json!({"samples": samples, "part": part, "rewrites": self.rewrites, "program": program, "until": last});
         self.task(harness, "run", samples.len(), arguments)
+    }
+
+    /// How TVM stops on a part of the model, on the tensors of this call, if it does.
+    pub(super) fn stop(&self, harness: &mut Harness, model: &Model, part: &Part, last: Stage) -> Result<Option<Stop>> {
+        Ok(self.run(harness, &Vec::from_iter(part.feeds(&model.tensors)), Some((model, part)), last)?.err())
+    }
+
+    /// The bytes of a file that holds the model or only a part of it; none if its format cannot hold that.
+    pub(super) fn excerpt(&self, harness: &mut Harness, model: &Model, part: Option<&Part>) -> Result<Option<Vec<u8>>> {
+        let inputs = part.and_then(|part| part.feeds(&model.tensors)).unwrap_or_else(|| model.feeds());
+        let arguments = json!({"inputs": inputs, "part": part.map(|part| part.json(model))});
+        self.task::<Stored>(harness, "excerpt", 1, arguments)?.ok().map(|stored| stored.bytes()).transpose()
     }
 
     /// Whether Relay imports the model as a program that only its VM can run.
@@ -176,7 +210,7 @@ impl Session {
         tvm: &Tensors,
     ) -> Result<Result<Vec<Option<Outputs>>, Stop>> {
         let steps = steps.iter().map(|step| with_operands(step, model, tvm)).collect_vec();
-        let arguments = json!({"inputs": model.feeds(), "steps": steps});
+        let arguments = json!({"calls": model.calls(), "steps": steps});
         self.task(harness, "replay", 1, arguments)
     }
 
@@ -188,13 +222,14 @@ impl Session {
         step: &Step,
         tvm: &Tensors,
     ) -> Result<Option<Outputs>> {
-        let arguments = json!({"inputs": model.feeds(), "step": with_operands(step, model, tvm)});
+        let arguments = json!({"calls": model.calls(), "step": with_operands(step, model, tvm)});
         Ok(self.task(harness, "nudged", 1, arguments)?.ok())
     }
 
     /// Writes arrays as one `.npz` file.
     pub(super) fn archive(&self, harness: &mut Harness, path: &Path, named: &Feeds) -> Result<()> {
         let path = std::path::absolute(path).map_err(Error::io(path))?;
-        self.needed(self.task::<bool>(harness, "archive", 1, json!({"path": text(&path)?, "named": named}))?).map(drop)
+        self.needed(self.task::<bool>(harness, "archive", 1, json!({"path": encoded(&path), "named": named}))?)
+            .map(drop)
     }
 }

@@ -4,9 +4,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use itertools::Itertools;
 
-use crate::frontend::{Model, Node};
+use crate::frontend::{Model, Node, State};
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Step {
     /// Positions in the model, in order of execution.
     pub nodes: Vec<usize>,
@@ -24,13 +24,31 @@ impl Step {
         self.nodes(model).flat_map(Node::operands).filter(|name| !own.contains(name)).unique().collect()
     }
 
+    /// Whether it has all the nodes of another step, and so any fault of that one.
+    pub fn includes(&self, other: &Self) -> bool {
+        !other.nodes.is_empty() && other.nodes.iter().all(|at| self.nodes.contains(at))
+    }
+
+    /// The position of the `main_node`.
+    pub fn main(&self, model: &Model) -> Option<usize> {
+        let writes = |at: &&usize| {
+            let (node, mut later) = (&model.nodes[**at], self.nodes(model).flat_map(|reader| &reader.after));
+            !node.inputs.is_empty() && later.any(|name| node.outputs.contains(name))
+        };
+        let operator = || self.nodes.iter().rfind(|at| !model.nodes[**at].is_boundary());
+        self.nodes.iter().rfind(writes).or_else(operator).or(self.nodes.last()).copied()
+    }
+
     /// A write through a view, the last operator, or the last node if the step only quantizes and dequantizes.
     pub fn main_node<'a>(&self, model: &'a Model) -> Option<&'a Node> {
-        let writes =
-            |node: &&Node| self.nodes(model).flat_map(|reader| &reader.after).any(|name| node.outputs.contains(name));
-        let operator = self.nodes(model).rfind(writes).or_else(|| self.nodes(model).rfind(|node| !node.is_boundary()));
-        operator.or_else(|| self.nodes(model).next_back())
+        self.main(model).map(|at| &model.nodes[at])
     }
+}
+
+/// The results of these steps that none of them reads.
+pub fn ends(model: &Model, steps: &[Step]) -> Vec<String> {
+    let read: BTreeSet<_> = steps.iter().flat_map(|step| step.operands(model)).collect();
+    steps.iter().flat_map(|step| &step.results).filter(|name| !read.contains(name)).cloned().collect()
 }
 
 /// Which nodes of a model are judged, and which of their results can be seen.
@@ -40,6 +58,8 @@ pub struct Plan<'a> {
     /// out: TVM folds them, so a fault in them shows in the step that reads them.
     producers: BTreeMap<&'a String, usize>,
     hidden: BTreeSet<&'a String>,
+    /// The tensors on which an output depends.
+    needed: BTreeSet<&'a String>,
 }
 
 /// The floats between a dequantize and a quantize.
@@ -74,11 +94,11 @@ impl<'a> Plan<'a> {
         let (mut needed, mut producers) = (BTreeSet::from_iter(&model.outputs), BTreeMap::new());
         for (at, node) in model.nodes.iter().enumerate().rev() {
             if node.results().any(|name| needed.contains(name)) {
-                needed.extend(node.operands());
+                needed.extend(node.operands().chain(&node.forwards));
                 producers.extend(node.results().filter(|name| computed.contains(name)).map(|name| (name, at)));
             }
         }
-        Self::with(model, producers, by_regions)
+        Self { needed, ..Self::with(model, producers, by_regions) }
     }
 
     /// As `new`, with constants, arithmetic on shapes and unused nodes too, since TVM may crash on any.
@@ -89,11 +109,25 @@ impl<'a> Plan<'a> {
         Self::with(model, nodes.flat_map(|(at, node)| node.results().map(move |name| (name, at))).collect(), by_regions)
     }
 
-    fn with(model: &'a Model, producers: BTreeMap<&'a String, usize>, by_regions: bool) -> Self {
+    fn with(model: &'a Model, mut producers: BTreeMap<&'a String, usize>, by_regions: bool) -> Self {
+        producers.retain(|_, at| !model.replaced.contains(at));
         let mut hidden = if by_regions { region_floats(model) } else { BTreeSet::new() };
         hidden.extend(producers.keys().filter(|name| !model.tensors.contains_key(**name)));
         hidden.extend(&model.hidden);
-        Self { model, producers, hidden }
+        hidden.extend(model.nodes.iter().filter(|_| by_regions).flat_map(|node| &node.elements));
+        Self { model, producers, hidden, needed: BTreeSet::new() }
+    }
+
+    /// The state that bears on an output, unless TVM does not get to write it.
+    pub fn state(&self) -> impl Iterator<Item = &'a State> {
+        let is_written = |state: &State| state.writers.iter().all(|at| !self.model.replaced.contains(at));
+        self.model.state.iter().filter(move |state| self.needed.contains(&state.name) && is_written(state))
+    }
+
+    /// The node to blame for a step. A sequence that cannot be seen is laid to its maker.
+    pub fn blamed(&self, step: &Step) -> Option<&'a Node> {
+        let is_unseen = |node: &&Node| node.elements.first().is_some_and(|name| self.hidden.contains(name));
+        step.nodes(self.model).find(is_unseen).or(step.main_node(self.model))
     }
 
     /// The step that computes `results`, from the nearest tensors that can be seen.
@@ -106,19 +140,37 @@ impl<'a> Plan<'a> {
         Step { nodes: nodes.into_iter().collect(), results }
     }
 
-    /// Every step, in order of execution.
+    /// Every step that has results, in order of execution.
     pub fn steps(&self) -> Vec<Step> {
+        self.with_effects().into_iter().filter(|step| !step.results.is_empty()).collect()
+    }
+
+    /// As `steps`, with a step for each node that is only there for its effect, such as an assertion.
+    pub fn with_effects(&self) -> Vec<Step> {
+        let read: BTreeSet<_> = self.model.nodes.iter().flat_map(|node| &node.inputs).collect();
+        let is_effect =
+            |node: &Node| node.results().all(|name| !read.contains(name) && !self.model.tensors.contains_key(name));
         let is_seen = |name: &&String| !self.hidden.contains(name) || self.model.outputs.contains(name);
         let steps = self.producers.values().sorted().dedup().map(|at| {
             self.step(self.model.nodes[*at].results().filter(is_seen).cloned().collect(), BTreeSet::from([*at]))
         });
-        steps.filter(|step| !step.results.is_empty()).collect()
+        steps
+            .filter(|step| !step.results.is_empty() || step.nodes(self.model).next_back().is_some_and(is_effect))
+            .collect()
     }
 
     /// The whole model as one step.
     pub fn whole(&self) -> Step {
         let results = self.model.outputs.iter().unique().cloned().collect();
         self.step(results, self.producers.values().copied().collect())
+    }
+
+    /// The first write to a state, with the views that lead to it. The state itself is the first result.
+    pub fn write_of(&self, state: &State) -> Step {
+        let (makers, writer) = (self.model.makers(), state.writers[0]);
+        let source = |at: &usize| self.model.nodes[*at].inputs.first().and_then(|name| makers.get(name)).copied();
+        let results = [&state.name].into_iter().chain(self.model.nodes[writer].results()).cloned().collect();
+        Step { nodes: std::iter::successors(Some(writer), source).sorted().collect(), results }
     }
 
     /// A step together with the steps that compute its float operands; none if there are no such.

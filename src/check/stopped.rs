@@ -1,37 +1,33 @@
-//! A model that TVM crashes on or refuses: the node at which it does, and what would get past it.
+//! A model that TVM crashes on or refuses: the node at which it does, and what else stops it behind that one.
 
-use std::collections::BTreeSet;
+use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::session::{Changes, Session};
-use super::steps::{Plan, Step};
-use super::verdict::ModelVerdict;
+use super::blocker::{Blocker, Trail};
+use super::part::Part;
+use super::session::Session;
+use super::steps::{Plan, Step, ends};
 use crate::case::Verdict;
 use crate::error::Result;
-use crate::frontend::Model;
-use crate::oracle::{Harness, Stop};
+use crate::frontend::{Model, Node};
+use crate::oracle::{Crash, Harness, Stop};
 use crate::runner::Stage;
 use crate::triage::Signature;
 
-/// What to do about operators that TVM lacks, by a part of their names.
-const WAYS_AROUND: [(&[&str], &str); 3] = [
-    (
-        &["QLinear", "QGemm", "ConvInteger"],
-        "Relax takes these layers between DequantizeLinear and QuantizeLinear: quantize with QuantFormat.QDQ. \
-        --route onnx-relay checks the model on Relay, which has them.",
-    ),
-    (
-        &["MatMulNBits"],
-        "TVM has no MatMulNBits: quantize the weights to 8 bits, with one scale for each channel and QuantFormat.QDQ.",
-    ),
-    (
-        &["torchao", "choose_qparams_affine", "quantize_affine"],
-        "Of torchao's flows Relax takes those that quantize only the weights, to integers.",
-    ),
-];
+/// The search ends after so many compiles of the whole model.
+const MOST_ROUNDS: usize = 64;
+/// So many nodes whose operator a refusal names are tried alone, before the model is bisected.
+const MOST_GUESSES: usize = 4;
 
-fn is_same(stop: &Stop, other: &Stop) -> bool {
+fn error(stop: &Stop) -> Option<&Crash> {
+    match stop {
+        Stop::Bug(crash) | Stop::Refusal(crash) => Some(crash),
+        Stop::Unjudged(..) => None,
+    }
+}
+
+pub fn is_same(stop: &Stop, other: &Stop) -> bool {
     match (stop, other) {
         (Stop::Bug(crash), Stop::Bug(other)) => {
             Signature::of_crash(crash).is_like_with_other_names(&Signature::of_crash(other))
@@ -41,29 +37,61 @@ fn is_same(stop: &Stop, other: &Stop) -> bool {
     }
 }
 
-/// The results of these steps that none of them reads.
-pub fn ends(model: &Model, steps: &[Step]) -> Vec<String> {
-    let read: BTreeSet<_> = steps.iter().flat_map(|step| step.operands(model)).collect();
-    steps.iter().flat_map(|step| &step.results).filter(|name| !read.contains(name)).cloned().collect()
+/// As `is_same`, and for a refusal also from the same place in TVM.
+fn is_repeat(stop: &Stop, other: &Stop) -> bool {
+    is_same(stop, other) && error(stop).map(Crash::frames) == error(other).map(Crash::frames)
 }
 
-/// The first of the `steps` with which the model stops in this way; none if no part of it does.
+/// Whether a refusal has the name of a node's operator among its words.
+fn names(stop: &Stop, node: &Node) -> bool {
+    let Stop::Refusal(crash) = stop else { return false };
+    let op = node.op.rsplit(':').next().unwrap_or_default().trim_end_matches('_');
+    crash.failure.message.split(|c: char| !c.is_alphanumeric() && c != '_').any(|word| word == op)
+}
+
+/// How far a run must go to show this stop.
+pub fn stage(stop: &Stop) -> Stage {
+    if error(stop).is_some_and(|crash| crash.failure.stage == Stage::Convert) { Stage::Convert } else { Stage::Run }
+}
+
+pub fn steps(session: &Session, model: &Model) -> Vec<Step> {
+    Plan::of_nodes(model, session.has_integer_regions()).with_effects()
+}
+
+/// The part of the model that has these steps.
+pub fn front(model: &Model, steps: &[Step]) -> Part {
+    Part::computing(model, steps.iter().flat_map(|step| step.nodes.clone()), ends(model, steps))
+}
+
+/// The greatest count that passes, between one that does and one that `fails`.
+pub fn bisect(mut passing: usize, mut failing: usize, mut fails: impl FnMut(usize) -> Result<bool>) -> Result<usize> {
+    while passing + 1 < failing {
+        let middle = passing.midpoint(failing);
+        *(if fails(middle)? { &mut failing } else { &mut passing }) = middle;
+    }
+    Ok(passing)
+}
+
+/// The first of the `steps` with which the model stops in this way, and the error that it ends in with that one. There
+/// is none if no part of the model stops so.
 pub fn first_stopping(
     harness: &mut Harness,
     session: &Session,
     model: &Model,
     steps: &[Step],
     stop: &Stop,
-) -> Result<Option<usize>> {
-    let feeds = [model.feeds()];
-    let is_early = match stop {
-        Stop::Bug(crash) => crash.failure.stage == Stage::Convert,
-        Stop::Refusal(_) | Stop::Unjudged(..) => session.run(harness, &feeds, None, Stage::Convert)?.is_err(),
-    };
+) -> Result<Option<(usize, Stop)>> {
+    let is_named = |step: &Step| step.nodes(model).next_back().is_some_and(|node| names(stop, node));
+    for at in steps.iter().positions(is_named).take(MOST_GUESSES) {
+        let Some(alone) = Part::alone(model, &steps[at]) else { continue };
+        if let Some(own) = session.stop(harness, model, &alone, stage(stop))?.filter(|own| is_repeat(stop, own)) {
+            return Ok(Some((at, own)));
+        }
+    }
+    let mut shortest = None;
     let mut stops = |count: usize| -> Result<bool> {
-        let last = if is_early { Stage::Convert } else { Stage::Run };
-        let run = session.run(harness, &feeds, Some(&ends(model, &steps[..count])), last)?;
-        Ok(run.is_err_and(|other| is_same(stop, &other)))
+        let own = session.stop(harness, model, &front(model, &steps[..count]), stage(stop))?;
+        Ok(own.filter(|own| is_same(stop, own)).map(|own| shortest = Some(own)).is_some())
     };
     // Doubling goes first, since a short front of the model compiles in less time.
     let (mut passing, mut failing) = (0, 1);
@@ -76,64 +104,119 @@ pub fn first_stopping(
             return Ok(None);
         }
     }
-    bisect(passing, failing, stops).map(Some)
+    let at = bisect(passing, failing, stops)?;
+    Ok(Some((at, shortest.unwrap_or_else(|| stop.clone()))))
 }
 
-/// The greatest count that passes, between one that does and one that `fails`.
-pub fn bisect(mut passing: usize, mut failing: usize, mut fails: impl FnMut(usize) -> Result<bool>) -> Result<usize> {
-    while passing + 1 < failing {
-        let middle = passing.midpoint(failing);
-        *(if fails(middle)? { &mut failing } else { &mut passing }) = middle;
+/// A blocker at which TVM stops.
+pub struct Found {
+    pub blocker: Blocker,
+    /// The positions of the nodes that it showed at, or would.
+    pub nodes: Vec<usize>,
+}
+
+impl Found {
+    pub fn stop(&self) -> &Stop {
+        self.blocker.trails[0].stop.as_ref().expect("it is made of a stop")
     }
-    Ok(passing)
 }
 
-/// The changes that the user has not asked for and that might help, each with what to say if it does.
-fn remedies(model: &Model, asked: Changes) -> Vec<(Changes, &'static str)> {
-    let has_pt2e = !asked.decomposes && model.nodes.iter().any(|node| node.op.starts_with("quantized_decomposed::"));
-    let decomposed = Changes { decomposes: true, ..asked };
-    let all = [
-        (
-            model.has_symbolic_dims && !has_pt2e,
-            Changes { fixes_sizes: true, ..asked },
-            "It fails only with symbolic sizes. With --fix-sizes, which takes them from the inputs, TVM runs it.",
-        ),
-        (has_pt2e, decomposed, "With --decompose, which spells the operators of PT2E in core ones, TVM runs it."),
-        (
-            model.has_symbolic_dims && has_pt2e,
-            Changes { fixes_sizes: true, ..decomposed },
-            "With --decompose and --fix-sizes together, TVM runs it.",
-        ),
-    ];
-    all.into_iter().filter(|(applies, ..)| *applies).map(|(_, changes, advice)| (changes, advice)).collect()
-}
-
-fn advice(harness: &mut Harness, session: &Session, model: &Model, stop: &Stop) -> Result<Option<&'static str>> {
-    for (changes, advice) in remedies(model, session.changes) {
-        let mut changed = session.clone();
-        changed.changes = changes;
-        if changed.run(harness, &[model.feeds()], None, Stage::Run)?.is_ok() {
-            return Ok(Some(advice));
-        }
-    }
-    let (reason, is_refusal) = (stop.reason(), stop.verdict() == Verdict::Unsupported);
-    let known = WAYS_AROUND.iter().find(|(marks, _)| is_refusal && marks.iter().any(|mark| reason.contains(mark)));
-    Ok(known.map(|(_, advice)| *advice))
-}
-
-/// The verdict on a model that gave no outputs.
-pub fn explain(harness: &mut Harness, session: &Session, model: Model, stop: Stop) -> Result<ModelVerdict> {
-    let mut checked = ModelVerdict::stopped(session.route, stop.clone());
+/// The node at which TVM stops.
+pub fn locate(harness: &mut Harness, session: &Session, model: &Model, stop: &Stop) -> Result<Found> {
+    let steps = steps(session, model);
     // Each part of a model that hangs would take the whole time limit, so only `minimize` looks into that.
-    if matches!(stop.verdict(), Verdict::Crash | Verdict::Unsupported) {
-        let steps = Plan::of_nodes(&model, session.has_integer_regions()).steps();
-        checked.trail.stopped_at = first_stopping(harness, session, &model, &steps, &stop)?;
-        if let Some(node) = checked.trail.stopped_at.and_then(|at| steps[at].main_node(&model)) {
-            checked.detail += &format!("; at the node {} ({})", node.name, node.op);
-            checked.blamed = Some(node.op.clone());
+    let is_sought = stop.verdict() != Verdict::Timeout;
+    let found = is_sought.then(|| first_stopping(harness, session, model, &steps, stop)).transpose()?.flatten();
+    let (at, own) = found.unzip();
+    // The nodes that the step shares with earlier ones have passed.
+    let is_new = |node: &usize| steps[..at.unwrap_or(0)].iter().all(|earlier| !earlier.nodes.contains(node));
+    let new = at.map(|at| Step { nodes: steps[at].nodes.iter().copied().filter(is_new).collect(), results: vec![] });
+    let nodes =
+        new.iter().flat_map(|new| new.main(model).into_iter().chain(new.nodes.last().copied())).dedup().collect_vec();
+    let stop = own.filter(|own| own.verdict() == Verdict::Unsupported).unwrap_or_else(|| stop.clone());
+    let (title, place) = (stop.reason(), nodes.first().map(|at| (&model.nodes[*at].op, &model.nodes[*at].name)));
+    let trail = Trail::new(session, Rc::new(model.clone()), Rc::default(), stop.verdict());
+    let trail = Trail { stop: Some(stop), step: at.map(|at| steps[at].clone()), ..trail };
+    Ok(Found { blocker: Blocker::new(title, place, trail), nodes })
+}
+
+/// Whether two nodes differ only in the sizes and values of their operands.
+fn are_alike(model: &Model, node: &Node, other: &Node) -> bool {
+    let types = |node: &Node| {
+        let stored = node.inputs.iter().map(|name| model.tensors.get(name));
+        stored.map(|stored| stored.map(|own| (own.dtype(), own.shape.len(), own.size() == 0))).collect_vec()
+    };
+    (&node.op, &node.attributes) == (&other.op, &other.attributes) && !node.composite && types(node) == types(other)
+}
+
+/// The nodes that are left and like those of a blocker that has shown again. A model repeats its layers, and so need
+/// not be bisected for each.
+fn repeats(model: &Model, found: &Found, stop: &Stop) -> Vec<usize> {
+    let known = found
+        .nodes
+        .iter()
+        .map(|at| &model.nodes[*at])
+        .filter(|node| Some(&node.op) == found.blocker.blamed_op.as_ref());
+    let is_again = |node: &&Node| {
+        is_repeat(found.stop(), stop)
+            && (names(stop, node) || stop.reason() == found.stop().reason() || stop.verdict().is_bug())
+    };
+    let known = known.filter(is_again).collect_vec();
+    let is_like = |at: &usize| known.iter().any(|node| are_alike(model, node, &model.nodes[*at]));
+    (0..model.nodes.len()).filter(|at| !model.replaced.contains(at)).filter(is_like).collect()
+}
+
+/// Whether a new blocker is a known one again: at the same operator, or at the branch or loop that holds its node.
+fn is_instance(model: &Model, new: &Found, known: &Found) -> bool {
+    let holds_it = new.nodes.first().is_some_and(|at| {
+        let inner = at - model.nodes[*at].inner..*at;
+        known.nodes.iter().any(|own| inner.contains(own)) && !names(new.stop(), &model.nodes[*at])
+    });
+    let is_same_place = new.blocker.blamed_op == known.blocker.blamed_op || new.nodes.is_empty();
+    holds_it && is_same(known.stop(), new.stop()) || is_same_place && is_repeat(known.stop(), new.stop())
+}
+
+/// Replaces the nodes of each blocker by the framework's tensors, and finds the next. Gives why it ends before TVM
+/// runs the rest, if it does.
+pub fn look_behind(
+    harness: &mut Harness,
+    session: &Session,
+    model: &mut Model,
+    found: &mut Vec<Found>,
+    announce: fn(&str),
+) -> Result<Option<String>> {
+    let mut failing = found[0].nodes.clone();
+    for _ in 0..MOST_ROUNDS {
+        if failing.is_empty() {
+            return Ok(Some("no node is blamed for the last".into()));
         }
-        checked.notes = advice(harness, session, &model, &stop)?.into_iter().map_into().collect();
+        model.replace(failing);
+        let (steps, route) = (steps(session, model), session.route);
+        let run = |harness: &mut Harness| {
+            Ok(session.stop(harness, model, &front(model, &steps), Stage::Run)?.map_or(Ok(()), Err))
+        };
+        let is_found = |crash: &Crash| found.iter().any(|own| is_same(own.stop(), &Stop::Bug(crash.clone())));
+        let stop = match if steps.is_empty() { Ok(()) } else { harness.confirmed(route, is_found, run)?.0 } {
+            Ok(()) => return Ok(None),
+            Err(Stop::Unjudged(_, reason)) => return Ok(Some(reason)),
+            Err(stop) => stop,
+        };
+        if let Some((like, known)) =
+            found.iter_mut().map(|known| (repeats(model, known, &stop), known)).find(|(like, _)| !like.is_empty())
+        {
+            known.nodes.extend(&like);
+            failing = like;
+            continue;
+        }
+        let new = locate(harness, session, model, &stop)?;
+        failing = new.nodes.clone();
+        match found.iter_mut().find(|known| is_instance(model, &new, known)) {
+            Some(known) => known.nodes.extend(new.nodes),
+            None => {
+                announce(&new.blocker.line());
+                found.push(new);
+            }
+        }
     }
-    checked.trail.model = Some(model);
-    Ok(checked)
+    Ok(Some(format!("the search ends after {MOST_ROUNDS} compiles")))
 }

@@ -7,37 +7,47 @@ use itertools::Itertools;
 use super::difference::agree;
 use super::layer::{Layer, LayerJudge};
 use super::lower::Lowering;
+use super::part::Part;
 use super::session::{Outputs, Session};
+use super::state;
 use super::steps::{Plan, Step};
 use crate::case::Verdict;
 use crate::error::Result;
-use crate::frontend::{Feeds, Model, Stored, Tensors};
+use crate::frontend::{Model, Node, Stored, Tensors};
 use crate::oracle::{Assessment, Exposure, Harness, Kind, Ruling, Stop, Subject};
 use crate::route::Route;
 use crate::runner::Stage;
 
-/// The runs with tensors exposed. Each compile serves all the samples whose layers are judged.
+/// The runs with tensors exposed. Each compile serves all the calls, which it makes in order.
 pub struct Exposed {
-    samples: Vec<Feeds>,
-    runs: BTreeMap<Vec<String>, Result<Vec<Outputs>, Stop>>,
+    /// For each call, the inputs, and the framework's results of the nodes that are replaced.
+    calls: Vec<Tensors>,
+    runs: BTreeMap<Part, Result<Vec<Outputs>, Stop>>,
 }
 
 impl Exposed {
-    pub fn new(samples: Vec<Feeds>) -> Self {
-        Self { samples, runs: BTreeMap::new() }
+    pub fn new(calls: Vec<Tensors>) -> Self {
+        Self { calls, runs: BTreeMap::new() }
     }
 
-    fn run(
+    /// TVM's values of these tensors in each call.
+    pub fn run(
         &mut self,
         harness: &mut Harness,
         session: &Session,
+        model: &Model,
         names: &[String],
-        place: usize,
-    ) -> Result<Result<Outputs, Stop>> {
-        if !self.runs.contains_key(names) {
-            self.runs.insert(names.to_vec(), session.run(harness, &self.samples, Some(names), Stage::Run)?);
+    ) -> Result<Result<Vec<Outputs>, Stop>> {
+        let writers = model.state.iter().flat_map(|state| state.writers.clone());
+        let part = Part::computing(model, writers, names.to_vec());
+        if !self.runs.contains_key(&part) {
+            let run = match self.calls.iter().map(|tensors| part.feeds(tensors)).collect::<Option<Vec<_>>>() {
+                Some(samples) => session.run(harness, &samples, Some((model, &part)), Stage::Run)?,
+                None => Err(Stop::Unjudged(Verdict::Undecided, "its calls take different branches".into())),
+            };
+            self.runs.insert(part.clone(), run);
         }
-        Ok(self.runs[names].as_ref().map(|runs| runs[place].clone()).map_err(Stop::clone))
+        Ok(self.runs[&part].clone())
     }
 }
 
@@ -45,7 +55,7 @@ impl Exposed {
 pub struct ModelSubject<'a> {
     pub session: &'a Session,
     pub model: &'a Model,
-    /// What TVM returned for the model as it is.
+    /// What TVM returned for the model as it is, but for the nodes that are replaced.
     plain: Outputs,
     runs: &'a mut Exposed,
     /// The place of the sample among those of `runs`.
@@ -111,6 +121,36 @@ fn excuse_layouts(model: &Model, tvm: &Tensors, layers: &mut [Layer]) {
     }
 }
 
+/// Whether a node makes integers of floats, so that another order of arithmetic may flip them.
+fn rounds(model: &Model, node: &Node) -> bool {
+    let is_float = |name: &String| model.tensors.get(name).map(Stored::is_float);
+    node.operands().any(|name| is_float(name) == Some(true)) && node.results().any(|name| is_float(name) != Some(true))
+}
+
+/// Rules on a branch or a loop that differs from the framework's, by the copy of its nodes. Those layers explain it if
+/// it gives what they give. It is guilty itself if they give what the framework does.
+fn rule_by_copy(model: &Model, tensors: &Tensors, layer: &mut Layer, expected: &[Stored]) -> Result<()> {
+    let Some(&at) = layer.step.nodes.last().filter(|_| layer.status != Ruling::Legal) else { return Ok(()) };
+    let node = &model.nodes[at];
+    let copy = |name| tensors.get(node.forwards.get(node.outputs.iter().position(|own| own == name)?)?);
+    let Some(copies) = layer.step.results.iter().map(copy).collect::<Option<Vec<_>>>() else { return Ok(()) };
+    let all_agree = |others: Vec<&Stored>| {
+        others
+            .into_iter()
+            .zip(&copies)
+            .map(|(other, copy)| agree(copy, other))
+            .process_results(|mut all| all.all(|is| is))
+    };
+    if all_agree(layer.step.results.iter().map(|name| &tensors[name]).collect())? {
+        (layer.status, layer.kind, layer.detail) = (Ruling::Legal, None, None);
+    } else if all_agree(expected.iter().collect())?
+        && !model.nodes[at - node.inner..at].iter().any(|own| rounds(model, own))
+    {
+        (layer.status, layer.kind) = (Ruling::Guilty, layer.kind.or(Some(Kind::Value)));
+    }
+    Ok(())
+}
+
 impl<'a> ModelSubject<'a> {
     pub fn new(session: &'a Session, model: &'a Model, plain: Outputs, runs: &'a mut Exposed, place: usize) -> Self {
         Self { session, model, plain, runs, place, exposed: model.outputs.iter().unique().count() }
@@ -120,10 +160,12 @@ impl<'a> ModelSubject<'a> {
         Plan::new(self.model, exposure == Some(Exposure::Quantized) || self.session.has_integer_regions())
     }
 
-    /// The outputs, then the results of the other steps.
+    /// The outputs, then the results of the other steps, and the state.
     fn wanted(&self, exposure: Exposure) -> Vec<String> {
-        let results = self.plan(Some(exposure)).steps().into_iter().flat_map(|step| step.results);
-        self.model.outputs.iter().cloned().chain(results).unique().collect()
+        let plan = self.plan(Some(exposure));
+        let results = plan.steps().into_iter().flat_map(|step| step.results);
+        let state = plan.state().filter(|state| !state.is_hidden).map(|state| state.name.clone());
+        self.model.outputs.iter().cloned().chain(results).chain(state).unique().collect()
     }
 
     fn observed(&self, names: &[String], values: Vec<Stored>, exposure: Option<Exposure>) -> Run {
@@ -139,8 +181,9 @@ impl<'a> ModelSubject<'a> {
 
     /// Each step with the framework's results on TVM's operands, then each output that no step computes.
     fn steps(&self, harness: &mut Harness, plan: &Plan, tvm: &Tensors) -> Result<Result<Vec<Replayed>, Stop>> {
-        let steps = plan.steps();
-        let is_computed = |name: &&String| steps.iter().any(|step| step.results.contains(name));
+        let is_state = |name: &String| plan.state().any(|state| state.name == *name);
+        let steps = plan.steps().into_iter().filter(|step| !step.results.iter().all(is_state)).collect_vec();
+        let is_computed = |name: &&String| is_state(name) || steps.iter().any(|step| step.results.contains(name));
         let returned = self.model.outputs.iter().filter(|name| !is_computed(name)).unique().collect_vec();
         let returned = returned.into_iter().map(|name| {
             (Step { nodes: vec![], results: vec![name.clone()] }, Some(vec![self.model.tensors[name].clone()]))
@@ -169,11 +212,14 @@ impl Subject for ModelSubject<'_> {
         if is_repeat || names.iter().all(|name| self.model.outputs.contains(name)) {
             return Ok(None);
         }
-        Ok(Some(match self.runs.run(harness, self.session, &names, self.place)? {
-            Ok(values) if values.len() == names.len() => Ok(self.observed(&names, values, Some(exposure))),
-            Ok(_) => Err(Stop::Unjudged(Verdict::Undecided, "it returns another number of them".into())),
-            Err(stop) => Err(stop),
-        }))
+        Ok(Some(
+            match self.runs.run(harness, self.session, self.model, &names)?.map(|mut runs| runs.swap_remove(self.place))
+            {
+                Ok(values) if values.len() == names.len() => Ok(self.observed(&names, values, Some(exposure))),
+                Ok(_) => Err(Stop::Unjudged(Verdict::Undecided, "it returns another number of them".into())),
+                Err(stop) => Err(stop),
+            },
+        ))
     }
 
     fn assess(&mut self, harness: &mut Harness, run: &Run) -> Result<Layers> {
@@ -196,12 +242,23 @@ impl Subject for ModelSubject<'_> {
         };
         let (tensors, Session { route, options, .. }) = (&overlay(model, tvm), self.session);
         let lowering = Lowering::new(model, tensors, *route, options);
-        let judge = LayerJudge { lowering, plan, framework: route.reference(), is_end_to_end };
+        let judge = LayerJudge {
+            lowering,
+            plan,
+            framework: model.framework.as_deref().unwrap_or(route.reference()),
+            is_end_to_end,
+        };
         let rule = |(step, expected): &Replayed| {
             crate::interrupt::check()?;
-            judge.layer(step, expected.as_deref(), &mut || self.session.nudged(harness, model, step, tvm))
+            let mut layer =
+                judge.layer(step, expected.as_deref(), &mut || self.session.nudged(harness, model, step, tvm))?;
+            if let Some(expected) = expected.as_ref().filter(|_| !is_end_to_end) {
+                rule_by_copy(model, tensors, &mut layer, expected)?;
+                state::blame_hidden(harness, self.session, &judge, tvm, &mut layer)?;
+            }
+            Ok(layer)
         };
-        let mut layers: Vec<_> = steps.iter().map(rule).try_collect()?;
+        let mut layers = [state::returned(&judge, tvm)?, steps.iter().map(rule).collect::<Result<_>>()?].concat();
         excuse_layouts(model, tvm, &mut layers);
         Ok(Layers { layers, tensors: tvm.clone(), differs, is_end_to_end, ..Layers::default() })
     }

@@ -1,34 +1,24 @@
 //! The verdict on a model file, in words.
 
 use std::path::Path;
+use std::rc::Rc;
 
 use itertools::Itertools;
 
+use super::blocker::{Blocker, Trail};
 use super::difference::Difference;
 use super::layer::Layer;
-use super::lower::{Lowering, Piece};
+use super::lower::Lowering;
 use super::outputs::Survey;
 use super::region::first_wrong;
 use super::session::Session;
 use super::subject::{Layers, overlay};
 use crate::case::{Verdict, now};
 use crate::error::Result;
-use crate::frontend::{Model, Tensors};
+use crate::frontend::Model;
 use crate::oracle::{Assessment, Conclusion, Crash, Harness, Judged, Kind, Ruling, Stop};
 use crate::route::Route;
 use crate::store::{Gap, LayerRecord, ModelRecord};
-
-/// What it takes to cut a model's bug out.
-#[derive(Default)]
-pub(super) struct Trail {
-    /// The position among the steps of `Plan::of_nodes` of the one at which TVM stops.
-    pub stopped_at: Option<usize>,
-    /// A part of the guilty region that is wrong without the rest.
-    pub guilty_part: Option<Piece>,
-    pub model: Option<Model>,
-    /// What TVM returned.
-    pub tensors: Tensors,
-}
 
 /// What became of a model.
 pub struct ModelVerdict {
@@ -51,13 +41,35 @@ pub struct ModelVerdict {
     /// What else the user should know, in whole sentences.
     pub notes: Vec<String>,
     pub survey: Survey,
-    pub(super) trail: Trail,
+    /// Each distinct crash, refusal and guilty layer. The first is the one that the verdict is for.
+    pub blockers: Vec<Blocker>,
+    /// Where the first legal flip is.
+    pub(super) flip: Option<Trail>,
+    /// What TVM was held against.
+    pub framework: String,
 }
 
 impl ModelVerdict {
     fn new(route: Route, verdict: Verdict, detail: String) -> Self {
-        let (target, tvm, title, crash, layers, culprit, blamed, notes, survey, trail) = Default::default();
-        Self { route, target, tvm, verdict, title, detail, crash, layers, culprit, blamed, notes, survey, trail }
+        let (target, tvm, title, crash, layers, culprit, blamed, notes, survey) = Default::default();
+        let (blockers, flip, framework) = (vec![], None, route.reference().into());
+        Self {
+            route,
+            target,
+            tvm,
+            verdict,
+            title,
+            detail,
+            crash,
+            layers,
+            culprit,
+            blamed,
+            notes,
+            survey,
+            blockers,
+            flip,
+            framework,
+        }
     }
 
     pub(super) fn stopped(route: Route, stop: Stop) -> Self {
@@ -65,6 +77,11 @@ impl ModelVerdict {
         let Stop::Bug(crash) = stop else { return checked };
         let detail = if crash.gist.is_empty() { crash.title() } else { crash.gist.clone() };
         Self { title: Some(crash.title()), detail, crash: Some(crash), ..checked }
+    }
+
+    /// Where the failure shows that the verdict is for, or else the first legal flip.
+    pub fn trail(&self) -> Option<&Trail> {
+        self.blockers.first().map(|blocker| &blocker.trails[0]).or(self.flip.as_ref())
     }
 
     pub fn culprit(&self) -> Option<&Layer> {
@@ -83,7 +100,17 @@ impl ModelVerdict {
         };
         let (name, detail, layers) = (file.display().to_string(), self.detail.clone(), self.layers.iter().map(layer));
         let Self { route, verdict, culprit, .. } = *self;
-        ModelRecord { name, route, verdict, detail, checked: Some(now()), culprit, layers: layers.collect() }
+        let crashes = self.blockers.iter().filter(|own| own.trails[0].crash().is_some()).map(Blocker::line).collect();
+        ModelRecord {
+            name,
+            route,
+            verdict,
+            detail,
+            checked: Some(now()),
+            culprit,
+            layers: layers.collect(),
+            crashes: Some(crashes),
+        }
     }
 
     /// The first layer with this ruling, and why it is not simply legal.
@@ -96,13 +123,14 @@ impl ModelVerdict {
     /// The first layer whose result differs from that of the framework's own run, and how.
     fn first_flip(&self) -> Option<(usize, String)> {
         self.layers.iter().enumerate().find_map(|(at, Layer { name, op, total, tensor, .. })| {
-            let place = total.as_ref()?.first.as_ref()?.describe(tensor, self.route.reference());
+            let place = total.as_ref()?.first.as_ref()?.describe(tensor, &self.framework);
             Some((at, format!("the first flip is in layer {} ({op} {name}): {place}", at + 1)))
         })
     }
 
     fn of_layers(route: Route, model: &Model, steps: Layers) -> Self {
-        let (verdict, framework, differs) = (steps.verdict(), route.reference(), steps.differs);
+        let (verdict, framework, differs) =
+            (steps.verdict(), model.framework.as_deref().unwrap_or(route.reference()), steps.differs);
         if let Some(failure) = steps.failure {
             let outputs = if differs { "differ from" } else { "agree with" };
             return Self::new(
@@ -115,8 +143,8 @@ impl ModelVerdict {
             let detail = format!("there are {count}, not {}", model.outputs.len());
             return Self { title: Some(Kind::OutputCount.title("", "")), ..Self::new(route, verdict, detail) };
         }
-        let trail = Trail { tensors: steps.tensors, ..Trail::default() };
-        let mut checked = Self { layers: steps.layers, trail, ..Self::new(route, verdict, String::new()) };
+        let mut checked =
+            Self { layers: steps.layers, framework: framework.into(), ..Self::new(route, verdict, String::new()) };
         let why = |ruling| checked.first(ruling).map(|(_, why)| why).unwrap_or_default();
         (checked.culprit, checked.detail) = match (verdict, checked.first(Ruling::Guilty), checked.first_flip()) {
             (_, Some((at, why)), _) if differs => (Some(at), why),
@@ -154,7 +182,6 @@ impl ModelVerdict {
         match checked.culprit().filter(|layer| is_whole(layer)).and_then(|layer| layer.detail.clone()) {
             Some(fault) if checked.verdict.is_bug() => Self {
                 title: Some("the model's output is illegal".into()),
-                trail: checked.trail,
                 ..Self::new(route, checked.verdict, format!("{fault}; no layer is blamed, because {reason}"))
             },
             _ if checked.verdict.is_bug() => checked,
@@ -164,8 +191,13 @@ impl ModelVerdict {
         }
     }
 
-    pub(super) fn concluded(route: Route, model: &Model, judged: Judged<Layers>) -> Self {
-        let checked = match judged.conclusion {
+    pub(super) fn concluded(session: &Session, model: &Rc<Model>, judged: Judged<Layers>) -> Self {
+        let route = session.route;
+        let tensors = match &judged.conclusion {
+            Conclusion::Stepwise(layers, _) | Conclusion::EndToEnd(layers, _) => Rc::new(layers.tensors.clone()),
+            Conclusion::Stopped(_) | Conclusion::Undecided(..) => Rc::default(),
+        };
+        let mut checked = match judged.conclusion {
             Conclusion::Stopped(stop) => Self::stopped(route, stop),
             Conclusion::Stepwise(layers, _) | Conclusion::EndToEnd(layers, None) => {
                 Self::of_layers(route, model, layers)
@@ -173,24 +205,41 @@ impl ModelVerdict {
             Conclusion::EndToEnd(whole, Some(reason)) => Self::of_outputs(route, model, whole, &reason),
             Conclusion::Undecided(_, reason) => Self::new(route, Verdict::Undecided, reason),
         };
-        Self { trail: Trail { model: Some(model.clone()), ..checked.trail }, ..checked }
+        let trail = Trail::new(session, model.clone(), tensors, checked.verdict);
+        let guilty = checked.layers.iter().filter(|layer| layer.status == Ruling::Guilty).collect_vec();
+        for (at, layer) in guilty.iter().enumerate() {
+            if !guilty[..at].iter().any(|earlier| layer.step.includes(&earlier.step)) {
+                Blocker::new(layer.title(), Some((&layer.op, &layer.name)), trail.at(layer))
+                    .join(&mut checked.blockers);
+            }
+        }
+        if let Some(title) = checked.title.clone().filter(|_| guilty.is_empty()) {
+            checked.blockers.push(Blocker::new(title, None, trail.clone()));
+        }
+        checked.flip = (checked.verdict == Verdict::Rounding)
+            .then(|| checked.culprit().map_or(trail.clone(), |layer| trail.at(layer)));
+        checked
     }
 
     /// Moves the blame for a guilty region from its last operator to the first that is wrong.
-    pub(super) fn blame_in_region(&mut self, harness: &mut Harness, session: &Session) -> Result<()> {
-        let (Some(model), Some(at), Verdict::WrongResult) = (&self.trail.model, self.culprit, self.verdict) else {
-            return Ok(());
-        };
-        let (tensors, layer) = (&overlay(model, &self.trail.tensors), &mut self.layers[at]);
-        let Ok(region) = Lowering::new(model, tensors, self.route, &session.options).piece(&layer.step) else {
+    pub(super) fn blame_in_region(&mut self, harness: &mut Harness) -> Result<()> {
+        let (Some(at), Verdict::WrongResult) = (self.culprit, self.verdict) else { return Ok(()) };
+        let (trail, layer) = (self.blockers[0].trails[0].clone(), &mut self.layers[at]);
+        let (model, tensors) = (&trail.model, &overlay(&trail.model, &trail.tensors));
+        let Ok(region) = Lowering::new(model, tensors, self.route, &trail.session.options).piece(&layer.step) else {
             return Ok(());
         };
         let Some((position, piece)) = first_wrong(harness, &region)? else { return Ok(()) };
-        let (node, old) = (&model.nodes[layer.step.nodes[position]], format!("({} {})", layer.op, layer.name));
+        let result = &region.names[&region.case.graph.nodes[position].outputs[0]];
+        let Some(node) = layer.step.nodes(model).find(|node| node.outputs.contains(result)) else { return Ok(()) };
+        let old = format!("({} {})", layer.op, layer.name);
         self.detail =
             self.detail.replacen(&old, &format!("({} {}, in the region up to {})", node.op, node.name, layer.name), 1);
         (layer.op, layer.name) = (node.op.clone(), node.name.clone());
-        (self.title, self.blamed, self.trail.guilty_part) = (Some(layer.title()), Some(node.op.clone()), Some(piece));
+        (self.title, self.blamed) = (Some(layer.title()), Some(node.op.clone()));
+        let first = &mut self.blockers[0];
+        (first.title, first.blamed_op, first.node) = (layer.title(), self.blamed.clone(), Some(node.name.clone()));
+        first.trails[0].guilty_part = Some(piece);
         Ok(())
     }
 }

@@ -9,11 +9,11 @@ use serde_json::json;
 
 use super::flags::{Flags, format_of};
 use super::known::Knowledge;
-use super::minimize::located;
+use super::minimize::{cut_out, located};
 use super::thresholds::Gates;
 use super::{Output, UNJUDGED, say};
 use crate::case::Verdict;
-use crate::check::{self, Baseline, Changes, Drift, Inputs, Layer, ModelVerdict, Session};
+use crate::check::{Baseline, Blocker, Changes, Drift, Inputs, Layer, ModelVerdict, Session};
 use crate::frontend::Format;
 use crate::oracle::{Bug, Harness};
 use crate::report::junit::{self, Checked};
@@ -80,6 +80,7 @@ struct CheckedModel<'a> {
     drift: Option<Drift>,
     baseline: Option<Baseline>,
     notes: &'a [String],
+    blockers: &'a [Blocker],
     /// The position in `layers` of the first guilty one, or of the first legal flip.
     culprit: Option<usize>,
     layers: &'a [Layer],
@@ -193,21 +194,19 @@ impl Command {
         // A mistyped baseline should not wait for the compiles.
         self.float_model(Route::ALL[0])?;
         let (session, mut checked) = self.flags.checked(harness, file, format, inputs)?;
-        let has_failed = checked.verdict.is_bug() || checked.verdict == Verdict::Unsupported;
-        let is_kept = has_failed && self.knowledge.has_verdict(&checked.record(file));
-        let most = if self.knowledge.accepts && !is_kept { usize::MAX } else { 1 };
-        // To cut a hang out takes many more.
-        let is_cut = checked.verdict.is_bug() && (checked.verdict != Verdict::Timeout || most > 1);
-        let bugs = if is_cut { check::each_bug(harness, &session, &mut checked, most)? } else { vec![] };
-        let (known, is_explained) = self.knowledge.explain(harness, &bugs)?;
+        let is_kept = checked.verdict.is_bug() && self.knowledge.has_verdict(&checked.record(file));
+        let is_strict = self.knowledge.accepts && !is_kept;
+        let (bug, is_explained) = self.knowledge.explain_blockers(harness, &mut checked.blockers, is_strict)?;
+        let known = checked.blockers.first().and_then(|first| first.known.clone());
         store.map(|store| checked.record(file).save(store.root())).transpose()?;
-        let ModelVerdict { survey, notes, culprit, route, .. } = &checked;
+        let ModelVerdict { survey, notes, culprit, route, blockers, .. } = &checked;
         save.map(|folder| survey.save(harness, &session, &folder)).transpose()?;
         let baseline = self.float_model(*route)?.map(|float| survey.baseline(harness, &float)).transpose()?.flatten();
         let (outcome, drift) = (Outcome { known, ..self.flags.outcome(file, &checked) }, survey.drift()?);
         let head = [terminal::subject(&outcome)]
             .into_iter()
             .chain(layers::drifts(&checked, drift, baseline))
+            .chain(layers::blockers(blockers))
             .chain(notes.clone());
         let text = format!(
             "{}\n{}\n{}",
@@ -216,11 +215,12 @@ impl Command {
             layers::layers(&checked)
         );
         let (inputs, layers) = (survey.count(), &checked.layers);
-        let json = CheckedModel { outcome: &outcome, inputs, drift, baseline, notes, culprit: *culprit, layers };
+        let json =
+            CheckedModel { outcome: &outcome, inputs, drift, baseline, notes, blockers, culprit: *culprit, layers };
         let output = Output::new(&json, text.trim_end().into(), self.flags.is_reportable(&checked))?;
-        let cut =
-            (self.locate && checked.verdict.is_bug()).then(|| check::cut(harness, &session, &checked)).transpose()?;
-        let output = self.locating(harness, output, cut.as_ref().map(|cut| &cut.bug))?;
+        let is_uncut = self.locate && checked.verdict.is_bug() && bug.is_none();
+        let bug = if is_uncut { Some(cut_out(harness, checked.trail())?.bug) } else { bug };
+        let output = self.locating(harness, output, bug.as_ref())?;
         let is_sought = self.is_worth_bisecting(harness, &outcome)?;
         self.conclude(output, outcome, drift, Met { is_sought, is_accepted: is_kept || is_explained })
     }
@@ -269,6 +269,9 @@ impl Command {
     fn check(&self, harness: &mut Harness, file: &Path, place: Option<usize>) -> Result<Answer> {
         let Some(format) = format_of(file) else { return self.check_case(harness, file) };
         let (mut inputs, mut save) = (self.flags.inputs(), self.save.clone());
+        if !self.bisect {
+            inputs.on_blocker = Some(|blocker| say(&format!("Found {}", terminal::clipped(blocker))));
+        }
         if let Some(place) = place {
             // Several models seldom take the same inputs.
             let beside = [file.with_added_extension("npz"), file.with_extension("npz")];

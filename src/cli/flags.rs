@@ -10,7 +10,7 @@ use itertools::Itertools;
 use super::compilation::Compilation;
 use super::{ToolchainArguments, say};
 use crate::case::{Case, Verdict};
-use crate::check::{self, Changes, InputShape, Inputs, Layer, ModelVerdict, Session};
+use crate::check::{self, Changes, Feed, InputShape, Inputs, Layer, ModelVerdict, Session};
 use crate::frontend::Format;
 use crate::ir::Graph;
 use crate::oracle::{Bug, Harness, Symptom};
@@ -35,6 +35,15 @@ pub struct ModelFlags {
     /// Judge the layers on the N inputs that drift most [default: all, or fewer for a large model]
     #[arg(long, value_name = "N")]
     layerwise: Option<NonZeroUsize>,
+    /// Make an output an input of the next step, as decoding does: logits=ids, 1=past or 'present.*=past.*'
+    #[arg(long = "feed", value_name = "OUTPUT=INPUT")]
+    feeds: Vec<Feed>,
+    /// How many steps to run with --feed
+    #[arg(long, value_name = "N", default_value_t = 4, requires = "feeds", value_parser = clap::value_parser!(u16).range(2..=4096))]
+    steps: u16,
+    /// Check only this signature of a TFLite file [default: all, those after the first on seeded inputs]
+    #[arg(long, value_name = "KEY")]
+    signature: Option<String>,
     /// Give a model's symbolic sizes those of its inputs before TVM sees it
     #[arg(long)]
     fix_sizes: bool,
@@ -85,12 +94,15 @@ impl Flags {
     }
 
     pub fn inputs(&self) -> Inputs {
-        let ModelFlags { inputs, shapes, seed, layerwise, .. } = &self.model;
+        let ModelFlags { inputs, shapes, seed, layerwise, feeds, steps, .. } = &self.model;
         Inputs {
             paths: inputs.clone(),
             shapes: shapes.clone(),
             seed: seed.unwrap_or(0),
             layerwise: layerwise.map(usize::from),
+            feeds: feeds.clone(),
+            steps: usize::from(*steps),
+            on_blocker: None,
         }
     }
 
@@ -117,6 +129,7 @@ impl Flags {
         let (fixed, route) = (self.compilation.fixed(), self.route_of(file, format)?);
         let changes = Changes { fixes_sizes: self.model.fix_sizes, decomposes: self.model.decompose };
         let mut session = Session::open(file, format, route, fixed.over(Options::default()), changes)?;
+        session.signature.clone_from(&self.model.signature);
         let mut checked = check::checked(harness, &mut session, inputs, !fixed.has(Key::Executor))?;
         (checked.target, checked.tvm) = (harness.target(route, session.options())?, harness.versions(route)?.tvm);
         Ok((session, checked))
@@ -134,7 +147,7 @@ impl Flags {
             Finding::new(Bug::new(case, Symptom::Crash(crash)), false, 0.0, Default::default()).id
         });
         Outcome {
-            path: file.into(),
+            path: file.to_string_lossy().into_owned().into(),
             route: checked.route,
             target: checked.target.clone(),
             tvm: Some(checked.tvm.clone()),
@@ -173,10 +186,10 @@ impl Flags {
     /// The case in a file, with the route and options that the flags ask for.
     pub fn case(&self, file: &Path) -> Result<Case> {
         ensure!(!self.has_inputs(), "--inputs, --shape and --seed are for model files; a case has its own");
-        let ModelFlags { layerwise, fix_sizes, decompose, .. } = self.model;
+        let ModelFlags { layerwise, fix_sizes, decompose, feeds, signature, .. } = &self.model;
         ensure!(
-            layerwise.is_none() && !fix_sizes && !decompose,
-            "--layerwise, --fix-sizes and --decompose are for model files"
+            layerwise.is_none() && !fix_sizes && !decompose && feeds.is_empty() && signature.is_none(),
+            "--layerwise, --feed, --signature, --fix-sizes and --decompose are for model files"
         );
         let stored = self.stored(file)?;
         let mut case = stored.clone();

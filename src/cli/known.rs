@@ -6,6 +6,8 @@ use std::sync::OnceLock;
 use anyhow::{Result, ensure};
 
 use super::skipping;
+use crate::case::Verdict;
+use crate::check::{self, Blocker};
 use crate::oracle::{Bug, Harness};
 use crate::store::{ModelRecord, load_cases, shipped};
 use crate::triage::{Known, KnownAs};
@@ -39,6 +41,29 @@ impl Knowledge {
         let shipped = self.shipped.get_or_init(|| Known::of(shipped().iter().map(|record| &record.case)));
         let named = if own[0].is_some() { own[0].clone() } else { name(shipped, first)? };
         Ok((named, own.iter().all(Option::is_some)))
+    }
+
+    /// Names the known bug of each blocker that is a bug. Gives the first one's bug as it was cut out, and whether the
+    /// user accepts them all. With `is_strict`, that takes each guilty layer.
+    pub fn explain_blockers(
+        &self,
+        harness: &mut Harness,
+        blockers: &mut [Blocker],
+        is_strict: bool,
+    ) -> Result<(Option<Bug>, bool)> {
+        let (mut first, mut is_accepted) = (None, blockers.first().is_some_and(|first| first.verdict.is_bug()));
+        // To cut a hang out takes many more.
+        let is_cut = |blocker: &Blocker| blocker.verdict.is_bug() && (blocker.verdict != Verdict::Timeout || is_strict);
+        is_accepted &= blockers.iter().all(|blocker| is_cut(blocker) || !blocker.verdict.is_bug());
+        for (at, blocker) in blockers.iter_mut().enumerate().filter(|(_, blocker)| is_cut(blocker)) {
+            let trails = blocker.trails.iter().take(if is_strict { usize::MAX } else { 1 });
+            let bugs =
+                trails.map(|trail| Ok(check::cut(harness, trail)?.map(|cut| cut.bug))).collect::<Result<Vec<_>>>()?;
+            let (known, is_explained) = self.explain(harness, &bugs)?;
+            (blocker.known, is_accepted) = (known, is_accepted && is_explained);
+            first = if at == 0 { bugs.into_iter().next().flatten() } else { first };
+        }
+        Ok((first, is_accepted))
     }
 
     /// Whether a verdict on a model is one that the user has kept.

@@ -1,7 +1,8 @@
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
 
@@ -9,7 +10,7 @@ use super::flags::{Flags, format_of};
 use super::progress::Progress;
 use super::thresholds::FailOn;
 use super::{DEFAULT_OUT, Output, say};
-use crate::check;
+use crate::check::{self, Cut, Inputs, LARGEST_EXCERPT, Trail};
 use crate::frontend::Format;
 use crate::oracle::{Bug, Harness};
 use crate::report::{self, terminal};
@@ -25,6 +26,9 @@ pub struct Arguments {
     /// Write the finding to DIR/findings
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     out: PathBuf,
+    /// Minimize this one of a model's blockers, as `check` numbers them [default: the first]
+    #[arg(long, value_name = "N")]
+    blocker: Option<NonZeroUsize>,
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
@@ -93,7 +97,8 @@ fn shrink(harness: &mut Harness, store: &Store, bug: &Bug, covers: &[PathBuf]) -
     Ok((finding, summary))
 }
 
-fn minimize_case(Arguments { file, out, flags, fail_on }: &Arguments) -> Result<Output> {
+fn minimize_case(Arguments { file, out, blocker, flags, fail_on }: &Arguments) -> Result<Output> {
+    anyhow::ensure!(blocker.is_none(), "--blocker is for model files");
     let case = flags.case(file)?;
     let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
     let is_flaky = case.expected.as_ref().is_some_and(|expected| expected.flaky);
@@ -117,16 +122,36 @@ struct MinimizedModel {
     original_activations: bool,
 }
 
-fn minimize_model(Arguments { file, out, flags, fail_on }: &Arguments, format: &'static Format) -> Result<Output> {
+/// A model's bug as a case.
+pub fn cut_out(harness: &mut Harness, trail: Option<&Trail>) -> Result<Cut> {
+    let cut = trail.map(|trail| check::cut(harness, trail)).transpose()?.flatten();
+    let most = LARGEST_EXCERPT >> 20;
+    cut.with_context(|| format!("the bug needs more than {most} MB of the model, or does not show in every run"))
+}
+
+fn minimize_model(
+    Arguments { file, out, blocker, flags, fail_on }: &Arguments,
+    format: &'static Format,
+) -> Result<Output> {
     let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
-    let (session, checked) = flags.checked(harness, file, format, &flags.inputs())?;
+    let place = blocker.map(|number| number.get() - 1).filter(|place| *place > 0);
+    let inputs = Inputs { on_blocker: place.map(|_| (|_| ()) as fn(&str)), ..flags.inputs() };
+    let (_, checked) = flags.checked(harness, file, format, &inputs)?;
     checked.record(file).save(out)?;
-    let outcome = flags.outcome(file, &checked);
+    let mut outcome = flags.outcome(file, &checked);
     checked.notes.iter().for_each(|note| say(note));
-    if !flags.is_reportable(&checked) {
+    let mut trail = checked.trail().filter(|_| flags.is_reportable(&checked));
+    if let Some(place) = place {
+        let count = checked.blockers.len();
+        let chosen = checked.blockers.get(place).with_context(|| format!("the model has {count} blocker(s)"))?;
+        (outcome.verdict, outcome.blamed_op) = (chosen.verdict, chosen.blamed_op.clone());
+        (outcome.title, outcome.detail) = (None, chosen.title.clone());
+        trail = chosen.trails.first().filter(|_| chosen.verdict.is_bug());
+    }
+    if trail.is_none() {
         return nothing_to_minimize(&outcome, fail_on);
     }
-    let cut = check::cut(harness, &session, &checked)?;
+    let cut = cut_out(harness, trail)?;
     let (finding, mut summary) = shrink(harness, &store, &cut.bug, &[])?;
     if finding.standing.blamed_op(&finding.bug) == cut.bug.last_op() && cut.bug.case.graph.operators().count() <= 1 {
         summary.outcome.blamed_op = outcome.blamed_op.or(summary.outcome.blamed_op);

@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use super::audit::Auditor;
 use super::compare::Comparison;
-use super::ruling::{agrees, typical};
+use super::ruling::{Precision, agrees, typical};
 use super::tolerance::{Departure, Pair, Seen, Tolerance};
 use super::violation::{Violation, upstream};
 use super::{Judgement, Stop};
@@ -19,6 +19,14 @@ impl Auditor<'_> {
         let input = graph.inputs.iter().position(|input| input.id == value).map(|at| self.samples[sample][at].clone());
         let tensor = input.or_else(|| Some(graph.constant(value)?.data.tensor(ty)))?;
         Some((tensor, ty.dtype().is_float()))
+    }
+
+    /// A case returns `bfloat16` as `float32`.
+    fn precision(&self, output: usize) -> Option<Precision> {
+        let graph = &self.case.graph;
+        let is_coarse = graph.nodes.iter().any(|node| matches!(&node.op, Op::Opaque(node) if node.casts_to_bfloat16()));
+        let own = Precision::of(self.types[graph.outputs[output]].dtype().name())?;
+        Some(if is_coarse { Precision::Bfloat16 } else { own })
     }
 
     /// The first element of an output that is too far from the framework's, and any doubt that it proves TVM wrong.
@@ -46,19 +54,22 @@ impl Auditor<'_> {
         let tolerance = Tolerance { nodes: upstream(graph, value, |_| false).into_iter().map(seen).collect() };
         let ty = &self.types[value];
         let [actual, expected] = [tvm, reference].map(|batch| self.stored(output, batch, sample));
-        let float = Some(ty.dtype()).filter(|dtype| dtype.is_float());
+        let float = self.precision(output);
         let pair = &Pair { actual: &actual, expected: &expected, float, is_quantized: ty.is_quantized() };
         // A biased node is only ever cut out of a model in which its ties were set aside.
         let Departure { kind, offset, legal, doubt } = tolerance.rule(pair, || Ok(Some([].into()))).ok()??;
         let has_bounds = legal.iter().nth(offset)?.is_bounded();
         let doubt = doubt.or((!has_bounds).then_some("a repro would have no bounds to hold it against"));
-        let violation = self.violation(kind, output, tvm, legal);
+        let mut violation = self.violation(kind, output, tvm, legal);
+        // What goes wrong only after other samples is laid to what those wrote.
+        let writers = graph.state_writers().into_iter().filter(|_| sample > 0);
+        violation.region = violation.region.into_iter().chain(writers).sorted().dedup().collect();
         Some((Violation { sample, offset, actual, reference: Some(expected), ..violation }, doubt))
     }
 
     fn agrees(&self, output: usize, sample: usize, tvm: &Batch, reference: &Batch) -> bool {
-        let (dtype, expected) = (self.types[self.case.graph.outputs[output]].dtype(), reference.values(sample));
-        let (float, size) = (dtype.is_float().then_some(dtype), typical(expected.iter().copied()));
+        let expected = reference.values(sample);
+        let (float, size) = (self.precision(output), typical(expected.iter().copied()));
         tvm.values(sample).iter().zip(expected).all(|(actual, expected)| agrees(float, *actual, *expected, size))
     }
 

@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::terminal;
-use crate::check::{Baseline, Basis, Difference, Drift, EXACT_DB, Layer, ModelVerdict};
+use crate::check::{Baseline, Basis, Blocker, Difference, Drift, EXACT_DB, Layer, ModelVerdict};
 use crate::oracle::Ruling;
 
 /// A longer model's table leaves out the layers that add no difference of their own.
@@ -40,7 +40,7 @@ fn measures(Drift { cosine, sqnr_db, top1 }: Drift) -> String {
 
 /// A line for TVM's drift from the framework, and one for the drift of each from the float model.
 pub fn drifts(checked: &ModelVerdict, drift: Option<Drift>, baseline: Option<Baseline>) -> Vec<String> {
-    let (framework, count) = (checked.route.reference(), checked.survey.count());
+    let (framework, count) = (&checked.framework, checked.survey.count());
     let lines = [
         (format!("TVM against {framework}, on {count} input(s)"), drift),
         (
@@ -50,6 +50,22 @@ pub fn drifts(checked: &ModelVerdict, drift: Option<Drift>, baseline: Option<Bas
         ("TVM against the float model".into(), baseline.and_then(|both| both.tvm)),
     ];
     lines.into_iter().filter_map(|(label, drift)| Some(format!("{label}: {}", measures(drift?)))).collect()
+}
+
+/// A numbered entry for each blocker. There is none for a lone one of which the verdict says all.
+pub fn blockers(blockers: &[Blocker]) -> Vec<String> {
+    let entry = |(number, blocker): (usize, &Blocker)| {
+        let known = match &blocker.known {
+            Some(known) => Some(format!("This is the known bug {}.", known.id)),
+            None => blocker.verdict.is_bug().then(|| "It is no known bug.".into()),
+        };
+        let more = known.iter().chain(&blocker.advice).map(|line| format!("\n   {line}")).join("");
+        format!("{number}. {}{more}", blocker.line())
+    };
+    match blockers {
+        [] | [Blocker { advice: None, .. }] => vec![],
+        _ => [format!("{} blocker(s):", blockers.len())].into_iter().chain((1..).zip(blockers).map(entry)).collect(),
+    }
 }
 
 fn row(at: usize, layer: &Layer) -> Vec<String> {
@@ -65,15 +81,12 @@ fn row(at: usize, layer: &Layer) -> Vec<String> {
     head.into_iter().chain(columns(layer.own.as_ref())).chain(columns(layer.total.as_ref())).chain([sqnr]).collect()
 }
 
-/// The later guilty layers, the table, and what it was judged by.
+/// The table, and what it was judged by.
 pub fn layers(checked: &ModelVerdict) -> String {
-    let (layers, framework) = (&checked.layers, checked.route.reference());
+    let (layers, framework) = (&checked.layers, &checked.framework);
     if layers.is_empty() {
         return String::new();
     }
-    let guilty = layers.iter().enumerate().filter(|(_, layer)| layer.status == Ruling::Guilty);
-    let later = guilty.clone().skip(1).unique_by(|(_, layer)| layer.title());
-    let mut lines = later.map(|(at, layer)| format!("  later, in layer {}, {}", at + 1, layer.title())).collect_vec();
     let is_shown = |(at, layer): &(usize, &Layer)| {
         let adds = layer.own.as_ref().is_some_and(|own| own.first.is_some());
         let is_landmark = checked.culprit == Some(*at) || at + 1 == layers.len();
@@ -94,7 +107,7 @@ pub fn layers(checked: &ModelVerdict) -> String {
         "total bias",
         "total SQNR",
     ];
-    lines.extend([String::new(), terminal::table(header, rows), String::new()]);
+    let mut lines = vec![String::new(), terminal::table(header, rows), String::new()];
     lines
         .push(format!("Each layer is held against {framework} on TVM's own operands; the totals against its own run."));
     lines.push("Floats are off by values, written with an exponent, not by steps.".into());

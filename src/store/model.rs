@@ -39,6 +39,9 @@ pub struct ModelRecord {
     pub checked: Option<String>,
     pub culprit: Option<usize>,
     pub layers: Vec<LayerRecord>,
+    /// Each crash, where those behind the first were sought.
+    #[serde(default)]
+    pub crashes: Option<Vec<String>>,
 }
 
 impl Versioned for ModelRecord {}
@@ -51,15 +54,21 @@ impl ModelRecord {
         write_atomically(&folder.join(format!("{}-{}.json", self.route, digest(&self.name))), self.to_json())
     }
 
-    /// Whether a later verdict is this one again, with no further guilty layer and none that is off by more.
+    /// Whether a later verdict is this one again, with no further crash or guilty layer and none that is off by more.
     pub fn covers(&self, later: &Self) -> bool {
         let is_recorded = |layer: &LayerRecord| {
             let same = self.layers.iter().find(|own| own.is_guilty && (&own.name, &own.op) == (&layer.name, &layer.op));
             same.is_some_and(|own| layer.own.steps <= own.own.steps && layer.own.share <= own.own.share)
         };
         let guilty: Vec<_> = later.layers.iter().filter(|layer| layer.is_guilty).collect();
-        let is_alike =
-            if guilty.is_empty() { self.detail == later.detail } else { guilty.into_iter().all(is_recorded) };
+        let is_same_stop = later.verdict == Verdict::WrongResult && !guilty.is_empty() || self.detail == later.detail;
+        // An older record knows nothing of what lies behind a crash.
+        let is_behind_known =
+            |crashes: &Vec<String>| later.crashes.iter().flatten().all(|crash| crashes.contains(crash));
+        let is_blind = self.crashes.is_none() && self.verdict != Verdict::WrongResult;
+        let is_alike = is_same_stop
+            && self.crashes.as_ref().is_none_or(is_behind_known)
+            && (is_blind || guilty.into_iter().all(is_recorded));
         let file = |record: &Self| Path::new(&record.name).file_name().map(OsString::from);
         (file(self), self.route, self.verdict) == (file(later), later.route, later.verdict) && is_alike
     }

@@ -21,7 +21,8 @@ def read(stage: Callable[[str], None], scratch: str) -> dict[str, Any]:
         types = {value.type.tensor_type.elem_type for value in [*graph.input, *graph.output]}
         if len(graph.node) != 1 or not types <= PLAIN_TYPES:
             continue
-        description = model.structure(scratch)
+        model.listing.nodes = list(graph.node)
+        description = model.structure({value.name: 0 for value in graph.output}, scratch)
         for role, values in (("input", graph.input), ("output", graph.output)):
             for i, value in enumerate(values):
                 tensor = onnx.load_tensor(str(folder / f"test_data_set_0/{role}_{i}.pb"))

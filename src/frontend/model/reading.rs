@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::{Model, Node, Stored, Tensors};
-use crate::ir::{Element, Op};
+use crate::ir::{Element, Op, Tensor};
 
 /// A tensor as one node reads it. In ONNX each reader brings its own scale and zero point.
 pub struct Operand<'a> {
@@ -20,11 +20,18 @@ pub struct Lowered<'a> {
     pub op: Op,
     pub operands: Vec<Operand<'a>>,
     pub declared: Option<Element>,
+    /// The sign of each element's scale, for a quantize or a dequantize whose scales are not all positive.
+    pub signs: Option<Tensor>,
 }
 
 impl<'a> Lowered<'a> {
     pub fn new(name: &str, attributes: Value, operands: Vec<Operand<'a>>) -> Option<Self> {
-        Some(Self { op: serde_json::from_value(json!({name: attributes})).ok()?, operands, declared: None })
+        Some(Self {
+            op: serde_json::from_value(json!({name: attributes})).ok()?,
+            operands,
+            declared: None,
+            signs: None,
+        })
     }
 }
 

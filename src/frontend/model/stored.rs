@@ -47,12 +47,19 @@ impl Stored {
     }
 
     pub fn is_float(&self) -> bool {
-        self.dtype().starts_with("float")
+        self.dtype().contains("float")
     }
 
-    /// The float type whose errors its elements have; none if they are integers.
-    pub fn float_type(&self) -> Option<DType> {
-        self.is_float().then(|| if self.dtype() == "float16" { DType::Float16 } else { DType::Float32 })
+    /// Whether NumPy lacks its type.
+    pub fn is_narrow(&self) -> bool {
+        self.dtype == "bfloat16"
+            || self.dtype.contains('_')
+            || self.dtype.ends_with("int4")
+            || self.dtype.ends_with("int2")
+    }
+
+    pub fn bytes(&self) -> Result<Vec<u8>> {
+        fs::read(&self.file).map_err(Error::io(&self.file))
     }
 
     pub fn is_like(&self, other: &Self) -> bool {
@@ -61,8 +68,7 @@ impl Stored {
 
     /// Whether the two hold the same bits.
     pub fn equals(&self, other: &Self) -> Result<bool> {
-        let bytes = |stored: &Self| fs::read(&stored.file).map_err(Error::io(&stored.file));
-        Ok(self.is_like(other) && bytes(self)? == bytes(other)?)
+        Ok(self.is_like(other) && self.bytes()? == other.bytes()?)
     }
 
     /// The element type, if the reference interpreter has it.
@@ -81,7 +87,7 @@ impl Stored {
     /// The elements: quantized values, if the tensor is quantized. A real that is between two quantized values gives a
     /// fraction.
     pub fn read(&self) -> Result<Tensor> {
-        let bytes = &fs::read(&self.file).map_err(Error::io(&self.file))?;
+        let bytes = &self.bytes()?;
         let mut values = match self.dtype.as_str() {
             "bool" | "uint8" => decode(bytes, |b| u8::from_le_bytes(b).into()),
             "int8" => decode(bytes, |b| i8::from_le_bytes(b).into()),
@@ -125,7 +131,7 @@ impl Stored {
             x if self.dtype.contains("float") => json!((x as f32).to_string().parse().unwrap_or(x)),
             x => json!(x as i64),
         };
-        let bytes = fs::read(&self.file).map_err(Error::io(&self.file))?;
+        let bytes = self.bytes()?;
         let words = bytes.as_chunks().0.iter().copied();
         let values: Vec<Value> = match self.dtype.as_str() {
             "int64" => words.map(|word| i64::from_le_bytes(word).into()).collect(),

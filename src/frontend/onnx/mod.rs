@@ -9,7 +9,7 @@ mod tests;
 pub(super) mod write;
 
 use crate::error::CaseError;
-use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules};
+use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules, spell_file};
 use crate::ir::python::function;
 use crate::ir::{Framework, Graph, Rules};
 use crate::target::{Fq2i, Key, Options, Tvm};
@@ -19,7 +19,13 @@ pub struct Onnx;
 static FORMAT: Format = Format {
     extensions: &["onnx"],
     about: "an ONNX model",
-    readers: modules!("prelude" / "onnx_models", "model" / "qf_onnx_nodes", "model" / "qf_onnx"),
+    readers: modules!(
+        "prelude" / "onnx_models",
+        "model" / "qf_onnx_nodes",
+        "model" / "qf_onnx_branches",
+        "model" / "qf_onnx_advice",
+        "model" / "qf_onnx"
+    ),
 };
 
 impl Frontend for Onnx {
@@ -46,6 +52,9 @@ impl Frontend for Onnx {
     }
 
     fn spell(&self, draft: &Draft) -> Result<Vec<String>, CaseError> {
+        if let Some(file) = draft.graph.file() {
+            return spell_file(draft.graph, file, "onnx_file", "in_onnx");
+        }
         Ok(vec![write::builder("build", draft)?, function("reference(model)", ["return in_onnxruntime(model)"])])
     }
 

@@ -5,7 +5,7 @@ use serde_json::{Value, json};
 
 use crate::frontend::{Lowered, Operand, Reading};
 use crate::ir::onnx::numbered;
-use crate::ir::{DType, Element, QParams, Quant, Scale};
+use crate::ir::{DType, Element, QParams, Quant, Scale, Tensor, array};
 
 pub(super) fn resolve(axis: i64, rank: usize) -> Option<usize> {
     usize::try_from(if axis < 0 { axis + rank as i64 } else { axis }).ok()
@@ -65,12 +65,31 @@ impl<'a> Reading<'a> {
         if dtype.is_float() || is_offset_float || !is_laid_out || !suits(&scales) || !suits(&zero_points) {
             return None;
         }
-        let qparams =
-            |(scale, zero): (&f64, &f64)| Some(QParams { scale: Scale::new(*scale).ok()?, zero_point: *zero as i32 });
+        // The `signs` of a quantize or a dequantize make up for this.
+        let magnitude = |scale: f64| match self.node.is_boundary() {
+            true if scale == 0.0 && self.node.is_dequantize() => 1.0,
+            true => scale.abs(),
+            false => scale,
+        };
+        let qparams = |(scale, zero): (&f64, &f64)| {
+            Some(QParams { scale: Scale::new(magnitude(*scale)).ok()?, zero_point: *zero as i32 })
+        };
         let params =
             scales.iter().cycle().zip(zero_points.iter().cycle()).take(count).map(qparams).collect::<Option<_>>()?;
         let axis = if count > 1 || block.is_some() { Some(axis?) } else { None };
         Some(Element { dtype, quant: Some(Quant { params, axis, block }) })
+    }
+
+    /// The sign of each element's scale in a quantize or a dequantize, unless all are positive.
+    pub(super) fn signs(&self, element: &Element) -> Option<Tensor> {
+        let (scales, shape) =
+            (self.numbers(1).filter(|scales| scales.iter().any(|scale| *scale <= 0.0))?, self.shape()?);
+        let quant = element.quant.as_ref()?;
+        // As zero points, they are spread over the tensor just as the scales are.
+        let sign = |scale: &f64| QParams::new(1.0, i32::from(*scale > 0.0) - i32::from(*scale < 0.0));
+        let spread =
+            Quant { params: scales.iter().cycle().take(quant.params.len()).map(sign).collect(), ..quant.clone() };
+        Some(array(shape, spread.each(shape).take(shape.iter().product()).map(|sign| sign.zero_point.into())))
     }
 
     /// The input at `position`, with the scale and zero point that follow it.

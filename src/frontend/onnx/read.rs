@@ -29,7 +29,8 @@ fn boundary<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
         let more = json!({"output_dtype": asked == Some(scale), "mixed_scale": float.dtype != scale});
         ("dequantize", call.quantized(0, axis)?, Some(float).filter(|float| *float != Element::FLOAT), more)
     };
-    Some(Lowered { declared, ..Lowered::new(name, merged(spelling, more)?, vec![operand])? })
+    let signs = call.signs(declared.as_ref().filter(|_| node.is_quantize()).unwrap_or(&operand.element));
+    Some(Lowered { declared, signs, ..Lowered::new(name, merged(spelling, more)?, vec![operand])? })
 }
 
 /// The QOperators, ONNX Runtime's own among them.
@@ -100,7 +101,8 @@ fn arithmetic<'a>(call: &Reading<'a>) -> Option<Lowered<'a>> {
         "MatMul" => plain("matmul"),
         "GlobalAveragePool" => plain("global_avg_pool2d"),
         "GlobalMaxPool" => plain("global_max_pool2d"),
-        "DynamicQuantizeLinear" => plain("dynamic_quantize"),
+        // Of zeros any result is legal to the interpreter. ONNX has since said which, so the framework decides.
+        "DynamicQuantizeLinear" if call.stored(0)?.read().ok()?.iter().any(|x| *x != 0.0) => plain("dynamic_quantize"),
         "Clip" => ("clip", json!({"min": call.real("min", 1)?, "max": call.real("max", 2)?}), 1),
         "LeakyRelu" => ("leaky_relu", json!({"alpha": node.get_or("alpha", 0.01)?}), 1),
         "HardSigmoid" => {

@@ -6,7 +6,7 @@ mod tests;
 mod write;
 
 use crate::error::CaseError;
-use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules};
+use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules, spell_file};
 use crate::ir::python::function;
 use crate::ir::{Framework, Graph, Rules};
 use crate::target::{Key, Options, Tvm};
@@ -16,7 +16,7 @@ pub struct Tflite;
 static FORMAT: Format = Format {
     extensions: &["tflite"],
     about: "a TFLite model",
-    readers: modules!("prelude" / "tflite_models", "model" / "qf_tflite"),
+    readers: modules!("prelude" / "tflite_models", "model" / "qf_tflite_bytes", "model" / "qf_tflite"),
 };
 
 /// TFLite does not say which way a tie goes, and TVM computes most quantized operators in floats.
@@ -40,6 +40,9 @@ impl Frontend for Tflite {
     }
 
     fn spell(&self, draft: &Draft) -> Result<Vec<String>, CaseError> {
+        if let Some(file) = draft.graph.file() {
+            return spell_file(draft.graph, file, "bytes", "in_litert");
+        }
         Ok(vec![write::builder(draft)?, function("reference(model)", ["return in_litert(model)"])])
     }
 

@@ -54,7 +54,12 @@ fn specified<'a>(
     let node_types =
         NodeTypes { framework: Framework::Tflite, operands: &types.iter().collect_vec(), declared: declared.as_ref() };
     kernel.shapes(node_types.operands).ok()?;
-    (kernel.element(&node_types, 0).ok()? == *result).then(|| Lowered { op: kernel.into(), operands, declared })
+    (kernel.element(&node_types, 0).ok()? == *result).then(|| Lowered {
+        op: kernel.into(),
+        operands,
+        declared,
+        signs: None,
+    })
 }
 
 pub fn lower<'a>(node: &Reading<'a>) -> Option<Lowered<'a>> {
@@ -83,5 +88,5 @@ pub fn lower<'a>(node: &Reading<'a>) -> Option<Lowered<'a>> {
     // Held against LiteRT as an opaque node, TVM would be blamed for its own reading of such qparams.
     attributes["unspecified"] = json!(true);
     let (op, operands) = (kernel(builtin, attributes)?.into(), operands(node, &positions)?);
-    Some(Lowered { op, operands, declared: Some(result) })
+    Some(Lowered { op, operands, declared: Some(result), signs: None })
 }

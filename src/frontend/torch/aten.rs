@@ -5,7 +5,7 @@ use itertools::Itertools;
 
 use super::{KERNELS, read, write};
 use crate::error::CaseError;
-use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules};
+use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules, spell_file};
 use crate::ir::python::function;
 use crate::ir::{Framework, Graph, Rules};
 use crate::target::{Key, Options, Toolkit, Tvm};
@@ -15,7 +15,13 @@ pub struct Aten;
 static FORMAT: Format = Format {
     extensions: &["pt2"],
     about: "an exported program",
-    readers: modules!("model" / "qf_allowed", "model" / "qf_trace", "model" / "qf_exported"),
+    readers: modules!(
+        "prelude" / "torch_files",
+        "model" / "qf_trace",
+        "model" / "qf_torch",
+        "model" / "qf_flat",
+        "model" / "qf_exported"
+    ),
 };
 
 /// The expression that exports `model`.
@@ -57,6 +63,9 @@ impl Frontend for Aten {
     }
 
     fn spell(&self, draft: &Draft) -> Result<Vec<String>, CaseError> {
+        if let Some(file) = draft.graph.file() {
+            return spell_file(draft.graph, file, "exported_file", "in_exported");
+        }
         let options = draft.options;
         let mut build = vec!["model = Model().eval()".to_string()];
         if options.via_onnx {
@@ -68,7 +77,8 @@ impl Frontend for Aten {
             build.push(format!("return model, {}", export(draft.graph)));
         }
         let mut functions = write::classes(draft)?;
-        functions.extend([function("build()", build), function("reference(models)", ["return in_pytorch(models[0])"])]);
+        let reference = format!("return in_pytorch({})", write::own_state(draft.graph, "models[0]"));
+        functions.extend([function("build()", build), function("reference(models)", [reference])]);
         functions.extend(options.via_onnx.then(|| function("exported(models)", ["return in_onnxruntime(models[1])"])));
         // The export may hold only for some sizes, and then says so when it is run at another.
         let guarded = ["return in_pytorch(models[1].module())"];

@@ -2,7 +2,7 @@
 
 use super::{KERNELS, read, write};
 use crate::error::CaseError;
-use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules};
+use crate::frontend::{About, Draft, Format, Frontend, Lowered, Reading, modules, spell_file};
 use crate::ir::python::function;
 use crate::ir::{Engine, Flow, Framework, Graph, Op, Rules};
 use crate::target::{Key, Options, Tvm};
@@ -12,7 +12,7 @@ pub struct Script;
 static FORMAT: Format = Format {
     extensions: &["pt", "pth"],
     about: "TorchScript",
-    readers: modules!("model" / "qf_allowed", "model" / "qf_trace", "model" / "qf_script"),
+    readers: modules!("prelude" / "torch_files", "model" / "qf_trace", "model" / "qf_torch", "model" / "qf_script"),
 };
 
 /// The expression that imports the traced module named `model`.
@@ -42,6 +42,9 @@ impl Frontend for Script {
     }
 
     fn spell(&self, draft: &Draft) -> Result<Vec<String>, CaseError> {
+        if let Some(file) = draft.graph.file() {
+            return spell_file(draft.graph, file, "script_file", "in_script");
+        }
         let model = match draft.options.flow {
             Flow::Direct => "Model().eval()",
             Flow::Eager => "convert_eager(Model(), qat=False)",
@@ -51,7 +54,10 @@ impl Frontend for Script {
         let trace = format!("return torch.jit.trace({model}, examples(INPUTS), check_trace=False)");
         let mut functions = write::classes(draft)?;
         functions.push(function("build()", [write::select_engine(draft.options.engine), trace]));
-        functions.push(function("reference(model)", ["return in_pytorch(model)"]));
+        functions.push(function(
+            "reference(model)",
+            [format!("return in_pytorch({})", write::own_state(draft.graph, "model"))],
+        ));
         Ok(functions)
     }
 

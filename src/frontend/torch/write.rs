@@ -6,7 +6,7 @@ use crate::error::CaseError;
 use crate::frontend::Draft;
 use crate::ir::python::{self, block, function};
 use crate::ir::torch::{self, Spelling};
-use crate::ir::{Engine, Flow, Framework, Node, Op, Rounding, Site, ValueId, require};
+use crate::ir::{Engine, Flow, Framework, Graph, Node, Op, Rounding, Site, ValueId, require};
 use crate::target::Container;
 
 /// The statements of one module class.
@@ -176,6 +176,11 @@ pub fn classes(draft: &Draft) -> Result<Vec<String>, CaseError> {
     let returned = graph.outputs.iter().map(|value| draft.name(*value) + suffix(*value)).join(", ");
     classes.push(model.source("Model", &graph.inputs.iter().map(|input| input.id).collect_vec(), &returned));
     Ok(classes)
+}
+
+/// The module, or a copy of it if a call changes its buffers, so that TVM starts from the same ones.
+pub fn own_state(graph: &Graph, module: &str) -> String {
+    if graph.state_writers().is_empty() { module.into() } else { format!("copy.deepcopy({module})") }
 }
 
 pub fn select_engine(engine: Engine) -> String {

@@ -18,7 +18,8 @@ use serde_json::Value;
 use crate::ir::{python, require};
 
 const NUMBER_TYPES: &str = "bool int4 int8 int16 int32 int64 uint4 uint8 uint16 uint32 uint64 bfloat16 float16 float32 \
-    float64 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz";
+    float64 float8_e4m3fn float8_e4m3fnuz float8_e5m2 float8_e5m2fnuz \
+    int2 uint2 float4_e2m1fn float8_e8m0fnu";
 const TORCH_NAMES: &str =
     "qint8 quint8 qint32 strided contiguous_format preserve_format channels_last channels_last_3d";
 /// A longer array is shown by its type.

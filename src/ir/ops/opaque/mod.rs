@@ -6,6 +6,8 @@
 mod literal;
 mod name;
 
+use base64::Engine;
+use base64::engine::general_purpose::STANDARD;
 use itertools::Itertools;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -15,8 +17,8 @@ use self::literal::Scope;
 pub use self::name::Name;
 use crate::ir::attributes::{Attributes, attributes};
 use crate::ir::{
-    Element, Evaluation, Framework, Interval, Intervals, NodeTypes, Operator, Shape, Site, TensorType, onnx, require,
-    torch,
+    Element, Evaluation, Framework, Graph, Interval, Intervals, Node, NodeTypes, Op, Operator, Shape, Site, TensorType,
+    ValueId, onnx, require, torch,
 };
 
 /// The type of an operand or a result.
@@ -47,12 +49,46 @@ attributes!(Opaque {
     operands: Vec<Slot> = vec![],
     /// None for what a case has no type for, such as a sequence. Only an opaque node may read that.
     results: Vec<Option<Slot>> = vec![],
+    /// The file has no such node. It only takes a tensor from or to a form that a case has.
+    added: bool = false,
+    /// A model file in base64, if the node is all of that. Its name is then that of the operator to blame.
+    file: String = String::new(),
 });
 
 impl Opaque {
+    /// ONNX's number for that type.
+    pub const ONNX_BFLOAT16: u8 = 16;
+    /// The variants of a file that needs an `adapter`. The second computes in `bfloat16`.
+    pub const ADAPTED: &str = "adapted";
+    pub const OF_BFLOAT16: &str = "bfloat16";
+
     pub fn is_boundary(&self) -> bool {
         ["QuantizeLinear", "DequantizeLinear", "aten::quantize_per_tensor", "aten::dequantize"]
             .contains(&self.name.get())
+            && self.file.is_empty()
+            || self.added
+    }
+
+    /// Whether it makes a tensor of `bfloat16`, for which a case has no type.
+    pub fn casts_to_bfloat16(&self) -> bool {
+        self.added && self.attributes.values().any(|to| *to == Self::ONNX_BFLOAT16 || to["torch"] == "bfloat16")
+            || self.variant == Self::OF_BFLOAT16
+    }
+
+    /// The Python expression of the file's bytes.
+    pub fn content(&self) -> Result<String, String> {
+        require!(STANDARD.decode(&self.file).is_ok(), "its file is not in base64");
+        Ok(format!("base64.b64decode(\"{}\")", self.file))
+    }
+
+    /// For a file that takes or returns what a case has no type for, the Python function from a case's inputs to its.
+    pub fn adapter(&self) -> Result<Option<String>, String> {
+        let operands = (0..self.operands.len()).map(|at| format!("inputs[{at}]")).collect_vec();
+        let scope = Scope { operands: &operands, is_torch: false };
+        let input =
+            |argument| scope.operand(argument)?.map_or_else(|| literal::array(argument), |name| Ok(name.clone()));
+        let inputs: Vec<_> = self.arguments.iter().map(input).try_collect()?;
+        Ok((!self.variant.is_empty()).then(|| format!("lambda inputs: [{}]", inputs.join(", "))))
     }
 
     /// Whether it is one of PyTorch's operators that work in place.
@@ -71,7 +107,8 @@ impl Opaque {
     pub fn shown(&self) -> Attributes {
         let arguments = self.arguments.iter().enumerate().map(|(at, value)| (format!("input{at}"), value));
         let all = arguments.chain(self.attributes.iter().map(|(key, value)| (key.clone(), value)));
-        all.filter_map(|(key, value)| Some((key, literal::shown(value)?))).collect()
+        let file = (!self.file.is_empty()).then(|| ("own_file".into(), true.into()));
+        all.filter_map(|(key, value)| Some((key, literal::shown(value)?))).chain(file).collect()
     }
 
     /// This node without the attributes that `shown` no longer has; none if that differs in another way.
@@ -100,6 +137,24 @@ impl Opaque {
     fn keywords(&self, scope: &Scope) -> Result<String, String> {
         let keyword = |(key, value): (&String, _)| Ok(format!(", {}={}", name::identifier(key)?, scope.spell(value)?));
         self.attributes.iter().map(keyword).collect()
+    }
+}
+
+impl Graph {
+    /// The node that holds a piece of a user's file, if there is one.
+    pub fn file(&self) -> Option<&Opaque> {
+        self.nodes.iter().find_map(|node| match &node.op {
+            Op::Opaque(opaque) if !opaque.file.is_empty() => Some(&**opaque),
+            _ => None,
+        })
+    }
+
+    /// The positions of the nodes that write into a constant, which is then state that the next sample reads.
+    pub fn state_writers(&self) -> Vec<usize> {
+        let source = |value: &ValueId| Some(self.nodes[self.producer(*value)?].inputs[0]);
+        let is_held = |value| std::iter::successors(Some(value), source).any(|value| self.constant(value).is_some());
+        let writes = |node: &Node| matches!(&node.op, Op::Opaque(opaque) if opaque.writes()) && is_held(node.inputs[0]);
+        self.nodes.iter().positions(writes).collect()
     }
 }
 
