@@ -16,6 +16,8 @@ from tvm.relax.frontend.torch import from_exported_program  # noqa: F401 - progr
 
 
 def to_arrays(result: Any) -> list[Any]:
+    if result is None:
+        return []
     if hasattr(result, "numpy"):
         return [result.numpy()]
     if isinstance(result, int | float) or all(isinstance(part, int) for part in result):

@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use itertools::Itertools;
 
 use super::audit::{Audit, Auditor, Party};
-use super::ruling::{agreement, typical};
+use super::ruling::{Precision, agreement, typical};
 use super::violation::{Kind, Violation};
 use super::{Assessment, Bug, Judgement, Ruling, Symptom};
 use crate::case::Verdict;
@@ -73,7 +73,7 @@ impl Auditor<'_> {
                     // The bound on float error grows with depth, until it would cover any drift.
                     dtype if dtype.is_float() => {
                         let bound = float_error[&value].as_slice().map_or(0.0, |ideal| ideal[i].width());
-                        Interval::point(*x).widen(bound.min(agreement(dtype, *x, *size)))
+                        Interval::point(*x).widen(bound.min(agreement(Precision::of(dtype.name()), *x, *size)))
                     }
                     _ => Interval::point(*x),
                 };

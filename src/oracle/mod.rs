@@ -29,7 +29,7 @@ pub use examine::{Lowered, Screened};
 pub use external::Array;
 pub use harness::Harness;
 pub use limits::LIMITS;
-pub use ruling::{Ruling, agrees, typical};
+pub use ruling::{Precision, Ruling, agrees, typical};
 pub use stepwise::{Assessment, Conclusion, Depth, Exposure, Judged, Subject, judge_stepwise};
 pub use stop::Stop;
 pub use tolerance::{Departure, Pair, Seen, Tolerance, is_sum};

@@ -42,6 +42,37 @@ impl Ruling {
     }
 }
 
+/// The float type whose rounding errors a tensor has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Precision {
+    Float32,
+    Float16,
+    Bfloat16,
+}
+
+impl Precision {
+    /// That of the type that NumPy so names; none for integers.
+    pub fn of(dtype: &str) -> Option<Self> {
+        match dtype {
+            "float16" => Some(Self::Float16),
+            "bfloat16" => Some(Self::Bfloat16),
+            _ => dtype.starts_with("float").then_some(Self::Float32),
+        }
+    }
+
+    pub fn roundoff(self) -> f64 {
+        match self {
+            Self::Float32 => DType::Float32.roundoff(),
+            Self::Float16 => DType::Float16.roundoff(),
+            Self::Bfloat16 => 1.0 / 256.0,
+        }
+    }
+
+    pub fn underflow(self) -> f64 {
+        if self == Self::Float16 { DType::Float16 } else { DType::Float32 }.underflow()
+    }
+}
+
 /// The median of the different finite magnitudes. A mask is one of them, however much it covers.
 pub fn typical(values: impl IntoIterator<Item = f64>) -> f64 {
     const MOST_SORTED: usize = 4096;
@@ -56,13 +87,13 @@ pub fn typical(values: impl IntoIterator<Item = f64>) -> f64 {
 /// How far a float may be from the framework's `value` and still agree with it, among floats of a
 /// `typical` size. Long sums in two orders stay inside this, and one flipped quantized value does not. It tells
 /// `match` from `rounding`, and never makes a result legal.
-pub fn agreement(dtype: DType, value: f64, typical: f64) -> f64 {
-    let roundings = if dtype == DType::Float16 { 2.0 } else { 1024.0 };
-    roundings * dtype.roundoff() * value.abs().max(typical)
+pub fn agreement(float: Option<Precision>, value: f64, typical: f64) -> f64 {
+    let roundings = if float == Some(Precision::Float32) { 1024.0 } else { 2.0 };
+    float.map_or(0.0, |float| roundings * float.roundoff() * value.abs().max(typical))
 }
 
 /// Whether TVM's element agrees with the framework's, among values of a `typical` size.
-pub fn agrees(float: Option<DType>, actual: f64, expected: f64, typical: f64) -> bool {
-    let (gap, bound) = ((actual - expected).abs(), float.map_or(0.0, |dtype| agreement(dtype, expected, typical)));
+pub fn agrees(float: Option<Precision>, actual: f64, expected: f64, typical: f64) -> bool {
+    let (gap, bound) = ((actual - expected).abs(), agreement(float, expected, typical));
     actual == expected || (gap.is_finite() && gap <= bound) || (actual.is_nan() && expected.is_nan())
 }

@@ -7,13 +7,13 @@ use std::collections::BTreeSet;
 use itertools::Itertools;
 use ndarray::{Axis, Zip};
 
-use super::ruling::typical;
+use super::ruling::{Precision, typical};
 use super::violation::Kind;
 use crate::error::Result;
-use crate::ir::{Attributes, DType, Interval, Intervals, Tensor, holding};
+use crate::ir::{Attributes, Interval, Intervals, Tensor, holding};
 
 /// Libraries approximate a function differently, and sum in other orders. In roundings of `float32`
-/// and of `float16`, both are far less than one step of 8-bit quantization.
+/// and of a 16-bit float, both are far less than one step of 8-bit quantization.
 const ROUNDINGS: [f64; 2] = [2048.0, 8.0];
 
 /// Parts of the names of operators that add many terms.
@@ -90,7 +90,7 @@ pub struct Pair<'a> {
     pub actual: &'a Tensor,
     pub expected: &'a Tensor,
     /// None if it holds integers.
-    pub float: Option<DType>,
+    pub float: Option<Precision>,
     /// It is one of PyTorch's quantized tensors.
     pub is_quantized: bool,
 }
@@ -148,7 +148,7 @@ impl Tolerance<'_> {
     }
 
     /// The error of a float with this value.
-    fn float_error(&self, dtype: DType, expected: &Tensor) -> impl Fn(f64) -> f64 + use<> {
+    fn float_error(&self, dtype: Precision, expected: &Tensor) -> impl Fn(f64) -> f64 + use<> {
         let summed = self.nodes.iter().filter(|node| node.sums()).flat_map(|node| node.operands.iter().flatten());
         let summed = summed.map(|(tensor, is_float)| (tensor, *is_float)).collect_vec();
         let usual = typical(expected.iter().copied());
@@ -161,8 +161,8 @@ impl Tolerance<'_> {
         let lengths =
             summed.iter().flat_map(|(x, _)| x.shape().iter().copied().chain([x.len() / expected.len().max(1)]));
         let roundings = match dtype {
-            DType::Float16 => ROUNDINGS[1] + lengths.max().unwrap_or(0) as f64,
-            _ => ROUNDINGS[0],
+            Precision::Float32 => ROUNDINGS[0],
+            _ => ROUNDINGS[1] + lengths.max().unwrap_or(0) as f64,
         };
         move |value| roundings * dtype.roundoff() * value.abs().max(least) + dtype.underflow()
     }
@@ -250,7 +250,7 @@ mod tests {
     use super::*;
     use crate::ir::array;
 
-    fn departure(op: &str, x: &[f64], float: Option<DType>, [actual, expected]: [&[f64]; 2]) -> Option<usize> {
+    fn departure(op: &str, x: &[f64], float: Option<Precision>, [actual, expected]: [&[f64]; 2]) -> Option<usize> {
         let vector = |values: &[f64]| array(&[values.len()], values.iter().copied());
         let attributes = &Attributes::new();
         let tolerance = Tolerance { nodes: vec![Seen { op, attributes, operands: vec![Some((vector(x), true))] }] };
@@ -288,16 +288,16 @@ mod tests {
     fn a_mask_does_not_set_the_bound_of_its_neighbours() {
         let (actual, expected) = ([-1e9, -1e9, -1e9, 2.01], [-1e9, -1e9, -1e9, 2.0]);
         for op in ["Where", "CumSum"] {
-            assert_eq!(departure(op, &expected, Some(DType::Float32), [&actual, &expected]), Some(3));
+            assert_eq!(departure(op, &expected, Some(Precision::Float32), [&actual, &expected]), Some(3));
         }
     }
 
     #[test]
     fn a_sum_in_float16_has_a_rounding_for_each_term() {
         let sums: [&[f64]; 2] = [&[102.0], &[100.0]];
-        assert_eq!(departure("ReduceSum", &[1.0; 100], Some(DType::Float16), sums), None);
-        assert_eq!(departure("ReduceSum", &[50.0; 2], Some(DType::Float16), sums), Some(0));
-        assert_eq!(departure("ReduceSum", &[1.0; 100], Some(DType::Float32), sums), Some(0));
+        assert_eq!(departure("ReduceSum", &[1.0; 100], Some(Precision::Float16), sums), None);
+        assert_eq!(departure("ReduceSum", &[50.0; 2], Some(Precision::Float16), sums), Some(0));
+        assert_eq!(departure("ReduceSum", &[1.0; 100], Some(Precision::Float32), sums), Some(0));
     }
 
     #[test]

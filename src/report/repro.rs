@@ -4,7 +4,7 @@ use itertools::Itertools;
 
 use crate::case::{Case, program};
 use crate::error::Result;
-use crate::ir::{DType, Interval, QParams, python};
+use crate::ir::{DType, Interval, QParams, Types, python};
 use crate::oracle::{Bug, Crash, Kind, LIMITS, Symptom, Violation};
 use crate::runner::{ENVIRONMENT, Stage};
 use crate::triage::{Finding, MOST_PROCESSES, RUNS_PER_PROCESS};
@@ -93,11 +93,21 @@ fn runs(bug: &Bug, is_flaky: bool) -> Result<Vec<String>> {
     Ok(lines)
 }
 
+/// The statement that runs the framework. A user's model may have state, so it runs the earlier samples too.
+fn expected(bug: &Bug, types: &Types) -> String {
+    if bug.earlier.is_empty() || !bug.case.graph.has_opaque() {
+        return "expected = reference(model)(*inputs)".into();
+    }
+    let earlier = (0..bug.earlier.len()).map(|number| program::arguments(&bug.sequence(), types, number)).join(", ");
+    format!("*_, expected = itertools.starmap(reference(model), [{earlier}, inputs])")
+}
+
 /// The body of the function `find_problem`, which tells `enter` each of TVM's stages.
 fn search(Finding { bug, standing, .. }: &Finding) -> Result<Vec<String>> {
-    let inputs = program::arguments(&bug.case, &bug.case.types()?, bug.case.samples.len() - 1);
+    let types = bug.case.types()?;
+    let inputs = program::arguments(&bug.case, &types, bug.case.samples.len() - 1);
     let mut body = vec![format!("inputs = {inputs}"), "model = build()".into()];
-    body.extend(bug.violation().map(|_| "expected = reference(model)(*inputs)".into()));
+    body.extend(bug.violation().map(|_| expected(bug, &types)));
     for (stage, statement) in
         [(Stage::Convert, "converted = convert(model)"), (Stage::Compile, "run = compile_model(converted)")]
     {

@@ -15,7 +15,7 @@ pub use prelude::with_prelude;
 
 use crate::case::Case;
 use crate::error::CaseError;
-use crate::ir::{Graph, Input, Types, python};
+use crate::ir::{Graph, Input, Opaque, Types, python};
 use crate::route::Route;
 use crate::target::Options;
 
@@ -49,6 +49,10 @@ fn program(case: &Case, types: &Types, through: Vec<String>) -> Result<String, C
         // The helpers stand below, so they cannot be called yet.
         let fed = |name| format!("{name} = lambda model, make={name}: feeding(make(model), RUNTIME_PARAMS)");
         functions.push(["reference", "compile_model"].map(fed).join("\n"));
+    }
+    if let Some(Ok(Some(adapter))) = case.graph.file().map(Opaque::adapter) {
+        let adapted = |name| format!("{name} = lambda model, make={name}: adapted(make(model), FILE_INPUTS)");
+        functions.push(format!("FILE_INPUTS = {adapter}\n{}", ["reference", "compile_model"].map(adapted).join("\n")));
     }
     Ok(with_inputs(case, &functions))
 }

@@ -18,6 +18,7 @@ const FILES: &[&str] = &[
     include_str!("../../../python/prelude/autoquant.py"),
     include_str!("../../../python/prelude/build_scripts.py"),
     include_str!("../../../python/prelude/devices.py"),
+    include_str!("../../../python/prelude/torch_files.py"),
     include_str!("../../../python/prelude/verdict.py"),
 ];
 

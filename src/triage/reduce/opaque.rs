@@ -47,7 +47,9 @@ fn crop(axes: Vec<(ValueId, usize)>, size: usize, kept: Range<usize>, is_everywh
 /// The longest axes first: all of a size together, then pairs, as a product sums over, then each alone.
 pub fn crops(case: &Case) -> Vec<Edit> {
     let axes = leaves(case).flat_map(|(id, shape)| shape.iter().zip(0..).map(move |(size, axis)| (*size, (id, axis))));
-    let by_size = axes.filter(|(size, _)| *size > 1 && case.graph.has_opaque()).into_group_map();
+    // A file states the sizes of its inputs itself.
+    let is_cropped = case.graph.has_opaque() && case.graph.file().is_none();
+    let by_size = axes.filter(|(size, _)| *size > 1 && is_cropped).into_group_map();
     let each = by_size.into_iter().sorted().rev().flat_map(|(size, axes)| {
         let pairs = axes.iter().copied().combinations(2).filter(|_| axes.len() <= 4);
         let some = pairs.chain(axes.iter().map(|axis| vec![*axis])).map(|set| (set, false));
