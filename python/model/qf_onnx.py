@@ -13,7 +13,7 @@ import onnx
 import qf_onnx_advice
 from google.protobuf.message import DecodeError
 from onnx import external_data_helper, helper, numpy_helper
-from onnx_models import in_onnx, onnx_framework, tensors_of
+from onnx_models import in_onnx, onnx_frameworks, tensors_of
 from qf_inputs import Spec
 from qf_onnx_branches import Listing
 from qf_onnx_nodes import is_random, opaque, reads, subgraphs, substitute
@@ -210,8 +210,7 @@ class Model:
 
     def _run(self, nodes: list[Any], feeds: Arrays, outputs: list[str], is_narrow: bool) -> Any:
         declared = [typed(name, array) for name, array in feeds.items()]
-        run, _ = onnx_framework(self._model(nodes, declared, outputs), is_narrow)
-        return run(*feeds.values())
+        return onnx_frameworks(self._model(nodes, declared, outputs), is_narrow)(*feeds.values())[0]
 
     def _evaluate(self, nodes: list[Any], name: str) -> Any:
         needed, front = {name}, []
@@ -268,19 +267,20 @@ class Model:
         names = [n for node in nodes for n in node.output if n and types.get(n, 0) in returnable]
         names = list(dict.fromkeys([value.name for value in self.graph.output] + names))
         is_narrow = any(types.get(name) in NARROW_TYPES for name in names)
-        framework = None
+        is_own_reference = True
         try:
-            run, framework = onnx_framework(self._model(nodes, self.inputs, names), is_narrow)
+            run = onnx_frameworks(self._model(nodes, self.inputs, names), is_narrow)
+            try:
+                results, is_own_reference = run(*self.feeds.values())
+            except Exception as error:
+                message = f"ONNX Runtime cannot run it on these inputs: {last_line(error)}"
+                raise BadInput(message) from error
         finally:
-            if framework != "ONNX Runtime":
+            # ONNX's reference checks no types.
+            if is_own_reference:
                 run_checker(self.model, with_types=True)
-        try:
-            results = dict(zip(names, run(*self.feeds.values()), strict=True))
-        except Exception as error:
-            message = f"{framework} cannot run it on these inputs: {last_line(error)}"
-            raise BadInput(message) from error
-        description = self.structure(results, folder)
-        description["framework"] = None if framework == "ONNX Runtime" else framework
+        description = self.structure(dict(zip(names, results, strict=True)), folder)
+        description["framework"] = "ONNX's reference" if is_own_reference else None
         if any(any(symbols(value)) for value in self.inputs):
             declared = [*self.inputs, *inferred.graph.value_info]
             description["symbolic"] = {value.name: symbols(value) for value in declared}

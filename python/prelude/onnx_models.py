@@ -1,5 +1,7 @@
 """Helpers that a program gets a copy of if it names them: ONNX models."""
 
+import contextlib
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -48,25 +50,40 @@ def in_onnxruntime(model: Any) -> Runner:
     return run
 
 
-def onnx_framework(model: Any, is_narrow: bool = False) -> tuple[Runner, str]:
-    """Where ONNX Runtime lacks a kernel, an opset or a type, it is ONNX's own reference."""
-    narrow = range(onnx.TensorProto.BFLOAT16, 100)
+def in_onnx_reference(model: Any) -> Runner:
+    from onnx.reference import ReferenceEvaluator
+
+    evaluator, weights = ReferenceEvaluator(model), {w.name for w in model.graph.initializer}
+    names = [value.name for value in model.graph.input if value.name not in weights]
+    return lambda *inputs: evaluator.run(None, dict(zip(names, inputs, strict=True)))
+
+
+def onnx_frameworks(model: Any, is_narrow: bool = False) -> Callable[..., tuple[list[Any], bool]]:
+    """Runs ONNX's own reference, and says so, where ONNX Runtime lacks a kernel or an opset."""
     ends = [value.type.tensor_type.elem_type for value in [*model.graph.input, *model.graph.output]]
     try:
-        if is_narrow or any(element in narrow for element in ends):
+        if is_narrow or max(ends) >= onnx.TensorProto.BFLOAT16:
             raise TypeError("ONNX Runtime neither takes nor returns the types that NumPy lacks")
-        session, name = onnx_session(model), "ONNX Runtime"
+        session = onnx_session(model)
         names = [spec.name for spec in session.get_inputs()]
     except Exception as error:
-        from onnx.reference import ReferenceEvaluator
-
         try:
-            session, name = ReferenceEvaluator(model), "ONNX's reference"
+            fallback = in_onnx_reference(model)
         except Exception:
             raise error from None
-        weights = {tensor.name for tensor in model.graph.initializer}
-        names = [value.name for value in model.graph.input if value.name not in weights]
-    return lambda *inputs: session.run(None, dict(zip(names, inputs, strict=True))), name
+        return lambda *inputs: (fallback(*inputs), True)
+
+    def run(*inputs: Any) -> tuple[list[Any], bool]:
+        try:
+            return session.run(None, dict(zip(names, inputs, strict=True))), False
+        except Exception as error:
+            # A kernel may take only some of what the specification allows.
+            if type(error).__name__ in ("Fail", "NotImplemented"):
+                with contextlib.suppress(Exception):
+                    return in_onnx_reference(model)(*inputs), True
+            raise
+
+    return run
 
 
 def tensors_of(value: Any) -> list[Any]:
@@ -77,8 +94,8 @@ def tensors_of(value: Any) -> list[Any]:
 
 
 def in_onnx(model: Any) -> Runner:
-    run, _ = onnx_framework(model)
-    return lambda *inputs: tensors_of(run(*inputs))
+    run = onnx_frameworks(model)
+    return lambda *inputs: tensors_of(run(*inputs)[0])
 
 
 def onnx_file(content: bytes) -> Any:

@@ -11,7 +11,7 @@ use super::steps::{Plan, Step, ends};
 use crate::case::Verdict;
 use crate::error::Result;
 use crate::frontend::{Model, Node};
-use crate::oracle::{Crash, Harness, Stop};
+use crate::oracle::{Crash, Harness, Stop, without_variables};
 use crate::runner::Stage;
 use crate::triage::Signature;
 
@@ -20,26 +20,20 @@ const MOST_ROUNDS: usize = 64;
 /// So many nodes whose operator a refusal names are tried alone, before the model is bisected.
 const MOST_GUESSES: usize = 4;
 
-fn error(stop: &Stop) -> Option<&Crash> {
-    match stop {
-        Stop::Bug(crash) | Stop::Refusal(crash) => Some(crash),
-        Stop::Unjudged(..) => None,
-    }
-}
-
-pub fn is_same(stop: &Stop, other: &Stop) -> bool {
+/// Whether TVM stops in the same way, on models that may have other nodes and other names.
+fn is_same(stop: &Stop, other: &Stop) -> bool {
+    // A refusal lists what a model lacks, so only the words before that list stay the same.
+    let opening = |crash: &Crash| {
+        let list = [": ", " ["].iter().filter_map(|mark| crash.gist.find(mark)).min();
+        (crash.frames(), list.map(|at| without_variables(&crash.gist[..at])))
+    };
     match (stop, other) {
         (Stop::Bug(crash), Stop::Bug(other)) => {
             Signature::of_crash(crash).is_like_with_other_names(&Signature::of_crash(other))
         }
-        // A refusal lists what a part of the model lacks, so its words change.
-        _ => stop.verdict() == other.verdict(),
+        (Stop::Refusal(crash), Stop::Refusal(other)) => opening(crash) == opening(other),
+        _ => false,
     }
-}
-
-/// As `is_same`, and for a refusal also from the same place in TVM.
-fn is_repeat(stop: &Stop, other: &Stop) -> bool {
-    is_same(stop, other) && error(stop).map(Crash::frames) == error(other).map(Crash::frames)
 }
 
 /// Whether a refusal has the name of a node's operator among its words.
@@ -51,7 +45,10 @@ fn names(stop: &Stop, node: &Node) -> bool {
 
 /// How far a run must go to show this stop.
 pub fn stage(stop: &Stop) -> Stage {
-    if error(stop).is_some_and(|crash| crash.failure.stage == Stage::Convert) { Stage::Convert } else { Stage::Run }
+    match stop {
+        Stop::Bug(crash) | Stop::Refusal(crash) if crash.failure.stage == Stage::Convert => Stage::Convert,
+        _ => Stage::Run,
+    }
 }
 
 pub fn steps(session: &Session, model: &Model) -> Vec<Step> {
@@ -81,10 +78,12 @@ pub fn first_stopping(
     steps: &[Step],
     stop: &Stop,
 ) -> Result<Option<(usize, Stop)>> {
-    let is_named = |step: &Step| step.nodes(model).next_back().is_some_and(|node| names(stop, node));
-    for at in steps.iter().positions(is_named).take(MOST_GUESSES) {
+    let last = |at: usize| steps[at].nodes(model).next_back().expect("a step of nodes has one");
+    for at in (0..steps.len()).filter(|at| names(stop, last(*at))).take(MOST_GUESSES) {
         let Some(alone) = Part::alone(model, &steps[at]) else { continue };
-        if let Some(own) = session.stop(harness, model, &alone, stage(stop))?.filter(|own| is_repeat(stop, own)) {
+        // Inside a branch TVM may refuse an operator in other words than outside.
+        let is_alike = |own: &Stop| is_same(stop, own) || model.has_branches() && names(own, last(at));
+        if let Some(own) = session.stop(harness, model, &alone, stage(stop))?.filter(is_alike) {
             return Ok(Some((at, own)));
         }
     }
@@ -100,7 +99,8 @@ pub fn first_stopping(
     }
     if failing >= steps.len() {
         failing = steps.len();
-        if failing == 0 || failing > 1 && !stops(failing)? {
+        let is_certain = failing == 1 && stop.verdict().is_bug();
+        if failing == 0 || !is_certain && !stops(failing)? {
             return Ok(None);
         }
     }
@@ -121,6 +121,28 @@ impl Found {
     }
 }
 
+/// The nodes to replace in the last of these steps, the one to blame first. An importer also converts a node whose
+/// result cannot be returned, so there the nodes of a step are tried one by one.
+fn failing_nodes(
+    harness: &mut Harness,
+    session: &Session,
+    model: &Model,
+    steps: &[Step],
+    stop: &Stop,
+) -> Result<Vec<usize>> {
+    let (step, earlier) = steps.split_last().expect("it ends with the step that fails");
+    let passed = earlier.iter().flat_map(|step| step.nodes.clone()).collect_vec();
+    let new = step.nodes.iter().copied().filter(|at| !passed.contains(at)).collect_vec();
+    let Some((&last, others)) = new.split_last() else { return Ok(Vec::from_iter(step.main(model))) };
+    for &at in others.iter().filter(|_| stage(stop) == Stage::Convert) {
+        let part = Part::computing(model, passed.iter().copied().chain([at]), ends(model, earlier));
+        if session.stop(harness, model, &part, Stage::Convert)?.is_some_and(|own| is_same(stop, &own)) {
+            return Ok(vec![at]);
+        }
+    }
+    Ok(Step { nodes: new, results: vec![] }.main(model).into_iter().chain([last]).dedup().collect())
+}
+
 /// The node at which TVM stops.
 pub fn locate(harness: &mut Harness, session: &Session, model: &Model, stop: &Stop) -> Result<Found> {
     let steps = steps(session, model);
@@ -128,11 +150,7 @@ pub fn locate(harness: &mut Harness, session: &Session, model: &Model, stop: &St
     let is_sought = stop.verdict() != Verdict::Timeout;
     let found = is_sought.then(|| first_stopping(harness, session, model, &steps, stop)).transpose()?.flatten();
     let (at, own) = found.unzip();
-    // The nodes that the step shares with earlier ones have passed.
-    let is_new = |node: &usize| steps[..at.unwrap_or(0)].iter().all(|earlier| !earlier.nodes.contains(node));
-    let new = at.map(|at| Step { nodes: steps[at].nodes.iter().copied().filter(is_new).collect(), results: vec![] });
-    let nodes =
-        new.iter().flat_map(|new| new.main(model).into_iter().chain(new.nodes.last().copied())).dedup().collect_vec();
+    let nodes = at.map_or(Ok(vec![]), |at| failing_nodes(harness, session, model, &steps[..=at], stop))?;
     let stop = own.filter(|own| own.verdict() == Verdict::Unsupported).unwrap_or_else(|| stop.clone());
     let (title, place) = (stop.reason(), nodes.first().map(|at| (&model.nodes[*at].op, &model.nodes[*at].name)));
     let trail = Trail::new(session, Rc::new(model.clone()), Rc::default(), stop.verdict());
@@ -152,16 +170,12 @@ fn are_alike(model: &Model, node: &Node, other: &Node) -> bool {
 /// The nodes that are left and like those of a blocker that has shown again. A model repeats its layers, and so need
 /// not be bisected for each.
 fn repeats(model: &Model, found: &Found, stop: &Stop) -> Vec<usize> {
-    let known = found
-        .nodes
-        .iter()
-        .map(|at| &model.nodes[*at])
-        .filter(|node| Some(&node.op) == found.blocker.blamed_op.as_ref());
+    // A refusal that names operators is for those alone.
     let is_again = |node: &&Node| {
-        is_repeat(found.stop(), stop)
-            && (names(stop, node) || stop.reason() == found.stop().reason() || stop.verdict().is_bug())
+        let is_blamed = Some(&node.op) == found.blocker.blamed_op.as_ref();
+        is_blamed && is_same(found.stop(), stop) && names(found.stop(), node) == names(stop, node)
     };
-    let known = known.filter(is_again).collect_vec();
+    let known = found.nodes.iter().map(|at| &model.nodes[*at]).filter(is_again).collect_vec();
     let is_like = |at: &usize| known.iter().any(|node| are_alike(model, node, &model.nodes[*at]));
     (0..model.nodes.len()).filter(|at| !model.replaced.contains(at)).filter(is_like).collect()
 }
@@ -173,7 +187,7 @@ fn is_instance(model: &Model, new: &Found, known: &Found) -> bool {
         known.nodes.iter().any(|own| inner.contains(own)) && !names(new.stop(), &model.nodes[*at])
     });
     let is_same_place = new.blocker.blamed_op == known.blocker.blamed_op || new.nodes.is_empty();
-    holds_it && is_same(known.stop(), new.stop()) || is_same_place && is_repeat(known.stop(), new.stop())
+    holds_it && known.blocker.verdict == new.blocker.verdict || is_same_place && is_same(known.stop(), new.stop())
 }
 
 /// Replaces the nodes of each blocker by the framework's tensors, and finds the next. Gives why it ends before TVM
