@@ -11,6 +11,7 @@ import numpy as np
 import torch
 from onnxruntime.quantization import quantize_dynamic
 from torchao.quantization import IntxWeightOnlyConfig, PerGroup, quantize_
+from torchao.utils import unwrap_tensor_subclass
 from transformers import AutoModelForCausalLM, DynamicCache, WhisperForConditionalGeneration
 from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
@@ -28,6 +29,8 @@ def smollm() -> Any:
 def with_static_cache(folder: Path) -> None:
     """The cache is a buffer, and each call takes one token."""
     model = smollm()
+    # PyTorch cannot decompose a program that has both tensor subclasses and a write to a buffer.
+    unwrap_tensor_subclass(model)
     model.generation_config.update(use_cache=True, cache_implementation="static")
     module = TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=16)
     ids = torch.tensor(PROMPT + TOKENS).reshape(-1, 1, 1)

@@ -227,7 +227,7 @@ pub fn look_behind(
         match found.iter_mut().find(|known| is_instance(model, &new, known)) {
             Some(known) => known.nodes.extend(new.nodes),
             None => {
-                announce(&new.blocker.line());
+                announce(&format!("Found {}", new.blocker.line()));
                 found.push(new);
             }
         }

@@ -24,6 +24,8 @@ const MOST_ELEMENTS: usize = 1 << 25;
 const FEWEST_JUDGED: usize = 2;
 /// and on no more than have this many layers in all, since the framework loads each apart.
 const MOST_LAYERS: usize = 4096;
+/// Where each input needs compiles of its own, they are judged on at most this many.
+const MOST_APART: usize = 4;
 
 /// Runs the model as it is. Where Relay's graph executor cannot, and the user named none, the VM does.
 fn run_plain(
@@ -57,9 +59,16 @@ fn first_stopping(harness: &mut Harness, session: &Session, samples: &[Feeds], s
     bisect(0, samples.len(), |count| Ok(session.run(harness, &samples[..count], None, Stage::Run)?.is_err()))
 }
 
+/// Whether one compile of a part cannot serve several inputs. The copy of a branch may be invalid on another, and what
+/// stands in for a node may have other sizes there.
+fn is_compiled_apart(model: &Model) -> bool {
+    model.has_branches() || model.has_symbolic_dims && !model.replaced.is_empty()
+}
+
 fn affordable(model: &Model) -> usize {
     let elements: usize = model.tensors.values().map(|tensor| tensor.size()).sum();
-    (MOST_ELEMENTS / elements.max(1)).min(MOST_LAYERS / model.nodes.len().max(1)).max(FEWEST_JUDGED)
+    let most = if is_compiled_apart(model) { MOST_APART } else { MOST_LAYERS / model.nodes.len().max(1) };
+    (MOST_ELEMENTS / elements.max(1)).min(most).max(FEWEST_JUDGED)
 }
 
 /// How much a verdict on one input says, beside those on the others.
@@ -107,6 +116,15 @@ impl Trial<'_> {
         }))
     }
 
+    /// The framework's outputs for each sample.
+    fn expected(&self, harness: &mut Harness) -> Result<Vec<Outputs>> {
+        if self.samples.len() == 1 {
+            Ok(vec![self.first.returned()])
+        } else {
+            self.session.reference(harness, self.samples)
+        }
+    }
+
     fn judged_count(&self) -> usize {
         self.inputs.layerwise.unwrap_or_else(|| affordable(self.first)).min(self.samples.len())
     }
@@ -122,8 +140,7 @@ impl Trial<'_> {
     ) -> Result<ModelVerdict> {
         let (session, count) = (self.session, self.samples.len());
         let mut gravest: Option<ModelVerdict> = None;
-        // The copy of a branch runs on every sample of its compile, and may not be valid on all.
-        for group in chosen.chunks(if self.first.has_branches() { 1 } else { chosen.len() }) {
+        for group in chosen.chunks(if is_compiled_apart(self.first) { 1 } else { chosen.len() }) {
             let run = match self.first.has_state() {
                 true => (0..=*group.iter().max().expect("a chunk has items")).collect(),
                 false => group.to_vec(),
@@ -160,11 +177,7 @@ impl Trial<'_> {
     /// The verdict on a model that TVM has run as it is.
     fn of_outputs(&self, harness: &mut Harness, tvm: Vec<Outputs>) -> Result<ModelVerdict> {
         let (model, count, judged) = (self.first, self.samples.len(), self.judged_count());
-        let framework = match count {
-            1 => vec![model.outputs.iter().map(|name| model.tensors[name].clone()).collect()],
-            _ => self.session.reference(harness, self.samples)?,
-        };
-        let survey = Survey::new(model, self.samples, tvm, framework);
+        let survey = Survey::new(model, self.samples, tvm, self.expected(harness)?);
         // The last call shows a write that any other has lost, and the first shows what is wrong without one.
         let ends = [count - 1, 0].into_iter().filter(|_| model.has_state());
         let chosen = ends.chain(survey.worst_first()?).unique().take(judged).collect_vec();
@@ -179,29 +192,30 @@ impl Trial<'_> {
     /// The verdict on the nodes that are not replaced. Each sample needs the framework's tensors, so few are run.
     fn of_rest(&self, harness: &mut Harness) -> Result<ModelVerdict> {
         let (model, route) = (self.first, self.session.route);
-        let count = match (model.has_state(), model.has_branches()) {
-            (true, _) => self.judged_count().max(FEWEST_JUDGED),
-            (false, true) => 1,
-            (false, false) => self.judged_count(),
-        };
-        let (mut calls, mut framework) = (vec![], vec![]);
+        let count = self.judged_count().max(if model.has_state() { FEWEST_JUDGED } else { 1 });
+        let mut described = vec![];
         for sample in 0..count {
-            let call = match self.call(harness, sample)? {
-                Ok(call) => call,
+            match self.call(harness, sample)? {
+                Ok(call) => described.push(call),
                 Err(stop) => return Ok(ModelVerdict::stopped(route, stop)),
-            };
-            framework.push(call.outputs.iter().map(|name| call.tensors[name].clone()).collect());
-            calls.push(call.tensors);
-        }
-        let tvm = match Exposed::new(calls.clone()).run(harness, self.session, model, &model.outputs)? {
-            Ok(tvm) => tvm,
-            Err(stop) => {
-                let reason = format!("with the framework's tensors in it, it does not run: {}", stop.reason());
-                return Ok(ModelVerdict::stopped(route, Stop::Unjudged(Verdict::Undecided, reason)));
             }
-        };
+        }
+        let (mut tvm, is_apart) = (vec![], is_compiled_apart(model) && !model.has_state());
+        let tensors = |calls: &[Model]| calls.iter().map(|call| call.tensors.clone()).collect_vec();
+        for group in described.chunks(if is_apart { 1 } else { count }) {
+            match Exposed::new(tensors(group)).run(harness, self.session, &group[0], &group[0].outputs)? {
+                Ok(outputs) => tvm.extend(outputs),
+                Err(stop) => {
+                    let reason = format!("with the framework's tensors in it, it does not run: {}", stop.reason());
+                    return Ok(ModelVerdict::stopped(route, Stop::Unjudged(Verdict::Undecided, reason)));
+                }
+            }
+        }
+        let (calls, framework) = (tensors(&described), described.iter().map(Model::returned).collect());
         let survey = Survey::new(model, &self.samples[..count], tvm, framework);
-        let checked = self.judge_layers(harness, &(0..count).collect_vec(), &calls, &survey.tvm)?;
+        let mut checked = self.judge_layers(harness, &(0..count).collect_vec(), &calls, &survey.tvm)?;
+        let note = || format!("Only {count} of {} inputs were judged; --layerwise asks for more.", self.samples.len());
+        checked.notes.extend((count < self.samples.len()).then(note));
         Ok(ModelVerdict { survey, ..checked })
     }
 
@@ -215,8 +229,8 @@ impl Trial<'_> {
         Ok(checked)
     }
 
-    /// The layers that TVM can run, once all that stops it is replaced.
-    fn between_blockers(&self, harness: &mut Harness, mut model: Model) -> Result<Option<ModelVerdict>> {
+    /// The layers that TVM can run, once all that stops it on this sample is replaced.
+    fn between_blockers(&self, harness: &mut Harness, mut model: Model, sample: usize) -> Result<Option<ModelVerdict>> {
         model.replace(arbitrary(&model).collect_vec());
         let (makers, activations) = (model.makers(), model.activations());
         let is_computed = |name: &&String| {
@@ -228,19 +242,19 @@ impl Trial<'_> {
         let outputs = model.outputs.iter().chain(read.filter(|name| activations.contains(name)));
         let outputs = outputs.filter(is_computed).unique().cloned().collect_vec();
         let model = Model { outputs, ..model };
-        let alone = [model.feeds()];
-        let trial = Trial { first: &model, samples: if model.has_state() { self.samples } else { &alone }, ..*self };
+        let trial = Trial { first: &model, samples: &self.samples[sample..], ..*self };
         (!model.outputs.is_empty() && model.earlier.is_empty()).then(|| trial.of_rest(harness)).transpose()
     }
 
     /// The verdict on a model that gave no outputs.
     fn of_stop(&self, harness: &mut Harness, stop: Stop) -> Result<ModelVerdict> {
         let (session, mut checked) = (self.session, ModelVerdict::stopped(self.session.route, stop.clone()));
-        let framework = self.session.reference(harness, self.samples)?;
+        let framework = self.expected(harness)?;
         checked.survey = Survey::new(self.first, self.samples, vec![], framework);
         if matches!(stop, Stop::Unjudged(..)) {
             return Ok(checked);
         }
+        self.inputs.on_blocker.inspect(|announce| announce(&format!("TVM stops: {}", stop.reason())));
         let sample = first_stopping(harness, session, self.samples, &stop)?;
         let model = self.call(harness, sample)?.unwrap_or_else(|_| self.first.clone());
         let mut found = vec![stopped::locate(harness, session, &model, &stop)?];
@@ -252,11 +266,11 @@ impl Trial<'_> {
         checked.detail.extend((self.samples.len() > 1).then(|| self.place(sample)));
         let mut behind = None;
         if let Some(announce) = self.inputs.on_blocker {
-            announce(&first.line());
+            announce(&format!("Found {}", first.line()));
             let mut rest = model.clone();
             match stopped::look_behind(harness, session, &mut rest, &mut found, announce)? {
                 Some(reason) => checked.notes.push(format!("There may be more blockers: {reason}.")),
-                None => behind = self.between_blockers(harness, rest)?,
+                None => behind = self.between_blockers(harness, rest, sample)?,
             }
             checked.notes.extend(advise(harness, session, &model, &mut found)?);
         }
@@ -265,6 +279,7 @@ impl Trial<'_> {
             let words =
                 format!("With the framework's tensors in place of those nodes, the rest gives {}", behind.verdict);
             checked.notes.push(format!("{words}: {}.", behind.detail));
+            checked.notes.extend(behind.notes);
             checked.blockers.extend(behind.blockers);
             (checked.layers, checked.framework) = (behind.layers, behind.framework);
         }

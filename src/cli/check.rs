@@ -270,7 +270,7 @@ impl Command {
         let Some(format) = format_of(file) else { return self.check_case(harness, file) };
         let (mut inputs, mut save) = (self.flags.inputs(), self.save.clone());
         if !self.bisect {
-            inputs.on_blocker = Some(|blocker| say(&format!("Found {}", terminal::clipped(blocker))));
+            inputs.on_blocker = Some(|news| say(&terminal::clipped(news)));
         }
         if let Some(place) = place {
             // Several models seldom take the same inputs.

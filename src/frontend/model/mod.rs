@@ -174,6 +174,10 @@ impl Model {
         self.inputs.iter().map(|name| (name.clone(), self.tensors[name].clone())).collect()
     }
 
+    pub fn returned(&self) -> Vec<Stored> {
+        self.outputs.iter().map(|name| self.tensors[name].clone()).collect()
+    }
+
     /// The inputs of each call up to this one.
     pub fn calls(&self) -> Vec<Feeds> {
         self.earlier.iter().cloned().chain([self.feeds()]).collect()
@@ -185,7 +189,7 @@ impl Model {
 
     /// Whether other inputs may run other nodes.
     pub fn has_branches(&self) -> bool {
-        self.nodes.iter().any(|node| node.composite)
+        self.nodes.iter().any(|node| !node.forwards.is_empty())
     }
 
     /// The position of the node that makes each result.
