@@ -2,8 +2,12 @@
 
 pub mod emulator;
 mod installation;
+mod interpreter;
+mod needs;
+mod pip;
 mod provision;
 mod release;
+mod system;
 mod tested;
 
 use std::ffi::OsString;
@@ -12,8 +16,10 @@ use std::process::Command;
 use std::sync::Arc;
 
 pub use installation::{ChangedLine, Installation};
+pub use interpreter::Interpreter;
 pub use release::Release;
 
+use self::interpreter::Survey;
 use crate::error::{Error, Result};
 use crate::target::{Deployment, Tvm};
 
@@ -27,10 +33,7 @@ pub const ENVIRONMENT: [(&str, &str); 6] = [
     ("OPENBLAS_NUM_THREADS", "1"),
 ];
 
-const FIND_TVM: &str =
-    "import importlib.util as u, sys; del sys.path[0]; s = u.find_spec('tvm'); print(s and s.origin or '')";
-
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Toolchain {
     pub python: PathBuf,
     /// A folder that goes first on the module path.
@@ -72,7 +75,11 @@ pub struct Toolchains {
 #[derive(Clone, Debug)]
 struct Custom {
     tvm: Tvm,
-    python: Option<PathBuf>,
+    interpreter: Option<Interpreter>,
+    /// What that has.
+    survey: Option<Survey>,
+    /// Whether it is that of the environment that we are installed in. Nothing is then downloaded unasked.
+    is_environment: bool,
     tvm_path: Option<PathBuf>,
 }
 
@@ -81,15 +88,8 @@ fn generation(package: &Path) -> Tvm {
 }
 
 fn installed_package(python: &Path) -> Result<PathBuf> {
-    let problem = |what: String| Error::Toolchain(format!("{} {what}", python.display()));
-    let output = Command::new(python).args(["-c", FIND_TVM]).output();
-    let output = output.map_err(|error| problem(format!("cannot be run: {error}")))?;
-    if !output.status.success() {
-        return Err(problem(format!("is not a working Python: {}", String::from_utf8_lossy(&output.stderr).trim())));
-    }
-    let origin = PathBuf::from(String::from_utf8_lossy(&output.stdout).trim());
-    let package = origin.parent().map(Path::to_path_buf);
-    package.ok_or_else(|| problem("lacks the package tvm; install it there, or give --tvm-path".into()))
+    let lack = || format!("{} lacks the package tvm; install it there, or give --tvm-path", python.display());
+    Interpreter::at(python).survey(None)?.tvm().map(PathBuf::from).ok_or_else(|| Error::Toolchain(lack()))
 }
 
 impl Toolchains {
@@ -106,7 +106,42 @@ impl Toolchains {
             (None, Some(python)) => installed_package(python)?,
             (None, None) => return Ok(Self::default()),
         };
-        Ok(Self { custom: Some(Custom { tvm: generation(&package), python, tvm_path }), ..Self::default() })
+        let interpreter = python.map(Interpreter::at);
+        let survey = interpreter.as_ref().map(|own| own.survey(tvm_path.as_deref())).transpose()?;
+        let custom = Custom { tvm: generation(&package), interpreter, survey, is_environment: false, tvm_path };
+        Ok(Self { custom: Some(custom), ..Self::default() })
+    }
+
+    /// Uses the environment that we are installed in, if that has a TVM, and one of `tvm_path`'s generation.
+    pub(crate) fn of_environment(tvm_path: Option<PathBuf>) -> Result<Self> {
+        let named = Self::new(None, tvm_path)?;
+        let Some(interpreter) = Interpreter::of_environment()? else { return Ok(named) };
+        let installed = interpreter.survey(None)?.tvm().map(generation);
+        let Some(tvm) = installed.filter(|tvm| named.generation().is_none_or(|own| own == *tvm)) else {
+            return Ok(named);
+        };
+        let tvm_path = named.custom.and_then(|custom| custom.tvm_path);
+        let survey = Some(interpreter.survey(tvm_path.as_deref())?);
+        let custom = Custom { tvm, interpreter: Some(interpreter), survey, is_environment: true, tvm_path };
+        Ok(Self { custom: Some(custom), ..Self::default() })
+    }
+
+    /// The interpreter of the environment that we are installed in, if these toolchains use it.
+    fn environment(&self) -> Option<&Interpreter> {
+        self.custom.as_ref().filter(|custom| custom.is_environment)?.interpreter.as_ref()
+    }
+
+    pub(crate) fn is_environment(&self) -> bool {
+        self.environment().is_some()
+    }
+
+    /// What to do for a generation of TVM that the environment does not have.
+    pub(crate) fn lacking_tvm(&self, tvm: Tvm) -> Option<String> {
+        let wanted = match tvm {
+            Tvm::Relax => "a TVM of today",
+            Tvm::Relay => "a TVM with Relay (0.19 or older)",
+        };
+        (self.is_environment() && self.generation() != Some(tvm)).then(|| format!("{wanted}; --pinned downloads one"))
     }
 
     /// These toolchains, with the user's build script and device.
@@ -130,8 +165,12 @@ impl Toolchains {
     /// These toolchains with the TVM before a change: a folder that holds the package `tvm`, or else a release.
     pub(crate) fn base(&self, name: &Path) -> Result<Self> {
         let base = match name.to_string_lossy().parse() {
-            Ok(release) if !name.join("tvm").is_dir() => Self::release(&release)?,
-            _ => Self::new(self.custom.as_ref().and_then(|own| own.python.clone()), Some(name.into()))?,
+            Ok(release) if !name.join("tvm").is_dir() => self.release(&release)?,
+            _ if self.is_environment() => Self::of_environment(Some(name.into()))?,
+            _ => {
+                let python = self.custom.as_ref().and_then(|own| Some(own.interpreter.clone()?.python));
+                Self::new(python, Some(name.into()))?
+            }
         };
         match self.generation().zip(base.generation()).filter(|(head, base)| head != base) {
             Some((head, base)) => Err(Error::Input(format!("the base is a {base} TVM, and yours is a {head} one"))),
@@ -139,9 +178,12 @@ impl Toolchains {
         }
     }
 
-    /// The `relax` toolchain with another release of TVM, which is installed now if need be.
-    pub(crate) fn release(release: &Release) -> Result<Self> {
-        Self::new(None, Some(release.ensure()?))
+    /// The environment, or else the `relax` toolchain, with another release of TVM, which is installed now if need be.
+    pub(crate) fn release(&self, release: &Release) -> Result<Self> {
+        match self.environment().filter(|_| self.generation() == Some(Tvm::Relax)) {
+            Some(own) => Self::of_environment(Some(release.ensure(Some(own))?)),
+            None => Self::new(None, Some(release.ensure(None)?)),
+        }
     }
 
     /// The generation of the user's own TVM, if there is one.
@@ -151,11 +193,18 @@ impl Toolchains {
 
     /// The toolchain for one generation of TVM, which is installed now if need be.
     pub(crate) fn get(&self, tvm: Tvm) -> Result<Toolchain> {
+        system::check_kernel(std::env::consts::OS)?;
+        if let Some(need) = self.lacking_tvm(tvm) {
+            return Err(Error::Toolchain(format!("the {tvm} routes need {need}")));
+        }
         let custom = self.custom.as_ref().filter(|custom| custom.tvm == tvm);
         let tvm_path = custom.and_then(|custom| custom.tvm_path.clone());
-        let (variables, watched) = (self.deployment.environment(), self.watched.clone());
-        Ok(match custom.and_then(|custom| custom.python.clone()) {
-            Some(python) => Toolchain { python, tvm_path, watched, is_provisioned: false, variables },
+        let (mut variables, watched) = (self.deployment.environment(), self.watched.clone());
+        Ok(match custom.and_then(|custom| custom.interpreter.clone()) {
+            Some(Interpreter { python, module_path }) => {
+                variables.extend(module_path.map(|path| ("PYTHONPATH", Some(path))));
+                Toolchain { python, tvm_path, watched, is_provisioned: false, variables }
+            }
             None => Toolchain { python: provision::ensure(tvm)?, tvm_path, watched, is_provisioned: true, variables },
         })
     }

@@ -6,14 +6,21 @@
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 
+use super::pip::{Pip, run};
+use super::system;
 use crate::error::{Error, Result};
 use crate::target::Tvm;
 use crate::{digest, interrupt};
 
-const INSTALLER: &str = include_str!("../../../python/provision.py");
-const INSTALLER_PINS: &str = include_str!("../../../python/pins/installer-pypi.txt");
+const INSTALLER: [(&str, &str); 3] = [
+    ("installer.txt", include_str!("../../../python/pins/installer-pypi.txt")),
+    ("provision.py", include_str!("../../../python/setup/provision.py")),
+    ("mirrors.py", include_str!("../../../python/setup/mirrors.py")),
+];
+/// That of both toolchains.
+const PYTHON: &str = "3.12";
 const MARKER: &str = "quantfuzz-ready";
 
 struct Pins {
@@ -67,18 +74,19 @@ pub fn ensure(tvm: Tvm) -> Result<PathBuf> {
     if marker.exists() {
         return Ok(python);
     }
+    let system_python = system::installing_python()?;
     fs::create_dir_all(&cache).map_err(Error::io(&cache))?;
     let lock = lock(&prefix, &format!("the {tvm} toolchain"))?;
     if !marker.exists() {
         eprintln!("Setting up the {tvm} toolchain in {} (QUANTFUZZ_CACHE moves it).", prefix.display());
         eprintln!("It downloads about 550 MB and takes 2.1 GB: {}.", pins.summary);
-        let scratch = prefix.with_extension("partial");
-        let installed = install(&pins, &prefix, &scratch, &lock);
-        remove(&scratch)?;
-        if let Err(error) = installed {
+        let partial = prefix.with_extension("partial");
+        if let Err(error) = install(&pins, &system_python, &prefix, &partial, &lock) {
             remove(&prefix)?;
-            return Err(Error::Toolchain(format!("the {tvm} toolchain was not set up: {error}")));
+            let kept = format!("What it downloaded stays in {} for the next try", partial.display());
+            return Err(Error::Toolchain(format!("the {tvm} toolchain was not set up: {error}. {kept}")));
         }
+        remove(&partial)?;
         fs::write(&marker, pins.summary).map_err(Error::io(&marker))?;
     }
     Ok(python)
@@ -91,47 +99,42 @@ fn remove(folder: &Path) -> Result<()> {
     }
 }
 
-fn install(pins: &Pins, prefix: &Path, scratch: &Path, lock: &File) -> Result<()> {
+/// What it downloads goes to `partial`, where a later try finds it.
+fn install(pins: &Pins, system_python: &Path, prefix: &Path, partial: &Path, lock: &File) -> Result<()> {
+    let (scratch, wheels, python) = (&partial.join("scratch"), &partial.join("wheels"), &prefix.join("bin/python"));
     remove(prefix)?;
     remove(scratch)?;
     fs::create_dir_all(scratch).map_err(Error::io(scratch))?;
-    let names = ["installer.txt", "provision.py", "conda.txt", "pypi.txt"];
-    for (name, text) in names.into_iter().zip([INSTALLER_PINS, INSTALLER, pins.conda, pins.pypi]) {
+    for (name, text) in INSTALLER.into_iter().chain([("conda.txt", pins.conda), ("pypi.txt", pins.pypi)]) {
         fs::write(scratch.join(name), text).map_err(Error::io(scratch))?;
     }
     let step = |command: &mut Command| {
-        command.current_dir(scratch).env_remove("PYTHONPATH").env_remove("PYTHONDONTWRITEBYTECODE");
         // A step that outlives a killed quantfuzz keeps the lock, through its standard input.
-        run(command.envs(super::ENVIRONMENT).stdin(lock.try_clone().map_err(Error::io(scratch))?))
+        run(command.current_dir(scratch).envs(super::ENVIRONMENT).stdin(lock.try_clone().map_err(Error::io(scratch))?))
     };
-    let (installer, python) = (&scratch.join("venv/bin/python"), &prefix.join("bin/python"));
     eprintln!("[1/4] the installer");
-    step(Command::new("python3").args(["-m", "venv", "venv"]))?;
-    let pip = ["-m", "pip", "install", "--quiet", "--disable-pip-version-check", "--require-hashes"];
-    step(Command::new(installer).args(pip).args(["-r", "installer.txt"]))?;
+    let pip = Pip::new(system_python, scratch)?;
+    step(pip.install().args(["--quiet", "--require-hashes", "-r", "installer.txt"]))?;
     eprintln!("[2/4] Python and PyTorch");
-    step(Command::new(installer).args(["provision.py", "conda.txt"]).args([prefix, scratch]))?;
+    step(Command::new(&pip.python).args(["provision.py", "conda.txt"]).args([prefix, partial]))?;
     eprintln!("[3/4] TVM and ONNX");
-    step(uv_install(python).args(["--require-hashes", "--compile-bytecode", "-r", "pypi.txt"]))?;
+    let wanted = ["--require-hashes", "-r", "pypi.txt"];
+    step(pip.download(wheels).args(["--python-version", PYTHON]).args(wanted))?;
+    // uv unpacks and compiles them several times as fast as pip does.
+    let mut uv = Command::new(python.with_file_name("uv"));
+    uv.args([
+        "pip",
+        "install",
+        "--quiet",
+        "--no-config",
+        "--no-cache",
+        "--no-deps",
+        "--no-index",
+        "--compile-bytecode",
+    ]);
+    step(uv.args(wanted).arg("--find-links").arg(wheels).arg("--python").arg(python))?;
     eprintln!("[4/4] a first import");
     // It leaves the bytecode that conda's packages lack, and that a worker may not be allowed to write.
     let torch = "torch._dynamo, torch.export._trace, torch.onnx, torch.ao.quantization.quantize_fx";
     step(Command::new(python).args(["-s", "-c", &format!("import tvm, onnx, onnxruntime, {torch}")]))
-}
-
-/// The command by which a toolchain's `uv` installs just the packages that it is then given.
-pub fn uv_install(python: &Path) -> Command {
-    let mut uv = Command::new(python.with_file_name("uv"));
-    uv.args(["pip", "install", "--no-deps", "--no-cache", "--python"]).arg(python).env("UV_SYSTEM_CERTS", "1");
-    uv
-}
-
-/// Runs one step of a set-up, with its output on stderr.
-pub fn run(command: &mut Command) -> Result<()> {
-    let (status, program) = (command.stdout(Stdio::from(io::stderr())).status(), command.get_program().display());
-    interrupt::check()?;
-    match status.map_err(|error| Error::Toolchain(format!("cannot run {program}: {error}")))? {
-        status if status.success() => Ok(()),
-        status => Err(Error::Toolchain(format!("{program} failed ({status}), for the reason above"))),
-    }
 }

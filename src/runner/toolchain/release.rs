@@ -1,10 +1,12 @@
-//! Other releases of Apache's TVM, each with its own `tvm_ffi`, for the `relax` toolchain to import.
+//! Other releases of Apache's TVM, each with its own `tvm_ffi`, for a Relax toolchain to import.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use super::provision::{self, run, uv_install};
+use super::interpreter::{Interpreter, major_minor};
+use super::pip::{Pip, run};
+use super::provision;
 use crate::error::{Error, Result};
 use crate::target::Tvm;
 
@@ -21,8 +23,8 @@ impl FromStr for Release {
     }
 }
 
-fn install(python: &Path, requirement: &str, folder: &Path) -> Result<()> {
-    run(uv_install(python).args(["--compile-bytecode", requirement, "--target"]).arg(folder))
+fn install(pip: &Pip, requirement: &str, folder: &Path) -> Result<()> {
+    run(pip.install().args([requirement, "--target"]).arg(folder))
         .map_err(|error| Error::Toolchain(format!("{requirement} was not installed: {error}")))
 }
 
@@ -35,19 +37,26 @@ fn oldest_ffi(folder: &Path) -> Option<String> {
 }
 
 impl Release {
-    /// The folder that holds its `tvm` package.
-    pub(super) fn ensure(&self) -> Result<PathBuf> {
+    /// The folder that holds its `tvm` package, for the user's `own` Python or else the pinned one.
+    pub(super) fn ensure(&self, own: Option<&Interpreter>) -> Result<PathBuf> {
         let (Self(version), cache) = (self, provision::cache()?);
-        let (folder, python) = (cache.join(format!("release-{version}")), provision::ensure(Tvm::Relax)?);
+        let (folder, python) = match own {
+            Some(own) => {
+                let (major, minor) = major_minor(&own.survey(None)?.version);
+                (cache.join(format!("release-{version}-py{major}.{minor}")), own.python.clone())
+            }
+            None => (cache.join(format!("release-{version}")), provision::ensure(Tvm::Relax)?),
+        };
         if folder.is_dir() {
             return Ok(folder);
         }
         eprintln!("Installing apache-tvm {version} from PyPI in {}", folder.display());
+        fs::create_dir_all(&cache).map_err(Error::io(&cache))?;
         let scratch = tempfile::tempdir_in(&cache).map_err(Error::io(&cache))?;
-        let package = scratch.path().join("package");
-        install(&python, &format!("apache-tvm=={version}.*"), &package)?;
+        let (package, pip) = (scratch.path().join("package"), Pip::new(&python, scratch.path())?);
+        install(&pip, &format!("apache-tvm=={version}.*"), &package)?;
         if let Some(ffi) = oldest_ffi(&package) {
-            install(&python, &format!("apache-tvm-ffi=={ffi}"), &package)?;
+            install(&pip, &format!("apache-tvm-ffi=={ffi}"), &package)?;
         }
         match fs::rename(package, &folder) {
             // Another process may have installed it meanwhile.

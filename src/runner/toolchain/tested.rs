@@ -41,6 +41,7 @@ impl Toolchains {
     pub(crate) fn tested(&self, routes: impl IntoIterator<Item = Route>) -> Result<Tested> {
         let origin = |route: Route| if self.generation() == Some(route.tvm()) { Origin::Own } else { Origin::Pinned };
         let tested = Tested(routes.into_iter().map(|route| (route, origin(route))).collect());
+        tested.0.keys().try_for_each(|route| self.require(*route))?;
         if self.deployment().rpc.is_some() && !tested.0.keys().map(|route| route.tvm()).all_equal() {
             let advice = "an RPC server speaks either Relax's protocol or Relay's; run the two apart";
             return Err(Error::Input(advice.into()));
