@@ -5,6 +5,7 @@ Importing takes seconds and forking takes milliseconds, so a segmentation fault 
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import gc
 import importlib
@@ -23,6 +24,7 @@ from qf_channel import Channel, Message
 from qf_coverage import Coverage, Watch
 from qf_hidden import Hidden
 from qf_job import Jobs, Stage
+from qf_kernels import Kernels
 from qf_memo import remember_relay_results, remember_torch_results
 
 # A server that has grown by this many kilobytes makes way for a new one.
@@ -54,12 +56,16 @@ class Zygote:
     def __init__(self, channel: Channel, package: str, torch: Hidden, changed: Watch) -> None:
         self.channel, self.torch, self.changed, self.stage = channel, torch, changed, Stage()
         self.jobs, self.coverage = Jobs(self.stage, package), Coverage(package + os.sep)
+        self.kernels = Kernels()
 
     def answer(self, request: Message, payload: bytearray) -> None:
         if request["coverage"] != "off":
             self.coverage.start(afresh=request["coverage"] == "all")
+        with contextlib.suppress(OSError):  # A Python in a container may not see that folder.
+            os.chdir(request.get("folder") or ".")
         self.torch.was_missed = False
-        reply, arrays = self.jobs.run(request, payload)
+        with self.kernels.shared(model=request.get("arguments", {}).get("file")):
+            reply, arrays = self.jobs.run(request, payload)
         hang_up()
         sys.stdout.flush()
         self.stage.set("idle")
