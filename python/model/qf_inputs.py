@@ -94,6 +94,8 @@ def read(specs: list[Spec], path: str) -> list[Arrays]:
         if len(specs) > 1:
             raise BadInput(f"{path} holds one array, but the model takes {names(specs)}; use .npz")
         arrays = {specs[0].name: arrays}
+    if list(arrays) == [f"arr_{at}" for at in range(len(specs))]:  # Saved without names.
+        arrays = dict(zip((spec.name for spec in specs), arrays.values(), strict=True))
     if sorted(named(specs, name) for name in arrays) != sorted(spec.name for spec in specs):
         raise BadInput(
             f"{path} holds {', '.join(arrays) or 'nothing'}, but the model's inputs are named "

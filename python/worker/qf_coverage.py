@@ -29,7 +29,7 @@ class Coverage:
         self.is_tracing = False
 
     def start(self, afresh: bool) -> None:
-        if sys.version_info < (3, 12):  # noqa: UP036 - `--python` may name an older one.
+        if sys.version_info < (3, 12):
             return
         monitoring, tool = sys.monitoring, sys.monitoring.COVERAGE_ID
         if not self.is_tracing:

@@ -43,9 +43,8 @@ impl Change {
         let changed: BTreeMap<String, Vec<ChangedLine>> = (&mut head as &mut dyn Runner)
             .call(&call)?
             .map_err(|failure| Error::Toolchain(format!("the two TVMs cannot be compared: {}", failure.message)))?;
-        let tvms = [base, head].map(|Worker { versions, .. }| {
-            format!("{} ({})", versions.tvm, versions.installation.revision().unwrap_or_default())
-        });
+        let tvms = [&base.versions, &head.versions]
+            .map(|versions| format!("{} ({})", versions.tvm, versions.installation.revision().unwrap_or_default()));
         Ok(Self { files: changed.keys().cloned().collect(), lines: changed.into_values().concat(), libraries, tvms })
     }
 

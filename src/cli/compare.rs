@@ -28,12 +28,15 @@ pub struct Arguments {
     /// Run it on the tvm package in this folder; may be repeated
     #[arg(long = "tvm-path", value_name = "DIR")]
     tvm_paths: Vec<PathBuf>,
+    /// Compare with the pinned TVM, even where pip has installed quantfuzz beside another
+    #[arg(long)]
+    pinned: bool,
     #[command(flatten)]
     deployment: Deployment,
 }
 
 impl Arguments {
-    /// The releases, the pinned TVM, and then the user's own, each with where it is from.
+    /// The releases, the environment's TVM or the pinned one, and then the user's own, each with where it is from.
     fn toolchains(&self, tvm: Tvm) -> Result<Vec<(String, Toolchains)>> {
         let has_own = !self.pythons.is_empty() || !self.tvm_paths.is_empty();
         ensure!(
@@ -44,14 +47,13 @@ impl Arguments {
         let earlier =
             EARLIER_RELEASES.iter().filter(|_| self.releases.is_empty() && !has_own).flat_map(|text| text.parse());
         let releases = self.releases.iter().cloned().chain(earlier);
-        let mut all: Vec<_> = releases
-            .map(|release| Ok::<_, crate::Error>(("PyPI".into(), Toolchains::release(&release)?)))
-            .try_collect()?;
-        all.push(("pinned".into(), Toolchains::default()));
+        let usual = if self.pinned { Toolchains::default() } else { Toolchains::of_environment(None)? };
+        let mut all: Vec<_> =
+            releases.map(|release| Ok::<_, crate::Error>(("PyPI".into(), usual.release(&release)?))).try_collect()?;
+        all.push((if usual.is_environment() { "installed" } else { "pinned" }.into(), usual));
+        let at = |path| if self.pinned { Toolchains::new(None, path) } else { Toolchains::of_environment(path) };
         let pythons = self.pythons.iter().map(|path| (path, Toolchains::new(Some(path.clone()), None)));
-        for (path, own) in
-            pythons.chain(self.tvm_paths.iter().map(|path| (path, Toolchains::new(None, Some(path.clone())))))
-        {
+        for (path, own) in pythons.chain(self.tvm_paths.iter().map(|path| (path, at(Some(path.clone()))))) {
             let own = own?;
             ensure!(own.generation() == Some(tvm), "the case needs {tvm}, and {} has the other TVM", path.display());
             all.push((path.display().to_string(), own));

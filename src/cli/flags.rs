@@ -71,6 +71,7 @@ impl Flags {
 
     /// Refuses a route that would run on the pinned TVM, where the user names their own.
     fn check_tvm(&self, file: &Path, route: Route) -> Result<()> {
+        self.toolchain.toolchains()?.require(route)?;
         match self.toolchain.toolchains()?.generation() {
             Some(own) if own != route.tvm() => {
                 bail!("{} runs on {route}, but the TVM that you named is {own}", file.display())

@@ -194,15 +194,22 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let mut toolchains = arguments.toolchain.toolchains()?.deploying(&deployment)?;
     let base = arguments.gate.base.as_ref().map(|name| toolchains.base(name)).transpose()?;
     let generation = base.as_ref().and_then(Toolchains::generation);
-    let routes = arguments.routes(generation)?;
+    let asked = arguments.routes(generation)?;
+    arguments.routes.iter().try_for_each(|route| toolchains.require(*route))?;
+    let (routes, lacks) = toolchains.runnable(asked.clone())?;
     let mut constraints = arguments.constraints(&routes)?;
     toolchains.tested(constraints.iter().map(|own| own.route))?;
-    let (store, left_out) = (Store::open(&arguments.out)?, arguments.left_out(&routes, &constraints));
+    let (store, left_out) = (Store::open(&arguments.out)?, [lacks, arguments.left_out(&routes, &constraints)].concat());
     let change =
         base.as_ref().zip(generation).map(|(base, tvm)| Change::between(base, &toolchains, tvm)).transpose()?;
     if let Some(change) = &change {
         say(&gate::opening(change));
         toolchains = toolchains.watching(&change.lines);
+        // A change that only routes without their frameworks can reach must not pass.
+        let needed = asked.into_iter().filter(|route| change.needs(*route)).collect_vec();
+        if !needed.is_empty() {
+            toolchains.runnable(needed)?;
+        }
         if arguments.routes.is_empty() && constraints.iter().any(|own| change.needs(own.route)) {
             constraints.retain(|own| change.needs(own.route));
         }

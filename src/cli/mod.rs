@@ -18,6 +18,7 @@ mod ops;
 mod progress;
 mod replay;
 mod report;
+mod serve;
 mod setup;
 mod show;
 mod thresholds;
@@ -96,6 +97,9 @@ enum Command {
     /// Measure speed
     #[command(hide = true)]
     Bench(bench::Arguments),
+    /// Answer the Python package
+    #[command(hide = true)]
+    Serve(serve::Arguments),
     /// Print a completion script for a shell
     Completions(completions::Arguments),
 }
@@ -124,6 +128,9 @@ struct ToolchainArguments {
     /// Take the tvm package from this folder, such as a checkout's python folder
     #[arg(long, value_name = "DIR")]
     tvm_path: Option<PathBuf>,
+    /// Use the pinned toolchains, even where pip has installed quantfuzz beside a TVM
+    #[arg(long, conflicts_with = "python")]
+    pinned: bool,
     /// How long one case may take before it counts as a hang
     #[arg(long, value_name = "TIME", default_value = "120s", value_parser = duration)]
     timeout: Duration,
@@ -139,7 +146,10 @@ fn duration(text: &str) -> Result<Duration, String> {
 
 impl ToolchainArguments {
     fn toolchains(&self) -> Result<Toolchains> {
-        Ok(Toolchains::new(self.python.clone(), self.tvm_path.clone())?)
+        Ok(match self.python.is_some() || self.pinned {
+            true => Toolchains::new(self.python.clone(), self.tvm_path.clone())?,
+            false => Toolchains::of_environment(self.tvm_path.clone())?,
+        })
     }
 
     /// A harness with the user's build script and device.
@@ -191,7 +201,6 @@ fn say(text: &str) {
 }
 
 fn run(command: Command) -> Result<Output> {
-    ctrlc::set_handler(interrupt::request)?;
     match command {
         Command::Fuzz(arguments) => fuzz::run(arguments),
         Command::Check(arguments) => check::run(arguments),
@@ -207,17 +216,20 @@ fn run(command: Command) -> Result<Output> {
         Command::Merge(arguments) => merge::run(arguments),
         Command::Ops(arguments) => ops::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),
+        Command::Serve(arguments) => serve::run(arguments),
         Command::Completions(arguments) => completions::run(arguments),
     }
+}
+
+fn refusal(error: &clap::Error) -> String {
+    error.to_string().trim_start_matches("error: ").trim_end().into()
 }
 
 /// Ends with clap's help, or with its error, which `--json` gets as an object too.
 fn refuse(error: &clap::Error) -> ! {
     let mut flags = std::env::args_os().take_while(|argument| argument != "--");
     if error.use_stderr() && flags.any(|flag| flag == "--json") {
-        let text = error.to_string();
-        let _ =
-            writeln!(io::stdout(), "{}", serde_json::json!({"error": text.trim_start_matches("error: ").trim_end()}));
+        let _ = writeln!(io::stdout(), "{}", serde_json::json!({"error": refusal(error)}));
     }
     error.exit()
 }
@@ -226,7 +238,8 @@ fn refuse(error: &clap::Error) -> ! {
 pub fn main() -> ExitCode {
     let cli = Cli::try_parse().unwrap_or_else(|error| refuse(&error));
     let is_bisecting = matches!(&cli.command, Command::Check(command) if command.bisect);
-    let (printed, status) = match run(cli.command) {
+    let handled = ctrlc::set_handler(interrupt::request).map_err(Into::into);
+    let (printed, status) = match handled.and_then(|()| run(cli.command)) {
         Ok(output) => (if cli.json { output.json.to_string() } else { terminal::plain(&output.text) }, output.status),
         Err(error) => {
             say(&format!("error: {error:#}"));

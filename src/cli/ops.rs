@@ -25,7 +25,11 @@ pub struct Arguments {
 }
 
 pub fn run(arguments: Arguments) -> Result<Output> {
-    let routes = Route::chosen(&arguments.routes);
+    let (mut routes, mut lacks) = (Route::chosen(&arguments.routes), vec![]);
+    if arguments.probe && arguments.routes.is_empty() {
+        (routes, lacks) = arguments.toolchain.toolchains()?.runnable(routes)?;
+    }
+    lacks.iter().for_each(|lack| say(&format!("Left out: {lack}")));
     let (mut harness, mut imports) =
         (arguments.toolchain.harness(&Default::default())?, BTreeMap::<_, BTreeMap<_, _>>::new());
     for route in routes.iter().copied().filter(|_| arguments.probe) {

@@ -76,13 +76,14 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     ensure!(!cases.is_empty(), "no case can be read:\n{unread}");
     let toolchains = arguments.toolchain.toolchains()?.deploying(&arguments.deployment)?;
     let is_chosen = |route: Route| match (&arguments.routes[..], toolchains.generation()) {
-        ([], own) => own.is_none_or(|own| own == route.tvm()),
+        ([], own) => own.is_none_or(|own| own == route.tvm()) && toolchains.lack(route).is_none(),
         (named, _) => named.contains(&route),
     };
     if arguments.routes.is_empty() && !cases.iter().any(|(case, _)| is_chosen(case.route)) {
         toolchains.tested(cases.iter().map(|(case, _)| case.route))?;
     }
     let others = cases.extract_if(.., |(case, _)| !is_chosen(case.route)).map(|(case, _)| case.route).counts();
+    others.keys().sorted().filter_map(|route| toolchains.lack(*route)).for_each(|lack| say(&lack));
     let left_out = others.iter().sorted().map(|(route, count)| format!("{count} case(s) of {route}")).collect_vec();
     ensure!(!cases.is_empty(), "no case is of the routes that --route names; there are {}", left_out.join(", "));
     let is_changed = |case: &Case| arguments.deployment.fixed().over(case.options.clone()) != case.options;

@@ -118,9 +118,10 @@ impl Harness {
         let worker = match self.workers.entry(route.tvm()) {
             Entry::Occupied(entry) => entry.into_mut(),
             Entry::Vacant(entry) => {
+                self.toolchains.require(route)?;
                 let routes = self.routes.iter().chain([&route]).filter(|other| other.tvm() == route.tvm());
                 let preload = routes.flat_map(|route| route.preload()).copied().unique().collect();
-                entry.insert(Box::new(Worker::start(self.toolchains.get(route.tvm())?, preload)?))
+                entry.insert(Box::new(Worker::warm_or_new(self.toolchains.get(route.tvm())?, preload)?))
             }
         };
         Ok(worker.as_mut())

@@ -231,7 +231,9 @@ fn a_full_disk_is_an_error_and_spoils_nothing() {
 fn a_setup_that_was_killed_begins_again() {
     let (cache, tools) = (scratch(), scratch());
     let setup = |script: &str| {
-        let installer = write(&tools, "python3", format!("#!/bin/sh\n{script}\n"));
+        // It answers questions as a real Python does. Its last argument is then the folder for a venv.
+        let start = format!("test $1 = -c && exec '{}' \"$@\"; cd \"${{4%/*}}\"", python("relax").display());
+        let installer = write(&tools, "python3", format!("#!/bin/sh\n{start}\n{script}\n"));
         fs::set_permissions(installer, fs::Permissions::from_mode(0o755)).unwrap();
         command("setup relax", &[]).env("QUANTFUZZ_CACHE", cache.path()).env("PATH", tools.path()).output().unwrap()
     };

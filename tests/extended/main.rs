@@ -5,4 +5,5 @@ mod arm;
 #[path = "../e2e/common.rs"]
 mod common;
 mod page;
+mod setup;
 mod stored;

@@ -6,7 +6,8 @@ use std::process::Command;
 
 use itertools::Itertools;
 
-use super::provision::{self, run, uv_install};
+use super::pip::{Pip, run};
+use super::provision;
 use crate::error::{Error, Result};
 use crate::target::Tvm;
 use crate::target::device::emulator::{PINS, folder, server_source};
@@ -34,8 +35,8 @@ fn add_relax_runtime(compiler: &mut Command, python: &Path, scratch: &Path, buil
     eprintln!("It downloads Apache's wheels for aarch64 (95 MB), and keeps the runtime (7 MB).");
     let (pins, wheels) = (scratch.join("pins.txt"), scratch.join("wheels"));
     fs::write(&pins, PINS).map_err(Error::io(&pins))?;
-    let flags = ["--require-hashes", "--python-platform", "aarch64-manylinux_2_28", "--target"];
-    run(uv_install(python).args(flags).arg(&wheels).arg("-r").arg(pins))?;
+    let flags = ["--require-hashes", "--no-compile", "--platform", "manylinux_2_28_aarch64", "--target"];
+    run(Pip::new(python, scratch)?.install().args(flags).arg(&wheels).arg("-r").arg(pins))?;
     compiler.arg("-I").arg(wheels.join("tvm_ffi/include")).arg("-L").arg(built);
     compiler.args(["-O1", "-Wl,--no-as-needed", "-Wl,-rpath,$ORIGIN"]);
     for library in LIBRARIES {

@@ -8,6 +8,7 @@ mod protocol;
 pub mod room;
 #[cfg(test)]
 mod tests;
+mod warm;
 
 use std::time::Duration;
 
@@ -15,6 +16,7 @@ use serde::de::DeserializeOwned;
 use serde_json::Value;
 
 pub use protocol::{Batch, Call, Coverage, Failure, Inferred, Origin, Reply, Request, Stage, Touched, Versions};
+pub use warm::keeping_warm;
 
 use self::frame::Message;
 use self::process::Process;

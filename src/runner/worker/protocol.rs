@@ -67,8 +67,10 @@ pub struct Call<'a> {
 impl Call<'_> {
     pub(super) fn encode(&self) -> Vec<u8> {
         let Self { modules, function, arguments, .. } = self;
-        let header =
+        let mut header =
             json!({"modules": modules, "function": function, "arguments": arguments, "coverage": Coverage::Off});
+        // A warm worker may have started in another one.
+        header["folder"] = json!(std::env::current_dir().ok().as_ref().and_then(|folder| folder.to_str()));
         header.to_string().into_bytes()
     }
 
