@@ -122,11 +122,18 @@ class Zygote:
             self.stage.set("idle")
 
 
-def libraries() -> list[str]:
-    """The libraries of TVM and of its FFI that this process has loaded."""
+def installation() -> Message:
+    """Where TVM and its FFI are, and the libraries of theirs that this process has loaded."""
+    modules = [sys.modules.get(name) for name in ("tvm", "tvm_ffi")]
+    package, ffi = (module and os.path.dirname(str(module.__file__)) for module in modules)
     with open("/proc/self/maps") as maps:
         files = {line.rstrip("\n").split(maxsplit=5)[-1] for line in maps}
-    return sorted(file for file in files if os.path.basename(file).startswith("libtvm"))
+    own = {file for file in files if os.path.basename(file).startswith("libtvm")}
+    # A build keeps what it links beside its own, but an environment's lib/ holds everything.
+    beside = {os.path.dirname(file) for file in own} - {os.path.realpath(sys.prefix + "/lib")}
+    folders = tuple(os.path.realpath(folder) + "/" for folder in (package, ffi, *beside) if folder)
+    own.update(file for file in files if file.startswith(folders) and os.path.isfile(file))
+    return {"package": package, "ffi": ffi, "libraries": sorted(own)}
 
 
 def start(tvm_path: str | None, preload: list[str], watched: list[Message]) -> None:
@@ -148,10 +155,10 @@ def start(tvm_path: str | None, preload: list[str], watched: list[Message]) -> N
     remember_torch_results()
     packages = ("tvm", "torch", "onnxruntime")
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in packages}
-    package = os.path.dirname(str(sys.modules["tvm"].__file__))
-    channel.send({"versions": {**versions, "package": package, "libraries": libraries()}})
+    installed = installation()
+    channel.send({"versions": {**versions, **installed}})
     changed.is_near = False
-    Zygote(channel, package, torch, changed).run()
+    Zygote(channel, installed["package"], torch, changed).run()
 
 
 def main(**settings: Any) -> None:

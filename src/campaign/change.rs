@@ -24,6 +24,11 @@ pub struct Change {
     pub tvms: [String; 2],
 }
 
+/// The names of the files that have other digests, or that only one side has.
+fn differing(before: &BTreeMap<String, String>, after: &BTreeMap<String, String>) -> Vec<String> {
+    before.keys().chain(after.keys()).unique().filter(|name| before.get(*name) != after.get(*name)).cloned().collect()
+}
+
 impl Change {
     pub fn between(base: &Toolchains, head: &Toolchains, tvm: Tvm) -> Result<Self> {
         let start = |toolchains: &Toolchains| Worker::start(toolchains.get(tvm)?, vec!["tvm"]);
@@ -33,10 +38,11 @@ impl Change {
             (base.join().expect("a start does not panic"), head)
         });
         let (base, mut head) = (base.map_err(|error| Error::Toolchain(format!("the base: {error}")))?, head?);
-        let (before, after) = (base.versions.installation.files()?, head.versions.installation.files()?);
-        let differing = before.keys().chain(after.keys()).unique().filter(|name| before.get(*name) != after.get(*name));
-        let (python, libraries): (Vec<_>, _) = differing.cloned().partition(|name| name.ends_with(".py"));
-        let packages = [&base, &head].map(|worker| worker.versions.installation.package.to_string_lossy());
+        let [before, after] = [&base, &head].map(|worker| &worker.versions.installation);
+        let (python, mut libraries): (Vec<_>, Vec<_>) =
+            differing(&before.files()?, &after.files()?).into_iter().partition(|name| name.ends_with(".py"));
+        libraries.extend(differing(&before.dependencies()?, &after.dependencies()?));
+        let packages = [before, after].map(|installation| installation.package.to_string_lossy());
         let arguments = json!({"base": packages[0], "head": packages[1], "files": python});
         let call =
             Call { modules: modules!("gate" / "qf_change"), function: "changes", arguments, timeout: Harness::TIMEOUT };

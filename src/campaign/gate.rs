@@ -1,6 +1,6 @@
 //! A gate: a campaign that aims at a change, and reports only what that change brought.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Mutex;
 use std::sync::atomic::{AtomicU64, Ordering};
 
@@ -8,9 +8,9 @@ use serde::Serialize;
 
 use super::focus::Reach;
 use super::{Campaign, Change};
-use crate::case::Case;
+use crate::case::{Case, Verdict};
 use crate::error::Result;
-use crate::oracle::{Bug, Harness, Lowered};
+use crate::oracle::{Bug, Depth, Harness, Lowered};
 use crate::route::Route;
 use crate::runner::ChangedLine;
 use crate::triage::{Explanation, Known, Provenance, provenance};
@@ -26,6 +26,7 @@ pub struct Gate<'a> {
     /// The positions of the changed lines that have run.
     reached: Mutex<BTreeSet<usize>>,
     old: AtomicU64,
+    undecided: Mutex<BTreeMap<Route, String>>,
 }
 
 /// What a gate has to say of its change.
@@ -41,20 +42,44 @@ pub struct Changed {
     pub unreached: Vec<ChangedLine>,
     /// How many failures the base has too.
     pub old_failures: u64,
+    /// For each route with a graph that is right on the base and cannot be judged on the head, the reason.
+    pub undecided: BTreeMap<Route, String>,
 }
 
 impl<'a> Gate<'a> {
     pub fn new(change: &'a Change, stored: &[Case]) -> Self {
-        Self { change, stored: Known::of(stored), reached: Mutex::default(), old: AtomicU64::new(0) }
+        let (reached, old, undecided) = Default::default();
+        Self { change, stored: Known::of(stored), reached, old, undecided }
     }
 
     pub fn changed(&self) -> Changed {
-        let Change { files, lines, libraries, tvms: [base, head] } = self.change.clone();
-        let (reached, old_failures) =
-            (self.reached.lock().expect("no holder panics"), self.old.load(Ordering::Relaxed));
-        let unreached =
-            (0..).zip(&lines).filter(|(at, _)| !reached.contains(at)).map(|(_, line)| line.clone()).collect();
-        Changed { base, head, files, libraries, lines: lines.len(), reached: reached.len(), unreached, old_failures }
+        let Change { files, lines, libraries, tvms: [base, head] } = self.change;
+        let reached = self.reached.lock().expect("no holder panics");
+        let unreached = (0..).zip(lines).filter(|(at, _)| !reached.contains(at));
+        Changed {
+            base: base.clone(),
+            head: head.clone(),
+            files: files.clone(),
+            libraries: libraries.clone(),
+            lines: lines.len(),
+            reached: reached.len(),
+            unreached: unreached.map(|(_, line)| line.clone()).collect(),
+            old_failures: self.old.load(Ordering::Relaxed),
+            undecided: self.undecided.lock().expect("no holder panics").clone(),
+        }
+    }
+
+    /// Asks whether the change is why a graph could not be judged. The head runs it again, since a busy
+    /// machine can be the reason too.
+    pub fn note_undecided(&self, harness: &mut Harness, case: &Case) -> Result<()> {
+        let judge = |harness: &mut Harness| harness.examine(case, Depth::AsItIs, |_| true);
+        if harness.base.as_deref_mut().map(judge).transpose()?.is_some_and(|base| base.verdict.is_correct())
+            && let head = judge(harness)?
+            && head.verdict == Verdict::Undecided
+        {
+            self.undecided.lock().expect("no holder panics").insert(case.route, head.summary());
+        }
+        Ok(())
     }
 
     /// How near the head has come to the change since this was last asked.

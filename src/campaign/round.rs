@@ -170,6 +170,9 @@ impl Campaign<'_> {
             packed => packed.map(|(judgement, _)| judgement),
         };
         let alone = harness.examine_alone(case, packed, |bug| self.state().ledger.has_seen(bug))?;
+        if let Some(gate) = self.gate.as_ref().filter(|_| alone.verdict == Verdict::Undecided) {
+            gate.note_undecided(harness, case)?;
+        }
         self.triage(harness, alone)
     }
 

@@ -22,6 +22,9 @@ const GATE_SEARCH: f64 = 0.8;
 /// What is left to minimize at the end gets as long as the campaign had, within these limits.
 const OVERTIME: [Duration; 2] = [Duration::from_secs(60), Duration::from_secs(600)];
 
+/// How long a shard with nothing else to do waits for others to minimize what it has seen too. They may be suspended.
+const PATIENCE: Duration = OVERTIME[1];
+
 /// A route on which no graph has run gets this many, even if the time is up.
 const FEWEST_TRIED: u64 = 10;
 
@@ -70,6 +73,8 @@ pub struct Schedule {
     retesting: Duration,
     /// When the first task was asked for.
     start: Option<Instant>,
+    /// When the last one that did any work ended.
+    worked: Instant,
     routes: BTreeMap<Route, Spent>,
     reducing: Duration,
     reducers: usize,
@@ -90,6 +95,7 @@ impl Schedule {
             retests,
             retesting,
             start,
+            worked: Instant::now(),
             routes,
             reducing,
             reducers,
@@ -163,7 +169,8 @@ impl Schedule {
             return Ok(Task::Retest);
         }
         let Some((route, count)) = round else {
-            return Ok(if self.reducers + self.fuzzers > 0 || ledger.has_queued() { Task::Wait } else { Task::Stop });
+            let awaits_peer = ledger.has_queued() && self.worked.elapsed() < PATIENCE;
+            return Ok(if self.reducers + self.fuzzers > 0 || awaits_peer { Task::Wait } else { Task::Stop });
         };
         self.fuzzers += 1;
         self.routes.entry(route).or_default().cases += count;
@@ -182,7 +189,8 @@ impl Schedule {
             }
             Task::Reduce(..) => (self.reducers, self.reducing) = (self.reducers - 1, self.reducing + time),
             Task::Retest => (self.fuzzers, self.retesting) = (self.fuzzers - 1, self.retesting + time),
-            Task::Wait | Task::Stop => {}
+            Task::Wait | Task::Stop => return,
         }
+        self.worked = Instant::now();
     }
 }

@@ -135,7 +135,15 @@ impl Arguments {
             if given.peek().is_some() { given.all(is_waived) } else { verdicts.iter().all(is_waived) }
         };
         let unjudged = report.run.routes.iter().filter(|(_, tally)| !tally.is_judged() && !is_excused(tally));
-        unjudged.map(|(route, _)| (*route, format!("no quantized graph ran and was judged on {route}"))).collect()
+        let unjudged = unjudged.map(|(route, _)| (*route, format!("no quantized graph ran and was judged on {route}")));
+        let changed = report.changed.iter().filter(|_| self.fail_on.names(Verdict::Undecided));
+        let undecided = changed.flat_map(|changed| &changed.undecided).map(|(route, why)| {
+            (
+                *route,
+                format!("a graph that the base gets right cannot be judged on {route}, and is in unjudged/: {why}"),
+            )
+        });
+        unjudged.chain(undecided).collect()
     }
 
     /// The bugs that ship with quantfuzz, and the cases of `./corpus` and of `--known`.

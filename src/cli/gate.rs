@@ -85,7 +85,13 @@ fn markdown(report: &Report, changed: &Changed, unjudged: &BTreeMap<Route, Strin
     let parts = [
         format!("### quantfuzz: {heading}"),
         list(some(causes.iter().map(cause))),
-        list(unjudged.values().cloned().chain(report.error.iter().map(|error| escape(&error.to_string()))).collect()),
+        list(
+            unjudged
+                .values()
+                .map(|why| escape(why))
+                .chain(report.error.iter().map(|error| escape(&error.to_string())))
+                .collect(),
+        ),
         if fixed.is_empty() { String::new() } else { format!("These known bugs are gone:\n\n{}", list(fixed)) },
         escape(&format!(
             "TVM {} against {}, for {seconds:.0} s with seed {seed}: {judged} graphs were judged and {compared} more \

@@ -50,7 +50,7 @@ pub fn python(toolchain: &str) -> PathBuf {
     KNOWN.lock().unwrap().entry(toolchain.into()).or_insert_with(ask).clone()
 }
 
-fn link_files(from: &Path, to: &Path) {
+pub fn link_files(from: &Path, to: &Path) {
     fs::create_dir_all(to).unwrap();
     for entry in fs::read_dir(from).unwrap().map(Result::unwrap) {
         if entry.path().is_dir() {

@@ -7,7 +7,7 @@ use std::process::Command;
 use std::sync::{LazyLock, Mutex};
 
 use serde::{Deserialize, Serialize};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use crate::digest;
 use crate::error::{Error, Result};
@@ -16,6 +16,8 @@ use crate::error::{Error, Result};
 pub struct Installation {
     /// The folder of the package `tvm`.
     pub package: PathBuf,
+    /// The folder of the package `tvm_ffi`, which Relay does without.
+    pub ffi: Option<PathBuf>,
     /// The libraries of TVM and of its FFI that it has loaded. A checkout keeps them outside the package.
     pub libraries: Vec<PathBuf>,
 }
@@ -47,18 +49,34 @@ fn file_digest(file: &Path) -> Result<String> {
     })
 }
 
+/// The digests of files, by their names.
+type Digests = BTreeMap<String, String>;
+
+fn digests(named: impl Iterator<Item = (PathBuf, PathBuf)>) -> Result<Digests> {
+    named.map(|(name, file)| Ok((name.to_string_lossy().into(), file_digest(&file)?))).collect()
+}
+
+/// The files of a package, but for its libraries, which count only if they are loaded.
+fn sources(package: &Path) -> impl Iterator<Item = PathBuf> {
+    let is_kept = |entry: &DirEntry| !["__pycache__", ".git"].iter().any(|name| entry.file_name() == *name);
+    let entries = WalkDir::new(package).follow_links(true).into_iter().filter_entry(is_kept).flatten();
+    entries.map(DirEntry::into_path).filter(|file| file.is_file() && file.extension().is_none_or(|end| end != "so"))
+}
+
 impl Installation {
-    /// The digest of each file, by its path within the package, and of each library, by its name.
-    pub fn files(&self) -> Result<BTreeMap<String, String>> {
-        let entries = WalkDir::new(&self.package).follow_links(true).into_iter();
-        let entries = entries
-            .filter_entry(|entry| !["__pycache__", ".git"].iter().any(|name| entry.file_name() == *name))
-            .flatten();
-        let is_source = |file: &PathBuf| file.is_file() && file.extension().is_none_or(|end| end != "so");
-        let sources: Vec<_> = entries.map(walkdir::DirEntry::into_path).filter(is_source).collect();
-        let own = sources.iter().filter_map(|file| Some((file.strip_prefix(&self.package).ok()?.as_os_str(), file)));
-        let libraries = self.libraries.iter().filter_map(|file| Some((file.file_name()?, file)));
-        own.chain(libraries).map(|(name, file)| Ok((name.to_string_lossy().into(), file_digest(file)?))).collect()
+    /// The digest of each file, by its path within the package.
+    pub fn files(&self) -> Result<Digests> {
+        digests(sources(&self.package).filter_map(|file| Some((file.strip_prefix(&self.package).ok()?.into(), file))))
+    }
+
+    /// The digest of each library, by its name, and of the FFI's Python, by its path.
+    pub fn dependencies(&self) -> Result<Digests> {
+        let libraries = self.libraries.iter().filter_map(|file| Some((file.file_name()?.into(), file.clone())));
+        let ffi = self.ffi.iter().flat_map(|ffi| {
+            let python = sources(ffi).filter(|file| file.extension().is_some_and(|end| end == "py"));
+            python.filter_map(move |file| Some((file.strip_prefix(ffi.parent()?).ok()?.into(), file)))
+        });
+        digests(libraries.chain(ffi))
     }
 
     /// The commit, if the package is an unedited part of a checkout.
@@ -75,7 +93,7 @@ impl Installation {
     /// Its commit, or else a digest of its files.
     pub fn revision(&self) -> Option<String> {
         static REVISIONS: Memo = Memo::new(Mutex::default);
-        let of_files = || self.files().map(|files| format!("digest {}", digest(format!("{files:?}"))));
+        let of_files = || Ok(format!("digest {}", digest(format!("{:?}", [self.files()?, self.dependencies()?]))));
         let compute = || self.commit().map_or_else(of_files, |commit| Ok(format!("commit {commit}")));
         self.package.is_dir().then(|| remembered(&REVISIONS, self.package.clone(), compute).ok())?
     }
@@ -91,7 +109,7 @@ fn a_revision_is_the_commit_of_a_clean_checkout_and_else_follows_the_files() {
             assert!(Command::new("git").current_dir(&folder).args(arguments.split(' ')).status().unwrap().success());
         }
         fs::write(folder.path().join("__init__.py"), text).unwrap();
-        Installation { package: folder.path().into(), libraries: vec![] }.revision().unwrap()
+        Installation { package: folder.path().into(), ..Installation::default() }.revision().unwrap()
     };
     assert!(revision("a = 1", true).starts_with("commit "));
     assert_eq!(revision("a = 2", true), revision("a = 2", false));
