@@ -89,18 +89,18 @@ fn behaviour(finding: &Finding) -> (String, String) {
 /// The section on where in TVM the bug lies, if anything is known of that.
 fn cause(finding: &Finding) -> String {
     let suspect = |suspect: &Suspect| {
-        let Suspect { source, reason, share, .. } = suspect;
-        format!(
-            "{} ({:.0}% of the evidence: {reason}):\n\n{}",
-            escape(&suspect.to_string()),
-            100.0 * share,
-            code(source)
-        )
+        let quoted = suspect.quoted().map(|source| format!("\n\n{}", code(source))).unwrap_or_default();
+        format!("{}: {}.{quoted}", escape(&suspect.to_string()), suspect.reason)
     };
     let build = "This comes from how the toolchain was built. It is no bug in TVM's source, so do not file it there.";
     let assurance = finding.bug.is_build_fault().then(|| build.into()).or(finding.location.assurance());
     let suspects = finding.location.suspects.iter().take(SHOWN_SUSPECTS).map(suspect);
-    let text = assurance.as_deref().map(escape).into_iter().chain(suspects).join("\n\n");
+    let imported = finding
+        .location
+        .imported
+        .as_deref()
+        .map(|script| format!("The imported function, with the line that emitted each call:\n\n{}", code(script)));
+    let text = assurance.as_deref().map(escape).into_iter().chain(suspects).chain(imported).join("\n\n");
     if text.is_empty() { text } else { format!("### Cause\n\n{text}\n\n") }
 }
 

@@ -41,8 +41,8 @@ fn place(summary: &Summary) -> Option<String> {
 /// The first wrong pass, and the top suspects with their lines of source.
 pub fn location(location: &Location) -> String {
     let suspect = |(rank, suspect): (usize, &Suspect)| {
-        let Suspect { source, reason, share, .. } = suspect;
-        format!("{rank}. {suspect} ({:.0}%: {reason})\n     {source}", 100.0 * share)
+        let quoted = suspect.quoted().map(|source| format!("\n     {source}")).unwrap_or_default();
+        format!("{rank}. {suspect}: {}{quoted}", suspect.reason)
     };
     location.assurance().into_iter().chain((1..).zip(&location.suspects).take(SHOWN_SUSPECTS).map(suspect)).join("\n")
 }

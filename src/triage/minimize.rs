@@ -328,8 +328,7 @@ fn reduced(
         Err(Error::Interrupted) => Some((same.best.clone(), unfinished)),
         confirmed => confirmed?,
     };
-    let (compiles, relatives) =
-        (same.compiles, Relatives { passing: same.passing, occurrence: Some(bug.case.clone()) });
+    let (compiles, relatives) = (same.compiles, Relatives { passing: same.passing });
     let (bug, standing) = confirmed.unwrap_or((bug, unfinished));
     if !standing.is_minimal {
         return concluded(harness, bug, standing);

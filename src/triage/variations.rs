@@ -47,9 +47,8 @@ impl fmt::Display for Variation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let result = match (self.persists, self.name == AS_FLOATS) {
             (Some(true), false) => "it persists",
-            (Some(false), false) => "it vanishes",
+            (Some(false), _) => "it vanishes",
             (Some(true), true) => "it persists, so it is not specific to quantization",
-            (Some(false), true) => "it vanishes, so it is specific to quantization",
             (None, _) => "the graph fails in another way",
         };
         write!(f, "Run {}, {result}.", self.name)

@@ -23,7 +23,14 @@ use crate::store::{
     CASE_FILE, Gap, History, LayerRecord, ModelRecord, REPORT_FILE, REPRO_FILE, Record, Run, Skipped, Summary, by_cause,
 };
 use crate::target::Tvm;
-use crate::triage::Evidence;
+use crate::triage::{Evidence, Suspect};
+
+#[derive(Serialize)]
+struct SuspectView<'a> {
+    place: String,
+    reason: String,
+    source: Option<&'a str>,
+}
 
 #[derive(Serialize)]
 struct FindingView<'a> {
@@ -31,8 +38,7 @@ struct FindingView<'a> {
     summary: &'a Summary,
     /// How far the evidence against the suspects goes.
     assurance: Option<String>,
-    /// Why each is suspect.
-    reasons: Vec<String>,
+    leads: Vec<SuspectView<'a>>,
     comment: &'a Option<String>,
     evidence: &'a Evidence,
     variations: Vec<String>,
@@ -57,10 +63,12 @@ fn finding<'a>(record: &'a Record, summary: &'a Summary, skipped: &mut Skipped) 
     let files = paths.into_iter().flatten().filter(|(_, path)| path.is_file()).filter_map(|(name, path)| {
         Some((name, skipped.or_note(&path, fs::read_to_string(&path).map_err(Error::io(&path)))?))
     });
+    let lead =
+        |own: &'a Suspect| SuspectView { place: own.to_string(), reason: own.reason.to_string(), source: own.quoted() };
     FindingView {
         summary,
         assurance: record.evidence.location.assurance(),
-        reasons: summary.suspects.iter().map(|suspect| suspect.reason.to_string()).collect(),
+        leads: summary.suspects.iter().map(lead).collect(),
         comment: &record.case.comment,
         evidence: &record.evidence,
         variations: record.evidence.variations.iter().map(ToString::to_string).collect(),

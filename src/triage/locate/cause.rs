@@ -75,11 +75,14 @@ pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
         }
         // One line may raise many errors, one for each rank and type.
         (Some(Suspect { reason: Reason::Raised, file, line, .. }), _) => Some(format!("{file}:{line}: crash")),
-        (_, Symptom::Crash(crash))
-            if Fingerprint::of(bug).is_telling() && first.is_none_or(|first| first.reason != Reason::OnTheStack) =>
-        {
-            Some(of_error(bug, crash, pass))
+        // Whether a call that is wrong for its operands crashes depends on their sizes.
+        (Some(Suspect { reason: Reason::Rejected | Reason::Mistyped, file, line, .. }), _) => {
+            Some(format!("{file}:{line}: type"))
         }
+        (Some(Suspect { reason: Reason::Ignores, file, function, .. }), _) => {
+            Some(format!("{file}:{function}: {} is ignored", location.ignored.as_ref()?))
+        }
+        (_, Symptom::Crash(crash)) if Fingerprint::of(bug).is_telling() => Some(of_error(bug, crash, pass)),
         (Some(first), _) => Some(format!("{}:{}: {}{}", first.file, first.function, symptom(bug), condition(bug))),
         // A pass of Relax's matches a pattern of operators, whatever their attributes.
         (None, _) if bug.case.route.tvm() == Tvm::Relax => {

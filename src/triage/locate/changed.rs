@@ -24,7 +24,7 @@ pub fn suspects(harness: &mut Harness, bug: &Bug) -> Result<Vec<Suspect>> {
     harness.touched.lines.extend(earlier.lines);
     let count = lines.len();
     let suspect = |ChangedLine { file, line, function, source }| {
-        Some(Suspect { file, line, function: function?, source, reason: Reason::Changed, share: 1.0 / count as f64 })
+        Some(Suspect { file, line, function: function?, source, reason: Reason::Changed, share: 0.0 })
     };
     Ok(lines.into_iter().filter(|_| count <= MOST_FUNCTIONS).filter_map(suspect).collect())
 }

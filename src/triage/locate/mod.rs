@@ -3,10 +3,10 @@
 
 mod cause;
 mod changed;
+mod comparison;
 mod passes;
-mod prior;
 mod relatives;
-mod spectrum;
+mod rules;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -19,14 +19,16 @@ pub use cause::{cause, provisional_cause};
 pub use passes::needed_passes;
 pub use relatives::{Relatives, plainest};
 
+use self::comparison::Comparison;
+use self::trace::{Until, trace};
 use crate::case::Verdict;
 use crate::error::Result;
 use crate::oracle::{Bug, Harness, Symptom};
-use crate::runner::{Origin, Stage};
+use crate::runner::Stage;
 use crate::triage::Fingerprint;
 
-/// Why a line is suspect, the strongest reason first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
+/// Why a line is suspect.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     #[strum(to_string = "the change touched it")]
@@ -35,15 +37,45 @@ pub enum Reason {
     Raised,
     #[strum(to_string = "it leads to the error")]
     OnTheStack,
-    #[strum(to_string = "no passing graph goes this way")]
+    #[strum(to_string = "Relax rejects the call that it emits")]
+    Rejected,
+    #[strum(to_string = "the type or shape first goes wrong here")]
+    Mistyped,
+    #[strum(to_string = "the ignored attribute should take effect here")]
+    Ignores,
+    #[strum(to_string = "it rounds")]
+    Rounds,
+    #[strum(to_string = "passing graphs avoid this way")]
     OnlyWhenFailing,
+    #[strum(to_string = "it computes an operand")]
+    Feeds,
     #[strum(to_string = "it serves the guilty operator, in passing graphs too")]
     OnlyForItsOperators,
     #[strum(to_string = "it runs for other operators too")]
     Ran,
 }
 
-/// The most suspect line of one function.
+impl Reason {
+    /// Whether the evidence is about one line, and not only about its function.
+    pub fn names_a_line(self) -> bool {
+        !matches!(self, Self::OnlyForItsOperators | Self::Ran)
+    }
+
+    /// How often a first suspect with this reason was within three lines of the fix, and of how many.
+    /// `scripts/located.py` measures it. A reason that seldom comes first has no figure.
+    fn measured(self) -> Option<[u32; 2]> {
+        match self {
+            Self::Raised => Some([23, 26]),
+            Self::Rejected => Some([12, 19]),
+            Self::Mistyped => Some([16, 25]),
+            Self::Ignores => Some([6, 9]),
+            Self::OnlyForItsOperators => Some([2, 10]),
+            _ => None,
+        }
+    }
+}
+
+/// A statement of TVM's Python.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Suspect {
     /// Relative to the `tvm` package.
@@ -53,13 +85,21 @@ pub struct Suspect {
     /// The text of the line.
     pub source: String,
     pub reason: Reason,
-    /// Its part of the evidence against all suspects, from 0 to 1. It is no probability.
+    /// For the first, the share of the measured cases in which its like was right. The others divide the rest.
     pub share: f64,
 }
 
 impl fmt::Display for Suspect {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "tvm/{}:{} in {}", self.file, self.line, self.function)
+        let line = if self.reason.names_a_line() { format!(":{}", self.line) } else { String::new() };
+        write!(f, "tvm/{}{line} in {}", self.file, self.function)
+    }
+}
+
+impl Suspect {
+    /// The text of its line, if the evidence is about that.
+    pub fn quoted(&self) -> Option<&str> {
+        self.reason.names_a_line().then_some(&self.source)
     }
 }
 
@@ -70,23 +110,43 @@ pub struct Location {
     pub suspects: Vec<Suspect>,
     /// The first pass after which the module is wrong, or in which TVM fails.
     pub pass: Option<String>,
+    /// An attribute without which the importer gives the same module.
+    pub ignored: Option<String>,
+    /// How often a first suspect like this one was right, and of how many cases.
+    pub measured: Option<[u32; 2]>,
+    /// The imported function in TVMScript, with the line that emitted each call.
+    pub imported: Option<String>,
 }
 
 impl Location {
-    /// How far the evidence goes, in a sentence.
+    fn new(mut suspects: Vec<Suspect>, pass: Option<String>) -> Self {
+        let (measured, count) = (suspects.first().and_then(|first| first.reason.measured()), suspects.len() as f64);
+        let first = measured.map_or(1.0 / count, |[right, all]| f64::from(right) / f64::from(all));
+        for (rank, suspect) in suspects.iter_mut().enumerate() {
+            suspect.share = (100.0 * if rank == 0 { first } else { (1.0 - first) / (count - 1.0) }).round() / 100.0;
+        }
+        Self { suspects, pass, measured, ..Self::default() }
+    }
+
+    /// What the experiments showed and how far that goes, in a few sentences.
     pub fn assurance(&self) -> Option<String> {
         let pass = self.pass.as_ref().map(|pass| format!("{pass} is the first pass that goes wrong."));
-        let lines = match self.suspects.first() {
-            None if pass.is_some() => "The evidence points into its C++, so no line is named.",
-            None => return None,
-            Some(first) if first.reason == Reason::Changed => "Of the lines that changed, the case runs these.",
-            Some(first) if first.share >= 0.5 && first.reason <= Reason::OnlyWhenFailing => {
-                "The first suspect is likely: it has most of the evidence."
+        let ignored =
+            self.ignored.as_ref().map(|name| format!("{name} is ignored: TVM imports the same module without it."));
+        let lines = match (self.suspects.first().map(|first| first.reason), self.measured) {
+            (None, _) => pass.as_ref().map(|_| "The evidence points into its C++, so no line is named.".into()),
+            (Some(Reason::Changed), _) => Some("Of the lines that changed, the case runs these.".into()),
+            (Some(reason), _) if !reason.names_a_line() => {
+                Some("No evidence singles out a line, and the fault may lie in C++.".into())
             }
-            Some(first) if first.reason <= Reason::OnlyWhenFailing => "No suspect has most of the evidence.",
-            Some(_) => "These are only leads: passing graphs run the same Python, and the fault may lie in C++.",
+            (_, Some([right, all])) => {
+                Some(format!("A first suspect of this kind was right in {right} of {all} cases with a known fix."))
+            }
+            (_, None) => Some(
+                "Too few cases with a known fix have a first suspect of this kind to say how often it is right.".into(),
+            ),
         };
-        Some(pass.map_or(lines.into(), |pass| format!("{pass} {lines}")))
+        Some([pass, ignored, lines].into_iter().flatten().collect::<Vec<_>>().join(" ")).filter(|text| !text.is_empty())
     }
 }
 
@@ -97,28 +157,26 @@ pub fn locate(harness: &mut Harness, bug: &Bug, relatives: Option<&Relatives>) -
     }
     let optional = passes::first_wrong(harness, bug)?;
     let suspects = changed::suspects(harness, bug)?;
-    if !suspects.is_empty() {
-        return Ok(Location { suspects, pass: optional });
-    }
     let dies_in_tvm = matches!(&bug.symptom, Symptom::Crash(crash) if crash.failure.died);
     let has_stack = !dies_in_tvm && matches!(bug.stage(), Some(Stage::Convert | Stage::Compile));
-    if !has_stack && (relatives.is_none() || dies_in_tvm && bug.stage() != Some(Stage::Run)) {
-        return Ok(Location { pass: optional, ..Location::default() });
+    let has_no_evidence = !has_stack && (relatives.is_none() || dies_in_tvm && bug.stage() != Some(Stage::Run));
+    if !suspects.is_empty() || has_no_evidence {
+        return Ok(Location::new(suspects, optional));
     }
-    let runs = relatives.map(|all| all.runs(harness, bug)).transpose()?.unwrap_or_default();
+    let until = if bug.stage() == Some(Stage::Convert) { Until::Import } else { Until::Kernels };
+    let others = relatives.map(|all| all.traces(harness, bug, until)).transpose()?.unwrap_or_default();
     // It goes last, so that what TVM does once in a process is not held against it.
-    let Some(mut failing) = trace::of_bug(harness, bug)? else {
-        return Ok(Location { pass: optional, suspects: vec![] });
+    let until = if bug.stage() == Some(Stage::Compile) { Until::End } else { until };
+    let Some(own) = trace(harness, &bug.case, until, !others.without.is_empty())? else {
+        return Ok(Location::new(vec![], optional));
     };
     // A type error is that of whoever wrote the call, not of the pass that came upon it.
     let is_own_error =
         bug.stage() == Some(Stage::Compile) && !matches!(Fingerprint::of(bug), Fingerprint::Anonymous(_));
-    let failed = failing.pass.clone().filter(|pass| is_own_error && pass != "InferType");
-    let is_native = matches!(&bug.symptom, Symptom::Crash(crash) if crash.failure.origin == Origin::Native);
-    let is_in_cpp = is_native && is_own_error && failing.pass == failed && !failing.has_culprit();
-    let pass = optional.clone().or(failed);
-    if optional.is_some() || is_in_cpp {
-        failing.keep_within(pass.as_deref());
-    }
-    Ok(Location { suspects: spectrum::suspects(bug, &failing, &runs), pass })
+    let failed = own.pass.clone().filter(|pass| is_own_error && pass != "InferType");
+    let comparison = Comparison::new(&own, &others);
+    let suspects = comparison.suspects(bug, optional.as_deref());
+    let is_ignored = suspects.first().is_some_and(|first| first.reason == Reason::Ignores);
+    let ignored = comparison.ignored().filter(|_| is_ignored).map(|(name, _)| name.clone());
+    Ok(Location { ignored, imported: own.listing(), ..Location::new(suspects, optional.or(failed)) })
 }

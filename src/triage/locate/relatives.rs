@@ -3,17 +3,17 @@
 use itertools::Itertools;
 use serde_json::{Value, json};
 
-use super::spectrum::{RunKind, TracedRun};
-use super::{passes, trace};
-use crate::case::{Case, features};
+use super::comparison::Others;
+use super::passes;
+use super::trace::{Trace, Until, trace};
+use crate::case::{Case, Feature, all_features, features};
 use crate::error::Result;
 use crate::generate::inputs;
 use crate::ir::{Node, Op, SymbolicDim};
-use crate::oracle::{Bug, Depth, Harness};
+use crate::oracle::{Bug, Depth, Harness, Kind};
 use crate::route::Route;
-use crate::runner::Stage;
-use crate::target::{Key, Options};
-use crate::triage::Signature;
+use crate::target::Options;
+use crate::triage::{Signature, reduce};
 
 const SAMPLES: usize = 16;
 /// How many of reduction's passing candidates are traced.
@@ -24,8 +24,6 @@ const MOST_NEIGHBOURS: usize = 5;
 pub struct Relatives {
     /// The candidates on which TVM was right, in the order in which they were tried.
     pub passing: Vec<Case>,
-    /// The case from which it set out.
-    pub occurrence: Option<Case>,
 }
 
 /// Two graphs of one node each that have nothing in common, if the route can run them with these options.
@@ -49,16 +47,14 @@ pub fn plainest(route: Route, options: &Options) -> Option<[Case; 2]> {
     Some([cases.next()?, cases.next()?])
 }
 
-/// What a passing case says of the code that it shares with the bug's.
-fn kind_of_passing(bug: &Bug, passing: &Case) -> RunKind {
-    let has_them =
-        bug.case.graph.main_operators().iter().all(|op| passing.graph.nodes.iter().any(|node| node.op.name() == *op));
-    if has_them { RunKind::Neighbour } else { RunKind::PassingUnrelated }
+/// Whether a case has all the operators of a bug's.
+fn has_operators(case: &Case, bug: &Bug) -> bool {
+    bug.case.graph.main_operators().iter().all(|op| case.graph.nodes.iter().any(|node| node.op.name() == *op))
 }
 
 /// The plainest graphs, with what the bug's has around its operators: a dequantize, and a symbolic size.
 fn unrelated(bug: &Bug) -> Vec<Case> {
-    let is_unrelated = |case: &Case| kind_of_passing(bug, case) == RunKind::PassingUnrelated && case.check().is_ok();
+    let is_unrelated = |case: &Case| !has_operators(case, bug) && case.check().is_ok();
     let dequantized = |mut case: Case| {
         let (quantized, result) = (case.graph.outputs[0], case.graph.unused_id());
         case.graph.nodes.push(Node::new(Op::Dequantize(Default::default()), vec![quantized], vec![result], None));
@@ -77,31 +73,35 @@ fn unrelated(bug: &Bug) -> Vec<Case> {
     plainest.map(|case| widened(widened(case, &dequantized), &with_symbols)).collect()
 }
 
-/// The same graph through other importers: those of other opsets, and of the routes that the worker serves.
-fn respelled(harness: &Harness, case: &Case) -> Vec<Case> {
-    let opsets =
-        [10, case.route.tvm().newest_opset()].into_iter().filter(|_| case.route.options().contains(&Key::Opset));
-    let at_opset = |opset| Case { options: Options { opset, ..case.options.clone() }, ..case.clone() };
-    let shares_compiler = |route: &Route| route.tvm() == case.route.tvm() && !route.compiler().quantizes();
-    let routes = harness.routes().iter().copied().unique().filter(shares_compiler);
-    let others =
-        opsets.map(at_opset).chain(routes.filter(|_| shares_compiler(&case.route)).map(|route| case.on(route)));
-    others.filter(|other| other != case && other.check().is_ok()).collect()
+/// The bug's case without each of its attributes, by their names.
+fn without_attributes(bug: &Bug) -> Vec<(String, Case)> {
+    let own = all_features(&bug.case);
+    let named = |case: Case| {
+        let name = |lost: &Feature| if let Feature::Attribute(name, _) = lost { Some(name.clone()) } else { None };
+        Some((own.difference(&all_features(&case)).find_map(name)?, case))
+    };
+    reduce::plainer(&bug.case).into_iter().filter_map(named).unique_by(|(name, _)| name.clone()).collect()
 }
 
-/// Whether a respelled case fails alike or passes, if it does either.
-fn verdict(harness: &mut Harness, bug: &Bug, case: &Case) -> Result<Option<RunKind>> {
-    let is_alike = |other: &Bug| Signature::of(other) == Signature::of(bug);
-    let case = Case { options: passes::with_fast_codegen(&case.options), ..case.clone() };
-    let judgement = match bug.stage() {
-        Some(Stage::Convert) => harness.screen(&case)?,
-        _ => Some(harness.examine(&case, Depth::AsItIs, |_| true)?),
-    };
-    Ok(match judgement {
-        Some(judgement) if judgement.symptoms().any(is_alike) => Some(RunKind::Failing),
-        Some(judgement) if !judgement.verdict.is_correct() => None,
-        _ => Some(RunKind::Respelled),
-    })
+/// The same graph on those other routes of the worker on which its values are wrong in the same way.
+fn wrong_elsewhere(harness: &mut Harness, bug: &Bug) -> Result<Vec<Case>> {
+    let (own, mut wrong) = (bug.case.route, vec![]);
+    let is_value = bug.violation().is_some_and(|violation| Kind::Value.includes(violation.kind));
+    let shares_compiler = |route: &Route| route.tvm() == own.tvm() && !route.compiler().quantizes();
+    let is_other = |route: &Route| is_value && *route != own && shares_compiler(route) && shares_compiler(&own);
+    for route in harness.routes().iter().copied().unique().filter(is_other).collect_vec() {
+        let mut case = bug.case.on(route);
+        case.options = passes::with_fast_codegen(&case.options);
+        let is_alike = |other: &Bug| Signature::of(other) == Signature::of(bug);
+        if case.check().is_ok() && harness.examine(&case, Depth::AsItIs, |_| true)?.symptoms().any(is_alike) {
+            wrong.push(case);
+        }
+    }
+    Ok(wrong)
+}
+
+fn traces<'a>(harness: &mut Harness, cases: impl IntoIterator<Item = &'a Case>, until: Until) -> Result<Vec<Trace>> {
+    cases.into_iter().map(|case| trace(harness, case, until, false)).flatten_ok().collect()
 }
 
 impl Relatives {
@@ -121,28 +121,19 @@ impl Relatives {
         reformed.chain(resized).take(MOST_NEIGHBOURS).collect()
     }
 
-    /// The traces of the relatives.
-    pub(super) fn runs(&self, harness: &mut Harness, bug: &Bug) -> Result<Vec<TracedRun>> {
-        let passing = unrelated(bug).into_iter().chain(self.neighbours(bug).into_iter().cloned());
-        let mut cases = passing.map(|case| (kind_of_passing(bug, &case), case)).collect_vec();
-        cases.extend(self.occurrence.clone().map(|case| (RunKind::Failing, case)));
-
-        for case in respelled(harness, &bug.case) {
-            let Some(kind) = verdict(harness, bug, &case)? else { continue };
-            cases.push((kind, case));
+    /// The traces with which the bug's own is compared.
+    pub(super) fn traces(&self, harness: &mut Harness, bug: &Bug, until: Until) -> Result<Others> {
+        let (neighbours, smaller): (Vec<_>, Vec<_>) =
+            self.neighbours(bug).into_iter().partition(|case| has_operators(case, bug));
+        let (plainest, elsewhere, mut without) = (unrelated(bug), wrong_elsewhere(harness, bug)?, vec![]);
+        for (name, case) in without_attributes(bug) {
+            without.extend(trace(harness, &case, Until::Import, true)?.map(|trace| (name, trace)));
         }
-        let mut runs = vec![];
-        for (kind, case) in cases {
-            let Some(mut trace) = trace::of_relative(harness, &case, bug)? else { continue };
-            // Under other options one module may well pass and fail.
-            let opset = bug.case.options.opset;
-            if passes::with_fast_codegen(&Options { opset, ..case.options })
-                != passes::with_fast_codegen(&bug.case.options)
-            {
-                (trace.imported, trace.lowered) = (None, None);
-            }
-            runs.push(TracedRun::new(kind, &trace));
-        }
-        Ok(runs)
+        Ok(Others {
+            unrelated: traces(harness, plainest.iter().chain(smaller), until)?,
+            neighbours: traces(harness, neighbours, until)?,
+            without,
+            wrong_elsewhere: traces(harness, &elsewhere, Until::Import)?,
+        })
     }
 }

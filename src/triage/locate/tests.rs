@@ -1,5 +1,5 @@
-use super::spectrum::{RunKind, TracedRun, suspects};
-use super::trace::{Function, Trace};
+use super::comparison::{Comparison, Others};
+use super::trace::{Emitted, Statement, Trace};
 use super::*;
 use crate::oracle::Kind;
 use crate::route::Route;
@@ -8,81 +8,99 @@ use crate::triage::id_tests::{PADDED, wrong_pool};
 
 const IMPORTER: &str = "relay/frontend/pytorch.py";
 
-/// A trace of functions that each run these lines in order.
-fn trace(functions: &[(&str, &str, &[u32])]) -> Trace {
-    let function = |(file, name, lines): &(&str, &str, &[u32])| Function {
-        file: file.to_string(),
-        name: name.to_string(),
-        steps: [0].iter().chain(*lines).copied().zip(lines.iter().copied()).collect(),
-        ..Function::default()
+/// A converter that runs these lines, each of which reads the one before. The last emits a pool.
+fn converter(lines: &[(u32, &str)]) -> Trace {
+    let statement = |(at, (line, source)): (usize, &(u32, &str))| Statement {
+        file: IMPORTER.into(),
+        function: "pool".into(),
+        line: *line,
+        source: source.to_string(),
+        sources: at.checked_sub(1).into_iter().collect(),
+        time: at as u32,
+        computes: true,
+        ..Statement::default()
     };
-    Trace { functions: functions.iter().map(function).collect(), ..Trace::default() }
+    let pool = Emitted { op: "nn.avg_pool2d".into(), stack: vec![lines.len() - 1], turn: 1, ..Emitted::default() };
+    Trace { statements: lines.iter().enumerate().map(statement).collect(), emitted: vec![pool], ..Trace::default() }
 }
 
-fn ranked(failing: &Trace, runs: &[(RunKind, Trace)]) -> Vec<(String, u32, Reason)> {
-    let runs: Vec<_> = runs.iter().map(|(kind, trace)| TracedRun::new(*kind, trace)).collect();
-    let suspects = suspects(&wrong_pool(Kind::Value, "", 0), failing, &runs);
-    suspects.into_iter().map(|suspect| (suspect.function, suspect.line, suspect.reason)).collect()
+fn with_legalizer(mut trace: Trace, pass: &str) -> Trace {
+    let (file, pass) = ("relax/transform/legalize_ops/nn.py".into(), Some(pass.into()));
+    let head = Statement { file, function: "legalize".into(), line: 5, pass, is_head: true, ..Statement::default() };
+    trace.statements.extend([head.clone(), Statement { line: 6, time: 1, is_head: false, ..head }]);
+    trace
 }
 
-#[test]
-fn what_only_the_failing_case_runs_goes_first_and_what_all_graphs_run_last() {
-    let (driver, pool) = ((IMPORTER, "driver", &[1, 2, 3][..]), (IMPORTER, "pool", &[10, 11][..]));
-    let failing = trace(&[driver, pool, (IMPORTER, "padding", &[20])]);
-    let runs = [(RunKind::PassingUnrelated, trace(&[driver])), (RunKind::Neighbour, trace(&[driver, pool]))];
-    let ranked = ranked(&failing, &runs);
-    assert_eq!(ranked[0], ("padding".into(), 20, Reason::OnlyWhenFailing));
-    assert_eq!((&*ranked[1].0, ranked[1].2, ranked.len()), ("pool", Reason::OnlyForItsOperators, 2));
+fn ranked(kind: Kind, own: &Trace, others: &Others) -> Vec<(u32, Reason)> {
+    let suspects = Comparison::new(own, others).suspects(&wrong_pool(kind, "", 0), None);
+    suspects.into_iter().map(|suspect| (suspect.line, suspect.reason)).collect()
 }
 
 #[test]
-fn a_branch_that_is_skipped_is_laid_to_its_condition() {
-    let passing = [(RunKind::Neighbour, trace(&[(IMPORTER, "pool", &[10, 11, 12, 13])]))];
-    assert_eq!(ranked(&trace(&[(IMPORTER, "pool", &[10, 11, 13])]), &passing)[0].1, 11);
+fn a_branch_that_passing_graphs_avoid_goes_before_the_call_and_its_other_sources() {
+    let others = Others { neighbours: vec![converter(&[(10, ""), (30, "")])], ..Others::default() };
+    let expected = [(20, Reason::OnlyWhenFailing), (30, Reason::OnlyForItsOperators), (10, Reason::Feeds)];
+    assert_eq!(ranked(Kind::Value, &converter(&[(10, ""), (20, ""), (30, "")]), &others), expected);
 }
 
 #[test]
 fn a_bug_that_shows_through_another_importer_is_not_the_importers() {
-    let legalizer = ("relax/transform/legalize_ops/nn.py", "legalize", &[5, 6][..]);
-    let failing = trace(&[(IMPORTER, "pool", &[10, 11]), legalizer]);
-    let other = trace(&[("relay/frontend/onnx.py", "Pool", &[30]), legalizer]);
-    assert_eq!(ranked(&failing, &[(RunKind::Failing, other.clone())])[0].0, "legalize");
-    assert_eq!(ranked(&failing, &[(RunKind::Respelled, other)])[0].0, "pool");
+    let own = with_legalizer(converter(&[(10, "")]), "LegalizeOps");
+    let elsewhere = Others { wrong_elsewhere: vec![converter(&[(90, "")])], ..Others::default() };
+    assert_eq!([&Others::default(), &elsewhere].map(|others| ranked(Kind::Value, &own, others)[0].0), [10, 6]);
 }
 
 #[test]
-fn a_difference_is_lost_where_a_passing_neighbour_comes_to_the_same_module() {
-    let functions = trace(&[(IMPORTER, "pool", &[10]), ("relax/transform/legalize_ops/nn.py", "legalize", &[5])]);
-    let module = |imported: &str| Trace {
-        imported: Some(imported.into()),
-        lowered: Some("kernels".into()),
-        ..functions.clone()
+fn an_ignored_attribute_is_laid_to_the_last_statement_that_reads_it_to_no_effect() {
+    let import = |attribute: u32, module: &str| {
+        let mut trace = Trace { fingerprint: Some(module.into()), ..converter(&[(10, ""), (20, ""), (30, "")]) };
+        (trace.statements[0].outputs, trace.statements[1].inputs) = (vec![attribute], vec![attribute]);
+        trace
     };
-    assert_eq!(ranked(&module("a"), &[(RunKind::Neighbour, module("a"))])[0].0, "pool");
-    assert_eq!(ranked(&module("a"), &[(RunKind::Neighbour, module("b"))])[0].0, "legalize");
+    let first = |module| {
+        let others = Others { without: vec![("pads".into(), import(0, module))], ..Others::default() };
+        ranked(Kind::Value, &import(1, "a"), &others)[0]
+    };
+    assert_eq!([first("a"), first("b")], [(20, Reason::Ignores), (30, Reason::OnlyForItsOperators)]);
 }
 
 #[test]
-fn a_line_that_rounds_is_suspected_of_one_step_and_one_that_hands_on_is_not() {
-    let mut failing = trace(&[(IMPORTER, "pool", &[10, 11, 12]), (IMPORTER, "bound", &[20])]);
-    failing.functions[0].lines = [(11, "rounding=rounding,".into())].into();
-    failing.functions[1].lines = [(20, "return round(x / scale)".into())].into();
-    let first = |kind| suspects(&wrong_pool(kind, "", 0), &failing, &[]).remove(0).function;
-    assert_eq!([first(Kind::OneStep), first(Kind::Value)], ["bound", "pool"]);
+fn a_line_that_rounds_is_suspected_of_one_step_only() {
+    let own = converter(&[(10, "bound = round(x / scale)"), (20, "")]);
+    assert_eq!([Kind::OneStep, Kind::Value].map(|kind| ranked(kind, &own, &Others::default())[0].0), [10, 20]);
+}
+
+#[test]
+fn a_wrong_type_is_laid_to_the_first_call_that_has_it() {
+    let mut own = converter(&[(10, ""), (20, ""), (30, "")]);
+    let call = |at: usize, dtype: &str| Emitted {
+        stack: vec![at],
+        turn: 1,
+        operands: vec![at.checked_sub(1)],
+        dtype: Some(dtype.into()),
+        ..Emitted::default()
+    };
+    own.emitted = vec![call(0, "float16"), call(1, "float32"), call(2, "float32")];
+    assert_eq!(ranked(Kind::Dtype, &own, &Others::default())[0], (20, Reason::Mistyped));
 }
 
 #[test]
 fn a_pass_in_cpp_has_no_python_to_suspect() {
-    let mut failing = trace(&[(IMPORTER, "pool", &[10]), ("relax/transform/legalize_ops/nn.py", "legalize", &[5])]);
-    failing.functions[1].pass = Some("FoldConstant".into());
-    failing.keep_within(Some("FoldConstant"));
-    assert_eq!(ranked(&failing, &[]), []);
+    let (own, others) = (with_legalizer(converter(&[(10, "")]), "FoldConstant"), Others::default());
+    assert_eq!(Comparison::new(&own, &others).suspects(&wrong_pool(Kind::Value, "", 0), Some("FoldConstant")), []);
 }
 
 #[test]
-fn a_cause_ignores_grids_and_the_size_of_an_error_but_tells_attributes_apart() {
-    let suspects = suspects(&wrong_pool(Kind::Value, "", 0), &trace(&[(IMPORTER, "pool", &[10])]), &[]);
-    let location = Location { suspects, ..Location::default() };
+fn a_suspect_without_evidence_for_its_line_is_named_by_its_function() {
+    let (own, others) = (converter(&[(10, "return out")]), Others::default());
+    let suspect = Comparison::new(&own, &others).suspects(&wrong_pool(Kind::Value, "", 0), None).remove(0);
+    assert_eq!((suspect.to_string(), suspect.quoted()), (format!("tvm/{IMPORTER} in pool"), None));
+}
+
+#[test]
+fn a_cause_ignores_qparams_and_the_size_of_an_error_but_tells_attributes_apart() {
+    let (own, others) = (converter(&[(10, "")]), Others::default());
+    let location = Location::new(Comparison::new(&own, &others).suspects(&wrong_pool(Kind::Value, "", 0), None), None);
     let cause = |kind, attributes, zero_point| cause(&wrong_pool(kind, attributes, zero_point), &location).unwrap();
     assert_eq!(cause(Kind::Value, "", 0), cause(Kind::OneStep, "", 9));
     assert_ne!(cause(Kind::Value, "", 0), cause(Kind::Value, PADDED, 0));

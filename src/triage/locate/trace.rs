@@ -1,72 +1,150 @@
-//! What one program runs of TVM's Python. `python/locate/qf_locate.py` is the other end.
+//! What one program runs of TVM's Python. `python/locate/` is the other end.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeSet, HashMap, VecDeque};
+use std::path::Path;
 
-use serde::Deserialize;
+use itertools::Itertools;
 use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::prior::prior;
 use crate::case::{Case, program};
 use crate::error::Result;
 use crate::frontend::modules;
-use crate::oracle::{Bug, Harness};
-use crate::runner::{Call, Stage};
+use crate::oracle::Harness;
+use crate::runner::Call;
 
-/// Importers, passes, legalizations and operator definitions. The rest is plumbing.
-const FOLDERS: [&str; 3] = ["relax/", "relay/", "topi/"];
+/// The Python that makes choices, as patterns of paths. The rest hands its arguments to C++.
+const FOLLOWED: [&str; 6] = [
+    "rela[xy]/(frontend|quantize)/",
+    r"rela[xy]/transform/(?!transform\.py)",
+    "relax/backend/(?!.*pipeline)",
+    "relay/qnn/op/(legalizations|canonicalizations)",
+    r"topi/(?!utils\.py)",
+    "s_tir/dlight/",
+];
+/// A longer function is no help in a report.
+const MOST_SHOWN_LINES: usize = 40;
 
-/// From one line to the next. The first line of a call comes from line 0.
-pub type Step = (u32, u32);
-
+/// A statement that ran, or the head of a compound one. It is listed once for each pass that ran it.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-pub struct Function {
-    pub file: String,
-    pub name: String,
-    /// The pass that called it. A function is listed once for each.
-    pub pass: Option<String>,
-    /// Whether it constructs a call or a kernel, itself or through others.
-    pub builds: bool,
-    pub steps: Vec<Step>,
-    /// The text of its lines, in a bug's own trace.
-    pub lines: BTreeMap<u32, String>,
-}
-
-#[derive(Clone, Debug, PartialEq, Deserialize)]
-pub struct Frame {
+#[serde(default)]
+pub struct Statement {
     pub file: String,
     pub function: String,
     pub line: u32,
+    /// The text of that line.
     pub source: String,
+    pub pass: Option<String>,
+    /// The statements that gave it its values, and the conditions on which it or those depend.
+    pub sources: Vec<usize>,
+    /// The lines that ran after it.
+    pub next: BTreeSet<u32>,
+    /// Digests of the values that it read and of those that it wrote, each time that an importer ran it.
+    pub inputs: Vec<u32>,
+    pub outputs: Vec<u32>,
+    /// When it last ended.
+    pub time: u32,
+    /// Whether it is the `def` of its function, which stands for the arguments.
+    pub is_head: bool,
+    pub is_condition: bool,
+    /// Whether it does more than copy or assert.
+    pub computes: bool,
+    /// Whether it is part of an importer's loop over the nodes, or of what comes before and after that.
+    pub is_in_driver: bool,
+}
+
+impl Statement {
+    pub fn place(&self) -> (&str, u32) {
+        (&self.file, self.line)
+    }
+
+    pub fn owner(&self) -> (&str, &str) {
+        (&self.file, &self.function)
+    }
+}
+
+/// A call or a constant that the importer constructed.
+#[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+pub struct Emitted {
+    /// As TVMScript has it, such as `nn.conv2d`, or `const`.
+    pub op: String,
+    /// The statements that were running, outermost first.
+    pub stack: Vec<usize>,
+    /// The number of the model's node that was being converted, from 1.
+    pub turn: u32,
+    /// Those of its operands that were emitted too.
+    pub operands: Vec<Option<usize>>,
+    /// What Relax infers of it.
+    pub dtype: Option<String>,
+    pub shape: Option<String>,
+    pub is_shapeless: bool,
+    pub is_rejected: bool,
+}
+
+impl Emitted {
+    pub fn is_constant(&self) -> bool {
+        self.op == "const"
+    }
+
+    pub fn is_boundary(&self) -> bool {
+        self.op.ends_with("quantize")
+    }
+
+    /// The statement that constructed it.
+    pub fn maker(&self) -> usize {
+        *self.stack.last().expect("a statement constructs it")
+    }
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
 pub struct Trace {
-    /// Fingerprints of the module as the importer gives it, and of its kernels.
-    pub imported: Option<String>,
-    pub lowered: Option<String>,
-    pub functions: Vec<Function>,
-    /// The frames of its error, outermost first.
-    pub stack: Vec<Frame>,
+    /// Of the module as the importer gives it.
+    pub fingerprint: Option<String>,
+    /// Its main function, in TVMScript.
+    pub script: Option<String>,
+    pub statements: Vec<Statement>,
+    pub emitted: Vec<Emitted>,
+    /// The statements through which its error came, outermost first.
+    pub stack: Vec<usize>,
     /// The pass in which the error was raised.
     pub pass: Option<String>,
 }
 
 impl Trace {
-    /// Whether the error came through Python that does more than hand on its arguments.
-    pub fn has_culprit(&self) -> bool {
-        self.stack.iter().any(|frame| prior(&frame.file) > 0.0)
+    pub fn statement(&self, place: (&str, u32)) -> Option<&Statement> {
+        self.statements.iter().find(|statement| statement.place() == place)
     }
 
-    /// Keeps only this pass's own Python.
-    pub fn keep_within(&mut self, pass: Option<&str>) {
-        // A pass may be declared under several names, one for each of its arguments.
-        let is_within = |own: &String| pass.is_some_and(|pass| pass.starts_with(own.as_str()));
-        // Other passes call legalizers and kernels too, but those would fail without them as well.
-        let lowers = pass.is_some_and(|pass| pass.contains("Legalize"));
-        let is_own = |file: &str| lowers || !file.contains("/legalize_ops/") && prior(file) >= 1.0;
-        self.functions.retain(|function| function.pass.as_ref().is_some_and(is_within) && is_own(&function.file));
+    /// The imported function, with the line that emitted each of its calls.
+    pub fn listing(&self) -> Option<String> {
+        let mut calls = HashMap::<_, VecDeque<_>>::new();
+        for call in &self.emitted {
+            calls.entry(&*call.op).or_default().push_back(&self.statements[call.maker()]);
+        }
+        let mut maker = |line: &str| calls.get_mut(line.split_once(" = R.")?.1.split_once('(')?.0)?.pop_front();
+        let annotated = |line: &str| match maker(line) {
+            Some(own) => {
+                format!("{line}  # {}:{}", Path::new(&own.file).file_name().unwrap_or_default().display(), own.line)
+            }
+            None => line.into(),
+        };
+        let is_code = |line: &&str| !line.is_empty() && !line.starts_with('#');
+        let lines = self.script.as_ref()?.lines().filter(is_code).map(annotated).collect_vec();
+        (lines.len() <= MOST_SHOWN_LINES).then(|| lines.join("\n"))
     }
+}
+
+/// How far a trace goes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Until {
+    Import,
+    /// The passes on kernels, which call no Python.
+    Kernels,
+    End,
 }
 
 /// Calls a function of the Python end. Where TVM dies in it, there is no evidence.
@@ -76,25 +154,19 @@ pub fn call<T: DeserializeOwned>(
     function: &str,
     arguments: Value,
 ) -> Result<Option<T>> {
-    let call = Call { modules: modules!("locate" / "qf_locate"), function, arguments, timeout: harness.timeout };
+    let modules =
+        modules!("locate" / "qf_statements", "locate" / "qf_tracer", "locate" / "qf_passes", "locate" / "qf_locate");
+    let call = Call { modules, function, arguments, timeout: harness.timeout };
     let answer = harness.attend(case.route, &case.options, |worker| worker.call(&call))?;
     Ok(answer.ok())
 }
 
-fn trace(harness: &mut Harness, case: &Case, bug: &Bug, is_own: bool) -> Result<Option<Trace>> {
+/// Values are noted only in the traces that are compared by them, since that takes time.
+pub fn trace(harness: &mut Harness, case: &Case, until: Until, notes_values: bool) -> Result<Option<Trace>> {
     let types = &case.types()?;
-    let is_early = bug.stage() == Some(Stage::Convert) && !case.route.compiler().quantizes();
+    let is_early = until == Until::Import && !case.route.compiler().quantizes();
     let functions = if is_early { program::screening(case, types) } else { program::functions(case, types) }?;
-    let whole = is_own && bug.stage() == Some(Stage::Compile);
-    let source = program::standalone(&functions);
-    call(harness, case, "trace", json!({"source": source, "folders": FOLDERS, "whole": whole, "quoting": is_own}))
-}
-
-pub fn of_bug(harness: &mut Harness, bug: &Bug) -> Result<Option<Trace>> {
-    trace(harness, &bug.case, bug, true)
-}
-
-/// The trace of another case, as far as the bug's own goes.
-pub fn of_relative(harness: &mut Harness, case: &Case, bug: &Bug) -> Result<Option<Trace>> {
-    trace(harness, case, bug, false)
+    let (source, followed) = (program::standalone(&functions), FOLLOWED.join("|"));
+    let arguments = json!({"source": source, "followed": followed, "until": until, "notes_values": notes_values});
+    call(harness, case, "trace", arguments)
 }
