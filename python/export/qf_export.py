@@ -7,6 +7,7 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
+from qf_spell import spell_onnx, spell_tflite
 
 
 def write_models(model: Any, inputs: list[Any], folder: str, formats: list[str]) -> None:
@@ -35,9 +36,21 @@ def write_models(model: Any, inputs: list[Any], folder: str, formats: list[str])
             form.save(os.path.join(folder, "model.pt"))
 
 
-def export(stage: Callable[[str], None], program: str, folder: str, formats: list[str]) -> bool:
+def load(program: str) -> dict[str, Any]:
     names: dict[str, Any] = {"__name__": "program"}
     exec(compile(program, "<program>", "exec"), names)
+    return names
+
+
+def spell(_stage: Callable[[str], None], program: str, extension: str) -> Any:
+    """As `Spelled` in `src/report/pytest.rs`. PyTorch's models are plain Python already."""
+    speller = {"onnx": spell_onnx, "tflite": spell_tflite}.get(extension)
+    model = load(program)["build"]()
+    return [speller(model[-1] if isinstance(model, tuple) else model)] if speller else []
+
+
+def export(stage: Callable[[str], None], program: str, folder: str, formats: list[str]) -> bool:
+    names = load(program)
     model, inputs = names["build"](), names["SAMPLE"]
     write_models(model, inputs, folder, formats)
     named = {name: value for (name, _, _), value in zip(names["INPUTS"], inputs, strict=True)}

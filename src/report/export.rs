@@ -5,18 +5,19 @@ use std::path::{Path, PathBuf};
 
 use clap::ValueEnum;
 use itertools::Itertools;
-use serde_json::json;
+use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
+use super::pytest::{Spelled, short_test};
 use super::repro::pytest;
 use crate::case::{Case, program};
 use crate::error::{Error, Result};
+use crate::frontend::modules;
 use crate::oracle::{Crash, Harness};
 use crate::runner::Call;
 use crate::store::{CASE_FILE, Written};
 use crate::target::Tvm;
 use crate::triage::{Finding, Standing, is_recorded, revisit};
-
-const EXPORTER: (&str, &str) = ("qf_export", include_str!("../../python/export/qf_export.py"));
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 pub enum Export {
@@ -60,12 +61,18 @@ impl Export {
     }
 }
 
+/// Calls a function of the Python end with the case's program.
+fn call<T: DeserializeOwned>(harness: &mut Harness, case: &Case, function: &str, mut arguments: Value) -> Result<T> {
+    arguments["program"] = program::with_sample(case, &case.types()?)?.into();
+    let modules = modules!("export" / "qf_spell", "export" / "qf_export");
+    let call = Call { modules, function, arguments, timeout: harness.timeout };
+    let answer = harness.worker(case.route)?.call(&call)?;
+    answer.map_err(|failure| Error::Input(format!("it cannot be exported: {}", Crash::new(failure).title())))
+}
+
 fn write_models(harness: &mut Harness, case: &Case, form: Export, folder: &Path) -> Result<()> {
-    let program = program::with_sample(case, &case.types()?)?;
-    let arguments = json!({"program": program, "folder": folder.to_string_lossy(), "formats": form.models()});
-    let call = Call { modules: &[EXPORTER], function: "export", arguments, timeout: harness.timeout };
-    let written = harness.worker(case.route)?.call::<bool>(&call)?;
-    written.map(drop).map_err(|failure| Error::Input(format!("it cannot be exported: {}", Crash::new(failure).title())))
+    let arguments = json!({"folder": folder.to_string_lossy(), "formats": form.models()});
+    call::<bool>(harness, case, "export", arguments).map(drop)
 }
 
 /// The name and text of a test that fails as long as the case's bug is there.
@@ -76,7 +83,10 @@ fn test(harness: &mut Harness, case: &Case) -> Result<(String, String)> {
     let bug = judgement.symptoms().find_or_first(|bug| is_recorded(case, bug)).ok_or_else(|| Error::Input(reason()))?;
     let standing = case.expected.as_ref().map(Standing::recorded).unwrap_or_default();
     let finding = Finding::with_standing(bug.clone(), standing, harness.versions(case.route)?);
-    Ok((format!("test_{}.py", finding.id.replace('-', "_")), pytest(&finding)?))
+    let format = case.route.frontend().exports(&case.options)[0];
+    let model = call::<Vec<Spelled>>(harness, &bug.case, "spell", json!({"extension": format}))?.pop();
+    let text = short_test(&finding, model)?.map_or_else(|| pytest(&finding), Ok)?;
+    Ok((format!("test_{}.py", finding.id.replace('-', "_")), text))
 }
 
 /// Writes the case into `folder`, and gives the files. None appears unless all can be made,

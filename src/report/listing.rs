@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use regex::Regex;
 
-use crate::case::program;
+use crate::case::{Case, program};
 use crate::error::Result;
 use crate::oracle::Bug;
 
@@ -49,14 +49,20 @@ fn compact(script: &str) -> String {
     LITERAL.replace_all(script, joined).into()
 }
 
+/// The statements with a last one that makes Relax's `vm`, if that is all that their `run` needs.
+pub fn with_machine(statements: &str) -> Option<String> {
+    let (front, last) = statements.rsplit_once('\n')?;
+    let executable = last.strip_prefix("run = relax_runner(")?.strip_suffix(')')?;
+    Some(format!("{front}\nvm = relax.VirtualMachine({executable}, tvm.cpu())"))
+}
+
 /// The script with TVM's own calls in place of the helper that makes them, where that takes few lines.
 fn with_plain_runner(script: &str) -> String {
+    if let Some(script) = with_machine(script) {
+        return format!("{script}\nrun = lambda *inputs: vm[\"main\"](*map(tvm.runtime.tensor, inputs))");
+    }
     let (front, last) = script.rsplit_once('\n').unwrap_or_default();
     let (indent, runner) = last.split_once("run = ").unwrap_or_default();
-    if let Some(executable) = runner.strip_prefix("relax_runner(").and_then(|rest| rest.strip_suffix(')')) {
-        let machine = format!("vm = relax.VirtualMachine({executable}, tvm.cpu())");
-        return format!("{front}\n{machine}\nrun = lambda *inputs: vm[\"main\"](*map(tvm.runtime.tensor, inputs))");
-    }
     let calls = [("graph_runner(", "relay.build(mod, target, params=params)"), ("vm_runner(", "relay.vm.compile")];
     match calls.into_iter().find(|(helper, _)| runner.starts_with(helper)) {
         Some((_, call)) => format!("{front}\n{indent}# This calls {call}.\n{last}"),
@@ -64,10 +70,19 @@ fn with_plain_runner(script: &str) -> String {
     }
 }
 
-impl Listing {
-    pub fn of(bug: &Bug) -> Result<Self> {
-        let (case, types) = (&bug.sequence(), &bug.case.types()?);
-        let program = program::functions(case, types)?;
+/// A case's program as statements, which define `run` at the end.
+pub struct Statements {
+    /// Its constants and classes, and its other functions.
+    pub definitions: Vec<String>,
+    /// What makes the model.
+    pub building: String,
+    /// What imports and compiles it.
+    pub compiling: String,
+}
+
+impl Statements {
+    pub fn of(case: &Case) -> Result<Self> {
+        let program = program::functions(case, &case.types()?)?;
         let chunks = program.trim_end().split("\n\n\n").map(|chunk| (FUNCTION.captures(chunk), chunk)).collect_vec();
         let function = |name: &str| {
             let mut functions = chunks.iter().filter_map(|(head, chunk)| Some((head.as_ref()?, *chunk)));
@@ -78,22 +93,34 @@ impl Listing {
             Some(head) => !STAGES.contains(&&head[1]) && !["reference", "exported"].contains(&&head[1]),
             None => !chunk.starts_with("reference = "),
         };
-        let mut parts = chunks
-            .iter()
-            .filter(|(head, chunk)| is_kept(head, chunk))
-            .map(|(_, chunk)| chunk.to_string())
-            .collect_vec();
+        let kept = chunks.iter().filter(|(head, chunk)| is_kept(head, chunk));
         let stages = STAGES.into_iter().filter_map(function).collect_vec();
         let results = stages.iter().skip(1).map(|(parameter, _)| *parameter).chain(["run"]);
-        let statements = stages.iter().zip(results).map(|((_, body), result)| inlined(body, result)).join("\n");
-        parts.push(UNPACKED.replace(&statements, "mod, params = $1").into());
-        let runtime_params =
-            if case.graph.nodes.iter().any(|node| node.runtime_params) { ", *RUNTIME_PARAMS.values()" } else { "" };
+        let mut statements = stages.iter().zip(results).map(|((_, body), result)| inlined(body, result));
+        let building = compact(&statements.next().unwrap_or_default());
+        let mut compiling = UNPACKED.replace(&statements.join("\n"), "mod, params = $1").into_owned();
+        if !case.graph.is_symbolic() {
+            compiling =
+                compiling.replace("import_tflite(model, INPUTS)", "from_tflite(tflite.Model.GetRootAsModel(model, 0))");
+        }
+        Ok(Self { definitions: kept.map(|(_, chunk)| compact(chunk)).collect(), building, compiling })
+    }
+}
+
+/// The arguments of a call after the inputs.
+pub fn further_arguments(case: &Case) -> &'static str {
+    if case.graph.nodes.iter().any(|node| node.runtime_params) { ", *RUNTIME_PARAMS.values()" } else { "" }
+}
+
+impl Listing {
+    pub fn of(bug: &Bug) -> Result<Self> {
+        let (case, types) = (&bug.sequence(), &bug.case.types()?);
+        let Statements { definitions, building, compiling } = Statements::of(case)?;
         let run = |sample| {
             let arguments = program::arguments(case, types, sample);
-            format!("print(run({}{runtime_params}))", &arguments[1..arguments.len() - 1])
+            format!("print(run({}{}))", &arguments[1..arguments.len() - 1], further_arguments(case))
         };
-        let script = with_plain_runner(&compact(&parts.join("\n\n")));
+        let script = format!("{}\n\n{building}\n{}", definitions.join("\n\n"), with_plain_runner(&compiling));
         let script = [script].into_iter().chain((0..case.samples.len()).map(run)).join("\n");
         let (imports, helpers) = program::with_prelude(&script);
         Ok(Self { preamble: format!("{imports}\n\n\n{helpers}").trim_end().into(), script })

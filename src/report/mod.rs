@@ -6,6 +6,7 @@ pub mod junit;
 pub mod layers;
 mod listing;
 pub mod markdown;
+mod pytest;
 pub mod repro;
 pub mod terminal;
 

@@ -88,7 +88,7 @@ fn an_exported_test_fails_on_the_bug() {
     let test = quantfuzz("export --format pytest", &[&POOL, &V1, &"--out", &out.path()]).json["files"][0].clone();
     let run = "import runpy, sys; [f() for name, f in runpy.run_path(sys.argv[1]).items() if name.startswith('test_')]";
     let output = Command::new(python("relax")).args(["-c", run, test.as_str().unwrap()]).output().unwrap();
-    assert!(String::from_utf8_lossy(&output.stderr).contains("AssertionError: the output has shape (1, 1, 1, 0)"));
+    assert!(String::from_utf8_lossy(&output.stderr).contains("(shapes (1, 1, 1, 0), (1, 1, 1, 1) mismatch)"));
 }
 
 #[test]
