@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use serde::Serialize;
 
+use super::fixes::Fix;
 use super::locate::{self, Location};
 use super::same::{Signature, is_recorded};
 use super::variations::Variation;
@@ -88,14 +89,15 @@ pub struct KnownAs {
     pub comment: Option<String>,
     /// Where it is filed.
     pub link: Option<String>,
-    /// Whether quantfuzz has a fix for it. It has none for any.
+    /// Whether quantfuzz has a fix for it, which `quantfuzz patch` applies.
     pub has_fix: bool,
 }
 
 impl KnownAs {
     pub fn of(stored: &Case) -> Option<Self> {
         let Expected { id, title, life, .. } = stored.expected.clone()?;
-        Some(Self { id: id?, title, comment: stored.comment.clone(), link: life.link, has_fix: false })
+        let has_fix = Fix::ending(id.as_ref()?).is_some();
+        Some(Self { id: id?, title, comment: stored.comment.clone(), link: life.link, has_fix })
     }
 }
 

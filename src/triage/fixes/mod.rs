@@ -1,0 +1,12 @@
+//! Fixes for known bugs in TVM's Python, and copies of a TVM that have them. docs/fixes.md gives their format.
+
+mod copy;
+mod edit;
+mod patch;
+mod table;
+#[cfg(test)]
+mod tests;
+
+pub use copy::{DIFF_FILE, Mending};
+pub use patch::{Patch, Stale};
+pub use table::Fix;
