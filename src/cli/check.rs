@@ -11,6 +11,7 @@ use super::flags::{Flags, format_of};
 use super::known::Knowledge;
 use super::minimize::located;
 use super::thresholds::Gates;
+use super::trial::Trials;
 use super::{Output, UNJUDGED, say};
 use crate::case::Verdict;
 use crate::check::{self, Baseline, Changes, Drift, Inputs, Layer, ModelVerdict, Session};
@@ -59,6 +60,8 @@ pub struct Command {
     gates: Gates,
     #[arg(skip)]
     knowledge: Knowledge,
+    #[arg(skip)]
+    trials: Trials,
 }
 
 #[derive(Serialize)]
@@ -265,9 +268,29 @@ impl Command {
         self.conclude(output, outcome, None, Met { is_sought, is_accepted })
     }
 
+    /// Tries the fix of a file's known bug, unless the user bisects or accepts that bug.
+    fn with_trial(
+        &self,
+        harness: &mut Harness,
+        answer: Answer,
+        judge: impl FnOnce(&mut Harness) -> Result<Outcome>,
+    ) -> Result<Answer> {
+        if self.bisect || answer.output.status == 0 {
+            return Ok(answer);
+        }
+        let output = self.trials.adding(answer.output, (&self.flags, harness), &answer.outcome, judge)?;
+        Ok(Answer { output, ..answer })
+    }
+
     /// `place` is the file's among several.
     fn check(&self, harness: &mut Harness, file: &Path, place: Option<usize>) -> Result<Answer> {
-        let Some(format) = format_of(file) else { return self.check_case(harness, file) };
+        let Some(format) = format_of(file) else {
+            let answer = self.check_case(harness, file)?;
+            return self.with_trial(harness, answer, |mended| {
+                let case = self.flags.case(file)?;
+                Ok(Outcome::of(file.into(), &case, &crate::triage::revisit(mended, &case)?, false))
+            });
+        };
         let (mut inputs, mut save) = (self.flags.inputs(), self.save.clone());
         if let Some(place) = place {
             // Several models seldom take the same inputs.
@@ -277,7 +300,10 @@ impl Command {
             save = save
                 .map(|folder| folder.join(format!("{}-{}", place + 1, file.file_name().unwrap_or_default().display())));
         }
-        self.check_model(harness, file, format, &inputs, save)
+        let answer = self.check_model(harness, file, format, &inputs, save)?;
+        self.with_trial(harness, answer, |mended| {
+            Ok(self.flags.outcome(file, &self.flags.checked(mended, file, format, &inputs)?.1))
+        })
     }
 
     fn write_junit(&self, answers: &[(&PathBuf, Result<Answer>, f64)]) -> Result<()> {

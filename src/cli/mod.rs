@@ -15,12 +15,14 @@ mod mark;
 mod merge;
 mod minimize;
 mod ops;
+mod patch;
 mod progress;
 mod replay;
 mod report;
 mod setup;
 mod show;
 mod thresholds;
+mod trial;
 
 use std::io::{self, Write};
 use std::num::NonZeroU16;
@@ -87,6 +89,8 @@ enum Command {
     Export(export::Arguments),
     /// Run a finding on several TVMs, to see where it appears or is fixed
     Compare(compare::Arguments),
+    /// Write a copy of TVM in which known bugs are fixed, and the diff
+    Patch(patch::Arguments),
     /// Join the output folders of several campaigns
     Merge(merge::Arguments),
     /// Install the toolchains, and print their versions
@@ -204,6 +208,7 @@ fn run(command: Command) -> Result<Output> {
         Command::Report(arguments) => report::run(arguments),
         Command::Export(arguments) => export::run(arguments),
         Command::Compare(arguments) => compare::run(arguments),
+        Command::Patch(arguments) => patch::run(arguments),
         Command::Merge(arguments) => merge::run(arguments),
         Command::Ops(arguments) => ops::run(arguments),
         Command::Bench(arguments) => bench::run(arguments),

@@ -93,8 +93,9 @@ fn life(expected: &Expected) -> String {
     [format!("State: {}", state(expected))].into_iter().chain(events.sorted()).join("\n")
 }
 
-fn known(KnownAs { id, comment, link, .. }: &KnownAs) -> String {
-    [format!("This is the known bug {id}.")].iter().chain(comment).chain(link).join("\n  ")
+fn known(KnownAs { id, comment, link, has_fix, .. }: &KnownAs) -> String {
+    let fix = has_fix.then(|| format!("A fix exists: quantfuzz patch --out DIR {id}"));
+    [format!("This is the known bug {id}.")].iter().chain(comment).chain(link).chain(&fix).join("\n  ")
 }
 
 /// All that is stored of a finding.

@@ -3,6 +3,7 @@
 mod culprit;
 mod evidence;
 mod finding;
+pub mod fixes;
 mod general;
 pub mod id;
 #[cfg(test)]
