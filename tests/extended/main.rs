@@ -4,5 +4,6 @@ mod arm;
 #[expect(dead_code, reason = "the first tier uses the rest")]
 #[path = "../e2e/common.rs"]
 mod common;
+mod fixes;
 mod page;
 mod stored;
