@@ -28,7 +28,7 @@ def bodies(code: CodeType) -> Iterator[CodeType]:
 
 
 def read_names(code: CodeType) -> list[str]:
-    """The globals that it reads. Not those that pytest adds to an `assert`, or Python to a class."""
+    """The globals that it reads, but for those that pytest and Python put into it."""
     steps = (step for body in bodies(code) for step in dis.get_instructions(body))
     names = (step.argval for step in steps if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"))
     return [name for name in names if name.isidentifier() and name != "__name__"]
