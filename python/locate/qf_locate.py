@@ -28,7 +28,8 @@ def inferred(value: Any) -> dict[str, Any]:
         builder._end_block()
     if not isinstance(ty, tvm.relax.TensorType):
         return {}
-    return {"dtype": str(ty.dtype), "shape": str(ty.shape), "is_shapeless": ty.shape is None}
+    form = {"is_scalar": ty.ndim == 0, "is_shapeless": ty.shape is None}
+    return {"dtype": str(ty.dtype), "shape": str(ty.shape), **form}
 
 
 def op_name(value: Any) -> str | None:

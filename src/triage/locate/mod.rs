@@ -65,11 +65,11 @@ impl Reason {
     /// `scripts/located.py` measures it. A reason that seldom comes first has no figure.
     fn measured(self) -> Option<[u32; 2]> {
         match self {
-            Self::Raised => Some([23, 26]),
-            Self::Rejected => Some([12, 19]),
-            Self::Mistyped => Some([16, 25]),
-            Self::Ignores => Some([6, 9]),
-            Self::OnlyForItsOperators => Some([2, 10]),
+            Self::Raised => Some([16, 25]),
+            Self::Rejected => Some([10, 15]),
+            Self::Mistyped => Some([11, 17]),
+            Self::Ignores => Some([5, 8]),
+            Self::OnlyForItsOperators => Some([1, 6]),
             _ => None,
         }
     }

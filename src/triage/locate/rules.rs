@@ -49,11 +49,12 @@ impl<'a> Comparison<'a> {
         because(Reason::Feeds, sources.sorted_by_key(|source| !self.carries_an_attribute(*source)))
     }
 
-    /// A constant that the converter makes up for a call, and then the call's other sources.
+    /// A number that the converter makes up for a call, and then the call's other sources.
     fn operands(&self, call: &Emitted) -> Leads {
         let operands = call.operands.iter().flatten().map(|at| &self.own.emitted[*at]);
-        let mut constants = operands.filter(|own| own.is_constant() && own.turn == call.turn).map(Emitted::maker);
-        let made_up = constants.find(|at| self.at(*at).file == self.at(call.maker()).file && *at != call.maker());
+        let mut constants =
+            operands.filter(|own| own.is_constant() && own.is_scalar && own.turn == call.turn).map(Emitted::maker);
+        let made_up = constants.find(|at| *at != call.maker());
         [because(Reason::Feeds, made_up), self.sources(self.emitter(call))].concat()
     }
 

@@ -79,6 +79,7 @@ pub struct Emitted {
     /// What Relax infers of it.
     pub dtype: Option<String>,
     pub shape: Option<String>,
+    pub is_scalar: bool,
     pub is_shapeless: bool,
     pub is_rejected: bool,
 }
