@@ -5,6 +5,7 @@ Importing takes seconds and forking takes milliseconds, so a segmentation fault 
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import gc
 import importlib
@@ -23,6 +24,7 @@ from qf_channel import Channel, Message
 from qf_coverage import Coverage, Watch
 from qf_hidden import Hidden
 from qf_job import Jobs, Stage
+from qf_kernels import Kernels
 from qf_memo import remember_relay_results, remember_torch_results
 
 # A server that has grown by this many kilobytes makes way for a new one.
@@ -54,12 +56,16 @@ class Zygote:
     def __init__(self, channel: Channel, package: str, torch: Hidden, changed: Watch) -> None:
         self.channel, self.torch, self.changed, self.stage = channel, torch, changed, Stage()
         self.jobs, self.coverage = Jobs(self.stage, package), Coverage(package + os.sep)
+        self.kernels = Kernels()
 
     def answer(self, request: Message, payload: bytearray) -> None:
         if request["coverage"] != "off":
             self.coverage.start(afresh=request["coverage"] == "all")
+        with contextlib.suppress(OSError):  # A Python in a container may not see that folder.
+            os.chdir(request.get("folder") or ".")
         self.torch.was_missed = False
-        reply, arrays = self.jobs.run(request, payload)
+        with self.kernels.shared(model=request.get("arguments", {}).get("file")):
+            reply, arrays = self.jobs.run(request, payload)
         hang_up()
         sys.stdout.flush()
         self.stage.set("idle")
@@ -122,11 +128,18 @@ class Zygote:
             self.stage.set("idle")
 
 
-def libraries() -> list[str]:
-    """The libraries of TVM and of its FFI that this process has loaded."""
+def installation() -> Message:
+    """Where TVM and its FFI are, and the libraries of theirs that this process has loaded."""
+    modules = [sys.modules.get(name) for name in ("tvm", "tvm_ffi")]
+    package, ffi = (module and os.path.dirname(str(module.__file__)) for module in modules)
     with open("/proc/self/maps") as maps:
         files = {line.rstrip("\n").split(maxsplit=5)[-1] for line in maps}
-    return sorted(file for file in files if os.path.basename(file).startswith("libtvm"))
+    own = {file for file in files if os.path.basename(file).startswith("libtvm")}
+    # A build keeps what it links beside its own, but an environment's lib/ holds everything.
+    beside = {os.path.dirname(file) for file in own} - {os.path.realpath(sys.prefix + "/lib")}
+    folders = tuple(os.path.realpath(folder) + "/" for folder in (package, ffi, *beside) if folder)
+    own.update(file for file in files if file.startswith(folders) and os.path.isfile(file))
+    return {"package": package, "ffi": ffi, "libraries": sorted(own)}
 
 
 def start(tvm_path: str | None, preload: list[str], watched: list[Message]) -> None:
@@ -148,10 +161,10 @@ def start(tvm_path: str | None, preload: list[str], watched: list[Message]) -> N
     remember_torch_results()
     packages = ("tvm", "torch", "onnxruntime")
     versions = {name: getattr(sys.modules.get(name), "__version__", None) for name in packages}
-    package = os.path.dirname(str(sys.modules["tvm"].__file__))
-    channel.send({"versions": {**versions, "package": package, "libraries": libraries()}})
+    installed = installation()
+    channel.send({"versions": {**versions, **installed}})
     changed.is_near = False
-    Zygote(channel, package, torch, changed).run()
+    Zygote(channel, installed["package"], torch, changed).run()
 
 
 def main(**settings: Any) -> None:
