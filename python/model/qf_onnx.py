@@ -190,6 +190,12 @@ class Model:
         for node in self.graph.node:
             self.listing.add(node)
 
+    def _is_composite(self, node: Any) -> bool:
+        return bool(subgraphs(node)) or self._is_call(node)
+
+    def _is_call(self, node: Any) -> bool:
+        return any((f.domain, f.name) == (node.domain, node.op_type) for f in self.model.functions)
+
     def _model(self, nodes: list[Any], inputs: Iterable[Any], outputs: list[str]) -> Any:
         used = {*outputs, *(name for node in nodes for name in reads(node))}
         weights = {name: tensor for name, tensor in self.weights.items() if name in used}
@@ -205,7 +211,7 @@ class Model:
             graph,
             opset_imports=self.model.opset_import,
             ir_version=max(self.model.ir_version, 4 * (len(listed) < len(weights))),
-            functions=self.model.functions,
+            functions=self.model.functions if any(map(self._is_composite, nodes)) else [],
         )
 
     def _run(self, nodes: list[Any], feeds: Arrays, outputs: list[str], is_narrow: bool) -> Any:
@@ -222,9 +228,6 @@ class Model:
 
     def _node(self, at: int, values: Arrays) -> dict[str, Any]:
         node = self.listing.nodes[at]
-        is_call = any(
-            (f.domain, f.name) == (node.domain, node.op_type) for f in self.model.functions
-        )
         sequences = [name for name in node.output if isinstance(values.get(name), list)]
         return {
             "op": node.op_type,
@@ -236,9 +239,9 @@ class Model:
             "attributes": {
                 f.name: attribute(helper.get_attribute_value(f)) for f in node.attribute
             },
-            "composite": bool(subgraphs(node)) or is_call,
+            "composite": self._is_composite(node),
             "is_arbitrary": is_random(node, lambda name: bool(np.any(values.get(name)))),
-            "opaque": None if is_call else opaque(node),
+            "opaque": None if self._is_call(node) else opaque(node),
             **self.listing.copies.get(at, {}),
         }
 

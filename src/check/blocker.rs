@@ -15,7 +15,7 @@ use crate::triage::KnownAs;
 
 /// One place where a blocker shows, with all that it takes to cut it out.
 #[derive(Clone)]
-pub struct Trail {
+pub struct Occurrence {
     pub(super) session: Session,
     pub(super) model: Rc<Model>,
     /// What TVM returned.
@@ -31,7 +31,7 @@ pub struct Trail {
     pub(super) guilty_part: Option<Piece>,
 }
 
-impl Trail {
+impl Occurrence {
     pub(super) fn new(session: &Session, model: Rc<Model>, tensors: Rc<Tensors>, verdict: Verdict) -> Self {
         let (session, (stop, step, kind, lost, guilty_part)) = (session.clone(), Default::default());
         Self { session, model, tensors, verdict, stop, step, kind, lost, guilty_part }
@@ -58,13 +58,21 @@ pub struct Blocker {
     pub known: Option<KnownAs>,
     /// There is one for a crash or a refusal, and one for each guilty layer.
     #[serde(skip)]
-    pub trails: Vec<Trail>,
+    pub occurrences: Vec<Occurrence>,
 }
 
 impl Blocker {
-    pub(super) fn new(title: String, place: Option<(&String, &String)>, trail: Trail) -> Self {
+    pub(super) fn new(title: String, place: Option<(&String, &String)>, occurrence: Occurrence) -> Self {
         let (blamed_op, node) = place.map(|(op, name)| (op.clone(), name.clone())).unzip();
-        Self { verdict: trail.verdict, blamed_op, node, title, advice: None, known: None, trails: vec![trail] }
+        Self {
+            verdict: occurrence.verdict,
+            blamed_op,
+            node,
+            title,
+            advice: None,
+            known: None,
+            occurrences: vec![occurrence],
+        }
     }
 
     /// What it is and where, in one line.
@@ -77,9 +85,9 @@ impl Blocker {
     pub(super) fn join(self, blockers: &mut Vec<Self>) {
         let is_same = |own: &&mut Self| (&own.title, &own.blamed_op) == (&self.title, &self.blamed_op);
         let Some(own) = blockers.iter_mut().find(is_same) else { return blockers.push(self) };
-        for trail in self.trails {
-            if own.trails.iter().all(|known| known.step != trail.step) {
-                own.trails.push(trail);
+        for occurrence in self.occurrences {
+            if own.occurrences.iter().all(|known| known.step != occurrence.step) {
+                own.occurrences.push(occurrence);
             }
         }
     }

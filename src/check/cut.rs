@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use itertools::{Itertools, MinMaxResult};
 
-use super::blocker::Trail;
+use super::blocker::Occurrence;
 use super::lower::{Lowering, Piece};
 use super::part::Part;
 use super::steps::{Plan, Step, ends};
@@ -13,7 +13,7 @@ use super::subject::overlay;
 use crate::case::Case;
 use crate::error::Result;
 use crate::frontend::{Model, Node};
-use crate::ir::{Data, Seeded, ValueId};
+use crate::ir::{Data, Framework, Seeded, ValueId};
 use crate::oracle::{Bug, Harness, Stop, Symptom};
 use crate::triage::Signature;
 use crate::triage::reduce::with_float_inputs;
@@ -80,20 +80,20 @@ fn reseeded(case: &Case, is_chosen: impl Fn(ValueId) -> bool) -> Case {
 }
 
 /// The model's bug, if the case shows it.
-fn shown(harness: &mut Harness, trail: &Trail, case: &Case) -> Result<Option<Bug>> {
+fn shown(harness: &mut Harness, occurrence: &Occurrence, case: &Case) -> Result<Option<Bug>> {
     if case.check().is_err() {
         return Ok(None);
     }
-    let is_structural = trail.kind.map(|kind| kind.is_structural());
-    let is_same = |bug: &&Bug| match (&bug.symptom, trail.crash()) {
+    let is_structural = occurrence.kind.map(|kind| kind.is_structural());
+    let is_same = |bug: &&Bug| match (&bug.symptom, occurrence.crash()) {
         (Symptom::Crash(own), Some(crash)) => {
             Signature::of_crash(own).is_like_with_other_names(&Signature::of_crash(crash))
         }
         // A wrong shape of no elements shows as a wrong value of its `Shape`.
         (Symptom::Wrong(violation), None) => {
             let is_alike = is_structural.is_none_or(|own| own == violation.kind.is_structural());
-            let is_late = trail.lost.is_none() || !bug.earlier.is_empty();
-            bug.verdict() == trail.verdict && (is_alike || case.graph.has_opaque()) && is_late
+            let is_late = occurrence.lost.is_none() || !bug.earlier.is_empty();
+            bug.verdict() == occurrence.verdict && (is_alike || case.graph.has_opaque()) && is_late
         }
         _ => false,
     };
@@ -121,7 +121,7 @@ struct Form {
 
 struct Cutter<'a> {
     harness: &'a mut Harness,
-    trail: &'a Trail,
+    occurrence: &'a Occurrence,
     lowering: Lowering<'a>,
 }
 
@@ -129,7 +129,7 @@ impl Cutter<'_> {
     /// The file with only the nodes of a step, or else as it is.
     fn file(&mut self, step: Option<&Step>) -> Result<Option<Piece>> {
         let (model, is_hidden) = (self.lowering.model, |name: &String| {
-            self.trail.lost.iter().any(|state| state.is_hidden && state.name == *name)
+            self.occurrence.lost.iter().any(|state| state.is_hidden && state.name == *name)
         });
         let seen = |step: &Step| Step {
             results: step.results.iter().filter(|name| !is_hidden(name)).cloned().collect(),
@@ -139,18 +139,21 @@ impl Cutter<'_> {
         if step.is_some_and(|step| step.nodes.is_empty() || part.is_none()) {
             return Ok(None);
         }
-        let content = self.trail.session.excerpt(self.harness, model, part.as_ref())?;
+        let content = self.occurrence.session.excerpt(self.harness, model, part.as_ref())?;
         let Some(content) = content.filter(|content| content.len() <= LARGEST_EXCERPT) else { return Ok(None) };
         let (inputs, outputs) =
             part.as_ref().map_or((&model.inputs, &model.outputs), |part| (&part.inputs, &part.outputs));
-        let blamed = self.trail.lost.as_ref().map(|state| &model.nodes[state.writers[0]]);
-        let blamed = blamed.or_else(|| self.trail.step.as_ref()?.main_node(model));
+        let blamed = self.occurrence.lost.as_ref().map(|state| &model.nodes[state.writers[0]]);
+        let blamed = blamed.or_else(|| self.occurrence.step.as_ref()?.main_node(model));
         let is_weight = |name: &&String| {
             !self.lowering.is_activation(name) && model.tensors.get(*name).is_none_or(|own| own.size() > 1)
         };
         let holds_weights = step.is_none_or(|step| {
             step.operands(model).iter().any(is_weight) || step.nodes(model).any(|node| node.composite)
         });
+        // A TorchScript file cannot lose the attributes of its modules.
+        let holds_weights =
+            holds_weights || self.lowering.route.dialect(&self.lowering.options).framework == Framework::Torch;
         let piece = self.lowering.file(&content, inputs, outputs, blamed.map_or("model", |node| &node.op));
         Ok(piece.map(|piece| Piece { holds_weights, ..piece }))
     }
@@ -161,11 +164,11 @@ impl Cutter<'_> {
         if piece.case.graph.file().is_none() {
             with_float_inputs(&mut piece.case);
         }
-        let is_stateful = piece.case.graph.file().is_some() || self.trail.lost.is_some();
+        let is_stateful = piece.case.graph.file().is_some() || self.occurrence.lost.is_some();
         if is_stateful && !self.lowering.model.earlier.is_empty() {
             piece.case.samples.push(piece.case.samples[0].clone());
         }
-        Ok(shown(self.harness, self.trail, &piece.case)?.map(|_| piece))
+        Ok(shown(self.harness, self.occurrence, &piece.case)?.map(|_| piece))
     }
 
     /// The step as a piece in this form, if that shows the bug.
@@ -187,7 +190,7 @@ impl Cutter<'_> {
         let mut kept =
             Step { nodes: step.nodes.iter().copied().filter(|at| !dropped.contains(at)).collect(), results: vec![] };
         let read: BTreeSet<_> = kept.nodes(model).flat_map(Node::operands).collect();
-        let is_result = |name: &&String| match self.trail.crash() {
+        let is_result = |name: &&String| match self.occurrence.crash() {
             Some(_) => !read.contains(name) && model.tensors.contains_key(*name),
             None => step.results.contains(name),
         };
@@ -226,9 +229,9 @@ impl Cutter<'_> {
 
     /// The bug on a piece that shows it, with as little of the user's data as it needs.
     fn cut(&mut self, Piece { case, weights, holds_weights, .. }: Piece) -> Result<Option<Cut>> {
-        let (trail, is_weight) = (self.trail, |id| weights.contains(&id));
+        let (occurrence, is_weight) = (self.occurrence, |id| weights.contains(&id));
         let (none, activations) = (BTreeSet::new, values(&case, |id| !is_weight(id)));
-        let mut bug = |case: &Case| shown(self.harness, trail, case);
+        let mut bug = |case: &Case| shown(self.harness, occurrence, case);
         if let Some(bug) = bug(&reseeded(&case, |_| true))? {
             return Ok(Some(Cut { bug, weights: none(), activations: none(), holds_weights }));
         }
@@ -241,24 +244,28 @@ impl Cutter<'_> {
 
 /// Ever larger parts of the model that may show its bug: the step that is blamed, that with the steps
 /// before it, and all up to there.
-fn candidates(harness: &mut Harness, trail: &Trail) -> Result<Vec<Step>> {
-    let (session, model): (_, &Model) = (&trail.session, &trail.model);
+fn candidates(harness: &mut Harness, occurrence: &Occurrence) -> Result<Vec<Step>> {
+    let (session, model): (_, &Model) = (&occurrence.session, &occurrence.model);
     let plan = Plan::of_nodes(model, session.has_integer_regions());
-    let (blamed, front) = match (trail.crash(), &trail.lost) {
+    let (blamed, front) = match (occurrence.crash(), &occurrence.lost) {
         (Some(crash), _) => {
             let steps = plan.with_effects();
             let at = match crash.is_timeout() {
                 true => first_stopping(harness, session, model, &steps, &Stop::Bug(crash.clone()))?.map(|(at, _)| at),
-                false => steps.iter().position(|step| Some(step) == trail.step.as_ref()),
+                false => steps.iter().position(|step| Some(step) == occurrence.step.as_ref()),
             };
             let front = &steps[..at.map_or(steps.len(), |at| at + 1)];
             let nodes = front.iter().flat_map(|step| step.nodes.clone()).sorted().dedup().collect();
             (at.map(|at| steps[at].clone()), Step { nodes, results: ends(model, front) })
         }
         (None, Some(state)) => {
-            return Ok([plan.write_of(state)].into_iter().chain(trail.step.clone()).chain([plan.whole()]).collect());
+            return Ok([plan.write_of(state)]
+                .into_iter()
+                .chain(occurrence.step.clone())
+                .chain([plan.whole()])
+                .collect());
         }
-        (None, None) => (trail.step.clone(), plan.whole()),
+        (None, None) => (occurrence.step.clone(), plan.whole()),
     };
     let widened = std::iter::successors(blamed, |step| Some(plan.widened(step))).take(1 + WIDENINGS);
     Ok(widened.chain([front, plan.whole()]).unique().collect())
@@ -266,13 +273,13 @@ fn candidates(harness: &mut Harness, trail: &Trail) -> Result<Vec<Step>> {
 
 /// A blocker's bug on as few operators as show it. Where no copy of the nodes does, it is on a part of the file with
 /// its own bytes, or at last on the whole file. There is none if that is too large, or shows it only now and then.
-pub fn cut(harness: &mut Harness, trail: &Trail) -> Result<Option<Cut>> {
-    let (model, session, steps) = (&*trail.model, &trail.session, candidates(harness, trail)?);
-    let mut tensors = overlay(model, &trail.tensors);
-    tensors.extend(model.initial.clone().into_iter().filter(|_| trail.lost.is_some()));
+pub fn cut(harness: &mut Harness, occurrence: &Occurrence) -> Result<Option<Cut>> {
+    let (model, session, steps) = (&*occurrence.model, &occurrence.session, candidates(harness, occurrence)?);
+    let mut tensors = overlay(model, &occurrence.tensors);
+    tensors.extend(model.initial.clone().into_iter().filter(|_| occurrence.lost.is_some()));
     let mut cutter =
-        Cutter { harness, trail, lowering: Lowering::new(model, &tensors, session.route, &session.options) };
-    if let Some(cut) = trail.guilty_part.clone().map(|piece| cutter.cut(piece)).transpose()?.flatten() {
+        Cutter { harness, occurrence, lowering: Lowering::new(model, &tensors, session.route, &session.options) };
+    if let Some(cut) = occurrence.guilty_part.clone().map(|piece| cutter.cut(piece)).transpose()?.flatten() {
         return Ok(Some(cut));
     }
     let copies = [false, true].into_iter().cartesian_product([Spelling::Operators, Spelling::Opaque]);

@@ -5,10 +5,12 @@
 //! operators are known, and otherwise against the framework.
 
 mod advice;
+mod blocked;
 mod blocker;
 mod cut;
 mod difference;
 mod drift;
+mod entry;
 mod file;
 mod layer;
 mod lower;
@@ -26,7 +28,7 @@ mod subject;
 mod survey;
 mod verdict;
 
-pub use blocker::{Blocker, Trail};
+pub use blocker::{Blocker, Occurrence};
 pub use cut::{Cut, LARGEST_EXCERPT, cut};
 pub use difference::Difference;
 pub use drift::{Drift, EXACT_DB};

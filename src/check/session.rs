@@ -233,9 +233,3 @@ impl Session {
             .map(drop)
     }
 }
-impl Drop for T0 {
-    fn drop(&mut self) {
-        if std::env::var("QT").is_ok() {
-            eprintln!("  [{} {:.1}]", self.0, self.1.elapsed().as_secs_f64());
-        }
-    }

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::blocker::{Blocker, Trail};
+use super::blocker::{Blocker, Occurrence};
 use super::part::Part;
 use super::session::Session;
 use super::steps::{Plan, Step, ends};
@@ -117,7 +117,7 @@ pub struct Found {
 
 impl Found {
     pub fn stop(&self) -> &Stop {
-        self.blocker.trails[0].stop.as_ref().expect("it is made of a stop")
+        self.blocker.occurrences[0].stop.as_ref().expect("it is made of a stop")
     }
 }
 
@@ -153,9 +153,9 @@ pub fn locate(harness: &mut Harness, session: &Session, model: &Model, stop: &St
     let nodes = at.map_or(Ok(vec![]), |at| failing_nodes(harness, session, model, &steps[..=at], stop))?;
     let stop = own.filter(|own| own.verdict() == Verdict::Unsupported).unwrap_or_else(|| stop.clone());
     let (title, place) = (stop.reason(), nodes.first().map(|at| (&model.nodes[*at].op, &model.nodes[*at].name)));
-    let trail = Trail::new(session, Rc::new(model.clone()), Rc::default(), stop.verdict());
-    let trail = Trail { stop: Some(stop), step: at.map(|at| steps[at].clone()), ..trail };
-    Ok(Found { blocker: Blocker::new(title, place, trail), nodes })
+    let occurrence = Occurrence::new(session, Rc::new(model.clone()), Rc::default(), stop.verdict());
+    let occurrence = Occurrence { stop: Some(stop), step: at.map(|at| steps[at].clone()), ..occurrence };
+    Ok(Found { blocker: Blocker::new(title, place, occurrence), nodes })
 }
 
 /// Whether two nodes differ only in the sizes and values of their operands.

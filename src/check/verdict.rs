@@ -5,7 +5,7 @@ use std::rc::Rc;
 
 use itertools::Itertools;
 
-use super::blocker::{Blocker, Trail};
+use super::blocker::{Blocker, Occurrence};
 use super::difference::Difference;
 use super::layer::Layer;
 use super::lower::Lowering;
@@ -44,7 +44,7 @@ pub struct ModelVerdict {
     /// Each distinct crash, refusal and guilty layer. The first is the one that the verdict is for.
     pub blockers: Vec<Blocker>,
     /// Where the first legal flip is.
-    pub(super) flip: Option<Trail>,
+    pub(super) flip: Option<Occurrence>,
     /// What TVM was held against.
     pub framework: String,
 }
@@ -79,9 +79,14 @@ impl ModelVerdict {
         Self { title: Some(crash.title()), detail, crash: Some(crash), ..checked }
     }
 
-    /// Where the failure shows that the verdict is for, or else the first legal flip.
-    pub fn trail(&self) -> Option<&Trail> {
-        self.blockers.first().map(|blocker| &blocker.trails[0]).or(self.flip.as_ref())
+    /// The first blocker that is a bug. It may lie behind a refusal.
+    pub fn first_bug(&self) -> Option<&Blocker> {
+        self.blockers.iter().find(|blocker| blocker.verdict.is_bug())
+    }
+
+    /// Where the first bug shows, or else the first legal flip.
+    pub fn occurrence(&self) -> Option<&Occurrence> {
+        self.first_bug().map(|blocker| &blocker.occurrences[0]).or(self.flip.as_ref())
     }
 
     pub fn culprit(&self) -> Option<&Layer> {
@@ -100,7 +105,8 @@ impl ModelVerdict {
         };
         let (name, detail, layers) = (file.display().to_string(), self.detail.clone(), self.layers.iter().map(layer));
         let Self { route, verdict, culprit, .. } = *self;
-        let crashes = self.blockers.iter().filter(|own| own.trails[0].crash().is_some()).map(Blocker::line).collect();
+        let crashes =
+            self.blockers.iter().filter(|own| own.occurrences[0].crash().is_some()).map(Blocker::line).collect();
         ModelRecord {
             name,
             route,
@@ -205,28 +211,29 @@ impl ModelVerdict {
             Conclusion::EndToEnd(whole, Some(reason)) => Self::of_outputs(route, model, whole, &reason),
             Conclusion::Undecided(_, reason) => Self::new(route, Verdict::Undecided, reason),
         };
-        let trail = Trail::new(session, model.clone(), tensors, checked.verdict);
+        let occurrence = Occurrence::new(session, model.clone(), tensors, checked.verdict);
         let guilty = checked.layers.iter().filter(|layer| layer.status == Ruling::Guilty).collect_vec();
         for (at, layer) in guilty.iter().enumerate() {
             if !guilty[..at].iter().any(|earlier| layer.step.includes(&earlier.step)) {
-                Blocker::new(layer.title(), Some((&layer.op, &layer.name)), trail.at(layer))
+                Blocker::new(layer.title(), Some((&layer.op, &layer.name)), occurrence.at(layer))
                     .join(&mut checked.blockers);
             }
         }
         if let Some(title) = checked.title.clone().filter(|_| guilty.is_empty()) {
-            checked.blockers.push(Blocker::new(title, None, trail.clone()));
+            checked.blockers.push(Blocker::new(title, None, occurrence.clone()));
         }
         checked.flip = (checked.verdict == Verdict::Rounding)
-            .then(|| checked.culprit().map_or(trail.clone(), |layer| trail.at(layer)));
+            .then(|| checked.culprit().map_or(occurrence.clone(), |layer| occurrence.at(layer)));
         checked
     }
 
     /// Moves the blame for a guilty region from its last operator to the first that is wrong.
     pub(super) fn blame_in_region(&mut self, harness: &mut Harness) -> Result<()> {
         let (Some(at), Verdict::WrongResult) = (self.culprit, self.verdict) else { return Ok(()) };
-        let (trail, layer) = (self.blockers[0].trails[0].clone(), &mut self.layers[at]);
-        let (model, tensors) = (&trail.model, &overlay(&trail.model, &trail.tensors));
-        let Ok(region) = Lowering::new(model, tensors, self.route, &trail.session.options).piece(&layer.step) else {
+        let (occurrence, layer) = (self.blockers[0].occurrences[0].clone(), &mut self.layers[at]);
+        let (model, tensors) = (&occurrence.model, &overlay(&occurrence.model, &occurrence.tensors));
+        let Ok(region) = Lowering::new(model, tensors, self.route, &occurrence.session.options).piece(&layer.step)
+        else {
             return Ok(());
         };
         let Some((position, piece)) = first_wrong(harness, &region)? else { return Ok(()) };
@@ -239,7 +246,7 @@ impl ModelVerdict {
         (self.title, self.blamed) = (Some(layer.title()), Some(node.op.clone()));
         let first = &mut self.blockers[0];
         (first.title, first.blamed_op, first.node) = (layer.title(), self.blamed.clone(), Some(node.name.clone()));
-        first.trails[0].guilty_part = Some(piece);
+        first.occurrences[0].guilty_part = Some(piece);
         Ok(())
     }
 }

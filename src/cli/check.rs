@@ -51,6 +51,9 @@ pub struct Command {
     /// On a bug, also say where in TVM it lies. This minimizes it first
     #[arg(long)]
     locate: bool,
+    /// End at the first crash, refusal or guilty input, and look for nothing behind it
+    #[arg(long)]
+    first_blocker: bool,
     /// For `git bisect run`: exit with 125 where TVM does not start, cannot be judged or fails in another way
     #[arg(long)]
     pub bisect: bool,
@@ -142,7 +145,7 @@ impl Command {
         let status = output.status.max((!failures.is_empty()).into());
         let text =
             [output.text.clone()].into_iter().chain(failures.iter().map(|why| format!("FAILED: {why}"))).join("\n");
-        let unjudged = if is_accepted { vec![] } else { self.gates.fail_on.unjudged(verdict) };
+        let unjudged = self.gates.fail_on.unjudged(verdict);
         let mut output = Output { status, text, ..output }.unjudged(&unjudged);
         if self.bisect && !verdict.is_correct() && !is_sought {
             output.status = SKIP;
@@ -197,7 +200,7 @@ impl Command {
         // A mistyped baseline should not wait for the compiles.
         self.float_model(Route::ALL[0])?;
         let (session, mut checked) = self.flags.checked(harness, file, format, inputs)?;
-        let is_kept = checked.verdict.is_bug() && self.knowledge.has_verdict(&checked.record(file));
+        let is_kept = checked.first_bug().is_some() && self.knowledge.has_verdict(&checked.record(file));
         let is_strict = self.knowledge.accepts && !is_kept;
         let (bug, is_explained) = self.knowledge.explain_blockers(harness, &mut checked.blockers, is_strict)?;
         let known = checked.blockers.first().and_then(|first| first.known.clone());
@@ -221,8 +224,8 @@ impl Command {
         let json =
             CheckedModel { outcome: &outcome, inputs, drift, baseline, notes, blockers, culprit: *culprit, layers };
         let output = Output::new(&json, text.trim_end().into(), self.flags.is_reportable(&checked))?;
-        let is_uncut = self.locate && checked.verdict.is_bug() && bug.is_none();
-        let bug = if is_uncut { Some(cut_out(harness, checked.trail())?.bug) } else { bug };
+        let is_uncut = self.locate && checked.first_bug().is_some() && bug.is_none();
+        let bug = if is_uncut { Some(cut_out(harness, checked.occurrence())?.bug) } else { bug };
         let output = self.locating(harness, output, bug.as_ref())?;
         let is_sought = self.is_worth_bisecting(harness, &outcome)?;
         self.conclude(output, outcome, drift, Met { is_sought, is_accepted: is_kept || is_explained })
@@ -292,7 +295,7 @@ impl Command {
             });
         };
         let (mut inputs, mut save) = (self.flags.inputs(), self.save.clone());
-        if !self.bisect {
+        if !self.bisect && !self.first_blocker {
             inputs.on_blocker = Some(|news| say(&terminal::clipped(news)));
         }
         if let Some(place) = place {
@@ -304,6 +307,7 @@ impl Command {
                 .map(|folder| folder.join(format!("{}-{}", place + 1, file.file_name().unwrap_or_default().display())));
         }
         let answer = self.check_model(harness, file, format, &inputs, save)?;
+        inputs.on_blocker = None;
         self.with_trial(harness, answer, |mended| {
             Ok(self.flags.outcome(file, &self.flags.checked(mended, file, format, &inputs)?.1))
         })

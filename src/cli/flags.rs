@@ -136,9 +136,11 @@ impl Flags {
         Ok((session, checked))
     }
 
-    /// Whether the verdict on a model counts as a bug.
+    /// Whether a model shows what counts as a bug.
     pub fn is_reportable(&self, checked: &ModelVerdict) -> bool {
-        checked.verdict.is_bug() || (self.strict && checked.verdict == Verdict::Rounding)
+        checked.verdict.is_bug()
+            || checked.first_bug().is_some()
+            || (self.strict && checked.verdict == Verdict::Rounding)
     }
 
     pub fn outcome(&self, file: &Path, checked: &ModelVerdict) -> Outcome {

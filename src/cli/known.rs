@@ -4,6 +4,7 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 
 use super::skipping;
 use crate::case::Verdict;
@@ -51,19 +52,17 @@ impl Knowledge {
         blockers: &mut [Blocker],
         is_strict: bool,
     ) -> Result<(Option<Bug>, bool)> {
-        let (mut first, mut is_accepted) = (None, blockers.first().is_some_and(|first| first.verdict.is_bug()));
-        // To cut a hang out takes many more.
-        let is_cut = |blocker: &Blocker| blocker.verdict.is_bug() && (blocker.verdict != Verdict::Timeout || is_strict);
-        is_accepted &= blockers.iter().all(|blocker| is_cut(blocker) || !blocker.verdict.is_bug());
-        for (at, blocker) in blockers.iter_mut().enumerate().filter(|(_, blocker)| is_cut(blocker)) {
-            let trails = blocker.trails.iter().take(if is_strict { usize::MAX } else { 1 });
-            let bugs =
-                trails.map(|trail| Ok(check::cut(harness, trail)?.map(|cut| cut.bug))).collect::<Result<Vec<_>>>()?;
+        let (mut cut_out, mut is_accepted) = (vec![], true);
+        for blocker in blockers.iter_mut().filter(|blocker| blocker.verdict.is_bug()) {
+            // To cut a hang out takes many more.
+            let most = if is_strict { usize::MAX } else { usize::from(blocker.verdict != Verdict::Timeout) };
+            let cuts = blocker.occurrences.iter().take(most).map(|occurrence| check::cut(harness, occurrence));
+            let bugs: Vec<_> = cuts.map_ok(|cut| cut.map(|cut| cut.bug)).try_collect()?;
             let (known, is_explained) = self.explain(harness, &bugs)?;
             (blocker.known, is_accepted) = (known, is_accepted && is_explained);
-            first = if at == 0 { bugs.into_iter().next().flatten() } else { first };
+            cut_out.push(bugs.into_iter().next().flatten());
         }
-        Ok((first, is_accepted))
+        Ok((cut_out.first().cloned().flatten(), is_accepted && !cut_out.is_empty()))
     }
 
     /// Whether a verdict on a model is one that the user has kept.

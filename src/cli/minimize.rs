@@ -10,7 +10,8 @@ use super::flags::{Flags, format_of};
 use super::progress::Progress;
 use super::thresholds::FailOn;
 use super::{DEFAULT_OUT, Output, say};
-use crate::check::{self, Cut, Inputs, LARGEST_EXCERPT, Trail};
+use crate::case::Verdict;
+use crate::check::{self, Cut, Inputs, LARGEST_EXCERPT, Occurrence};
 use crate::frontend::Format;
 use crate::oracle::{Bug, Harness};
 use crate::report::{self, terminal};
@@ -26,7 +27,7 @@ pub struct Arguments {
     /// Write the finding to DIR/findings
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     out: PathBuf,
-    /// Minimize this one of a model's blockers, as `check` numbers them [default: the first]
+    /// Minimize this one of a model's blockers, as `check` numbers them [default: the first that is a bug]
     #[arg(long, value_name = "N")]
     blocker: Option<NonZeroUsize>,
     #[command(flatten)]
@@ -123,8 +124,8 @@ struct MinimizedModel {
 }
 
 /// A model's bug as a case.
-pub fn cut_out(harness: &mut Harness, trail: Option<&Trail>) -> Result<Cut> {
-    let cut = trail.map(|trail| check::cut(harness, trail)).transpose()?.flatten();
+pub fn cut_out(harness: &mut Harness, occurrence: Option<&Occurrence>) -> Result<Cut> {
+    let cut = occurrence.map(|occurrence| check::cut(harness, occurrence)).transpose()?.flatten();
     let most = LARGEST_EXCERPT >> 20;
     cut.with_context(|| format!("the bug needs more than {most} MB of the model, or does not show in every run"))
 }
@@ -134,24 +135,24 @@ fn minimize_model(
     format: &'static Format,
 ) -> Result<Output> {
     let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
-    let place = blocker.map(|number| number.get() - 1).filter(|place| *place > 0);
-    let inputs = Inputs { on_blocker: place.map(|_| (|_| ()) as fn(&str)), ..flags.inputs() };
-    let (_, checked) = flags.checked(harness, file, format, &inputs)?;
-    checked.record(file).save(out)?;
-    let mut outcome = flags.outcome(file, &checked);
-    checked.notes.iter().for_each(|note| say(note));
-    let mut trail = checked.trail().filter(|_| flags.is_reportable(&checked));
-    if let Some(place) = place {
-        let count = checked.blockers.len();
-        let chosen = checked.blockers.get(place).with_context(|| format!("the model has {count} blocker(s)"))?;
-        (outcome.verdict, outcome.blamed_op) = (chosen.verdict, chosen.blamed_op.clone());
-        (outcome.title, outcome.detail) = (None, chosen.title.clone());
-        trail = chosen.trails.first().filter(|_| chosen.verdict.is_bug());
+    let mut checked = flags.checked(harness, file, format, &flags.inputs())?.1;
+    if checked.verdict == Verdict::Unsupported || blocker.is_some_and(|number| number.get() > 1) {
+        let inputs = Inputs { on_blocker: Some(|news| say(&terminal::clipped(news))), ..flags.inputs() };
+        checked = flags.checked(harness, file, format, &inputs)?.1;
     }
-    if trail.is_none() {
+    checked.record(file).save(out)?;
+    checked.notes.iter().for_each(|note| say(note));
+    let (mut outcome, mut occurrence) = (flags.outcome(file, &checked), checked.occurrence());
+    let lacking = || format!("the model has {} blocker(s)", checked.blockers.len());
+    let named = blocker.map(|number| checked.blockers.get(number.get() - 1).with_context(lacking)).transpose()?;
+    if let Some(chosen) = named.or(checked.first_bug()) {
+        (outcome.verdict, outcome.blamed_op) = (chosen.verdict, chosen.blamed_op.clone());
+        (outcome.title, outcome.detail, occurrence) = (None, chosen.title.clone(), chosen.occurrences.first());
+    }
+    if !flags.is_reportable(&checked) || !outcome.verdict.is_judged() {
         return nothing_to_minimize(&outcome, fail_on);
     }
-    let cut = cut_out(harness, trail)?;
+    let cut = cut_out(harness, occurrence)?;
     let (finding, mut summary) = shrink(harness, &store, &cut.bug, &[])?;
     if finding.standing.blamed_op(&finding.bug) == cut.bug.last_op() && cut.bug.case.graph.operators().count() <= 1 {
         summary.outcome.blamed_op = outcome.blamed_op.or(summary.outcome.blamed_op);
@@ -163,7 +164,8 @@ fn minimize_model(
         (false, true) => "None of the model's weights remain, but the inputs keep values that the model computed.",
         (false, false) => "None of the model's weights or inputs remain.",
     };
-    let text = format!("{}\n{remains}", terminal::finding(&finding, &summary));
+    let names = if case.graph.file().is_some() { " It holds a part of the file, with that part's names." } else { "" };
+    let text = format!("{}\n{remains}{names}", terminal::finding(&finding, &summary));
     Output::new(&MinimizedModel { summary, original_weights, original_activations }, text, true)
 }
 

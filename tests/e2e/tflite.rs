@@ -20,7 +20,7 @@ fn a_right_model_passes_and_one_without_a_defined_result_is_not_judged() {
     assert!(right["verdict"] == "match" || right["verdict"] == "rounding", "{right}");
     assert_eq!((ran.status, &right["route"]), (3, &json!("tflite-relax")));
     assert_eq!(unspecified["verdict"], "undecided");
-    assert!(ran.json["results"][2]["notes"].to_string().contains("left out: the signature decode"), "{}", ran.json);
+    assert!(ran.json["results"][2]["notes"].to_string().contains("the signature decode gives match"), "{}", ran.json);
 }
 
 #[test]

@@ -1,16 +1,17 @@
 """Writes the models that tests/extended/deployed.rs checks: `deployed.py FOLDER`."""
 
+import shutil
 import sys
+import zipfile
 from pathlib import Path
 
 import numpy as np
 import onnx
 import torch
-from ai_edge_litert import schema_py_generated as schema
 from onnx import numpy_helper, parser
 
 sys.path[0] = str(Path(__file__).parents[2] / "python/prelude")
-from tflite_models import lite_bytes, lite_constant, lite_operator, lite_tensor, tflite_model  # noqa: E402
+from tflite_models import lite_constant, lite_operator, lite_tensor, tflite_model  # noqa: E402
 
 FOLDER = Path(sys.argv[1])
 X = np.array([[0, 1.5, -2, 3]], "float32")
@@ -98,7 +99,19 @@ def sparse(model):
     model.graph.sparse_initializer.append(onnx.helper.make_sparse_tensor(values, places, [1, 4]))
 
 
-write_onnx("sparse", "(float[1, 4] x) => (float[1, 4] y) { a = Relu(x)\n y = Add(a, w) }", sparse, x=X)
+write_onnx(
+    "sparse", "(float[1, 4] x) => (float[1, 4] y) { a = Relu(x)\n y = Add(a, w) }", sparse, x=X
+)
+
+
+def external(model):
+    weight = model.graph.initializer[0]
+    weight.ClearField("float_data")
+    weight.data_location = onnx.TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="blockers.npz")
+
+
+write_onnx("external", "(float[1] x) => (float[1] y) <float w = {1}> { y = Add(x, w) }", external)
 
 
 class Cache(torch.nn.Module):
@@ -116,19 +129,14 @@ class Cache(torch.nn.Module):
 torch.export.save(torch.export.export(Cache(), (torch.tensor(X),)), path("cache.pt2", x=X))
 
 
-def write_tflite(name, operators, tensors, change):
-    content = tflite_model(operators, tensors, [("x", None, tensors["x"].shape)], ["y"])
-    model = schema.ModelT.InitFromPackedBuf(content)
-    change(model)
-    path(f"{name}.tflite", x=X).write_bytes(lite_bytes(model))
+with zipfile.ZipFile(shutil.copy(FOLDER / "cache.pt2", FOLDER / "compiled.bin"), "a") as archive:
+    archive.writestr("cache/data/aotinductor/model/model.so", "")
 
-
-def with_variable(model):
-    [state] = (tensor for tensor in model.subgraphs[0].tensors if tensor.name == b"state")
-    state.isVariable = True
-
-
-rnn = lite_operator("RNN", ["x", "w", "w", "b", "state"], ["y"], "RNN", fusedActivationFunction="TANH")
-weights = {"w": lite_constant(np.eye(4, dtype="float32")), "b": lite_constant(X[0])}
-floats = {name: lite_tensor([1, 4], "float32") for name in ("x", "state", "y")}
-write_tflite("rnn", [rnn], floats | weights, with_variable)
+tensors = {name: lite_tensor([1, 1, 4], "float32") for name in ("x", "y")}
+tensors |= {"w": lite_constant(np.eye(4, dtype="float32")), "b": lite_constant(X[0])}
+tensors["state"] = lite_tensor([1, 4], "float32")
+tensors["state"].isVariable = True
+operands, options = ["x", "w", "w", "b", "state"], {"fusedActivationFunction": "TANH"}
+rnn = lite_operator("UNIDIRECTIONAL_SEQUENCE_RNN", operands, ["y"], "SequenceRNN", **options)
+content = tflite_model([rnn], tensors, [("x", None, [1, 1, 4])], ["y"])
+path("rnn.tflite", x=X[None] / 10).write_bytes(content)

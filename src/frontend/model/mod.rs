@@ -6,6 +6,7 @@ mod stored;
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use itertools::Itertools;
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 
@@ -190,6 +191,11 @@ impl Model {
     /// Whether other inputs may run other nodes.
     pub fn has_branches(&self) -> bool {
         self.nodes.iter().any(|node| !node.forwards.is_empty())
+    }
+
+    /// The positions of the nodes whose results are random or uninitialized.
+    pub fn arbitrary(&self) -> Vec<usize> {
+        self.nodes.iter().positions(|node| node.is_arbitrary).collect()
     }
 
     /// The position of the node that makes each result.
