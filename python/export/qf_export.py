@@ -49,11 +49,15 @@ def spell(_stage: Callable[[str], None], program: str, extension: str) -> Any:
     return [speller(model[-1] if isinstance(model, tuple) else model)] if speller else []
 
 
-def export(stage: Callable[[str], None], program: str, folder: str, formats: list[str]) -> bool:
+def export(
+    stage: Callable[[str], None], program: str, folder: str, formats: list[str], is_file: bool
+) -> bool:
     names = load(program)
     model, inputs = names["build"](), names["SAMPLE"]
     write_models(model, inputs, folder, formats)
     named = {name: value for (name, _, _), value in zip(names["INPUTS"], inputs, strict=True)}
+    if is_file:  # It has names of its own, so its inputs go by position.
+        named = {f"arr_{at}": x for at, x in enumerate(names.get("FILE_INPUTS", list)(inputs))}
     np.savez(os.path.join(folder, "inputs.npz"), **named, **names.get("RUNTIME_PARAMS", {}))
     if "so" in formats:
         stage("convert")

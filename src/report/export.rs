@@ -44,8 +44,10 @@ impl Export {
         let is_stock = case.options.device.is_none() && case.options.build.is_none();
         // quantfuzz-native passes a function the case's inputs and nothing else.
         let takes_more = case.options.keeps_params() || case.graph.nodes.iter().any(|node| node.runtime_params);
-        let native = (case.route.tvm() == Tvm::Relax && is_stock && !takes_more).then_some(Self::Native);
-        models.chain([Self::Pytest]).chain(native).collect()
+        // A case that holds a file gives that file, and no other form of its model.
+        let has_file = case.graph.file().is_some();
+        let native = (case.route.tvm() == Tvm::Relax && is_stock && !takes_more && !has_file).then_some(Self::Native);
+        models.take(if has_file { 1 } else { usize::MAX }).chain([Self::Pytest]).chain(native).collect()
     }
 
     /// The extensions of the models that it writes.
@@ -71,7 +73,8 @@ fn call<T: DeserializeOwned>(harness: &mut Harness, case: &Case, function: &str,
 }
 
 fn write_models(harness: &mut Harness, case: &Case, form: Export, folder: &Path) -> Result<()> {
-    let arguments = json!({"folder": folder.to_string_lossy(), "formats": form.models()});
+    let arguments =
+        json!({"folder": folder.to_string_lossy(), "formats": form.models(), "is_file": case.graph.file().is_some()});
     call::<bool>(harness, case, "export", arguments).map(drop)
 }
 
@@ -84,7 +87,8 @@ fn test(harness: &mut Harness, case: &Case) -> Result<(String, String)> {
     let standing = case.expected.as_ref().map(Standing::recorded).unwrap_or_default();
     let finding = Finding::with_standing(bug.clone(), standing, harness.versions(case.route)?);
     let format = case.route.frontend().exports(&case.options)[0];
-    let model = call::<Vec<Spelled>>(harness, &bug.case, "spell", json!({"extension": format}))?.pop();
+    let spell = || call::<Vec<Spelled>>(harness, &bug.case, "spell", json!({"extension": format}));
+    let model = (!case.graph.has_opaque()).then(spell).transpose()?.and_then(|mut spelled| spelled.pop());
     let text = short_test(&finding, model)?.map_or_else(|| pytest(&finding), Ok)?;
     Ok((format!("test_{}.py", finding.id.replace('-', "_")), text))
 }

@@ -4,6 +4,7 @@ mod arm;
 #[expect(dead_code, reason = "the first tier uses the rest")]
 #[path = "../e2e/common.rs"]
 mod common;
+mod deployed;
 mod fixes;
 mod gate;
 mod page;
