@@ -5,5 +5,6 @@ mod arm;
 #[path = "../e2e/common.rs"]
 mod common;
 mod fixes;
+mod gate;
 mod page;
 mod stored;

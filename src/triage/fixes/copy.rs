@@ -27,7 +27,7 @@ pub struct Mending<'a> {
 
 /// The line by which a diff vouches for the copy beside it.
 fn seal(folder: &Path) -> Result<String> {
-    let files = Installation { package: folder.join(PACKAGE), libraries: vec![] }.files()?;
+    let files = Installation { package: folder.join(PACKAGE), ..Installation::default() }.files()?;
     Ok(format!("The files of the mended copy have the digest {}.", digest(format!("{files:?}"))))
 }
 
