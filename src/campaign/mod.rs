@@ -43,6 +43,7 @@ use crate::oracle::{Bug, Harness};
 use crate::route::Route;
 use crate::runner::Coverage;
 use crate::store::{History, Peers, Record, Run, Store, Summary};
+use crate::triage::fixes::Fixes;
 use crate::triage::{Finding, Known, KnownBug, is_recorded};
 
 /// How often the record of the run is written.
@@ -61,6 +62,7 @@ struct Campaign<'a> {
     plan: &'a Plan,
     store: &'a Store,
     known: &'a Known,
+    fixes: Fixes,
     gate: Option<Gate<'a>>,
     peers: Option<&'a Peers>,
     observer: &'a dyn Observer,
@@ -119,7 +121,7 @@ impl<'a> Campaign<'a> {
             self.state().schedule.is_over()
         };
         let settle = |harness: &mut Harness| {
-            settle::settle(harness, self.known, bug, watcher, |found| self.state().ledger.like(found))
+            settle::settle(harness, (self.known, &self.fixes), bug, watcher, |found| self.state().ledger.like(found))
         };
         let (settled, reduced) = self.contained(harness, settle)?.unwrap_or((Settled::Failed, None));
         if let Some((bug, compiles)) = reduced {
@@ -226,6 +228,7 @@ pub fn run(
         plan,
         store,
         known,
+        fixes: Fixes::default(),
         gate,
         peers,
         observer,

@@ -5,13 +5,14 @@ use std::path::Path;
 use super::ledger::Settled;
 use crate::error::Result;
 use crate::oracle::{Bug, Harness};
+use crate::triage::fixes::Fixes;
 use crate::triage::{Explanation, Known, KnownBug, Minimized, Watcher, replay};
 
 /// How the reduction of an occurrence ends, and its minimized bug with how many compiles that took. `like`
 /// gives the other occurrences that a new bug may explain, by their tickets.
 pub fn settle(
     harness: &mut Harness,
-    known: &Known,
+    (known, fixes): (&Known, &Fixes),
     bug: &Bug,
     watcher: Watcher,
     like: impl FnOnce(&KnownBug) -> Vec<(usize, Bug)>,
@@ -36,7 +37,7 @@ pub fn settle(
         minimized.finding.base = Some(on_base.outcome.verdict);
     }
     let Minimized { finding, compiles, .. } = &minimized;
-    let found = KnownBug::found(harness, finding)?;
+    let mut found = KnownBug::found(harness, finding)?;
     let reduced = (standing.is_minimal && !standing.is_general).then(|| (finding.bug.clone(), *compiles));
     let settled = match (known.identify(harness, &found, &finding.bug)?, minimized.earlier.take()) {
         (Some(id), _) => Settled::Known(id),
@@ -46,6 +47,14 @@ pub fn settle(
             Settled::Effect(earlier.into(), minimized.finding.versions)
         }
         (None, None) => {
+            minimized.finding.fix = fixes.ending(harness, &minimized.finding.bug)?;
+            let mut ended = minimized.finding.fix.iter().flat_map(|fix| &fix.ends);
+            if let Some(id) = ended.find(|id| known.has_id(id)) {
+                // It is another form of that bug, and from now on explains its own occurrences.
+                found.id.clone_from(id);
+                known.add(found);
+                return Ok((Settled::Known(id.clone()), reduced));
+            }
             minimized.locate(harness)?;
             let mut explained = vec![];
             for (ticket, other) in like(&found) {

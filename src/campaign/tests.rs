@@ -29,7 +29,8 @@ fn add(ledger: &mut Ledger, tvm: &mut Harness, ops: &[serde_json::Value]) {
 /// Minimizes the next occurrence, and gives its finding if that is new.
 fn reduce_next(ledger: &mut Ledger, known: &Known, tvm: &mut Harness) -> Option<Summary> {
     let (ticket, bug) = ledger.take().unwrap().expect("an occurrence waits");
-    let (settled, _) = settle(tvm, known, &bug, &|_, _| false, |found| ledger.like(found)).unwrap();
+    let (settled, _) =
+        settle(tvm, (known, &Default::default()), &bug, &|_, _| false, |found| ledger.like(found)).unwrap();
     ledger.settle(ticket, settled).unwrap().map(|(_, summary)| summary)
 }
 

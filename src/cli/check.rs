@@ -11,7 +11,7 @@ use super::flags::{Flags, format_of};
 use super::known::Knowledge;
 use super::minimize::located;
 use super::thresholds::Gates;
-use super::trial::Trials;
+use super::tried_fix::MendedTvm;
 use super::{Output, UNJUDGED, say};
 use crate::case::Verdict;
 use crate::check::{self, Baseline, Changes, Drift, Inputs, Layer, ModelVerdict, Session};
@@ -61,7 +61,7 @@ pub struct Command {
     #[arg(skip)]
     knowledge: Knowledge,
     #[arg(skip)]
-    trials: Trials,
+    mended: MendedTvm,
 }
 
 #[derive(Serialize)]
@@ -269,7 +269,7 @@ impl Command {
     }
 
     /// Tries the fix of a file's known bug, unless the user bisects or accepts that bug.
-    fn with_trial(
+    fn with_tried_fix(
         &self,
         harness: &mut Harness,
         answer: Answer,
@@ -278,7 +278,7 @@ impl Command {
         if self.bisect || answer.output.status == 0 {
             return Ok(answer);
         }
-        let output = self.trials.adding(answer.output, (&self.flags, harness), &answer.outcome, judge)?;
+        let output = self.mended.adding(answer.output, harness, &answer.outcome, judge)?;
         Ok(Answer { output, ..answer })
     }
 
@@ -286,7 +286,7 @@ impl Command {
     fn check(&self, harness: &mut Harness, file: &Path, place: Option<usize>) -> Result<Answer> {
         let Some(format) = format_of(file) else {
             let answer = self.check_case(harness, file)?;
-            return self.with_trial(harness, answer, |mended| {
+            return self.with_tried_fix(harness, answer, |mended| {
                 let case = self.flags.case(file)?;
                 Ok(Outcome::of(file.into(), &case, &crate::triage::revisit(mended, &case)?, false))
             });
@@ -301,7 +301,7 @@ impl Command {
                 .map(|folder| folder.join(format!("{}-{}", place + 1, file.file_name().unwrap_or_default().display())));
         }
         let answer = self.check_model(harness, file, format, &inputs, save)?;
-        self.with_trial(harness, answer, |mended| {
+        self.with_tried_fix(harness, answer, |mended| {
             Ok(self.flags.outcome(file, &self.flags.checked(mended, file, format, &inputs)?.1))
         })
     }

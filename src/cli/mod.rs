@@ -22,7 +22,7 @@ mod report;
 mod setup;
 mod show;
 mod thresholds;
-mod trial;
+mod tried_fix;
 
 use std::io::{self, Write};
 use std::num::NonZeroU16;

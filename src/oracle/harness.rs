@@ -126,6 +126,10 @@ impl Harness {
         Ok(worker.as_mut())
     }
 
+    pub(crate) fn toolchains(&self) -> &Toolchains {
+        &self.toolchains
+    }
+
     /// The routes whose workers have started with all that they import.
     pub(crate) fn routes(&self) -> &[Route] {
         &self.routes

@@ -31,6 +31,8 @@ pub struct Finding {
     pub timeout: Duration,
     /// For a bug that a change brought, what the TVM before that change gave.
     pub base: Option<Verdict>,
+    /// The fix that was shown to end it.
+    pub fix: Option<&'static Fix>,
 }
 
 pub fn tenths(seconds: f64) -> f64 {
@@ -45,8 +47,8 @@ impl Finding {
 
     pub fn with_standing(bug: Bug, standing: Standing, versions: Versions) -> Self {
         let (id, title) = (standing.id(&bug), standing.title(&bug));
-        let ((first_seen_s, variations, location, base), timeout) = (Default::default(), Harness::TIMEOUT);
-        Self { id, title, bug, standing, first_seen_s, variations, location, versions, timeout, base }
+        let ((first_seen_s, variations, location, base, fix), timeout) = (Default::default(), Harness::TIMEOUT);
+        Self { id, title, bug, standing, first_seen_s, variations, location, versions, timeout, base, fix }
     }
 
     pub fn expected(&self) -> Expected {
@@ -60,9 +62,10 @@ impl Finding {
             blamed_op: self.standing.blamed_op(&self.bug).map(String::from),
             duplicate_of: None,
             build_fault: self.bug.is_build_fault(),
-            cause: match self.standing.is_minimal {
-                true => locate::cause(&self.bug, &self.location),
-                false => locate::provisional_cause(&self.bug),
+            cause: match (self.fix, self.standing.is_minimal) {
+                (Some(fix), _) => Some(format!("the fix {}", fix.name)),
+                (None, true) => locate::cause(&self.bug, &self.location),
+                (None, false) => locate::provisional_cause(&self.bug),
             },
             unreduced: !self.standing.is_minimal,
             flaky: self.standing.is_flaky,

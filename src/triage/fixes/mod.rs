@@ -2,11 +2,13 @@
 
 mod copy;
 mod edit;
+mod mended;
 mod patch;
 mod table;
 #[cfg(test)]
 mod tests;
 
 pub use copy::{DIFF_FILE, Mending};
+pub use mended::{Fixes, Mended};
 pub use patch::{Patch, Stale};
 pub use table::Fix;

@@ -10,6 +10,7 @@ use serde::Serialize;
 use similar::TextDiff;
 
 use super::table::Fix;
+use crate::runner::ChangedLine;
 
 /// A fix that does not apply.
 #[derive(Clone, Debug, Serialize)]
@@ -24,43 +25,37 @@ pub struct Patch<'a> {
     pub stale: Vec<Stale>,
     /// The old and the new text of each changed file.
     pub(super) files: BTreeMap<String, (String, String)>,
+    /// The lines of the new texts that each fix wrote.
+    pub(super) lines: Vec<(&'a Fix, ChangedLine)>,
 }
 
-/// In a file, these bytes give way to this text.
-type Change<'a> = (&'a str, Range<usize>, String);
-
-fn changes<'a>(
+/// These bytes of a file give way to this text.
+struct Change<'a> {
     fix: &'a Fix,
-    sources: &mut BTreeMap<String, String>,
-    package: &Path,
-) -> Result<Vec<Change<'a>>, String> {
+    file: &'a str,
+    bytes: Range<usize>,
+    text: String,
+}
+
+/// The text of each file, by its path within the package.
+type Sources = BTreeMap<String, String>;
+
+fn changes<'a>(fix: &'a Fix, sources: &mut Sources, package: &Path) -> Result<Vec<Change<'a>>, String> {
     let mut changes = vec![];
     for edit in &fix.edits {
         if !sources.contains_key(&edit.file) {
             let source = fs::read_to_string(package.join(&edit.file));
             sources.insert(edit.file.clone(), source.map_err(|error| format!("{}: {error}", edit.file))?);
         }
-        changes.push((edit.file.as_str(), edit.find(&sources[&edit.file])?, edit.text()));
+        changes.push(Change { fix, file: &edit.file, bytes: edit.find(&sources[&edit.file])?, text: edit.text() });
     }
     Ok(changes)
-}
-
-/// Insertions at one place keep their order.
-fn changed(source: &str, changes: Vec<Change>) -> String {
-    let (mut text, mut done) = (String::new(), 0);
-    for (file, bytes, new) in changes.into_iter().sorted_by_key(|(_, bytes, _)| (bytes.start, bytes.end)) {
-        assert!(done <= bytes.start, "two fixes change the same text of {file}");
-        text += &source[done..bytes.start];
-        text += &new;
-        done = bytes.end;
-    }
-    text + &source[done..]
 }
 
 impl<'a> Patch<'a> {
     /// Applies each of these fixes whole, with those that it needs, or not at all. `package` is only read.
     pub fn new(package: &Path, wanted: impl IntoIterator<Item = &'a Fix>) -> Self {
-        let (mut sources, mut found, mut stale) = (BTreeMap::new(), BTreeMap::new(), vec![]);
+        let (mut sources, mut found, mut stale) = (Sources::new(), BTreeMap::new(), vec![]);
         for fix in wanted.into_iter().unique_by(|fix| &fix.name) {
             let each = |part: &'a Fix| Ok((&part.name, (part, changes(part, &mut sources, package)?)));
             match fix.with_needs().into_iter().map(each).collect::<Result<Vec<_>, String>>() {
@@ -69,12 +64,32 @@ impl<'a> Patch<'a> {
             }
         }
         let (applied, changes): (Vec<_>, Vec<_>) = found.into_values().unzip();
-        let by_file = changes.into_iter().flatten().into_group_map_by(|change| change.0);
-        let files = by_file.into_iter().map(|(file, own)| {
-            let old = sources[file].clone();
-            (file.to_string(), (old.clone(), changed(&old, own)))
-        });
-        Self { applied, stale, files: files.collect() }
+        let mut by_file = changes.into_iter().flatten().into_group_map_by(|change| change.file);
+        let mut patch = Self { applied, stale, files: BTreeMap::new(), lines: vec![] };
+        for (file, source) in sources {
+            if let Some(own) = by_file.remove(&*file) {
+                patch.change(file, source, own);
+            }
+        }
+        patch
+    }
+
+    /// Insertions at one place keep their order.
+    fn change(&mut self, file: String, source: String, changes: Vec<Change<'a>>) {
+        let (mut new, mut done) = (String::new(), 0);
+        for Change { fix, bytes, text, .. } in changes.into_iter().sorted_by_key(|own| (own.bytes.start, own.bytes.end))
+        {
+            assert!(done <= bytes.start, "two fixes change the same text of {file}");
+            new += &source[done..bytes.start];
+            // A deletion has the line that takes its place.
+            let numbers = (new.matches('\n').count() as u32 + 1..).take(text.lines().count().max(1));
+            let line = |line| ChangedLine { file: file.clone(), line, function: None, source: String::new() };
+            self.lines.extend(numbers.map(|number| (fix, line(number))));
+            new += &text;
+            done = bytes.end;
+        }
+        new += &source[done..];
+        self.files.insert(file, (source, new));
     }
 
     /// For `git apply` at the root of a checkout.

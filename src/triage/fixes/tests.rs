@@ -68,7 +68,7 @@ fn an_unreadable_fix_names_its_line() {
 fn a_saved_copy_replaces_only_an_untouched_one() {
     let (original, fixes) = (package(SOURCE), [fix("one", "replace 2 #")]);
     fs::write(original.path().join("other.py"), "kept").unwrap();
-    let tvm = Installation { package: original.path().into(), libraries: vec![] };
+    let tvm = Installation { package: original.path().into(), ..Default::default() };
     let mending = Mending { tvm: &tvm, tvm_path: None, patch: &Patch::new(&tvm.package, &fixes) };
     let [untouched, edited, foreign] = [(); 3].map(|()| TempDir::new().unwrap());
     [&untouched, &untouched, &edited].iter().for_each(|out| mending.save(out.path()).unwrap());
