@@ -23,7 +23,7 @@ mod serve;
 mod setup;
 mod show;
 mod thresholds;
-mod trial;
+mod tried_fix;
 
 use std::io::{self, Write};
 use std::num::NonZeroU16;
