@@ -67,7 +67,8 @@ pub fn count(causes: &[Group]) -> String {
 
 pub fn finding(finding: &Finding, summary: &Summary) -> String {
     let suspect = place(summary).map(|place| format!("suspect: {place}\n")).unwrap_or_default();
-    let body = format!("{}\n{}\n{suspect}{}", finding.bug.case, summary.outcome.detail, summary.dir.display());
+    let (Outcome { detail, .. }, subject) = (&summary.outcome, subject(&summary.outcome));
+    let body = format!("{}\n{detail}\n{subject}\n{suspect}{}", finding.bug.case, summary.dir.display());
     let body = [body].into_iter().chain(summary.outcome.known.as_ref().map(known)).join("\n");
     format!("{}: {}\n{}", summary.outcome.verdict, finding.title, indent(&body))
 }
