@@ -126,7 +126,8 @@ class Script:
             version = sys.version_info[:2]  # Another Python may crash on this one's bytecode.
             closure = "".join(f"{types}.CellType({cell}), " for cell in cells)
             self.statements += [
-                f"assert {self.imported('sys')}.version_info[:2] == {version}, 'needs {version}'",
+                f"assert {self.imported('sys')}.version_info[:2] == {version}, "
+                f"'the function came without source, as bytecode for Python {version}'",
                 f"{name} = {types}.FunctionType({marshalled}.loads({marshal.dumps(code)!r}), "
                 f"locals(), {name!r}, {self.expression(defaults)}, ({closure}))",
                 f"{name}.__kwdefaults__ = {self.expression(keywords)}",
