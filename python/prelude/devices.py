@@ -37,10 +37,15 @@ def connect(address: str) -> Any:
         raise ConnectionLost(str(error).strip().splitlines()[-1]) from error
 
 
+def cached(folder: str) -> str:
+    """The path of a folder in quantfuzz's cache."""
+    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
+    return f"{os.environ.get('QUANTFUZZ_CACHE') or home + '/quantfuzz'}/{folder}"
+
+
 def emulate(folder: str) -> tuple[Any, int]:
     """A session with the aarch64 runtime under qemu, and the emulator's process."""
-    home = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
-    server = f"{os.environ.get('QUANTFUZZ_CACHE') or home + '/quantfuzz'}/{folder}/server"
+    server = f"{cached(folder)}/server"
     if not os.path.exists(server):
         raise DeviceError("the aarch64 runtime is missing; run `quantfuzz setup aarch64`")
     # TVM goes on in both processes if the command that it is given cannot start, as a shell can.

@@ -7,7 +7,7 @@ from typing import Any
 import tvm
 from arrays import Runner
 from tvm import relax
-from tvm.s_tir import dlight, meta_schedule  # noqa: F401 - programs use it.
+from tvm.s_tir import dlight, meta_schedule
 from tvm_ffi import structural_hash  # noqa: F401 - programs use it.
 from tvm_runs import to_arrays
 
@@ -41,6 +41,15 @@ def random_schedules(mod: Any) -> Any:
     for name, function in mod.functions_items():
         if not isinstance(function, relax.Function):
             mod[name] = random_schedule(function)
+    return mod
+
+
+def scheduled_by(rule: Any, mod: Any) -> Any:
+    """Puts a rule before a GPU's default ones. It gets the fused kernels, which fuse no more."""
+    mod = dlight.ApplyDefaultSchedule(rule)(relax.get_pipeline("zero")(mod))
+    for name, function in mod.functions_items():
+        if not isinstance(function, relax.Function):
+            mod[name] = function.with_attr("op_pattern", 8)  # Opaque to FuseOps.
     return mod
 
 

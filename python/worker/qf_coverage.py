@@ -13,8 +13,8 @@ import zlib
 from types import CodeType
 from typing import Any
 
-# Importers, legalizations, passes and operator definitions. The rest is plumbing.
-TRACED = ("relax/", "relay/", "topi/")
+# Importers, legalizations, passes, schedules and operator definitions. The rest is plumbing.
+TRACED = ("relax/", "relay/", "topi/", "s_tir/dlight/")
 # A branch that has gone one way this often is no longer watched for the other.
 PATIENCE = 200
 # The lines of a larger change are too many to aim at, so each is reported only once.

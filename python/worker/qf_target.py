@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import ctypes
+import importlib.util
+import os
 import platform
 from collections.abc import Callable
 from typing import Any
@@ -72,9 +75,45 @@ def name(_stage: SetStage, program: str) -> str:
     return str(defined(program)["target"])
 
 
-def examine(_stage: SetStage, program: str, is_remote: bool, is_strict: bool) -> bool:
+def is_loadable(library: str) -> bool:
+    try:
+        return bool(ctypes.CDLL(library))
+    except OSError:
+        return False
+
+
+def lacking_for_gpu(kind: str, device: int) -> list[str]:
+    """What this machine and this TVM lack to run code on a real GPU."""
+    runtime = tvm.get_global_func(f"device_api.{kind}", allow_missing=True)
+    # An emulator has put the CPU's memory in the place of this device's.
+    is_real = runtime is not None and not runtime.same_as(tvm.get_global_func("device_api.cpu"))
+    has_device, lacking = is_real and tvm.device(device).exist, []
+    if kind == "cuda" and not has_device:
+        parts = {"libcuda.so.1": "NVIDIA's driver", "libcudart.so.13": "CUDA 13's runtime"}
+        lacking = [f"{part} ({name})" for name, part in parts.items() if not is_loadable(name)]
+    if not has_device and not lacking:
+        lacking = [f"a {kind} device" if is_real else f"a TVM built with the {kind} runtime"]
+    needs_bindings = kind == "cuda" and os.environ.get("TVM_CUDA_COMPILE_MODE") != "nvcc"
+    if needs_bindings and not hasattr(tvm, "relay") and not importlib.util.find_spec("cuda"):
+        lacking.append("the package cuda-bindings or TVM_CUDA_COMPILE_MODE=nvcc")
+    return lacking
+
+
+def check_emulable(target: Any) -> None:
+    if "gpu" not in target.keys:
+        raise Refusal("--emulate is for a GPU, and this is none")
+    if special := {"texture", "clml"} & set(target.keys):
+        raise Refusal(f"{' and '.join(sorted(special))} cannot be emulated; use qcom/adreno-opencl")
+
+
+def examine(
+    _stage: SetStage, program: str, is_remote: bool, is_emulated_gpu: bool, is_strict: bool
+) -> bool:
     """Refuses a target that TVM would ignore or nothing would run, and says if it is emulated."""
     target = defined(program)["target"]
+    if is_emulated_gpu:
+        check_emulable(target)
+        return True
     host = target if target.host is None else target.host
     for part in (target, host):
         if part.kind.name == "llvm":
@@ -83,8 +122,9 @@ def examine(_stage: SetStage, program: str, is_remote: bool, is_strict: bool) ->
         return False
     advice = "name an RPC server that has one with --rpc"
     kind = target.get_target_device_type()
-    if kind != 1 and not tvm.device(kind).exist:
-        raise Refusal(f"this TVM finds no {target.kind.name} device here; {advice}")
+    if kind != 1 and (lacking := lacking_for_gpu(target.kind.name, kind)):
+        emulate = "; run its schedule here with --emulate" if "gpu" in target.keys else ""
+        raise Refusal(f"running on it needs {', '.join(lacking)}{emulate}; or {advice}")
     if host.kind.name != "llvm":
         return False
     if triple(host).startswith(f"{platform.machine()}-") and "linux" in triple(host):

@@ -6,6 +6,7 @@ use std::time::Duration;
 use super::Change;
 use crate::case::Case;
 use crate::generate::Constraints;
+use crate::route::Route;
 use crate::store::Record;
 use crate::store::seeds::Seed;
 
@@ -29,6 +30,8 @@ pub enum Part {
 pub struct Plan {
     /// One for each route.
     pub constraints: Vec<Constraints>,
+    /// The one of those on which emulated GPUs get a share of the time.
+    pub gpu_route: Option<Route>,
     pub budget: Budget,
     pub seed: u64,
     /// Campaigns with one seed and different shards draw different graphs.

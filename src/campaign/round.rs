@@ -3,6 +3,7 @@
 use itertools::Itertools;
 
 use super::focus::Reach;
+use super::schedule::Lane;
 use super::{Campaign, Part, probe};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
@@ -134,8 +135,11 @@ impl Campaign<'_> {
         Ok(())
     }
 
-    fn draw(&self, harness: &mut Harness, route: Route) -> Result<(Drawn, Case)> {
+    fn draw(&self, harness: &mut Harness, Lane { route, is_for_gpus }: Lane) -> Result<(Drawn, Case)> {
         let (seed, reach) = match self.gate.as_ref().filter(|gate| gate.compares(route)) {
+            _ if is_for_gpus => {
+                (Seed { case: self.steering(route).propose_for_gpus(), points: vec![] }, Reach::Nothing)
+            }
             Some(gate) => self.aim(gate, harness, route).map(|(case, reach)| (Seed { case, points: vec![] }, reach))?,
             None => (self.choose(harness, route)?, Reach::Nothing),
         };
@@ -213,11 +217,11 @@ impl Campaign<'_> {
         self.state().record(explanations, &versions)
     }
 
-    pub(super) fn fuzz(&self, harness: &mut Harness, route: Route, count: u64) -> Result<()> {
-        let mut pack = vec![];
+    pub(super) fn fuzz(&self, harness: &mut Harness, lane: Lane, count: u64) -> Result<()> {
+        let (route, mut pack) = (lane.route, vec![]);
         for _ in 0..count {
             harness.reached.clear();
-            pack.extend(self.contained(harness, |harness| self.draw(harness, route))?);
+            pack.extend(self.contained(harness, |harness| self.draw(harness, lane))?);
         }
         let mut enlisted = vec![];
         for (drawn, case) in &mut pack {

@@ -31,9 +31,22 @@ const FEWEST_TRIED: u64 = 10;
 /// How many graphs share a pack. More gain little, and are chosen with less to learn from.
 const PACK: u64 = 5;
 
+/// The part of Relax's time that emulated GPUs get, where they get any.
+const GPU_SHARE: f64 = 0.25;
+/// The time that they are taken to have had at the start. A graph on the CPU costs a tenth as much, so the first
+/// seconds go there.
+const GPU_HANDICAP: Duration = Duration::from_secs(4);
+
 /// How many graphs a job takes at once.
 pub fn graphs_per_round(route: Route) -> u64 {
     if route.tvm() == Tvm::Relax { PACK } else { 1 }
+}
+
+/// What gets turns: a route as the user asked for it, or beside that on emulated GPUs.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Lane {
+    pub route: Route,
+    pub is_for_gpus: bool,
 }
 
 /// Today's TVM gets twice the time of Relay, whatever the number of routes into each.
@@ -45,8 +58,8 @@ fn share(tvm: Tvm) -> f64 {
 }
 
 pub enum Task {
-    /// So many graphs of a route.
-    Fuzz(Route, u64),
+    /// So many graphs.
+    Fuzz(Lane, u64),
     Reduce(usize, Box<Bug>),
     /// Running a stored bug again.
     Retest,
@@ -75,7 +88,7 @@ pub struct Schedule {
     start: Option<Instant>,
     /// When the last one that did any work ended.
     worked: Instant,
-    routes: BTreeMap<Route, Spent>,
+    lanes: BTreeMap<Lane, Spent>,
     reducing: Duration,
     reducers: usize,
     fuzzers: usize,
@@ -83,7 +96,10 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(plan: &Plan) -> Self {
-        let routes = plan.constraints.iter().map(|own| (own.route, Spent::default())).collect();
+        let own = plan.constraints.iter().map(|own| (Lane { route: own.route, is_for_gpus: false }, Spent::default()));
+        // A timed campaign does not wait for a graph to run there.
+        let spent = Spent { time: GPU_HANDICAP, has_run: true, cases: 0 };
+        let lanes = own.chain(plan.gpu_route.map(|route| (Lane { route, is_for_gpus: true }, spent))).collect();
         let (start, reducing, retesting, reducers, fuzzers) = Default::default();
         let (is_gate, retests) = (plan.change.is_some(), plan.retests.len());
         let is_aimed = plan.change.as_ref().is_some_and(Change::is_in_python);
@@ -96,7 +112,7 @@ impl Schedule {
             retesting,
             start,
             worked: Instant::now(),
-            routes,
+            lanes,
             reducing,
             reducers,
             fuzzers,
@@ -117,26 +133,29 @@ impl Schedule {
         }
     }
 
-    /// The time that a route has had, in units of its due.
-    fn served(&self, route: Route) -> Duration {
-        let peers = self.routes.keys().filter(|other| other.tvm() == route.tvm()).count();
-        self.routes[&route].time.mul_f64(peers as f64 / share(route.tvm()))
+    /// The time that a lane has had, in units of its due.
+    fn served(&self, lane: Lane) -> Duration {
+        let peers = self.lanes.keys().filter(|other| other.route.tvm() == lane.route.tvm());
+        let (gpus, others): (Vec<&Lane>, Vec<_>) = peers.partition(|other| other.is_for_gpus);
+        let left = if gpus.is_empty() { 1.0 } else { 1.0 - GPU_SHARE };
+        let part = if lane.is_for_gpus { GPU_SHARE } else { left / others.len() as f64 };
+        self.lanes[&lane].time.div_f64(part * share(lane.route.tvm()))
     }
 
-    /// The route whose turn it is, and how many graphs it gets.
-    fn next_round(&self) -> Option<(Route, u64)> {
-        let (routes, share) = (self.routes.iter(), if self.is_gate { GATE_SEARCH } else { 1.0 });
+    /// The lane whose turn it is, and how many graphs it gets.
+    fn next_round(&self) -> Option<(Lane, u64)> {
+        let (lanes, share) = (self.lanes.iter(), if self.is_gate { GATE_SEARCH } else { 1.0 });
         match self.budget {
-            Budget::Time(time) => routes
+            Budget::Time(time) => lanes
                 .filter(|(_, spent)| {
                     self.elapsed() < share * time.as_secs_f64() || (!spent.has_run && spent.cases < FEWEST_TRIED)
                 })
-                .min_by_key(|(route, spent)| (self.served(**route), spent.cases))
-                .map(|(route, _)| (*route, graphs_per_round(*route))),
-            Budget::Cases(cases) => routes
+                .min_by_key(|(lane, spent)| (self.served(**lane), spent.cases))
+                .map(|(lane, _)| (*lane, graphs_per_round(lane.route))),
+            Budget::Cases(cases) => lanes
                 .filter(|(_, spent)| spent.cases < cases)
                 .min_by_key(|(_, spent)| spent.cases)
-                .map(|(route, spent)| (*route, graphs_per_round(*route).min(cases - spent.cases))),
+                .map(|(lane, spent)| (*lane, graphs_per_round(lane.route).min(cases - spent.cases))),
         }
     }
 
@@ -168,24 +187,24 @@ impl Schedule {
             (self.retests, self.fuzzers) = (self.retests - 1, self.fuzzers + 1);
             return Ok(Task::Retest);
         }
-        let Some((route, count)) = round else {
+        let Some((lane, count)) = round else {
             let awaits_peer = ledger.has_queued() && self.worked.elapsed() < PATIENCE;
             return Ok(if self.reducers + self.fuzzers > 0 || awaits_peer { Task::Wait } else { Task::Stop });
         };
         self.fuzzers += 1;
-        self.routes.entry(route).or_default().cases += count;
-        Ok(Task::Fuzz(route, count))
+        self.lanes.entry(lane).or_default().cases += count;
+        Ok(Task::Fuzz(lane, count))
     }
 
     pub fn judged(&mut self, route: Route, has_run: bool) {
-        self.routes.entry(route).or_default().has_run |= has_run;
+        self.lanes.entry(Lane { route, is_for_gpus: false }).or_default().has_run |= has_run;
     }
 
     pub fn finished(&mut self, task: &Task, time: Duration) {
         match task {
-            Task::Fuzz(route, _) => {
+            Task::Fuzz(lane, _) => {
                 self.fuzzers -= 1;
-                self.routes.entry(*route).or_default().time += time;
+                self.lanes.entry(*lane).or_default().time += time;
             }
             Task::Reduce(..) => (self.reducers, self.reducing) = (self.reducers - 1, self.reducing + time),
             Task::Retest => (self.fuzzers, self.retesting) = (self.fuzzers - 1, self.retesting + time),

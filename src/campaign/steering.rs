@@ -28,6 +28,11 @@ fn candidates(tvm: Tvm) -> usize {
     }
 }
 
+/// Coverage keys know no sizes, so on a GPU a graph that has been tried is worth trying again, and few are ranked.
+const GPU_CANDIDATES: usize = 2;
+/// How often a candidate is drawn while it would take too long to emulate.
+const MOST_REDRAWN: usize = 20;
+
 /// How many graphs on Relax are the plainest of their candidates, before the others are the most promising. A TVM
 /// that is wrong on everything is so told from one with many bugs, of which bold graphs meet one in four.
 const OPENING: usize = 10;
@@ -39,6 +44,8 @@ const UNPACKED_COST: f64 = 2.0;
 const MUTATED: f64 = 0.25;
 /// The share of graphs that are compiled with their tensors exposed. The rest can fuse freely.
 const EXPOSED: f64 = 0.7;
+/// The same on a GPU, whose schedules are for fused kernels.
+const EXPOSED_ON_GPU: f64 = 0.1;
 /// The chance that a graph runs although it has all that some minimized crash has.
 const PAST_HAZARD: f64 = 0.4;
 /// How strongly the more promising of two candidates is preferred.
@@ -69,6 +76,12 @@ impl Experience {
     fn suspicion(self) -> f64 {
         self.risk() + 0.2 / (1.0 + self.ran).powi(2)
     }
+}
+
+/// The coverage keys of a case. What has run or failed on the CPU says little of a GPU, so that has its own.
+fn keys_on_device(case: &Case) -> Vec<CoverageKey> {
+    let salt = u64::from(case.options.is_emulated());
+    coverage_keys(case).into_iter().map(|each| CoverageKey { key: each.key ^ salt, ..each }).collect()
 }
 
 pub struct Steering {
@@ -144,7 +157,8 @@ impl Steering {
     /// A graph with the outputs with which it is compiled. A float that is exposed has a second user, which
     /// keeps most passes from firing.
     pub fn with_exposure(&mut self, case: &Case) -> Result<Case, CaseError> {
-        Ok(match (self.rng.f64() < EXPOSED, case.options.passes.is_empty()) {
+        let share = if case.options.is_on_gpu() { EXPOSED_ON_GPU } else { EXPOSED };
+        Ok(match (self.rng.f64() < share, case.options.passes.is_empty()) {
             (true, true) => case.exposed(&case.types()?),
             (true, false) => case.exposing(&case.types()?, true),
             (false, _) => case.clone(),
@@ -158,7 +172,9 @@ impl Steering {
 
     /// How many graphs are worth screening for one compile.
     pub fn worth_screening(&self) -> usize {
-        let most = if self.is_opening() { 0 } else { self.constraints.route.screened_per_compile() };
+        // Screening ends before any kernel is scheduled.
+        let is_useless = self.is_opening() || self.constraints.fixed.emulates();
+        let most = if is_useless { 0 } else { self.constraints.route.screened_per_compile() };
         if self.dry_screenings < DRY_SPELL { most } else { most.min(FEW_SCREENED) }
     }
 
@@ -184,6 +200,8 @@ impl Steering {
         let is_mutant = !parents.is_empty() && self.rng.f64() < MUTATED;
         let bytes: Vec<_> = (0..BYTES).map(|_| self.rng.u8(..)).collect();
         let parent = is_mutant.then(|| &parents[self.rng.usize(..parents.len())]);
+        // A graph for an emulated GPU has sizes and types of its own.
+        let parent = parent.filter(|parent| parent.options.is_emulated() == self.constraints.fixed.emulates());
         // A stored case may hold what the generator would never draw, and cannot go on from.
         match parent.map(|parent| generate::mutate(parent, &bytes, &self.constraints)) {
             Some(mutant) if mutant.check().is_ok() => mutant,
@@ -203,7 +221,7 @@ impl Steering {
 
     fn promise(&self, case: &Case) -> f64 {
         let (mut chance, mut novelty) = (if self.is_hazardous(case) { PAST_HAZARD } else { 1.0 }, 0.0);
-        for each in coverage_keys(case) {
+        for each in keys_on_device(case) {
             let past = self.experience(&each);
             chance *= 1.0 - past.risk();
             let tries = 1.0 + past.ran + past.blamed;
@@ -228,8 +246,11 @@ impl Steering {
     pub fn propose(&mut self) -> Vec<Case> {
         let (is_fast, narrowed) = (self.next_level(), self.focus.narrow(&mut self.rng, &self.constraints));
         // Sorting by these keys draws candidates in proportion to their promise.
-        let keyed = (0..candidates(self.constraints.route.tvm())).map(|_| {
-            let mut case = self.candidate(narrowed.as_ref());
+        let count =
+            if self.constraints.fixed.emulates() { GPU_CANDIDATES } else { candidates(self.constraints.route.tvm()) };
+        let keyed = (0..count).map(|_| {
+            let tried = std::iter::repeat_with(|| self.candidate(narrowed.as_ref())).take(MOST_REDRAWN);
+            let mut case = tried.find_or_last(generate::is_affordable).expect("at least one is drawn");
             case.options.fast_codegen = is_fast.unwrap_or(case.options.fast_codegen);
             match self.is_opening() {
                 true => (-(all_features(&case).len() as f64), case),
@@ -239,6 +260,15 @@ impl Steering {
         keyed.sorted_by(|a, b| b.0.total_cmp(&a.0)).map(|(_, case)| case).collect()
     }
 
+    /// The most promising of some new graphs for emulated GPUs, where the route's own are for the CPU.
+    pub fn propose_for_gpus(&mut self) -> Case {
+        let fixed = self.constraints.fixed.on_emulated_gpus().expect("the plan gives GPUs a share only if they can");
+        let own = std::mem::replace(&mut self.constraints.fixed, fixed);
+        let best = self.propose().swap_remove(0);
+        self.constraints.fixed = own;
+        best
+    }
+
     /// Notes whether TVM could be judged on a case. If not, and no hazard explains that, its coverage keys
     /// share the blame.
     pub fn learn(&mut self, case: &Case, has_run: bool) {
@@ -246,7 +276,7 @@ impl Steering {
         if !has_run && self.is_hazardous(case) {
             return;
         }
-        let mut keys = coverage_keys(case);
+        let mut keys = keys_on_device(case);
         // Combinations seldom come again, so blame that went to them would teach nothing.
         keys.retain(|each| has_run || !each.is_combination);
         let total: f64 = keys.iter().map(|each| self.experience(each).suspicion()).sum();

@@ -12,7 +12,7 @@ use strum::{Display, IntoStaticStr};
 use super::Case;
 use crate::ir::attributes::{self, Attributes, INCIDENTAL};
 use crate::ir::{DType, Framework, Graph, Node, TensorType, Types, ValueId, Variant, holding};
-use crate::target::{Key, Ladder, Options};
+use crate::target::{KernelEngine, Key, Ladder, Options};
 
 pub type Features = BTreeSet<Feature>;
 
@@ -67,9 +67,16 @@ pub enum Feature {
     RuntimeParams,
     /// Two operators read one tensor, or one reads it twice.
     SecondUser,
+    /// The kernels are WGSL. All other emulated GPUs share one code generator.
+    Wgsl,
 }
 
 impl Feature {
+    /// That constants are folded and kernels fused.
+    pub fn fusion() -> Self {
+        Self::Option(Key::Pipeline, Chosen::Is("zero".into()))
+    }
+
     /// The name of the pass, if it is one.
     pub fn pass(&self) -> Option<&str> {
         if let Self::Option(Key::Passes, Chosen::Is(name)) = self { Some(name) } else { None }
@@ -86,6 +93,7 @@ impl Feature {
             Self::Option(Key::Canonicalize, _) => "CanonicalizeOps".into(),
             Self::Option(Key::KeepParams, _) => "keep_params_in_input".into(),
             Self::Option(Key::Compiled, _) => "exec_mode=compiled".into(),
+            Self::Wgsl => "WGSL".into(),
             Self::Symbolic => "a symbolic size".into(),
             Self::RuntimeParams => "run-time parameters".into(),
             _ => self.to_string(),
@@ -185,6 +193,9 @@ fn add_options(features: &mut Features, options: &Options) {
         };
         features.extend(found.into_iter().map(|setting| Feature::Option(key, setting)));
     }
+    // A GPU's pipeline folds and fuses, so a bug that needs only that is the CPU's too.
+    features.extend(options.is_emulated().then(Feature::fusion));
+    features.extend((options.kernel_engine() == Some(KernelEngine::Wgpu)).then_some(Feature::Wgsl));
 }
 
 fn add_wiring(features: &mut Features, case: &Case) {

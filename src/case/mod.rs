@@ -20,7 +20,7 @@ use crate::error::CaseError;
 use crate::frontend::Draft;
 use crate::ir::{DType, Data, Dialect, Framework, Graph, MAX_ELEMENTS, Rules, Tensor, TensorType, Types, ValueId};
 use crate::route::Route;
-use crate::target::Options;
+use crate::target::{Device, Options};
 
 /// The newest version of the case format.
 pub const VERSION: u32 = 3;
@@ -63,6 +63,9 @@ impl Case {
         if self.options.opset < 10 && !self.graph.has_opaque() {
             return Err(CaseError::new("options", "quantization came with opset 10"));
         }
+        if self.graph.has_packed() && self.route != Route::OnnxRelax {
+            return Err(CaseError::new("graph", "only onnx-relax has packed_linear"));
+        }
         let types = self.graph.types(self.dialect())?;
         let count = self.samples.len();
         let size: usize = self.graph.inputs.iter().map(|input| types[input.id].size()).sum();
@@ -97,7 +100,9 @@ impl Case {
     /// The sets of choices under which TVM's result is legal. It must be legal under one of them whole.
     pub(crate) fn alternatives(&self) -> Vec<Rules> {
         let alternatives = self.route.frontend().alternatives(&self.graph, &self.options);
-        alternatives.into_iter().map(|rules| self.route.compiler().widen(rules, &self.options)).collect()
+        let gpu_intrinsics = self.options.device.as_ref().is_some_and(Device::approximates);
+        let widen = |rules| self.route.compiler().widen(Rules { gpu_intrinsics, ..rules }, &self.options);
+        alternatives.into_iter().map(widen).collect()
     }
 
     /// The rules of an ideal implementation, with float error only.

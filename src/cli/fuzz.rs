@@ -19,8 +19,9 @@ use crate::ir::{KINDS, ops};
 use crate::oracle::Harness;
 use crate::route::Route;
 use crate::runner::Toolchains;
+use crate::runner::toolchain::emulator;
 use crate::store::{History, Record, Skipped, Store, Tally, by_cause, load_cases, seeds, shipped};
-use crate::target::{Patience, Tvm};
+use crate::target::{KernelEngine, Patience, Tvm};
 use crate::triage::KnownAs;
 
 #[derive(Args)]
@@ -96,7 +97,19 @@ impl Arguments {
         let is_served = |route: &Route| base.is_none_or(|tvm| tvm == route.tvm());
         let others = self.routes.iter().filter(|route| !is_served(route)).join(", ");
         ensure!(others.is_empty(), "the base does not serve {others}");
-        Ok(Route::chosen(&self.routes).into_iter().filter(is_served).collect())
+        // A schedule is the same after any importer, and this one is the fastest and has packed weights.
+        let is_for_gpus = self.routes.is_empty() && self.compilation.deployment.emulates();
+        let named = if is_for_gpus { &[Route::OnnxRelax] } else { &self.routes[..] };
+        Ok(Route::chosen(named).into_iter().filter(is_served).collect())
+    }
+
+    /// The route on which emulated GPUs are due a share. A count of cases must repeat whatever is installed, and a gate
+    /// needs them only for some changes.
+    fn gpu_route(&self, constraints: &[Constraints], change: Option<&Change>) -> Option<Route> {
+        let is_free = |own: &&Constraints| own.route.tvm() == Tvm::Relax && own.fixed.on_emulated_gpus().is_some();
+        let own =
+            constraints.iter().find(is_free).filter(|_| self.cases.is_none() && change.is_none_or(Change::needs_gpus));
+        own.map(|own| own.route)
     }
 
     fn constraints(&self, routes: &[Route]) -> Result<Vec<Constraints>> {
@@ -179,6 +192,7 @@ impl Arguments {
         // A gate would drop what its base has too.
         unreduced.retain(|record| is_fuzzed(&record.case) && change.is_none());
         Ok(Plan {
+            gpu_route: self.gpu_route(&constraints, change.as_ref()),
             constraints,
             budget: self.cases.map_or(Budget::Time(self.time), |cases| Budget::Cases(cases.get())),
             seed: self.seed.unwrap_or_else(|| fastrand::u32(..).into()),
@@ -207,7 +221,8 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let (routes, lacks) = toolchains.runnable(asked.clone())?;
     let mut constraints = arguments.constraints(&routes)?;
     toolchains.tested(constraints.iter().map(|own| own.route))?;
-    let (store, left_out) = (Store::open(&arguments.out)?, [lacks, arguments.left_out(&routes, &constraints)].concat());
+    let (store, mut left_out) =
+        (Store::open(&arguments.out)?, [lacks, arguments.left_out(&routes, &constraints)].concat());
     let change =
         base.as_ref().zip(generation).map(|(base, tvm)| Change::between(base, &toolchains, tvm)).transpose()?;
     if let Some(change) = &change {
@@ -224,10 +239,14 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     }
     let base = base.filter(|_| change.as_ref().is_some_and(|change| !change.is_empty()));
     let tested = toolchains.tested(constraints.iter().map(|own| own.route))?;
-    let ((plan, history), skipped) = skipping(|skipped| {
+    let ((mut plan, history), skipped) = skipping(|skipped| {
         anyhow::Ok((arguments.plan(constraints, change, skipped)?, History::load(&arguments.out, skipped)?))
     })?;
-    let routes = plan.constraints.iter().map(|own| own.route).join(", ");
+    if plan.gpu_route.take_if(|_| !emulator::is_installed(KernelEngine::Oclgrind)).is_some() {
+        left_out.push("GPU kernels, which need Oclgrind: `apt-get install oclgrind`".into());
+    }
+    let gpus = plan.gpu_route.map(|_| "emulated GPUs".into());
+    let routes = plan.constraints.iter().map(|own| own.route.to_string()).chain(gpus).join(", ");
     let (Plan { seed, jobs, .. }, stored) = (&plan, plan.corpus.len() + plan.seeds.len());
     say(&format!("Fuzzing {routes} with seed {seed}, {jobs} job(s) and {stored} stored case(s)"));
     tested.to_string().lines().for_each(say);

@@ -10,8 +10,9 @@ use super::{CORPUS, Jobs, Output, ToolchainArguments, say, skipping};
 use crate::case::Case;
 use crate::report::{junit, terminal};
 use crate::route::Route;
-use crate::store::{Skipped, amend, case_files, load_case, write_atomically};
-use crate::target::Deployment;
+use crate::runner::toolchain::emulator;
+use crate::store::{Skipped, amend, case_files, load_case, shipped, write_atomically};
+use crate::target::{Deployment, KernelEngine, Tvm};
 use crate::triage::{Replayed, Status};
 
 #[derive(Args)]
@@ -70,12 +71,32 @@ fn load(paths: &[PathBuf], skipped: &mut Skipped) -> Result<Vec<(Case, PathBuf)>
     Ok(cases)
 }
 
+/// Takes out the shipped bugs whose emulator is not installed, unless they are all that was asked for, and counts them.
+/// The user's own cases stay, so that no gate passes without them.
+fn without_emulator(cases: &mut Vec<(Case, PathBuf)>, deployment: &Deployment) -> Vec<(KernelEngine, usize)> {
+    let engine_of = |case: &Case| deployment.fixed().over(case.options.clone()).kernel_engine();
+    if cases.iter().all(|(case, _)| engine_of(case).is_some()) {
+        return vec![];
+    }
+    let lacking = [KernelEngine::Oclgrind, KernelEngine::Wgpu].into_iter().filter(|engine| {
+        cases.iter().any(|(case, _)| engine_of(case) == Some(*engine)) && !emulator::is_installed(*engine)
+    });
+    let lacking = lacking.collect_vec();
+    let take_out = |engine| {
+        let shipped = shipped();
+        let is_shipped = |case: &Case| shipped.iter().any(|record| record.case.graph == case.graph);
+        (engine, cases.extract_if(.., |(case, _)| engine_of(case) == Some(engine) && is_shipped(case)).count())
+    };
+    lacking.into_iter().map(take_out).filter(|(_, count)| *count > 0).collect()
+}
+
 pub fn run(arguments: Arguments) -> Result<Output> {
     let (mut cases, skipped) = skipping(|skipped| load(&arguments.paths, skipped))?;
     let unread = skipped.0.iter().join("\n");
     ensure!(!cases.is_empty(), "no case can be read:\n{unread}");
     let toolchains = arguments.toolchain.toolchains()?.deploying(&arguments.deployment)?;
     let is_chosen = |route: Route| match (&arguments.routes[..], toolchains.generation()) {
+        ([], _) if arguments.deployment.emulates() => route.tvm() == Tvm::Relax,
         ([], own) => own.is_none_or(|own| own == route.tvm()) && toolchains.lack(route).is_none(),
         (named, _) => named.contains(&route),
     };
@@ -84,8 +105,13 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     }
     let others = cases.extract_if(.., |(case, _)| !is_chosen(case.route)).map(|(case, _)| case.route).counts();
     others.keys().sorted().filter_map(|route| toolchains.lack(*route)).for_each(|lack| say(&lack));
-    let left_out = others.iter().sorted().map(|(route, count)| format!("{count} case(s) of {route}")).collect_vec();
+    let mut left_out = others.iter().sorted().map(|(route, count)| format!("{count} case(s) of {route}")).collect_vec();
     ensure!(!cases.is_empty(), "no case is of the routes that --route names; there are {}", left_out.join(", "));
+    let mut notes = left_out.iter().map(|what| format!("Left out: {what}; --route runs them.\n")).collect_vec();
+    for (engine, count) in without_emulator(&mut cases, &arguments.deployment) {
+        left_out.push(format!("{count} known bug(s) that run as {engine}"));
+        notes.push(format!("Left out: {count} known bug(s) that run as {engine}, which is not installed.\n"));
+    }
     let is_changed = |case: &Case| arguments.deployment.fixed().over(case.options.clone()) != case.options;
     ensure!(
         !arguments.bless || !cases.iter().any(|(case, _)| is_changed(case)),
@@ -113,7 +139,7 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let is_blessed = arguments.bless && changed.iter().any(|result| result.observed.is_some());
     let blessed = if is_blessed { "; the changes are recorded" } else { "" };
     let names = changed.iter().map(|result| format!("{}: {}\n", result.status, result.outcome.path.display())).join("");
-    let others = left_out.iter().map(|what| format!("Left out: {what}; --route runs them.\n")).join("");
+    let others = notes.concat();
     let text = format!("{names}{others}{tested}{counts}, on TVM {versions}{blessed}");
     let json = serde_json::json!({"results": results, "skipped": skipped, "tested": tested, "left_out": left_out});
     let unrecorded = changed.iter().filter(|result| arguments.bless && result.observed.is_none());

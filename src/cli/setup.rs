@@ -15,6 +15,8 @@ enum Part {
     Relay,
     /// The runtimes for `--target aarch64`, of the toolchains named or of both
     Aarch64,
+    /// wgpu, for `--target webgpu`, with the toolchain of Relax
+    Webgpu,
 }
 
 #[derive(Args)]
@@ -29,7 +31,15 @@ pub struct Arguments {
 pub fn run(arguments: Arguments) -> Result<Output> {
     let toolchains = arguments.toolchain.toolchains()?;
     let (mut described, mut rows) = (Map::new(), vec![]);
-    let is_named = |tvm: &Tvm| arguments.parts.contains(&if *tvm == Tvm::Relax { Part::Relax } else { Part::Relay });
+    let wgpu = arguments
+        .parts
+        .contains(&Part::Webgpu)
+        .then(|| emulator::ensure_wgpu(&toolchains.get(Tvm::Relax)?.python))
+        .transpose()?;
+    let is_named = |tvm: &Tvm| match tvm {
+        Tvm::Relax => arguments.parts.contains(&Part::Relax) || wgpu.is_some(),
+        Tvm::Relay => arguments.parts.contains(&Part::Relay),
+    };
     let is_usual = |tvm: &Tvm| !Tvm::ALL.iter().any(is_named) && toolchains.lacking_tvm(*tvm).is_none();
     for name in Tvm::ALL.into_iter().filter(|tvm| is_named(tvm) || is_usual(tvm)) {
         let aarch64 = arguments.parts.contains(&Part::Aarch64).then(|| emulator::ensure(name)).transpose()?;
@@ -46,5 +56,5 @@ pub fn run(arguments: Arguments) -> Result<Output> {
     let lacks = Route::ALL.into_iter().filter_map(|route| toolchains.lack(route)).collect::<Vec<_>>();
     lacks.iter().for_each(|lack| say(lack));
     let table = terminal::table(["toolchain", "TVM", "PyTorch", "ONNX Runtime", "Python"], rows);
-    Output::new(&json!({"toolchains": described, "lacks": lacks}), table, false)
+    Output::new(&json!({"toolchains": described, "lacks": lacks, "wgpu": wgpu}), table, false)
 }

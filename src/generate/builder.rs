@@ -137,7 +137,8 @@ impl<'a> Builder<'a> {
         let ty = &self.types[value];
         let is_unusual = ty.dtype().is_narrow() || ty.quant().is_some_and(|quant| quant.block.is_some());
         let is_data = ty.element.qparams().is_some() || ty.dtype().is_float();
-        ty.size() <= config::MAX_ELEMENTS && !is_unusual && (is_data || !self.style.is_tflite())
+        let most = if self.style.is_on_gpu { config::MAX_GPU_ELEMENTS } else { config::MAX_ELEMENTS };
+        ty.size() <= most && !is_unusual && (is_data || !self.style.is_tflite())
     }
 
     pub fn is_onnx(&self) -> bool {
@@ -159,6 +160,7 @@ impl<'a> Builder<'a> {
     fn mixes_scale(&mut self, element: &Element) -> bool {
         let are_halves = element.quant.as_ref().is_some_and(|quant| quant.has_scales_of(DType::Float16));
         self.has_onnx(23)
+            && self.style.has_float16()
             && are_halves
             && if self.style.half { self.choices.sometimes() } else { self.choices.rarely() }
     }

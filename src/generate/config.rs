@@ -6,8 +6,17 @@ use crate::ir::DType;
 pub const OPERATORS: &[usize] = &[1, 2, 2, 3, 3, 4, 4, 5, 6, 0];
 /// Operators added to a graph that is being mutated.
 pub const ADDED_OPERATORS: &[usize] = &[1, 1, 2, 3];
+/// On a GPU each kernel is scheduled and emulated apart, so a longer chain only costs more.
+pub const MOST_OPERATORS_ON_GPU: usize = 3;
 /// A larger tensor is not built upon.
 pub const MAX_ELEMENTS: usize = 240;
+/// The same on a GPU, where a tensor must be larger than a tile.
+pub const MAX_GPU_ELEMENTS: usize = 1100;
+/// These run in a group of hundreds of threads for each row, however short, so their tensors must be small.
+pub const ROWS: &[&str] = &["reduce_max", "argmax", "prod", "softmax", "log_softmax", "layer_norm", "rms_norm"];
+pub const MOST_IN_ROWS: usize = 130;
+/// These get about as many threads as they have terms.
+pub const SUMS: &[&str] = &["sum", "sum", "mean"];
 /// Operators that exist for quantization alone. They are drawn whichever form is preferred.
 pub const QUANTIZING: &[&str] = &["dynamic_linear", "dynamic_quantize", "matmul_integer", "conv_integer", "requantize"];
 

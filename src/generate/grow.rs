@@ -64,6 +64,9 @@ impl Builder<'_> {
     }
 
     pub fn shape(&mut self, rank: usize) -> Shape {
+        if self.style.is_on_gpu {
+            return self.awkward_shape(rank, config::MOST_IN_ROWS);
+        }
         let sizes = |axis| match (rank, axis) {
             (1, _) | (2, 1) => config::WIDE_SIZES,
             (2, _) | (3.., 1) | (5, 2 | 3) => config::CHANNELS,
@@ -120,7 +123,8 @@ impl Builder<'_> {
         let x = self.types[inputs[0]].element.clone();
         if let Op::Cast(_) = op {
             let dtypes = if x.dtype.is_float() { config::CASTS_OF_FLOATS } else { config::CASTS_OF_INTEGERS };
-            return Some(Element::plain(self.choices.pick(dtypes)));
+            let dtypes = dtypes.iter().filter(|dtype| **dtype != DType::Float16 || self.style.has_float16());
+            return Some(Element::plain(*self.choices.pick(&dtypes.collect_vec())));
         }
         let (mut op, bytes) = (op.clone(), self.style.dtypes.iter().copied().filter(|dtype| dtype.is_byte()));
         let dtypes = match &mut op {
@@ -298,6 +302,7 @@ impl Builder<'_> {
     pub fn grow(mut self, constraints: &Constraints, mut options: Options) -> Case {
         self.choose_theme(constraints.route.tvm(), &options);
         let count = self.choices.pick(if self.live.is_empty() { config::OPERATORS } else { config::ADDED_OPERATORS });
+        let count = if self.style.is_on_gpu { count.min(config::MOST_OPERATORS_ON_GPU) } else { count };
         let least = if self.style.openers.is_empty() { 0 } else { 3 };
         self.add_operators(count.max(least), &options);
         self.choose_outputs();

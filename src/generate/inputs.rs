@@ -4,7 +4,7 @@ use fastrand::Rng;
 use itertools::Itertools;
 
 use super::aim::{Aim, Edge};
-use super::config;
+use super::{config, cost};
 use crate::case::{Case, Sample};
 use crate::ir::{DType, Data, Graph, Input, Interval, Op, QParams, Quant, Tensor, TensorType, ValueId, array};
 
@@ -136,14 +136,18 @@ fn rng_for(graph: &Graph) -> Rng {
     Rng::with_seed(1 + graph.values().count() as u64)
 }
 
-/// Adds samples until the case has `count`, and gives the edges that they are known to reach.
-/// The same graph always gets the same ones.
+fn affordable(case: &Case, count: usize) -> usize {
+    if case.options.is_emulated() { count.min(cost::samples(case)) } else { count }
+}
+
+/// Adds samples until the case has `count`, or on an emulated GPU a few, and gives the edges that they are
+/// known to reach. The same graph always gets the same ones.
 pub fn fill(case: &mut Case, count: usize) -> Vec<(ValueId, Edge)> {
     // Nothing says which values an opaque node takes.
     if case.graph.has_opaque() {
         return vec![];
     }
-    let (graph, wanted) = (&case.graph, count.saturating_sub(case.samples.len()));
+    let (graph, wanted) = (&case.graph, affordable(case, count).saturating_sub(case.samples.len()));
     let (source, rng) = (Sampler::new(graph), &mut rng_for(graph));
     let mut drawn = (0..wanted).map(|number| source.patterned(rng, number)).collect_vec();
     let mut reached = vec![];
@@ -160,7 +164,7 @@ pub fn fill(case: &mut Case, count: usize) -> Vec<(ValueId, Edge)> {
 /// As `fill`, with evenly random values alone. The benchmarks compare the two.
 pub fn fill_evenly(case: &mut Case, count: usize) {
     let (source, rng) = (Sampler::new(&case.graph), &mut rng_for(&case.graph));
-    let drawn = (case.samples.len()..count).map(|_| source.draw(rng, |_| Spread::Anywhere));
+    let drawn = (case.samples.len()..affordable(case, count)).map(|_| source.draw(rng, |_| Spread::Anywhere));
     case.samples.extend(drawn.map(|tensors| sample(&case.graph, &tensors)));
 }
 

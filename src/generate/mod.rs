@@ -8,9 +8,11 @@ mod blocks;
 mod builder;
 mod config;
 mod constraints;
+mod cost;
 mod grow;
 mod idioms;
 pub mod inputs;
+mod kernels;
 mod motifs;
 mod narrow;
 mod numbers;
@@ -26,6 +28,7 @@ use proptest::prelude::{Strategy, any};
 
 pub use aim::Edge;
 pub use constraints::Constraints;
+pub use cost::is_affordable;
 pub use style::available;
 pub use symbolic::other_sizes;
 

@@ -8,6 +8,7 @@ use serde_json::json;
 
 use super::builder::Builder;
 use super::config;
+use super::kernels::WITH_KERNEL;
 use crate::ir::{DType, Element, Interval, Operand, Shape, Site, ValueId, ops};
 use crate::target::{Motif, Options};
 
@@ -23,7 +24,7 @@ const FOLLOWERS: &[usize] = &[0, 0, 1, 2];
 /// The operators that a motif cannot do without.
 fn needs(motif: Motif) -> &'static [&'static str] {
     match motif {
-        Motif::Any | Motif::After(_) | Motif::Repetition => &[],
+        Motif::Any | Motif::After(_) | Motif::Repetition | Motif::Kernel(_) => &[],
         Motif::ParallelProducts | Motif::ProductOfSum => &["matmul", "add", "relu"],
         Motif::ChainedProducts | Motif::ProductOfTranspose => &["matmul", "transpose", "relu"],
         Motif::ProductOfGather => &["matmul", "gather", "relu"],
@@ -64,13 +65,13 @@ impl Builder<'_> {
         self.types[value].shape.clone()
     }
 
-    fn activation(&mut self, shape: Shape) -> ValueId {
+    pub fn activation(&mut self, shape: Shape) -> ValueId {
         let source = self.source(shape, None);
         self.as_float(source)
     }
 
     /// A weight, another activation or a float constant, to go with `x`.
-    fn partner(&mut self, shape: Shape, x: ValueId) -> ValueId {
+    pub fn partner(&mut self, shape: Shape, x: ValueId) -> ValueId {
         let weight = Operand::Weight { shape: shape.clone(), axis: None };
         let constant = Operand::Constant { shape: shape.clone(), low: -1.0, high: 2.0 };
         let wanted = self.choices.pick(&[weight.clone(), weight, Operand::Peer(shape), constant]);
@@ -116,7 +117,7 @@ impl Builder<'_> {
     }
 
     /// `x` and a partner that broadcasts to it, in either order.
-    fn combined(&mut self, name: &str, x: ValueId) -> ValueId {
+    pub fn combined(&mut self, name: &str, x: ValueId) -> ValueId {
         let shape = self.broadcastable(&self.shape_of(x));
         let (other, swap) = (self.partner(shape, x), self.choices.sometimes());
         self.named(name, json!({"swap": swap}), &[x, other])
@@ -309,7 +310,7 @@ impl Builder<'_> {
     }
 
     /// Applies the named operator to `x`, if it fits.
-    fn try_apply(&mut self, name: &str, x: ValueId) -> Option<ValueId> {
+    pub fn try_apply(&mut self, name: &str, x: ValueId) -> Option<ValueId> {
         let kind = ops::kind(name)?;
         kind.fits(&Site { dialect: self.style.dialect, x: &self.types[x] }).then(|| self.apply(kind, x)[0])
     }
@@ -406,6 +407,7 @@ impl Builder<'_> {
             Motif::NormalizedConvolution => self.normalized_convolution().into_iter().collect(),
             Motif::Reshapes => self.reshapes().into_iter().collect(),
             Motif::Constants => self.constants().into_iter().collect(),
+            Motif::Kernel(kernel) => return self.add_kernel(Some(kernel)).unwrap_or_default(),
         };
         let readable = results.into_iter().filter(|result| self.can_read(*result)).collect_vec();
         self.live.extend(readable);
@@ -419,6 +421,12 @@ impl Builder<'_> {
         let motifs =
             options.passes.iter().map(|pass| pass.motif()).filter(is_buildable).take(MOST_MOTIFS).collect_vec();
         motifs.iter().for_each(|motif| self.add_motif(*motif));
+        let is_due =
+            motifs.is_empty() && self.style.is_on_gpu && self.style.is_qdq() && self.choices.chance(WITH_KERNEL);
+        let has_kernel = motifs.iter().any(|motif| matches!(motif, Motif::Kernel(_))) && !self.live.is_empty();
+        if has_kernel || (is_due && self.add_kernel(None).is_some()) {
+            return;
+        }
         let has_block =
             motifs.is_empty() && !self.style.is_tflite() && self.choices.chance(WITH_BLOCK) && self.add_block();
         let count = if motifs.is_empty() && !has_block { count } else { self.choices.pick(FOLLOWERS) };

@@ -57,7 +57,7 @@ impl Builder<'_> {
         let is_narrow = self.style.allowed.len() <= config::FEW_OPERATORS || self.style.is_tflite();
         let suits = |kind: &&OpKind| match self.theme {
             _ if is_narrow => true,
-            Theme::Layers => !is_beyond(kind),
+            Theme::Layers => !is_beyond(kind) || self.style.openers.contains(&kind.name),
             _ => kind.has(Tag::Transformers) || self.style.openers.contains(&kind.name),
         };
         let mut kinds = self.style.kinds.iter().copied().filter(suits).collect_vec();

@@ -13,6 +13,7 @@ impl Builder<'_> {
         let framework = self.style.dialect.framework;
         let stays_float = match framework {
             Framework::Float | Framework::Torch => true,
+            _ if !self.style.has_bytes() => true,
             Framework::Onnx | Framework::Aten | Framework::Tflite => self.choices.rarely(),
         };
         if dtype.is_none() && stays_float {
@@ -142,7 +143,7 @@ impl Builder<'_> {
             return self.quantized_weight(shape, axis, x);
         }
         let is_seldom_quantized = self.style.is_tflite() && self.choices.rarely();
-        if !is_seldom_quantized && (!self.style.is_qdq() || self.choices.rarely()) {
+        if !is_seldom_quantized && (!self.style.is_qdq() || !self.style.has_bytes() || self.choices.rarely()) {
             return self.seeded(TensorType::new(shape, Element::FLOAT), -0.7, 0.7);
         }
         if let (&[rows, depth], Theme::WeightOnly, true) = (&shape[..], self.theme, axis == Some(0))

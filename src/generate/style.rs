@@ -5,13 +5,17 @@ use crate::ir::{
     Choices, DType, Dialect, Element, Flow, Framework, KINDS, OpKind, QParams, Site, Tag, TensorType, onnx, ops,
 };
 use crate::route::Route;
-use crate::target::{Fq2i, Options, Tvm};
+use crate::target::{Fq2i, KernelEngine, Options, Tvm};
 
 /// The percentage of Relax graphs with layers in `float16`.
 const WITH_HALF_LAYERS: u8 = 8;
 /// The percentage of graphs, among those whose opset allows it, that use what TVM mostly fails to import.
 const WITH_NARROW_TYPES: u8 = 16;
 const WITH_BLOCKS: u8 = 3;
+/// The percentage of graphs for a GPU whose scales may have many digits.
+const WITH_LONG_SCALES: u8 = 10;
+/// The percentage of graphs that open with a packed layer, where it is on offer.
+const WITH_PACKED_LAYER: u8 = 3;
 const NARROW_TYPES: &[DType] = {
     use DType::*;
     &[Int4, Int4, Uint4, Int2, Uint2, Float8E4m3fn, Float8E4m3fn, Float8E5m2, Float8E4m3fnuz, Float8E5m2fnuz]
@@ -55,6 +59,9 @@ pub struct Style {
     pub dynamic_products: bool,
     /// Whether operators read quantized values on which the framework itself is wrong.
     pub unsound_kernels: bool,
+    /// Whether the graph is for a GPU, and what runs its kernels if that is emulated.
+    pub is_on_gpu: bool,
+    pub engine: Option<KernelEngine>,
 }
 
 impl Style {
@@ -73,6 +80,34 @@ impl Style {
         dtype.is_byte() || (self.is_tflite() && dtype == DType::Int16)
     }
 
+    pub fn has_float16(&self) -> bool {
+        self.engine != Some(KernelEngine::Oclgrind)
+    }
+
+    /// WGSL has no bytes, so only a packed weight is quantized there.
+    pub fn has_bytes(&self) -> bool {
+        self.engine != Some(KernelEngine::Wgpu)
+    }
+
+    /// Without what the GPU lacks, and without what only an importer gets wrong: a CPU shows that for less.
+    fn on_gpu(self, choices: &mut Choices) -> Self {
+        let (has_bytes, half_layers) = (self.has_bytes(), self.has_float16() && self.is_qdq() && choices.sometimes());
+        Self {
+            quantized: if has_bytes && !self.is_qdq() { self.quantized } else { 0 },
+            requantizing: if has_bytes && choices.evenly() { self.requantizing } else { 0 },
+            // TVM writes only seven digits of a scale into a kernel's source, which would hide all else.
+            scales: if choices.chance(WITH_LONG_SCALES) { self.scales } else { Scales::OneDigit },
+            // Each scale takes choices, and an axis may be long.
+            per_axis: self.per_axis && choices.sometimes(),
+            half: self.half && self.has_float16(),
+            half_layers,
+            narrow: None,
+            blocks: false,
+            odd_spellings: false,
+            ..self
+        }
+    }
+
     pub fn draw(choices: &mut Choices, constraints: &Constraints, options: &Options) -> Self {
         let dialect = constraints.route.dialect(options);
         let is_onnx = dialect.framework == Framework::Onnx;
@@ -80,7 +115,7 @@ impl Style {
         let allowed: Vec<_> = KINDS
             .iter()
             .filter(|kind| !(kind.plain)().is_boundary())
-            .filter(|kind| constraints.allows(kind) && is_offered(kind, dialect))
+            .filter(|kind| constraints.allows(kind) && is_offered(kind, constraints.route, dialect))
             .collect();
         // A dynamically quantized model has float operators between its dynamic linears.
         let may_be_dynamic = dialect.framework == Framework::Torch && dialect.flow != Flow::Fx;
@@ -88,7 +123,10 @@ impl Style {
             && allowed.iter().any(|kind| kind.name == "dynamic_linear")
             && choices.chance(config::DYNAMIC_MODELS);
         let mut swarm = fastrand::Rng::with_seed(choices.seed().into());
-        let few: Vec<_> = allowed.iter().copied().filter(|_| swarm.u8(..100) < Choices::SOMETIMES).collect();
+        let is_usual = |kind: &&OpKind| !kind.has(Tag::RelaxOnly) || constraints.ops.is_some();
+        let usual: Vec<_> = allowed.iter().copied().filter(is_usual).collect();
+        let few: Vec<_> = usual.iter().copied().filter(|_| swarm.u8(..100) < Choices::SOMETIMES).collect();
+        let packed = allowed.iter().find(|kind| !is_usual(kind)).filter(|_| swarm.u8(..100) < WITH_PACKED_LAYER);
         let mut dtypes = choices.pick(&[vec![DType::Uint8], vec![DType::Int8], vec![DType::Uint8, DType::Int8]]);
         // `FakeQuantizationToInteger` leaves a region alone if any part of it is unusual, so most of its
         // graphs are as a quantizer writes them: bytes around each operator.
@@ -110,20 +148,21 @@ impl Style {
         let blocks = is_modern
             && dialect.opset >= 21
             && choices.chance(if narrow.is_some() { Choices::RARELY } else { WITH_BLOCKS });
-        let kinds = if few.len() > 2 && !is_dynamic && choices.evenly() { few } else { allowed.clone() };
+        let kinds = if few.len() > 2 && !is_dynamic && choices.evenly() { few } else { usual };
         let more = config::FAVOURED_IN_TFLITE.iter().filter(|_| dialect.framework == Framework::Tflite);
         let favoured =
             config::FAVOURED.iter().chain(more).filter_map(|name| kinds.iter().find(|kind| kind.name == *name));
-        Self {
+        let style = Self {
             dialect,
-            kinds: kinds.iter().chain(favoured).copied().collect(),
-            allowed,
+            kinds: kinds.iter().chain(favoured).chain(packed).copied().collect(),
             openers: match dialect.framework {
+                _ if packed.is_some() => &["packed_linear"],
                 // `relay.quantize` leaves alone all that comes before the first layer with weights.
                 Framework::Float => &["conv2d", "conv1d", "linear"],
                 _ if is_dynamic => &["dynamic_linear"],
                 _ => &[],
             },
+            allowed,
             quantized: match dialect.framework {
                 Framework::Onnx if options.fq2i != Fq2i::Off => 0,
                 Framework::Onnx if constraints.route.tvm() == Tvm::Relay => choices.pick(config::RELAY_QUANTIZED),
@@ -148,12 +187,16 @@ impl Style {
             odd_spellings: is_onnx && choices.sometimes(),
             dynamic_products: allows("dynamic_linear") || allows("matmul_integer"),
             unsound_kernels: dialect.framework == Framework::Tflite && choices.chance(config::WITH_UNSOUND_KERNELS),
-        }
+            is_on_gpu: options.is_on_gpu(),
+            engine: options.kernel_engine(),
+        };
+        if style.is_on_gpu { style.on_gpu(choices) } else { style }
     }
 }
 
-fn is_offered(kind: &OpKind, dialect: Dialect) -> bool {
+fn is_offered(kind: &OpKind, route: Route, dialect: Dialect) -> bool {
     match dialect.framework {
+        _ if kind.has(Tag::RelaxOnly) => route == Route::OnnxRelax,
         _ if dialect.is_exported => kind.has(Tag::Exportable),
         Framework::Float => kind.has(Tag::Layers),
         Framework::Torch => !kind.has(Tag::Indices),
@@ -180,6 +223,8 @@ pub fn available(kind: &OpKind, route: Route) -> bool {
     elements.extend((route.tvm() == Tvm::Relax).then_some(Element::plain(DType::Uint8)));
     itertools::iproduct!(dialects, elements, 1..=4).any(|(dialect, element, rank)| {
         let exists = element.quant.is_none() || dialect.framework != Framework::Float;
-        exists && is_offered(kind, dialect) && kind.fits(&Site { dialect, x: &TensorType::new(vec![2; rank], element) })
+        exists
+            && is_offered(kind, route, dialect)
+            && kind.fits(&Site { dialect, x: &TensorType::new(vec![2; rank], element) })
     })
 }

@@ -2,10 +2,11 @@
 
 use itertools::Itertools;
 
+use super::cost::is_affordable;
 use super::inputs;
 use crate::case::Case;
 use crate::ir::{Choices, Framework, SymbolicDim};
-use crate::target::Tvm;
+use crate::target::{Kernel, Motif, Tvm};
 
 /// The percentage of Relax graphs with symbolic sizes, and of ONNX ones with run-time parameters.
 const WITH_SYMBOLIC_DIMS: u8 = 30;
@@ -81,6 +82,17 @@ fn symbolic_dims(choices: &mut Choices, case: &mut Case) {
     }
 }
 
+/// Makes the longest leading axis of the first input symbolic, if it can be.
+fn symbolic_batch(case: &mut Case) {
+    let shape = &case.graph.inputs[0].shape;
+    let least = if case.dialect().framework == Framework::Aten { 2 } else { 1 };
+    let axis = (0..shape.len().saturating_sub(1)).filter(|axis| shape[*axis] >= least).max_by_key(|axis| shape[*axis]);
+    let tied = axis.into_iter().flat_map(|axis| groups(case, (0, axis)));
+    if let Some(with_symbols) = tied.filter_map(|axes| with_symbols(case, &axes, NAMES[0])).next() {
+        *case = with_symbols;
+    }
+}
+
 /// Makes one node take its parameters at run time, if it has any.
 fn runtime_parameters(choices: &mut Choices, case: &mut Case) {
     let count = case.graph.nodes.len();
@@ -102,10 +114,15 @@ pub fn draw(choices: &mut Choices, case: &mut Case) {
     if case.route.tvm() != Tvm::Relax || framework == Framework::Torch {
         return;
     }
-    if choices.chance(WITH_SYMBOLIC_DIMS) && case.options.passes.iter().all(|pass| pass.takes_symbolic_dims()) {
+    // `LowBatchGEMV` takes a product with just one symbolic axis, which is how a language model has its batch.
+    let has_rule = case.options.passes.iter().any(|pass| pass.motif() == Motif::Kernel(Kernel::Packed));
+    let takes_symbols = case.options.passes.iter().all(|pass| pass.takes_symbolic_dims());
+    if has_rule || (case.graph.has_packed() && takes_symbols && choices.evenly()) {
+        symbolic_batch(case);
+    } else if choices.chance(WITH_SYMBOLIC_DIMS) && takes_symbols {
         symbolic_dims(choices, case);
     }
-    if choices.chance(WITH_RUNTIME_PARAMETERS) && framework == Framework::Onnx {
+    if choices.chance(WITH_RUNTIME_PARAMETERS) && framework == Framework::Onnx && !case.options.is_on_gpu() {
         runtime_parameters(choices, case);
     }
 }
@@ -123,7 +140,7 @@ pub fn other_sizes(case: &Case) -> Vec<Case> {
             let is_small =
                 |other: &Case| other.graph.types(other.dialect()).is_ok_and(|types| types.elements() <= limit);
             let mut tried = sizes(place, *size).into_iter().filter_map(|size| resized(&other, &model, name, size));
-            other = tried.find(is_small).unwrap_or(other);
+            other = tried.find(|other| is_small(other) && is_affordable(other)).unwrap_or(other);
         }
         other.samples = vec![inputs::first(&other.graph)];
         (other.graph != case.graph).then_some(other)

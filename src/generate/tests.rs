@@ -74,7 +74,7 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
         }
         let expected = KINDS.iter().filter(|kind| available(kind, route)).map(|kind| kind.name).collect();
         assert_eq!(names, expected, "on {route}");
-        // The user gives the first two, and only cases of version 1 have the last.
+        // The user asks for the first two, and only cases of version 1 have the last.
         let undrawn = [Key::Device, Key::Build, Key::SkipLegalize];
         for option in route.options().into_iter().filter(|option| !undrawn.contains(option)) {
             assert!(options.contains(&(route, option)), "{option:?} is never set on {route}");
@@ -90,6 +90,33 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
         fq2i=strict pipeline=target calibration=kl_divergence opset<11 opset>=23 opt_level<1";
     for feature in wanted.split(' ') {
         assert!(seen.contains(feature), "{feature} is never generated");
+    }
+}
+
+#[test]
+fn graphs_for_gpus_are_valid_and_reach_each_schedule_rule_and_awkward_size() {
+    let (mut rng, mut seen) = (fastrand::Rng::with_seed(9), BTreeSet::new());
+    let mut bytes = || (0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>();
+    for (route, count) in [(Route::OnnxRelax, 800), (Route::TorchRelax, 150), (Route::TfliteRelax, 150)] {
+        let fixed = crate::target::Fixed::default().on_emulated_gpus().unwrap();
+        let constraints = Constraints { fixed, ..Constraints::new(route) };
+        for _ in 0..count {
+            let parent = generate(&bytes(), &constraints);
+            for case in [mutate(&parent, &bytes(), &constraints), parent] {
+                let types = case.check().unwrap_or_else(|error| panic!("{error}{case:?}"));
+                assert_eq!(Case::from_json(&case.to_json()).unwrap(), case);
+                let program = crate::case::program::functions(&case, &types).unwrap();
+                assert!(case.options.is_emulated() && !program.contains("float16"), "{case}");
+                seen.extend(features(&case, &types, &case.graph.nodes).iter().map(ToString::to_string));
+                seen.extend(case.options.device.iter().map(|device| device.target.short_name()));
+                seen.extend(case.graph.inputs.iter().flat_map(|input| &input.shape).map(ToString::to_string));
+            }
+        }
+    }
+    let wanted = "opencl android cuda metal vulkan passes=LowBatchGEMV passes=Transpose passes=RMSNorm bits group \
+        transposed apart symbolic keep_params 1 7 15 16 17 31 32 33 63 64 65";
+    for each in wanted.split(' ') {
+        assert!(seen.contains(each), "{each} is never generated");
     }
 }
 

@@ -34,9 +34,8 @@ impl Bug {
 
     pub fn verdict(&self) -> Verdict {
         match &self.symptom {
-            Symptom::Crash(crash) if crash.is_timeout() => Verdict::Timeout,
             Symptom::Crash(crash) if crash.is_refusal() => Verdict::Unsupported,
-            Symptom::Crash(_) => Verdict::Crash,
+            Symptom::Crash(crash) => crash.verdict(),
             Symptom::Wrong(violation) if violation.kind == Kind::Drift => Verdict::Rounding,
             Symptom::Wrong(_) => Verdict::WrongResult,
         }

@@ -14,7 +14,7 @@ use crate::route::Route;
 use crate::runner::{
     Call, ChangedLine, Coverage, Failure, Reply, Request, Runner, Toolchains, Touched, Versions, Worker,
 };
-use crate::target::Tvm;
+use crate::target::{KernelEngine, Tvm};
 
 /// An estimate of a request's cost, in which a hundred is about a second.
 fn cost(Request { case, samples, timeout, .. }: &Request, types: &Types, is_new: bool, reply: &Reply) -> u64 {
@@ -34,6 +34,8 @@ fn cost(Request { case, samples, timeout, .. }: &Request, types: &Types, is_new:
 pub struct Targets {
     pub(super) obstacles: HashMap<String, Option<String>>,
     pub(super) names: HashMap<String, String>,
+    /// The engine of the last emulated GPU.
+    pub(super) engine: Option<KernelEngine>,
 }
 
 /// Compiles cases with real TVM and judges them. It keeps one warm worker for each toolchain.

@@ -16,9 +16,9 @@ use crate::frontend::modules;
 use crate::interrupt;
 use crate::ir::Graph;
 use crate::route::Route;
-use crate::runner::{Call, Failure, Origin, Reply, Runner, Stage, toolchain};
+use crate::runner::{Call, Failure, Origin, Reply, Runner, Stage, Toolchains, toolchain};
 use crate::target::device::{self, CONNECTION_LOST, DEVICE_ERROR};
-use crate::target::{Key, Options, Patience, compiler};
+use crate::target::{KernelEngine, Key, Options, Patience, compiler};
 
 const SCRIPT_ERROR: &str = "BuildScriptError";
 /// The class of the error by which `qf_target.py` refuses a target.
@@ -92,9 +92,20 @@ impl Harness {
         self.worker(route)?.call(&call)
     }
 
+    /// The worker, in a process that suits these options. Each engine brings an LLVM, and two cannot share one.
+    fn worker_for(&mut self, route: Route, options: &Options) -> Result<&mut dyn Runner> {
+        let engine = options.kernel_engine();
+        if engine.is_some_and(|engine| self.targets.engine.replace(engine).is_some_and(|last| last != engine)) {
+            self.restart(route)?;
+        }
+        let worker = self.worker(route)?;
+        worker.serve(options.build.as_ref());
+        Ok(worker)
+    }
+
     /// How the simplest model fails with these options, if it does.
     fn smoke_test(&mut self, route: Route, options: &Options) -> Result<Option<Failure>> {
-        self.worker(route)?.serve(options.build.as_ref());
+        self.worker_for(route, options)?;
         let program = program::standalone(&compiler::plain(route.tvm()).compile(&Graph::default(), options));
         Ok(self.ask::<bool>(route, "smoke_test", json!({"program": program}))?.err())
     }
@@ -146,13 +157,21 @@ impl Harness {
         let arguments = json!({
             "program": program::standalone(&device::target(options)),
             "is_remote": deployment.rpc.is_some() && options.device.is_some(),
+            "is_emulated_gpu": options.is_emulated(),
             // A stored case often shows its bug before any instruction runs.
             "is_strict": deployment.names(options),
         });
+        let ensure_emulator = |toolchains: &Toolchains| match options.kernel_engine() {
+            Some(KernelEngine::Oclgrind) => Ok(()),
+            Some(KernelEngine::Wgpu) => {
+                toolchain::emulator::ensure_wgpu(&toolchains.get(route.tvm())?.python).map(drop)
+            }
+            None => toolchain::emulator::ensure(route.tvm()).map(drop),
+        };
         match self.ask(route, "examine", arguments)? {
-            Ok(true) => match toolchain::emulator::ensure(route.tvm()) {
+            Ok(true) => match ensure_emulator(&self.toolchains) {
                 Err(Error::Toolchain(reason)) => Ok(Some(reason)),
-                ensured => ensured.and_then(|_| self.try_device(route, options)),
+                ensured => ensured.and_then(|()| self.try_device(route, options)),
             },
             Ok(false) if options.device.is_some() => self.try_device(route, options),
             Ok(false) => Ok(None),
@@ -173,7 +192,7 @@ impl Harness {
             return Ok(None);
         }
         let options = &only(options, &[Key::Device, Key::Cpu]);
-        let key = format!("{} {}", route.tvm(), device::target(options));
+        let key = format!("{} {} {}", route.tvm(), device::target(options), options.is_emulated());
         if !self.targets.obstacles.contains_key(&key) {
             let obstacle = self.find_obstacle(route, options)?;
             self.targets.obstacles.insert(key.clone(), obstacle);
@@ -230,8 +249,7 @@ impl Harness {
         options: &Options,
         request: &mut impl FnMut(&mut dyn Runner) -> Result<A>,
     ) -> Result<A> {
-        let worker = self.worker(route)?;
-        worker.serve(options.build.as_ref());
+        let worker = self.worker_for(route, options)?;
         let mut answer = request(worker)?;
         let is_of_script = |failure: &&mut Failure| options.build.is_some() && failure.stage == Stage::Compile;
         if answer.failure().filter(is_of_script).is_some_and(|failure| !failure.died) {

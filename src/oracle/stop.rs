@@ -3,7 +3,7 @@
 use super::Crash;
 use crate::case::Verdict;
 use crate::route::Route;
-use crate::runner::Failure;
+use crate::runner::{Failure, Stage};
 use crate::target::{Options, device};
 
 #[derive(Clone, Debug)]
@@ -26,6 +26,9 @@ impl Stop {
             Self::Unjudged(Verdict::Undecided, format!("the worker could not go on: {}", crash.title()))
         } else if !in_tvm {
             Self::Unjudged(Verdict::ReferenceFault, format!("{} fails: {}", route.reference(), crash.title()))
+        } else if options.is_emulated() && crash.failure.died && crash.failure.stage == Stage::Run {
+            // The emulator shares the process, and takes nearly all of its time.
+            Self::Unjudged(Verdict::Undecided, format!("the emulator could not go on: {}", crash.title()))
         } else if crash.is_illegal_instruction() && device::may_lack_instructions(options) {
             Self::Unjudged(Verdict::Undecided, device::LACKS_INSTRUCTION.into())
         } else if crash.is_refusal() {
@@ -37,8 +40,7 @@ impl Stop {
 
     pub fn verdict(&self) -> Verdict {
         match self {
-            Self::Bug(crash) if crash.is_timeout() => Verdict::Timeout,
-            Self::Bug(_) => Verdict::Crash,
+            Self::Bug(crash) => crash.verdict(),
             Self::Refusal(_) => Verdict::Unsupported,
             Self::Unjudged(verdict, _) => *verdict,
         }

@@ -5,5 +5,6 @@ pub mod device;
 mod options;
 
 pub use compiler::*;
+pub use device::gpu::KernelEngine;
 pub use device::{Deployment, Patience};
 pub use options::*;

@@ -4,7 +4,8 @@ use std::borrow::Cow;
 
 use itertools::Itertools;
 
-use super::locate::{Relatives, locate};
+use super::kernels::{Diagnosis, diagnose};
+use super::locate::{Reason, Relatives, locate};
 use super::reduce::{self, Predicate};
 use super::repeat::{self, Repeat};
 use super::same::{Provenance, Signature, provenance};
@@ -372,7 +373,17 @@ impl Minimized {
             if !is_general {
                 finding.variations = variations(harness, &finding.bug)?;
             }
-            finding.location = locate(harness, &finding.bug, Some(&*relatives).filter(|_| !is_general))?;
+            let Diagnosis { variations, location, kernel } = diagnose(harness, &finding.bug)?;
+            finding.variations.extend(variations);
+            finding.kernel = kernel;
+            if location.is_none() || harness.base.is_some() {
+                finding.location = locate(harness, &finding.bug, Some(&*relatives).filter(|_| !is_general))?;
+            }
+            // The lines that a gate's change touched say more than the experiments do.
+            let is_changed = finding.location.suspects.iter().any(|suspect| suspect.reason == Reason::Changed);
+            if let Some(location) = location.filter(|_| !is_changed) {
+                finding.location = location;
+            }
         }
         Ok(())
     }

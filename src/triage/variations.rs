@@ -30,7 +30,9 @@ fn candidates(case: &Case) -> Vec<(String, Case)> {
         Key::Build => "with the stock build".into(),
         _ => format!("with the default {}", key.name()),
     };
-    let without = |key: Key| Some((name(key), with(case.options.with(key, None)?)));
+    let without = |key: Key| {
+        Some((name(key), with(if key == Key::Device { case.options.on_cpu() } else { case.options.with(key, None)? })))
+    };
     let compilation = case.options.each_chosen().map(|(key, _)| key).filter(|key| key.role() != Role::Model);
     let (mut candidates, keys) = (compilation.filter_map(without).collect_vec(), case.route.options());
     if keys.contains(&Key::OptLevel) && case.options.opt_level > 0 {

@@ -45,6 +45,9 @@ pub fn through_tvm(route: Route, graph: &Graph, options: &Options) -> Vec<String
 /// The case's model, and the functions `through` which it goes.
 fn program(case: &Case, types: &Types, through: Vec<String>) -> Result<String, CaseError> {
     let mut functions = [case.route.frontend().spell(&case.draft(types))?, through].concat();
+    if case.graph.has_packed() {
+        functions.push("reference = lambda model, make=reference: make(in_standard_nodes(model))".into());
+    }
     if case.graph.nodes.iter().any(|node| node.runtime_params) {
         // The helpers stand below, so they cannot be called yet.
         let fed = |name| format!("{name} = lambda model, make={name}: feeding(make(model), RUNTIME_PARAMS)");

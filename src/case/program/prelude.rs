@@ -5,21 +5,31 @@ use std::sync::LazyLock;
 
 use itertools::Itertools;
 
-const FILES: &[&str] = &[
-    include_str!("../../../python/prelude/arrays.py"),
-    include_str!("../../../python/prelude/onnx_models.py"),
-    include_str!("../../../python/prelude/torch_models.py"),
-    include_str!("../../../python/prelude/torch_toolkits.py"),
-    include_str!("../../../python/prelude/tflite_models.py"),
-    include_str!("../../../python/prelude/tflite_imports.py"),
-    include_str!("../../../python/prelude/tvm_runs.py"),
-    include_str!("../../../python/prelude/relax_passes.py"),
-    include_str!("../../../python/prelude/open_models.py"),
-    include_str!("../../../python/prelude/autoquant.py"),
-    include_str!("../../../python/prelude/build_scripts.py"),
-    include_str!("../../../python/prelude/devices.py"),
-    include_str!("../../../python/prelude/torch_files.py"),
-    include_str!("../../../python/prelude/verdict.py"),
+macro_rules! files {
+    ($($name:literal),*) => { &[$(($name, include_str!(concat!("../../../python/prelude/", $name, ".py")))),*] };
+}
+
+/// Each file's name and text. A file uses only those before it.
+const FILES: &[(&str, &str)] = files![
+    "arrays",
+    "onnx_models",
+    "packed_linear",
+    "torch_models",
+    "torch_toolkits",
+    "tflite_models",
+    "tflite_imports",
+    "tvm_runs",
+    "relax_passes",
+    "open_models",
+    "autoquant",
+    "build_scripts",
+    "devices",
+    "kernel_faults",
+    "oclgrind",
+    "webgpu",
+    "emulation",
+    "torch_files",
+    "verdict"
 ];
 
 /// An import or a definition.
@@ -56,12 +66,12 @@ fn definition(text: &str) -> Piece {
 /// The imports and the definitions of all the files.
 static PIECES: LazyLock<[Vec<Piece>; 2]> = LazyLock::new(|| {
     let (mut all_imports, mut definitions) = (vec![], vec![]);
-    for file in FILES {
+    for (_, file) in FILES {
         let (head, rest) = file.split_once("\n\n\n").expect("imports, then definitions");
         for line in head.lines().skip(1).filter(|line| !line.is_empty()) {
             if !line.contains("import ") {
                 definitions.push(definition(line));
-            } else if !line.starts_with("from arrays ") && !line.starts_with("from tvm_runs ") {
+            } else if !FILES.iter().any(|(name, _)| line.starts_with(&format!("from {name} "))) {
                 all_imports.extend(imports(line));
             }
         }

@@ -161,6 +161,10 @@ impl Graph {
         self.nodes.iter().any(|node| matches!(node.op, Op::Opaque(_)))
     }
 
+    pub fn has_packed(&self) -> bool {
+        self.nodes.iter().any(|node| matches!(node.op, Op::PackedLinear(_)))
+    }
+
     /// Removes all that no output depends on.
     pub fn prune(&mut self) {
         let mut needed: BTreeSet<_> = self.outputs.iter().copied().collect();

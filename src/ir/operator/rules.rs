@@ -27,6 +27,8 @@ pub struct Rules {
     pub mixed_precision: bool,
     /// A pass has replaced `exp`, `erf` and `tanh` by approximations.
     pub fast_math: bool,
+    /// A GPU computes `exp`, `log`, `tanh` and quotients in its approximate instructions.
+    pub gpu_intrinsics: bool,
     /// The greatest quantized value of a dynamic linear's input.
     pub dynamic_range: f64,
     /// Take the one nearest quantized value, not every legal one. This follows an ideal implementation, with
@@ -44,6 +46,7 @@ impl Rules {
         litert_kernels: false,
         mixed_precision: false,
         fast_math: false,
+        gpu_intrinsics: false,
         dynamic_range: 255.0,
         nominal: false,
     };
@@ -111,6 +114,19 @@ impl Rules {
     }
 }
 
+/// The approximations that CUDA documents for `--use_fast_math`, and WGSL for its built-in functions.
+#[derive(Clone, Copy)]
+pub enum Intrinsic {
+    /// Relative to its result, and so absolute too.
+    Tanh,
+    /// Absolute.
+    Log,
+    /// Relative to the argument of `exp`: 2 units in the last place of the result for each unit of that.
+    ExpArgument,
+    /// Relative. With a quotient's own rounding it makes 2.5 units in the last place.
+    Quotient,
+}
+
 /// One operator's place in a graph, as its `evaluate` sees it.
 pub struct Evaluation<'a> {
     pub rules: &'a Rules,
@@ -147,6 +163,17 @@ impl Evaluation<'_> {
     pub fn library_error(&self) -> f64 {
         let roundings = if self.precision() == DType::Float16 { 4.0 } else { 32.0 };
         (roundings * self.roundoff()).max(if self.rules.fast_math { FAST_MATH_ERROR } else { 0.0 })
+    }
+
+    /// What a GPU's approximate instruction adds to the error of a function, if one may compute it.
+    pub fn intrinsic_error(&self, intrinsic: Intrinsic) -> f64 {
+        let exponent = match intrinsic {
+            Intrinsic::Tanh => -11,
+            Intrinsic::Log => -21,
+            Intrinsic::ExpArgument => -22,
+            Intrinsic::Quotient => -23,
+        };
+        if self.rules.gpu_intrinsics { 2f64.powi(exponent) } else { 0.0 }
     }
 
     pub fn shape(&self) -> &[usize] {
@@ -206,6 +233,32 @@ mod tests {
         assert_eq!(quantized(119.0, 7.0), Interval::new(16.0, 18.0));
         assert_eq!(quantized(119.1, 7.0), Interval::point(18.0));
         assert_eq!(quantized(1e6, 7.0), Interval::point(448.0));
+    }
+
+    #[test]
+    fn only_a_gpu_may_approximate() {
+        let is_legal = |op: &str, operands: &[f64], value: f64, gpu_intrinsics| {
+            let ty = &TensorType::new(vec![], crate::ir::Element::FLOAT);
+            let rules = &Rules { gpu_intrinsics, ..Rules::SPECIFIED };
+            let eval = Evaluation { rules, operands: &vec![ty; operands.len()], results: &[ty] };
+            let operands: Vec<_> = operands.iter().map(|x| crate::ir::points(&crate::ir::array(&[], [*x]))).collect();
+            let op = (crate::ir::ops::kind(op).unwrap().plain)();
+            op.evaluate(&eval, &operands.iter().collect::<Vec<_>>())[0].iter().all(|legal| legal.excess(value) <= 0.0)
+        };
+        let cases: [(_, &[f64], _, _); 4] = [
+            ("tanh", &[1.0], 1f64.tanh(), 3e-4),
+            ("log", &[1.0], 0.0, 3e-7),
+            ("exp", &[-16.0], (-16f64).exp(), 5e-6 * (-16f64).exp()),
+            ("div", &[1.0, 3.0], 1.0 / 3.0, 8e-8),
+        ];
+        for (op, operands, exact, error) in cases {
+            let verdicts = [(error, false), (error, true), (8.0 * error, true)];
+            assert_eq!(
+                verdicts.map(|(error, gpu)| is_legal(op, operands, exact + error, gpu)),
+                [false, true, false],
+                "{op}"
+            );
+        }
     }
 
     #[test]

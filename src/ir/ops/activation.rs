@@ -284,7 +284,7 @@ impl Operator for Tanh {
     }
 
     fn evaluate(&self, eval: &Evaluation, operands: &[&Intervals]) -> Vec<Intervals> {
-        eval.map(operands, |x| x.rising(f64::tanh).widen(eval.library_error()))
+        eval.map(operands, |x| x.rising(f64::tanh).widen(eval.library_error() + eval.intrinsic_error(Intrinsic::Tanh)))
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {
@@ -397,7 +397,9 @@ impl Operator for Gelu {
             true => 0.5 * x * (1.0 + (FRAC_2_PI.sqrt() * (x + 0.044715 * x.powi(3))).tanh()),
             false => 0.5 * x * (1.0 + libm::erf(x / SQRT_2)),
         };
-        eval.map(operands, |x| x.turning(minimum_at, gelu).widen(eval.library_error() * x.magnitude()))
+        let error =
+            eval.library_error() + if self.approximate { eval.intrinsic_error(Intrinsic::Tanh) / 2.0 } else { 0.0 };
+        eval.map(operands, |x| x.turning(minimum_at, gelu).widen(error * x.magnitude()))
     }
 
     fn onnx(&self, node: &mut onnx::Node) -> Result<(), String> {

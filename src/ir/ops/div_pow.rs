@@ -98,7 +98,8 @@ impl Operator for Div {
         let (pair, mode) = (self.pair(), self.rounding_mode);
         let common = pair.common(eval.operands);
         let common = if mode.is_none() { promotion::real(common) } else { common };
-        let roundoff = if common.is_float() { eval.roundoff() } else { 0.0 };
+        let roundoff =
+            if common.is_float() { eval.roundoff() + eval.intrinsic_error(Intrinsic::Quotient) / 3.0 } else { 0.0 };
         pair.zip_as(common, eval, operands, |a, b| quotient(a, b, roundoff, mode))
     }
 
@@ -243,7 +244,9 @@ impl Operator for Pow {
             // A library may take `exp(y * log(x))`, which magnifies the error of the logarithm.
             exact if is_real && exact.is_bounded() => {
                 let logarithm = exact.magnitude().max(f64::MIN_POSITIVE).ln().abs();
-                exact.blur(eval.library_error() + 4.0 * logarithm * eval.roundoff())
+                let approximation = exponent.magnitude() * eval.intrinsic_error(Intrinsic::Log)
+                    + 3.0 * logarithm * eval.intrinsic_error(Intrinsic::ExpArgument);
+                exact.blur(eval.library_error() + 4.0 * logarithm * eval.roundoff() + approximation)
             }
             exact if exponent.lo >= 0.0 => exact,
             _ => Interval::ANY,

@@ -21,6 +21,7 @@ mod matmul;
 mod matmul_conv_integer;
 mod min_max_where;
 mod opaque;
+mod packed_linear;
 mod pad;
 mod pool;
 mod prelude;
@@ -37,6 +38,7 @@ use serde::{Deserialize, Serialize, Serializer};
 
 pub use cast::Cast;
 pub use opaque::{Argument, Name, Opaque, Slot};
+pub use packed_linear::PackedLinear;
 pub use quantize::{Dequantize, Quantize};
 
 use crate::ir::attributes::{self, Attributes};
@@ -53,6 +55,8 @@ pub enum Tag {
     Indices,
     /// PyTorch can export its quantized form to ONNX.
     Exportable,
+    /// We write its kernel, which only Relax takes.
+    RelaxOnly,
 }
 
 /// An operator that has a row in the table.
@@ -238,6 +242,7 @@ operators! {
     "expand" => expand_squeeze::Expand [Transformers],
     "squeeze" => expand_squeeze::Squeeze [Transformers],
     "unsqueeze" => expand_squeeze::Unsqueeze [Transformers],
+    "packed_linear" => packed_linear::PackedLinear [Transformers, RelaxOnly],
 }
 
 impl Op {

@@ -61,7 +61,8 @@ fn root(eval: &Evaluation, x: Interval) -> Interval {
 }
 
 fn inverse(eval: &Evaluation, x: Interval) -> Interval {
-    if x.is_bounded() { (Interval::point(1.0) / x).blur(4.0 * eval.roundoff()) } else { Interval::ANY }
+    let error = 4.0 * eval.roundoff() + eval.intrinsic_error(Intrinsic::Quotient);
+    if x.is_bounded() { (Interval::point(1.0) / x).blur(error) } else { Interval::ANY }
 }
 
 function!(Sqrt, "sqrt", [; "Sqrt"], Some(Interval::new(0.0, POSITIVE.hi)), root);
@@ -70,10 +71,11 @@ function!(Reciprocal, "reciprocal", [; "Reciprocal"], Some(POSITIVE), inverse);
 function!(Erf, "erf", [; "Erf"], None, |eval, x| x.rising(libm::erf).widen(eval.library_error()));
 function!(Exp, "exp", [; "Exp"], Some(Interval::new(-16.0, 8.0)), |eval, x| {
     // Reducing the argument to a power of two rounds it.
-    x.blur(2.0 * eval.roundoff()).rising(f64::exp).blur(eval.library_error())
+    x.blur(2.0 * eval.roundoff() + eval.intrinsic_error(Intrinsic::ExpArgument)).rising(f64::exp).blur(eval.library_error())
 });
 function!(Log, "log", [; "Log"], Some(POSITIVE), |eval, x| {
-    if x.lo > 0.0 { x.rising(f64::ln).blur(eval.library_error()).widen(eval.roundoff()) } else { Interval::ANY }
+    let absolute = eval.roundoff() + eval.intrinsic_error(Intrinsic::Log);
+    if x.lo > 0.0 { x.rising(f64::ln).blur(eval.library_error()).widen(absolute) } else { Interval::ANY }
 });
 
 attributes!(Neg { syntax: Syntax = Syntax::Function });

@@ -11,7 +11,9 @@ use std::sync::LazyLock;
 use itertools::Itertools;
 use regex::Regex;
 
+use crate::case::Verdict;
 use crate::runner::Failure;
+use crate::target::device::gpu::MEMORY_FAULTS;
 
 const LONGEST_GIST: usize = 160;
 
@@ -34,6 +36,9 @@ const NATIVE_DEPTH: usize = 3;
 /// How an error prints an operator: with all its fields, of which only the name matters.
 static OPERATOR: LazyLock<Regex> =
     LazyLock::new(|| regex(r#"ir\.Op\(.*?name="([\w.]+)".*?(support_level=\d+[^()]*\)|$)"#));
+
+static GPU_PIPELINE: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"^relax/backend/(cuda|rocm|adreno|gpu_generic)/pipeline"));
 
 /// Where an error's first statement ends, and its particulars begin.
 static PARTICULARS: LazyLock<Regex> = LazyLock::new(|| regex(r"[.,] +(However|but)\b|\.  | is false:"));
@@ -123,6 +128,15 @@ impl Crash {
         self.failure.kind == Failure::TIMEOUT
     }
 
+    /// A kernel that misuses memory is a wrong result, whatever values it gives.
+    pub fn verdict(&self) -> Verdict {
+        match &*self.failure.kind {
+            Failure::TIMEOUT => Verdict::Timeout,
+            kind if MEMORY_FAULTS.contains(&kind) => Verdict::WrongResult,
+            _ => Verdict::Crash,
+        }
+    }
+
     /// Whether the machine is at fault: its memory, its disk, its linker, or a signal from outside.
     pub fn is_external(&self) -> bool {
         machine::is_at_fault(self)
@@ -188,7 +202,9 @@ impl Crash {
     /// The innermost Python function of TVM's that is not plumbing.
     fn place(&self) -> Option<&str> {
         let is_own = |frame: &&String| !PLUMBING.iter().any(|file| frame.starts_with(file));
-        self.failure.frames.iter().rev().find(is_own).map(String::as_str)
+        let place = self.failure.frames.iter().rev().find(is_own).map(String::as_str)?;
+        // A pass that fails is one bug, whichever target's pipeline runs it.
+        Some(if GPU_PIPELINE.is_match(place) { "relax/pipeline.py:<module>" } else { place })
     }
 
     /// The innermost C++ functions, where the error lists them. Many callers share one check.
@@ -227,6 +243,7 @@ impl Crash {
         match self.build_fault() {
             Some(mark) => format!("this build's LLVM is too new for its TVM, and rejects {mark}"),
             None if self.is_timeout() => format!("{stage} runs past the time limit"),
+            None if self.verdict() == Verdict::WrongResult => gist,
             None if gist.is_empty() => {
                 format!("{kind} in {stage}{}", self.place().map(|place| format!(", at {place}")).unwrap_or_default())
             }

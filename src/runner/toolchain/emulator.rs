@@ -1,4 +1,4 @@
-//! Builds the server of the emulated Arm device, in the user's cache folder.
+//! Sets up what emulation needs, in the user's cache folder: the server of the Arm device, and wgpu.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -9,8 +9,9 @@ use itertools::Itertools;
 use super::pip::{Pip, run};
 use super::provision;
 use crate::error::{Error, Result};
-use crate::target::Tvm;
 use crate::target::device::emulator::{PINS, folder, server_source};
+use crate::target::device::gpu::{WGPU_PINS, wgpu_folder};
+use crate::target::{KernelEngine, Tvm};
 
 const COMPILER: &str = "aarch64-linux-gnu-g++";
 /// The programs that emulation needs, each with its package in Debian and Ubuntu.
@@ -83,5 +84,36 @@ pub fn ensure(tvm: Tvm) -> Result<PathBuf> {
     }
     run(&mut compiler)?;
     fs::rename(built, &folder).map_err(Error::io(&folder))?;
+    Ok(folder)
+}
+
+/// Whether an engine for a GPU's kernels can run without anything being installed first.
+pub fn is_installed(engine: KernelEngine) -> bool {
+    match engine {
+        KernelEngine::Oclgrind => Command::new("oclgrind").arg("--version").output().is_ok(),
+        KernelEngine::Wgpu => provision::cache().is_ok_and(|cache| cache.join(wgpu_folder()).is_dir()),
+    }
+}
+
+/// The folder with wgpu for this Python, which is downloaded now if need be.
+pub fn ensure_wgpu(python: &Path) -> Result<PathBuf> {
+    let asked = Command::new(python).args(["-I", "-c", "import sys; print(sys.implementation.cache_tag)"]).output();
+    let tag = String::from_utf8_lossy(&asked.map_err(Error::io(python))?.stdout).trim().to_string();
+    let parent = provision::cache()?.join(wgpu_folder());
+    let folder = parent.join(tag);
+    if folder.is_dir() {
+        return Ok(folder);
+    }
+    fs::create_dir_all(&parent).map_err(Error::io(&parent))?;
+    let _lock = provision::lock(&parent, "wgpu")?;
+    if !folder.is_dir() {
+        eprintln!("Setting up wgpu (4 MB) in {}.", folder.display());
+        let scratch = tempfile::tempdir_in(&parent).map_err(Error::io(&parent))?;
+        let (pins, packages) = (scratch.path().join("pins.txt"), scratch.path().join("packages"));
+        fs::write(&pins, WGPU_PINS).map_err(Error::io(&pins))?;
+        let flags = ["--quiet", "--require-hashes", "--target"];
+        run(Pip::new(python, scratch.path())?.install().args(flags).arg(&packages).arg("-r").arg(pins))?;
+        fs::rename(packages, &folder).map_err(Error::io(&folder))?;
+    }
     Ok(folder)
 }

@@ -73,7 +73,11 @@ impl Compiler for Relax {
 
     fn compile(&self, _: &Graph, options: &Options) -> String {
         let runner = device::relax_runner(options, &build(options), weights(options).as_deref());
-        let body = [prepare(options), vec![format!("return {runner}")]].concat();
+        let mut body = [prepare(options), vec![format!("return {runner}")]].concat();
+        if let Some(engine) = options.kernel_engine() {
+            let within = body.split_off(1);
+            body.push(block(&format!("with {} as emulator:", engine.emulator()), within));
+        }
         super::with_script(options, function("compile_model(mod)", body))
     }
 

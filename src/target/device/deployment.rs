@@ -62,9 +62,13 @@ pub struct Deployment {
     /// Compile with this file's build(mod, target), or on Relay its build(mod, params, target)
     #[arg(long, value_name = "FILE.py")]
     build: Option<ScriptFile>,
-    /// Compile for this target: host, aarch64 (emulated without --rpc), or any of TVM's, as a string or as JSON
+    /// Compile for this target: host, aarch64 (emulated without --rpc), android, or any of TVM's, as a string or as JSON
     #[arg(long)]
     target: Option<Processor>,
+    /// Run the schedule of a GPU --target with no GPU, and report invalid accesses and races too [default target:
+    /// opencl; for fuzz, several]
+    #[arg(long, conflicts_with = "rpc")]
+    emulate: bool,
     /// Run the compiled code on this TVM RPC server
     #[arg(long, value_name = "HOST:PORT", value_parser = address)]
     pub rpc: Option<String>,
@@ -94,6 +98,7 @@ impl Deployment {
             build: variable("QUANTFUZZ_BUILD", str::parse)?,
             target: variable("QUANTFUZZ_TARGET", str::parse)?,
             rpc: variable("QUANTFUZZ_RPC", address)?,
+            emulate: variable("QUANTFUZZ_EMULATE", |text| Ok(text != "0"))?.unwrap_or(false),
             cc: variable("QUANTFUZZ_CC", |command| Ok(command.into()))?,
             ..Self::default()
         })
@@ -108,10 +113,20 @@ impl Deployment {
         ]
     }
 
+    /// Whether a GPU is to be emulated. TVM runs `webgpu` only in a browser, and qemu needs no flag.
+    pub fn emulates(&self) -> bool {
+        match &self.target {
+            Some(Processor::Other(target)) if target.is_webgpu() => self.rpc.is_none(),
+            Some(Processor::Other(target)) => self.emulate && !target.is_llvm(),
+            Some(Processor::Local(_)) => false,
+            None => self.emulate,
+        }
+    }
+
     /// The options that it asks for.
     pub fn fixed(&self) -> Fixed {
         let mut fixed = Fixed::default();
-        fixed.aim(self.target.as_ref(), self.rpc.is_some());
+        fixed.aim(self.target.as_ref(), self.rpc.is_some(), self.emulates());
         fixed.set(Key::Build, self.build.as_ref().map(|file| &file.script));
         fixed
     }
@@ -120,6 +135,7 @@ impl Deployment {
     pub fn names(&self, options: &Options) -> bool {
         match (&self.target, &options.device) {
             (_, Some(_)) if self.rpc.is_some() => true,
+            (None, Some(device)) => self.emulate && device.emulated,
             (Some(Processor::Other(target)), Some(device)) => *target == device.target,
             (Some(Processor::Local(cpu)), None) => *cpu == options.cpu,
             _ => false,
@@ -129,7 +145,14 @@ impl Deployment {
     /// Why the flags do not go together, if they do not.
     pub fn conflict(&self) -> Option<&'static str> {
         let is_host = matches!(&self.target, Some(Processor::Local(cpu)) if cpu.name() == "host");
-        (is_host && self.rpc.is_some()).then_some("host is this machine's processor; name the server's in --target")
+        if is_host && self.rpc.is_some() {
+            Some("host is this machine's processor; name the server's in --target")
+        } else if self.emulate && self.rpc.is_some() {
+            Some("an emulated GPU runs here, not on a server")
+        } else {
+            let is_cpu = matches!(self.target, Some(Processor::Local(_)));
+            (self.emulate && is_cpu).then_some("--emulate is for a GPU --target, such as opencl, cuda or metal")
+        }
     }
 
     /// What a stored case with these options needs that the user has not given, if anything.

@@ -1,10 +1,12 @@
 //! Devices: what code is generated for, and where it runs.
 //!
 //! Code for this machine's processor runs in the worker itself. For any other target a program has a
-//! `Device` (`python/prelude/devices.py`), which links a library and runs it through TVM's RPC.
+//! `Device` (`python/prelude/devices.py`), which links a library and runs it through TVM's RPC, or for an emulated
+//! GPU an `Emulator`.
 
 mod deployment;
 pub mod emulator;
+pub mod gpu;
 
 pub use deployment::{Deployment, Patience};
 
@@ -65,6 +67,12 @@ fn runner_on(device: &Device, tvm: Tvm, compiled: &str, start: &str) -> String {
 /// The runner of the Relax executable that the expression `compiled` gives. `weights` are the further
 /// arguments of `weights_runner`, if the model takes its weights as arguments.
 pub fn relax_runner(options: &Options, compiled: &str, weights: Option<&str>) -> String {
+    if options.is_emulated() {
+        return format!(
+            "emulator.runner({compiled}{})",
+            if weights.is_some() { ", params.get(\"main\", [])" } else { "" }
+        );
+    }
     if let Some(device) = &options.device {
         let start = if weights.is_some() { "start_relax, params.get(\"main\", [])" } else { "start_relax" };
         return runner_on(device, Tvm::Relax, compiled, start);

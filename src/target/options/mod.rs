@@ -13,7 +13,7 @@ mod values;
 use serde_json::Value;
 
 pub use fixed::Fixed;
-pub use pass::{Effect, Motif, Pass, Phase};
+pub use pass::{Effect, Kernel, Motif, Pass, Phase};
 pub use script::Script;
 pub use table::{Key, OPTIMIZED_ON_RELAX, Options};
 pub use target::{Device, Processor, Target};
@@ -21,6 +21,7 @@ pub use values::{Calibration, Container, Cpu, Executor, Fq2i, Pipeline, Toolkit,
 
 use crate::ir::attributes::{self, Attributes};
 use crate::ir::require;
+use crate::target::KernelEngine;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -102,6 +103,44 @@ impl Options {
         self.keep_params || self.passes.iter().copied().any(takes_a_tuple)
     }
 
+    /// What runs the kernels, if the device is an emulated GPU.
+    pub fn kernel_engine(&self) -> Option<KernelEngine> {
+        self.device.as_ref()?.engine()
+    }
+
+    pub fn is_emulated(&self) -> bool {
+        self.kernel_engine().is_some()
+    }
+
+    pub fn is_on_gpu(&self) -> bool {
+        self.device.as_ref().is_some_and(|device| device.emulated || device.target.is_gpu())
+    }
+
+    /// Why a pass does not go with the device, if it does not.
+    fn misfit(&self, pass: Pass) -> Option<String> {
+        match (pass.phase(), self.is_on_gpu()) {
+            _ if self.device.is_some() && takes_a_tuple(pass) => {
+                Some(format!("after {pass} the weights are one tuple, which cannot be sent to a device"))
+            }
+            (Phase::GpuRules, false) => Some(format!("{pass} is a schedule rule for a GPU --target")),
+            (Phase::Schedules, true) => Some(format!("{pass} schedules for a CPU")),
+            _ => None,
+        }
+    }
+
+    /// Drops the passes that do not go with the device.
+    fn keep_passes_of_device(&mut self) {
+        self.passes = self.passes.iter().copied().filter(|pass| self.misfit(*pass).is_none()).collect();
+    }
+
+    /// These options on this machine's generic CPU. In place of an emulated GPU it fuses kernels, as that does.
+    pub fn on_cpu(&self) -> Self {
+        let pipeline = if self.is_emulated() { Pipeline::Zero } else { self.pipeline };
+        let mut options = Self { device: None, pipeline, ..self.clone() };
+        options.keep_passes_of_device();
+        options
+    }
+
     /// Resets all but these.
     pub fn keep(&mut self, keys: &[Key]) {
         Key::ALL.iter().filter(|key| !keys.contains(key)).for_each(|key| key.reset(self));
@@ -115,8 +154,11 @@ impl Options {
         require!(self.opt_level > 0 || self.canonicalize || !has_qnn, "opt_level 0 needs canonicalize");
         require!(!self.stray_key || self.calibration != Calibration::GlobalScale, "stray_key needs a calibration");
         require!(self.device.is_none() || self.cpu == Cpu::generic(), "a device's target names its own cpu");
-        if let Some(pass) = self.passes.iter().find(|pass| self.device.is_some() && takes_a_tuple(**pass)) {
-            return Err(format!("after {pass} the weights are one tuple, which TVM's RPC cannot send to a device"));
+        let is_emulable = keys.contains(&Key::Pipeline) && !self.compiled;
+        require!(!self.is_emulated() || is_emulable, "a GPU is emulated only for Relax, with its VM interpreted");
+        require!(self.device.as_ref().is_none_or(|own| !own.rpc || !own.emulated), "no server emulates a GPU");
+        if let Some(reason) = self.passes.iter().find_map(|pass| self.misfit(*pass)) {
+            return Err(reason);
         }
         let mut replaced = Script::REPLACES.iter().filter(|_| self.build.is_some());
         if let Some(key) = replaced.find(|key| self.chosen().contains_key(key.name())) {

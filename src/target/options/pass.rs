@@ -24,7 +24,22 @@ pub enum Phase {
     Bundling,
     /// It works on kernels, so `LegalizeOps` goes before it.
     Kernels,
+    /// It schedules kernels for a CPU.
     Schedules,
+    /// It is one of dlight's rules that a GPU's default pipeline leaves out.
+    GpuRules,
+}
+
+/// A kind of kernel that dlight has a rule for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kernel {
+    Product,
+    /// A product with a packed weight.
+    Packed,
+    Reduction,
+    Image,
+    Transpose,
+    Norm,
 }
 
 /// What makes a pass fire. The generator builds it, with its near misses.
@@ -48,6 +63,7 @@ pub enum Motif {
     Repetition,
     /// Operators on weights alone.
     Constants,
+    Kernel(Kernel),
 }
 
 /// What a pass may do to values.
@@ -134,11 +150,16 @@ static PASSES: &[Declaration] = {
             ..pass("ApplyDefaultSchedule", Schedules, SUMS, 2)
         },
         Declaration { call: Some("random_schedules(mod)"), ..pass("MetaSchedule", Schedules, SUMS, 1) },
+        pass("LowBatchGEMV", GpuRules, Kernel(self::Kernel::Packed), 5),
+        pass("Transpose", GpuRules, Kernel(self::Kernel::Transpose), 1),
+        pass("RMSNorm", GpuRules, Kernel(self::Kernel::Norm), 1),
     ]
 };
 
 /// The percentage of Relax graphs that have passes.
 const WITH_PASSES: u8 = 45;
+/// The percentage of graphs for a GPU that have one of dlight's optional rules.
+const WITH_GPU_RULE: u8 = 20;
 
 /// A pass, by TVM's own name for it.
 #[derive(Clone, Copy, PartialEq, Eq, DeserializeFromStr, SerializeDisplay)]
@@ -172,7 +193,11 @@ impl Pass {
 
     /// The Python expression of what it makes of `mod`.
     pub fn call(self) -> String {
-        PASSES[self.0].call.map_or_else(|| format!("relax.transform.{self}()(mod)"), String::from)
+        match PASSES[self.0].call {
+            Some(call) => call.into(),
+            None if self.phase() == Phase::GpuRules => format!("scheduled_by(dlight.gpu.{self}(), mod)"),
+            None => format!("relax.transform.{self}()(mod)"),
+        }
     }
 
     /// Whether it is defined for symbolic sizes. MetaSchedule tiles by the sizes themselves.
@@ -180,9 +205,20 @@ impl Pass {
         self.name() != "MetaSchedule"
     }
 
+    /// Each of the rules for a GPU, or each other pass, as often as its weight says.
+    fn weighted(is_gpu_rule: bool) -> Vec<Self> {
+        let passes = Self::all().filter(|pass| (pass.phase() == Phase::GpuRules) == is_gpu_rule);
+        passes.flat_map(|pass| std::iter::repeat_n(pass, PASSES[pass.0].weight)).collect()
+    }
+
+    /// None or one. A CPU shows the bugs of the other passes for less.
+    pub fn draw_gpu_rule(choices: &mut Choices) -> Vec<Self> {
+        Vec::from_iter(choices.chance(WITH_GPU_RULE).then(|| choices.pick(&Self::weighted(true))))
+    }
+
     /// None, or a few in a legal order.
     pub fn draw(choices: &mut Choices) -> Vec<Self> {
-        let weighted = Self::all().flat_map(|pass| std::iter::repeat_n(pass, PASSES[pass.0].weight)).collect_vec();
+        let weighted = Self::weighted(false);
         let count = if choices.chance(WITH_PASSES) { choices.mostly(&[1, 2, 2, 3, 4]) } else { 0 };
         let mut passes = (0..count).map(|_| choices.pick(&weighted)).unique_by(|pass| pass.0).collect_vec();
         if let Some(at) = passes.iter().position(|pass| pass.name() == "FuseOps").filter(|_| choices.usually()) {

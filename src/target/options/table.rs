@@ -51,9 +51,9 @@ macro_rules! options {
 }
 
 options! {
-    /// Any target but this machine's own processor. Only the user chooses one.
+    /// Any target but this machine's own processor. It is drawn only where a GPU is to be emulated.
     Device(device: Option<Device> = None), Compilation, AnyOther("target"),
-        |_, _, _| None;
+        |choices, _, _| Some(Device::draw_gpu(choices));
 
     /// The user's own code, which compiles in place of ours.
     Build(build: Option<Script> = None), Compilation, AnyOther("build_script"),
@@ -76,11 +76,20 @@ options! {
 
     /// What is applied to a model that Relax has imported, in order, before the pipeline.
     Passes(passes: Vec<Pass> = vec![]), Compilation, Each,
-        |choices, _, _| Pass::draw(choices);
+        |choices, _, options| match &options.device {
+            _ if options.is_on_gpu() => Pass::draw_gpu_rule(choices),
+            Some(device) if !device.target.is_llvm() => vec![],
+            _ => Pass::draw(choices),
+        };
 
     /// Import the weights as arguments, not as constants.
     KeepParams(keep_params: bool = false), Compilation, Flat,
-        |choices, _, options| if options.passes.is_empty() { choices.rarely() } else { choices.sometimes() };
+        |choices, _, options| match options.passes.is_empty() {
+            // A GPU's pipeline folds a constant weight to floats, and its kernel then never dequantizes.
+            _ if options.is_on_gpu() => choices.evenly(),
+            true => choices.rarely(),
+            false => choices.sometimes(),
+        };
 
     /// Compile the VM's own program too, in place of interpreting it.
     Compiled(compiled: bool = false), Compilation, Flat,

@@ -12,6 +12,9 @@ use crate::ir::require;
 
 /// What `aarch64` is short for.
 const AARCH64: &str = "llvm -mtriple=aarch64-linux-gnu -mattr=+neon";
+/// What `android` is short for. dlight knows a phone by its host.
+const ANDROID: &str = r#"{"kind": "opencl", "host": {"kind": "llvm", "mtriple": "aarch64-linux-android"}}"#;
+const GPU_KINDS: [&str; 6] = ["cuda", "opencl", "metal", "vulkan", "rocm", "webgpu"];
 /// The attributes that are lists, and those that are text even where it is all digits.
 const LISTS: [&str; 4] = ["keys", "libs", "mattr", "cl-opt"];
 const TEXTS: [&str; 4] = ["mcpu", "model", "device", "arch"];
@@ -29,6 +32,9 @@ pub struct Device {
     /// Whether its code runs on an RPC server. A case never says on which.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub rpc: bool,
+    /// Whether it is a GPU whose kernels run in an emulator.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub emulated: bool,
 }
 
 /// What `--target` names.
@@ -76,6 +82,26 @@ impl Target {
         self.0["kind"] == "llvm"
     }
 
+    pub fn is_webgpu(&self) -> bool {
+        self.0["kind"] == "webgpu"
+    }
+
+    pub fn is_cuda(&self) -> bool {
+        self.0["kind"] == "cuda"
+            || self.0.as_str().or(self.0["tag"].as_str()).is_some_and(|tag| tag.starts_with("nvidia/"))
+    }
+
+    /// Whether it is a GPU, as far as that shows without TVM's table of tags.
+    pub fn is_gpu(&self) -> bool {
+        self.is_cuda() || GPU_KINDS.iter().any(|kind| self.0["kind"] == *kind)
+    }
+
+    /// As `--target` takes it, or else without its attributes.
+    pub fn short_name(&self) -> String {
+        let name = self.0.as_str().or(self.0["kind"].as_str()).or(self.0["tag"].as_str()).unwrap_or_default();
+        if read(ANDROID).as_ref() == Ok(&self.0) { "android".into() } else { name.escape_debug().to_string() }
+    }
+
     /// Whether it hands LLVM options of its own, some of which write files.
     pub fn has_llvm_options(&self) -> bool {
         self.0.to_string().contains("cl-opt")
@@ -106,7 +132,10 @@ impl fmt::Display for Target {
 
 impl fmt::Display for Device {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{}", self.target, if self.rpc { ", over RPC" } else { "" })
+        match self.emulation() {
+            Some(emulation) => f.write_str(&emulation),
+            None => write!(f, "{}{}", self.target, if self.rpc { ", over RPC" } else { "" }),
+        }
     }
 }
 
@@ -131,6 +160,8 @@ fn read(text: &str) -> Result<Value, String> {
         serde_json::from_str(text).map_err(|error| format!("it is not JSON: {error}"))
     } else if first == "aarch64" {
         read(&format!("{AARCH64} {rest}"))
+    } else if text == "android" {
+        read(ANDROID)
     } else if first.contains('/') {
         require!(rest.is_empty(), "a tag takes no attributes; write the target as JSON");
         Ok(first.into())

@@ -1,13 +1,13 @@
 //! Passes over compile options, attributes and optional operands.
 
 use itertools::Itertools;
-use serde_json::Value;
+use serde_json::{Value, json};
 
 use super::{Edit, edit, sizes};
 use crate::case::Case;
 use crate::ir::attributes::{self, Attributes};
 use crate::ir::{Node, ValueId};
-use crate::target::{Key, Role};
+use crate::target::{Device, Key, Role};
 
 /// The options of the case, or the attributes of the node with this result.
 type Owner = Option<ValueId>;
@@ -51,6 +51,9 @@ fn chosen(case: &Case) -> Vec<(Owner, String, Value)> {
 pub fn reset(case: &Case) -> Vec<Edit> {
     let reset = |(owner, key, _): (Owner, String, Value)| change(owner, move |chosen| chosen.remove(&key).map(drop));
     let mut edits: Vec<Edit> = chosen(case).into_iter().map(reset).collect();
+    if case.options.is_emulated() {
+        edits.push(edit(|case| case.options.is_emulated().then(|| case.options = case.options.on_cpu())));
+    }
     for result in case.graph.nodes.iter().rev().map(|node| node.outputs[0]) {
         edits.push(edit(move |case| node(case, result)?.inputs.pop().map(drop)));
         edits.push(edit(move |case| node(case, result).map(|node| node.nested = false)));
@@ -80,6 +83,11 @@ pub fn reset(case: &Case) -> Vec<Edit> {
 
 fn set_option(key: Key, value: Option<Value>) -> Edit {
     edit(move |case| case.options.with(key, value.clone()).map(|options| case.options = options))
+}
+
+/// Moves to the emulated GPU whose own code is what runs. Its generator has bugs of its own, so the graph shrinks first.
+pub fn plainest_gpu(case: &Case) -> Vec<Edit> {
+    Vec::from_iter(case.options.is_emulated().then(|| set_option(Key::Device, Some(json!(Device::plainest_gpu())))))
 }
 
 pub fn reset_time_savers(case: &Case) -> Vec<Edit> {

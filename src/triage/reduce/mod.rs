@@ -80,7 +80,7 @@ const fn pass(edits: fn(&Case) -> Vec<Edit>, mode: Mode) -> Pass {
     Pass { edits, mode }
 }
 
-const GRAPH_PASSES: [Pass; 17] = [
+const GRAPH_PASSES: [Pass; 18] = [
     pass(structure::isolate, Mode::FirstThatWorks),
     pass(structure::drop_outputs, Mode::Together),
     pass(structure::cut_and_bypass, Mode::OneByOne),
@@ -98,6 +98,7 @@ const GRAPH_PASSES: [Pass; 17] = [
     pass(quantization::zero_points, Mode::Together),
     pass(quantization::round_scales, Mode::Together),
     pass(values::plain_constants, Mode::Together),
+    pass(attributes::plainest_gpu, Mode::Together),
 ];
 
 pub struct Reduced {

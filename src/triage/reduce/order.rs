@@ -5,6 +5,7 @@ use serde_json::Value;
 use super::plainer_kin;
 use crate::case::{Case, features};
 use crate::ir::{Attributes, Data, QParams, TensorType, Types, number};
+use crate::target::Device;
 
 /// The plainest scales, plainest first. 1 is not first, since it hides a scale that is ignored.
 pub const ROUND_SCALES: [f64; 4] = [0.5, 1.0, 0.1, 0.01];
@@ -21,6 +22,8 @@ pub struct Complexity {
     features: usize,
     symbolic_axes: usize,
     passes: usize,
+    /// An emulated GPU other than the plainest.
+    unusual_gpus: usize,
     attributes: usize,
     elements: usize,
     axes: usize,
@@ -88,6 +91,7 @@ pub fn complexity(case: &Case, types: &Types) -> Complexity {
         features: features(case, types, &graph.nodes).len(),
         symbolic_axes: graph.symbolic_axes().count(),
         passes: case.options.passes.len(),
+        unusual_gpus: case.options.device.iter().filter(|own| own.emulated && **own != Device::plainest_gpu()).count(),
         attributes: graph.nodes.iter().map(|node| attributes(node.op.chosen())).sum::<usize>()
             + attributes(case.options.chosen()),
         elements: types.elements(),

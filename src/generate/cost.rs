@@ -1,0 +1,56 @@
+//! What a graph costs on an emulated GPU.
+
+use super::config::{ROWS, SUMS};
+use crate::case::Case;
+use crate::ir::{Node, Op, TensorType, Types};
+
+/// The CPU seconds that Oclgrind takes, as measured: for a product in a tile, a row, a sum and any other element.
+const SECONDS: [f64; 4] = [4e-6, 8e-3, 1e-3, 2e-5];
+/// What the runs of one graph may take together, and what one of them may.
+const SECONDS_FOR_RUNS: f64 = 0.3;
+const SECONDS_FOR_ONE: f64 = 0.55;
+
+fn seconds(node: &Node, types: &Types) -> f64 {
+    let ([product, row, sum, element], name) = (SECONDS, node.op.name());
+    let (x, result) = (&types[node.inputs[0]], &types[node.outputs[0]]);
+    let last = |ty: &TensorType| ty.shape.last().copied().unwrap_or(1);
+    // A schedule pads a product to whole tiles, of which these are the largest.
+    let tiled = |count: usize, columns: usize, depth: usize| {
+        let rows = (result.size() / columns / count).max(1);
+        (count * rows.next_multiple_of(32) * columns.next_multiple_of(64) * depth.next_multiple_of(16)) as f64 * product
+    };
+    match node.inputs.get(1).map(|weight| &types[*weight]) {
+        Some(weight) if name.starts_with("conv") => {
+            let channels = if matches!(node.op, Op::Tflite(_)) { last(result) } else { result.shape[1] };
+            tiled(1, channels, weight.size().div_ceil(channels))
+        }
+        Some(right) if ["matmul", "linear", "gemm"].iter().any(|part| name.contains(part)) => {
+            let count: usize = right.shape.iter().rev().skip(2).product();
+            let is_vector = right.rank() == 1 || result.size() == count * last(result);
+            if is_vector { result.size() as f64 * sum } else { tiled(count, last(result), last(x)) }
+        }
+        _ if ROWS.contains(&name) || name == "reduce_min" => {
+            let axis = node.op.attributes().get("axis").and_then(|axis| axis.as_i64());
+            let length = axis.and_then(|axis| x.shape.get(axis.rem_euclid(x.rank().max(1) as i64) as usize));
+            result.size().min(x.size() / length.unwrap_or(&1)) as f64 * row
+        }
+        _ if SUMS.contains(&name) || name.contains("pool") => result.size() as f64 * sum,
+        _ => result.size() as f64 * element,
+    }
+}
+
+/// An estimate of how long one run of a case takes on an emulated GPU.
+fn seconds_to_emulate(case: &Case) -> f64 {
+    let types = case.graph.types(case.dialect());
+    types.map_or(0.0, |types| case.graph.nodes.iter().map(|node| seconds(node, &types)).sum())
+}
+
+/// Whether a campaign can afford to run it where it is to run.
+pub fn is_affordable(case: &Case) -> bool {
+    !case.options.is_emulated() || seconds_to_emulate(case) <= SECONDS_FOR_ONE
+}
+
+/// How many inputs a case gets on an emulated GPU. What breaks a schedule is a size and not a value, so one may do.
+pub fn samples(case: &Case) -> usize {
+    ((SECONDS_FOR_RUNS / seconds_to_emulate(case)) as usize).clamp(1, 8)
+}
