@@ -69,6 +69,12 @@ impl Change {
         self.is_in_python() && self.files.iter().all(|file| Route::ALL.iter().any(|route| route.imports_with(file)))
     }
 
+    /// Whether it may be in code that only a GPU's kernels go through.
+    pub fn needs_gpus(&self) -> bool {
+        let is_near = |file: &String| ["s_tir/", "tirx/", "backend/"].iter().any(|folder| file.contains(folder));
+        !self.libraries.is_empty() || self.files.iter().any(is_near)
+    }
+
     /// Whether a campaign needs this route to reach it.
     pub fn needs(&self, route: Route) -> bool {
         !self.is_in_importers() || self.files.iter().any(|file| route.imports_with(file))

@@ -33,12 +33,14 @@ struct Bucket {
     op: Option<&'static str>,
     /// The operator of the earlier guilty step, if there is one.
     inherited_from: Option<&'static str>,
+    is_on_gpu: bool,
 }
 
 impl Bucket {
     fn of(bug: &Bug) -> Self {
         let inherited_from = bug.violation().and_then(|violation| violation.inherited_from);
-        Self { route: bug.case.route, signature: Signature::of(bug), op: bug.blamed_op(), inherited_from }
+        let (route, is_on_gpu) = (bug.case.route, bug.case.options.is_on_gpu());
+        Self { route, signature: Signature::of(bug), op: bug.blamed_op(), inherited_from, is_on_gpu }
     }
 
     /// The same for the buckets of which minimizing one may well explain the other.

@@ -264,6 +264,7 @@ fn a_panic_on_one_graph_costs_that_graph_and_hangs_no_job() {
 fn plan(routes: &[Route], budget: Budget) -> Plan {
     Plan {
         constraints: routes.iter().copied().map(Constraints::new).collect(),
+        gpu_route: None,
         budget,
         seed: 0,
         shard: 0,
@@ -285,11 +286,25 @@ fn each_route_gets_exactly_its_cases() {
     let routes = [Route::OnnxRelax, Route::OnnxRelay];
     let (mut schedule, mut ledger, mut counts) =
         (Schedule::new(&plan(&routes, Budget::Cases(7))), Ledger::new(&store, known), [0; 2]);
-    while let task @ Task::Fuzz(route, count) = schedule.next(&mut ledger).unwrap() {
-        counts[usize::from(route == routes[1])] += count;
+    while let task @ Task::Fuzz(lane, count) = schedule.next(&mut ledger).unwrap() {
+        counts[usize::from(lane.route == routes[1])] += count;
         schedule.finished(&task, Duration::ZERO);
     }
     assert_eq!(counts, [7, 7]);
+}
+
+#[test]
+fn emulated_gpus_get_a_quarter_of_the_time_of_relax() {
+    let ((store, _folder), known) = (store(), &Known::default());
+    let routes = [Route::OnnxRelax, Route::TorchRelax, Route::OnnxRelay];
+    let plan = Plan { gpu_route: Some(routes[0]), ..plan(&routes, Budget::Time(Duration::from_secs(3600))) };
+    let (mut schedule, mut ledger, mut seconds) = (Schedule::new(&plan), Ledger::new(&store, known), 0);
+    for _ in 0..600 {
+        let task = schedule.next(&mut ledger).unwrap();
+        seconds += u32::from(matches!(task, Task::Fuzz(lane, _) if lane.is_for_gpus));
+        schedule.finished(&task, Duration::from_secs(1));
+    }
+    assert!((95..=100).contains(&seconds), "{seconds} of Relax's 400");
 }
 
 #[test]

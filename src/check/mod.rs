@@ -10,6 +10,7 @@ mod blocker;
 mod cut;
 mod difference;
 mod drift;
+mod emulation;
 mod entry;
 mod file;
 mod layer;

@@ -2,6 +2,7 @@
 
 use itertools::Itertools;
 
+use super::emulation::excess;
 use super::entry::{EntryPoint, graver};
 use super::file::Inputs;
 use super::session::{Outputs, Session};
@@ -65,6 +66,9 @@ fn of_entry(
         Ok(described) => described,
         Err(stop) => return Ok((ModelVerdict::stopped(route, stop), vec![])),
     };
+    if let Some(excess) = session.options.kernel_engine().and_then(|engine| excess(&model, engine, harness.timeout)) {
+        return Err(Error::Input(excess));
+    }
     let run = |harness: &mut Harness| run_plain(harness, session, &samples, may_choose_executor);
     let (plain, aside) = harness.confirmed(route, |_| false, run)?;
     let entry = EntryPoint { session, inputs, samples: &samples, first: &model };
@@ -78,7 +82,9 @@ fn of_entry(
         checked.detail +=
             ", but a call changes its buffers, and without its layers nothing shows whether TVM keeps them";
     }
+    let emulation = session.options.device.iter().find_map(|device| device.emulation());
     let notes = [
+        emulation.map(|emulation| format!("No GPU was used: this ran {emulation}.")),
         (session.options.executor != asked).then(|| {
             "It ran in Relay's VM, since the graph executor takes neither run-time shapes nor branches.".to_string()
         }),

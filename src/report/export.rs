@@ -39,7 +39,9 @@ impl Export {
     /// The forms that a case has, its own model's first.
     pub fn of(case: &Case) -> Vec<Self> {
         let named = |extension: &&str| Self::from_str(extension, false).expect("each source's files can be exported");
-        let models = case.route.frontend().exports(&case.options).iter().map(named);
+        // No file holds the kernel of a packed layer.
+        let models =
+            case.route.frontend().exports(&case.options).iter().filter(|_| !case.graph.has_packed()).map(named);
         // A library is for this machine, and exporting it must run no build script.
         let is_stock = case.options.device.is_none() && case.options.build.is_none();
         // quantfuzz-native passes a function the case's inputs and nothing else.
@@ -88,7 +90,8 @@ fn test(harness: &mut Harness, case: &Case) -> Result<(String, String)> {
     let finding = Finding::with_standing(bug.clone(), standing, harness.versions(case.route)?);
     let format = case.route.frontend().exports(&case.options)[0];
     let spell = || call::<Vec<Spelled>>(harness, &bug.case, "spell", json!({"extension": format}));
-    let model = (!case.graph.has_opaque()).then(spell).transpose()?.and_then(|mut spelled| spelled.pop());
+    let is_spelled = !case.graph.has_opaque() && !case.graph.has_packed();
+    let model = is_spelled.then(spell).transpose()?.and_then(|mut spelled| spelled.pop());
     let text = short_test(&finding, model)?.map_or_else(|| pytest(&finding), Ok)?;
     Ok((format!("test_{}.py", finding.id.replace('-', "_")), text))
 }

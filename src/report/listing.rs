@@ -70,6 +70,21 @@ fn with_plain_runner(script: &str) -> String {
     }
 }
 
+/// The script for a real GPU in place of the emulated one.
+fn on_real_gpu(script: &str) -> Option<String> {
+    let (front, within) = script.split_once("\nwith Emulator(")?;
+    let within = within.lines().skip(1).map(|line| line.strip_prefix("    ").unwrap_or(line)).join("\n");
+    let (passes, arguments) = within.rsplit_once("run = emulator.runner(")?;
+    let (executable, weights) = match arguments.rsplit_once(", params.get(") {
+        Some((executable, _)) => (executable, "[*inputs, *(x.numpy() for x in params.get(\"main\", []))]"),
+        None => (arguments.strip_suffix(')')?, "inputs"),
+    };
+    Some(format!(
+        "{front}\n{passes}gpu = tvm.device(target.kind.name)\nvm = relax.VirtualMachine({executable}, gpu)\n\
+         run = lambda *inputs: vm[\"main\"](*(tvm.runtime.tensor(x, gpu) for x in {weights}))"
+    ))
+}
+
 /// A case's program as statements, which define `run` at the end.
 pub struct Statements {
     /// Its constants and classes, and its other functions.
@@ -120,7 +135,8 @@ impl Listing {
             let arguments = program::arguments(case, types, sample);
             format!("print(run({}{}))", &arguments[1..arguments.len() - 1], further_arguments(case))
         };
-        let script = format!("{}\n\n{building}\n{}", definitions.join("\n\n"), with_plain_runner(&compiling));
+        let compiling = on_real_gpu(&compiling).unwrap_or_else(|| with_plain_runner(&compiling));
+        let script = format!("{}\n\n{building}\n{compiling}", definitions.join("\n\n"));
         let script = [script].into_iter().chain((0..case.samples.len()).map(run)).join("\n");
         let (imports, helpers) = program::with_prelude(&script);
         Ok(Self { preamble: format!("{imports}\n\n\n{helpers}").trim_end().into(), script })

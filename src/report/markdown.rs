@@ -5,8 +5,9 @@ use itertools::Itertools;
 use super::listing::Listing;
 use crate::error::Result;
 use crate::oracle::{Kind, Symptom};
-use crate::target::Tvm;
-use crate::triage::{Finding, Suspect};
+use crate::runner::Stage;
+use crate::target::{Device, Tvm};
+use crate::triage::{Finding, Kernel, Suspect};
 
 const SHOWN_SUSPECTS: usize = 3;
 /// A longer script is left to `repro.py`.
@@ -104,6 +105,32 @@ fn cause(finding: &Finding) -> String {
     if text.is_empty() { text } else { format!("### Cause\n\n{text}\n\n") }
 }
 
+/// Which schedule ran and as what, the faulty lines, and how to run it on hardware. Empty unless an emulator ran.
+fn kernel(finding: &Finding) -> String {
+    let has_run = finding.bug.stage().is_none_or(|stage| stage == Stage::Run);
+    let Some(emulation) = finding.bug.case.options.device.as_ref().and_then(Device::emulation).filter(|_| has_run)
+    else {
+        return String::new();
+    };
+    let lines = |kernel: &Kernel| {
+        let rule = if kernel.rule.is_empty() { String::new() } else { format!(", from dlight's {} rule", kernel.rule) };
+        let part = if kernel.line > 0 { "The marked line is at fault" } else { "This is how it ends" };
+        format!(
+            "{}. {part}:\n\n{}\n\n",
+            escape(&format!("The kernel is {}{rule}", kernel.name)),
+            code(&kernel.excerpt())
+        )
+    };
+    let memory = "An invalid access or a race may leave the values right, so run it under a checker: \
+        `compute-sanitizer` for CUDA, `MTL_SHADER_VALIDATION=1` for Metal, or `oclgrind --data-races` for OpenCL.";
+    format!(
+        "### Kernel\n\nNo GPU was used: this ran {}. {}The script below is for a real GPU, and `repro.py` needs \
+         none. {memory}\n\n",
+        escape(&emulation),
+        finding.kernel.as_ref().map(lines).unwrap_or_default(),
+    )
+}
+
 fn steps(finding: &Finding, Listing { preamble, script }: &Listing) -> String {
     let whole = "`repro.py` checks the result too, and prints a line that starts with `BUG:`.";
     if script.len() > LONGEST_SCRIPT {
@@ -146,12 +173,13 @@ pub fn report(finding: &Finding) -> Result<String> {
     Ok(format!(
         "# {title}\n\n\
          ### Expected behavior\n\n{expected}\n\n\
-         ### Actual behavior\n\n{actual}\n\n{cause}\
+         ### Actual behavior\n\n{actual}\n\n{cause}{kernel}\
          ### Environment\n\nTVM {tvm}{others}, on {os} {arch}. Found by quantfuzz {version} as `{id}`.\n\n\
          ### Steps to reproduce\n\n{steps}\n\n\
          ### Triage\n\n{narrowing}\n",
         title = title(finding, listing),
         cause = cause(finding),
+        kernel = kernel(finding),
         steps = steps(finding, listing),
         tvm = escape(&versions.tvm)
             + &versions.installation.revision().map(|own| format!(" ({own})")).unwrap_or_default(),

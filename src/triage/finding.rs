@@ -6,6 +6,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::fixes::Fix;
+use super::kernels::Kernel;
 use super::locate::{self, Location};
 use super::same::{Signature, is_recorded};
 use super::variations::Variation;
@@ -26,6 +27,8 @@ pub struct Finding {
     pub first_seen_s: f64,
     pub variations: Vec<Variation>,
     pub location: Location,
+    /// The guilty kernel, on an emulated GPU.
+    pub kernel: Option<Kernel>,
     pub versions: Versions,
     /// The time limit under which it showed.
     pub timeout: Duration,
@@ -48,7 +51,20 @@ impl Finding {
     pub fn with_standing(bug: Bug, standing: Standing, versions: Versions) -> Self {
         let (id, title) = (standing.id(&bug), standing.title(&bug));
         let ((first_seen_s, variations, location, base, fix), timeout) = (Default::default(), Harness::TIMEOUT);
-        Self { id, title, bug, standing, first_seen_s, variations, location, versions, timeout, base, fix }
+        Self {
+            id,
+            title,
+            bug,
+            standing,
+            first_seen_s,
+            variations,
+            location,
+            versions,
+            timeout,
+            base,
+            fix,
+            kernel: None,
+        }
     }
 
     pub fn expected(&self) -> Expected {

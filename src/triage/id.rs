@@ -7,6 +7,8 @@ use itertools::Itertools;
 use crate::case::{Case, Feature, all_features};
 use crate::digest;
 use crate::oracle::{Bug, Kind, Symptom};
+use crate::runner::Stage;
+use crate::target::{Device, Key};
 
 /// The version of these rules, which a stored case names beside its id.
 pub const VERSION: u32 = 2;
@@ -74,12 +76,22 @@ impl Fingerprint {
 /// What goes wrong, and for a minimized bug what else it needs.
 pub fn title(bug: &Bug, is_minimal: bool) -> String {
     let (features, title) = (all_features(&bug.case), bug.title());
-    let is_notable =
-        |feature: &&Feature| **feature != Feature::Quantized && !features.iter().any(|other| other.implies(feature));
+    let device = bug.case.options.device.as_ref().filter(|device| device.emulated);
+    // Until it runs, all is done as for the real GPU.
+    let emulation = match bug.stage() {
+        None | Some(Stage::Run) => device.and_then(Device::emulation),
+        Some(_) => device.map(Device::schedule),
+    };
+    let is_said = |feature: &Feature| match feature {
+        Feature::Option(Key::Device | Key::Pipeline, _) | Feature::Wgsl => emulation.is_some(),
+        _ => *feature == Feature::Quantized,
+    };
+    let is_notable = |feature: &&Feature| !is_said(feature) && !features.iter().any(|other| other.implies(feature));
     let notable = features.iter().filter(is_notable).map(Feature::title).sorted().dedup();
     let operators = bug.case.graph.operators().map(|node| node.op.name()).filter(|op| Some(*op) != bug.blamed_op());
     let needs = operators.unique().map(String::from).chain(notable).join(", ");
-    if needs.is_empty() || !is_minimal { title } else { format!("{title} (with {needs})") }
+    let title = if needs.is_empty() || !is_minimal { title } else { format!("{title} (with {needs})") };
+    [title].into_iter().chain(emulation).join(", under ")
 }
 
 /// `name`, `name-2`, `name-3` and so on: the names to try where the earlier ones are taken.

@@ -8,6 +8,7 @@ mod general;
 pub mod id;
 #[cfg(test)]
 pub mod id_tests;
+mod kernels;
 pub mod locate;
 mod minimize;
 pub mod reduce;
@@ -23,6 +24,7 @@ pub use culprit::crashing_op;
 pub use evidence::Evidence;
 pub use finding::*;
 pub use id::*;
+pub use kernels::Kernel;
 pub use locate::*;
 pub use minimize::{Minimized, Watcher, shrink};
 pub use repeat::{MOST_PROCESSES, RUNS_PER_PROCESS, revisit};

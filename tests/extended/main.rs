@@ -7,6 +7,7 @@ mod common;
 mod deployed;
 mod fixes;
 mod gate;
+mod gpu;
 mod page;
 mod setup;
 mod stored;
