@@ -80,8 +80,9 @@ fn an_element_that_is_never_written_is_a_wrong_result() {
 
 #[test]
 fn what_the_emulator_lacks_is_never_tvms_fault() {
-    let folder = scratch();
-    let half = write(&folder, "half.json", packed(json!({}), 4, false).replace("float32", "float16"));
+    let models = build_models("relax", "emulated.py", &[]);
+    assert_refused(quantfuzz("check --emulate", &[&models.join("large.onnx")]), "too large to emulate");
+    let half = models.join("half.onnx");
     assert_result(&quantfuzz("check --target cuda --emulate", &[&half]), 3, json!({"verdict": "undecided"}));
     let ran = quantfuzz("check --target webgpu", &[&half]);
     assert_eq!(ran.status, 0, "{}", ran.json);
