@@ -23,6 +23,7 @@ def evaluate(trace: Trace, node: Any, values: list[Any]) -> list[Any]:
     if kind == "prim::Constant":
         return [trace.hold(name, node.output().toIValue())]
     if kind == "prim::GetAttr":
+        name = ".".join([*modules, node.s("name")])
         return [trace.attribute(name, getattr(values[0], node.s("name")))]
     if kind in ("prim::ListConstruct", "prim::TupleConstruct"):
         return [values]

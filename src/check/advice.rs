@@ -3,7 +3,7 @@
 use itertools::Itertools;
 
 use super::session::Session;
-use super::stopped::{Found, front, stage, steps};
+use super::stopped::{Found, front, stage, steps_of};
 use crate::error::Result;
 use crate::frontend::Model;
 use crate::ir::Framework;
@@ -60,21 +60,31 @@ fn with(session: &Session, remedies: &[Remedy]) -> Session {
     changed
 }
 
+fn runs_whole(harness: &mut Harness, session: &Session, model: &Model, remedies: &[Remedy]) -> Result<bool> {
+    let mut changed = with(session, remedies);
+    changed.changes.fixes_sizes |= remedies.contains(&Remedy::FixSizes);
+    Ok(changed.run(harness, &[model.feeds()], None, Stage::Run)?.is_ok())
+}
+
 fn in_words(remedies: &[Remedy]) -> String {
     format!("With {},", remedies.iter().map(|remedy| remedy.words()).join(", and "))
 }
 
 /// The first set of remedies with which TVM runs the model up to a blocker's node, while the others are replaced.
+/// Where no node is blamed, it must run the whole model.
 fn remedies(harness: &mut Harness, session: &Session, model: &Model, all: &[Found], at: usize) -> Result<Vec<Remedy>> {
     let (found, mut model) = (&all[at], model.clone());
     let others = all.iter().flat_map(|other| &other.nodes).filter(|node| !found.nodes.contains(node));
     model.replace(others.copied().collect_vec());
-    let steps = steps(session, &model);
-    let Some(last) = steps.iter().position(|step| found.nodes.first().is_some_and(|node| step.nodes.contains(node)))
-    else {
-        return Ok(vec![]);
-    };
+    let steps = steps_of(session, &model);
+    let last = steps.iter().position(|step| found.nodes.first().is_some_and(|node| step.nodes.contains(node)));
     for set in candidates(session, &model, found.blocker.blamed_op.as_deref().unwrap_or_default()) {
+        let Some(last) = last else {
+            if runs_whole(harness, session, &model, &set)? {
+                return Ok(set);
+            }
+            continue;
+        };
         let (mut changed, mut part) = (with(session, &set), front(&model, &steps[..=last]));
         part.is_symbolic &= !set.contains(&Remedy::FixSizes);
         changed.options.fast_codegen |= stage(found.stop()) == Stage::Convert;
@@ -99,9 +109,6 @@ pub fn advise(harness: &mut Harness, session: &Session, model: &Model, found: &m
     if all.is_empty() {
         return Ok(None);
     }
-    let mut changed = with(session, &all);
-    changed.changes.fixes_sizes |= all.contains(&Remedy::FixSizes);
     let cause = if all == [Remedy::FixSizes] { "It fails only with symbolic sizes. " } else { "" };
-    let runs = changed.run(harness, &[model.feeds()], None, Stage::Run)?.is_ok();
-    Ok(runs.then(|| format!("{cause}{} TVM runs it.", in_words(&all))))
+    Ok(runs_whole(harness, session, model, &all)?.then(|| format!("{cause}{} TVM runs it.", in_words(&all))))
 }

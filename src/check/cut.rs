@@ -155,7 +155,7 @@ impl Cutter<'_> {
         let holds_weights =
             holds_weights || self.lowering.route.dialect(&self.lowering.options).framework == Framework::Torch;
         let piece = self.lowering.file(&content, inputs, outputs, blamed.map_or("model", |node| &node.op));
-        Ok(piece.map(|piece| Piece { holds_weights, ..piece }))
+        Ok(piece.map(|piece| Piece { holds_weights: holds_weights || piece.holds_weights, ..piece }))
     }
 
     /// The piece, if it shows the bug. That of a model with state runs twice.

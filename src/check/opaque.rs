@@ -216,6 +216,7 @@ impl Lowering<'_> {
                 .map(|ty| if is_plain { TensorType::new(ty.shape.clone(), Element::plain(ty.dtype())) } else { ty });
             let id = ty.and_then(|ty| builder.draft.given(name, ty, Data::of(&stored.read().ok()?), true));
             arguments.push(if id.is_some() { json!({"operand": operands.len()}) } else { stored.literal().ok()? });
+            builder.draft.holds_weights |= id.is_none() && stored.size() > 0;
             operands.extend(id);
         }
         let stored = |name: &String| &self.model.tensors[name];

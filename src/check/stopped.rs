@@ -51,7 +51,7 @@ pub fn stage(stop: &Stop) -> Stage {
     }
 }
 
-pub fn steps(session: &Session, model: &Model) -> Vec<Step> {
+pub fn steps_of(session: &Session, model: &Model) -> Vec<Step> {
     Plan::of_nodes(model, session.has_integer_regions()).with_effects()
 }
 
@@ -145,7 +145,7 @@ fn failing_nodes(
 
 /// The node at which TVM stops.
 pub fn locate(harness: &mut Harness, session: &Session, model: &Model, stop: &Stop) -> Result<Found> {
-    let steps = steps(session, model);
+    let steps = steps_of(session, model);
     // Each part of a model that hangs would take the whole time limit, so only `minimize` looks into that.
     let is_sought = stop.verdict() != Verdict::Timeout;
     let found = is_sought.then(|| first_stopping(harness, session, model, &steps, stop)).transpose()?.flatten();
@@ -205,7 +205,7 @@ pub fn look_behind(
             return Ok(Some("no node is blamed for the last".into()));
         }
         model.replace(failing);
-        let (steps, route) = (steps(session, model), session.route);
+        let (steps, route) = (steps_of(session, model), session.route);
         let run = |harness: &mut Harness| {
             Ok(session.stop(harness, model, &front(model, &steps), Stage::Run)?.map_or(Ok(()), Err))
         };

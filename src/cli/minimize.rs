@@ -127,7 +127,7 @@ struct MinimizedModel {
 pub fn cut_out(harness: &mut Harness, occurrence: Option<&Occurrence>) -> Result<Cut> {
     let cut = occurrence.map(|occurrence| check::cut(harness, occurrence)).transpose()?.flatten();
     let most = LARGEST_EXCERPT >> 20;
-    cut.with_context(|| format!("the bug needs more than {most} MB of the model, or does not show in every run"))
+    cut.with_context(|| format!("no case can hold the bug: it needs over {most} MB of the model or code in it, or it shows only now and then"))
 }
 
 fn minimize_model(
