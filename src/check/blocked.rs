@@ -56,9 +56,8 @@ impl EntryPoint<'_> {
         let mut found = vec![stopped::locate(harness, session, &model, &stop)?];
         let first = &found[0].blocker;
         checked.blamed.clone_from(&first.blamed_op);
-        checked
-            .detail
-            .extend(first.node.iter().zip(&first.blamed_op).map(|(node, op)| format!("; at the node {node} ({op})")));
+        let place = first.node.iter().zip(&first.blamed_op);
+        checked.detail.extend(place.map(|(node, op)| format!("; at the node {node} ({op})")));
         checked.detail.extend((self.samples.len() > 1).then(|| self.place(sample)));
         let mut behind = None;
         if let Some(announce) = self.inputs.on_blocker {

@@ -11,7 +11,7 @@ use super::subject::{Exposed, ModelSubject};
 use super::verdict::ModelVerdict;
 use crate::case::Verdict;
 use crate::error::Result;
-use crate::frontend::{Feeds, Model, Tensors};
+use crate::frontend::{Feeds, Model, Node, Tensors};
 use crate::oracle::{Depth, Harness, Stop, judge_stepwise};
 
 /// Layers are judged on as many inputs as have about this many elements in all their tensors,
@@ -72,7 +72,9 @@ impl EntryPoint<'_> {
             let state = first.state.iter().filter_map(|state| first.tensors.get_key_value(&state.name));
             model.initial = state.map(|(name, stored)| (name.clone(), stored.clone())).collect();
             let replaced = first.replaced.iter().map(|at| &first.nodes[*at].outputs).collect_vec();
-            model.replace(model.nodes.iter().positions(|node| replaced.contains(&&node.outputs)).collect_vec());
+            let is_replaced =
+                |node: &Node| replaced.contains(&&node.outputs) || node.is_arbitrary && !replaced.is_empty();
+            model.replace(model.nodes.iter().positions(is_replaced).collect_vec());
             if first.outputs.iter().all(|name| model.tensors.contains_key(name)) && !replaced.is_empty() {
                 model.outputs.clone_from(&first.outputs);
             }
@@ -169,16 +171,19 @@ impl EntryPoint<'_> {
         for group in described.chunks(if is_apart { 1 } else { count }) {
             match Exposed::new(tensors(group)).run(harness, self.session, &group[0], &group[0].outputs)? {
                 Ok(outputs) => tvm.extend(outputs),
+                // Behind a blocker, the inputs so far still have layers to judge.
+                Err(_) if !tvm.is_empty() && !model.replaced.iter().all(|at| model.nodes[*at].is_arbitrary) => break,
                 Err(stop) => {
                     let reason = format!("with the framework's tensors in it, it does not run: {}", stop.reason());
                     return Ok(ModelVerdict::stopped(route, Stop::Unjudged(Verdict::Undecided, reason)));
                 }
             }
         }
-        let (calls, framework) = (tensors(&described), described.iter().map(Model::returned).collect());
+        let (count, described) = (tvm.len(), &described[..tvm.len()]);
+        let (calls, framework) = (tensors(described), described.iter().map(Model::returned).collect());
         let survey = Survey::new(model, &self.samples[..count], tvm, framework);
         let mut checked = self.judge_layers(harness, &(0..count).collect_vec(), &calls, &survey.tvm)?;
-        let note = || format!("Only {count} of {} inputs were judged; --layerwise asks for more.", self.samples.len());
+        let note = || format!("Only the first {count} of {} inputs were judged.", self.samples.len());
         checked.notes.extend((count < self.samples.len()).then(note));
         Ok(ModelVerdict { survey, ..checked })
     }

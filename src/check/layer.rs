@@ -129,8 +129,9 @@ impl LayerJudge<'_> {
 
     /// The ruling on a step that has no legal values, by its first result that is too far from the framework's.
     fn by_framework(&self, step: &Step, actual: &[Stored], expected: &[Stored], nudged: Nudged) -> Result<Ruled> {
-        // A legal flip inside such a step may move its results by any amount.
-        let is_long = self.is_end_to_end || step.nodes(self.lowering.model).any(|node| node.composite);
+        // A legal flip inside such a step may move its results by any amount, and so may a random number.
+        let is_long =
+            self.is_end_to_end || step.nodes(self.lowering.model).any(|node| node.composite || node.is_arbitrary);
         for (at, name, tvm, theirs) in izip!(0.., &step.results, actual, expected) {
             if let Some(fault) = malformed(name, tvm, theirs) {
                 return Ok((Ruling::Guilty, Some(fault)));
