@@ -1,24 +1,17 @@
-//! A model on all its inputs: one compile, the outputs of each, and the layers of those that drift most.
+//! A model file on all its inputs, and through each of its entry points.
 
+use itertools::Itertools;
+
+use super::entry::{EntryPoint, graver};
 use super::file::Inputs;
-use super::outputs::Survey;
 use super::session::{Outputs, Session};
-use super::stopped::{bisect, explain};
-use super::subject::{Exposed, ModelSubject};
 use super::verdict::ModelVerdict;
 use crate::case::Verdict;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::frontend::{Feeds, Model};
-use crate::oracle::{Depth, Harness, Stop, judge_stepwise};
+use crate::oracle::{Harness, Stop};
 use crate::runner::Stage;
 use crate::target::{Executor, Key};
-
-/// Layers are judged on as many inputs as have about this many elements in all their tensors,
-const MOST_ELEMENTS: usize = 1 << 25;
-/// on at least this many,
-const FEWEST_JUDGED: usize = 2;
-/// and on no more than have this many layers in all, since the framework loads each apart.
-const MOST_LAYERS: usize = 4096;
 
 /// Runs the model as it is. Where Relay's graph executor cannot, and the user named none, the VM does.
 fn run_plain(
@@ -42,59 +35,64 @@ fn run_plain(
     session.run(harness, samples, None, Stage::Run)
 }
 
-/// The first sample on which TVM stops, where it stops on them all together.
-fn first_stopping(harness: &mut Harness, session: &Session, samples: &[Feeds], stop: &Stop) -> Result<usize> {
-    let is_early =
-        matches!(stop, Stop::Bug(crash) if crash.failure.stage != Stage::Run) || stop.verdict() == Verdict::Unsupported;
-    if samples.len() == 1 || is_early && session.run(harness, &samples[..1], None, Stage::Run)?.is_err() {
-        return Ok(0);
+/// The samples that the model is called on, and its call on the first.
+fn described(harness: &mut Harness, session: &Session, inputs: &Inputs) -> Result<Result<(Vec<Feeds>, Model), Stop>> {
+    let described = match session.samples(harness, inputs)? {
+        Ok(samples) => session.describe(harness, &samples[..1])?.map(|model| (samples, model)),
+        Err(stop) => Err(stop),
+    };
+    let Ok((mut samples, model)) = described else { return Ok(described) };
+    if !inputs.feeds.is_empty() {
+        let fed: Vec<_> =
+            inputs.feeds.iter().map(|feed| feed.pairs(&model.outputs, &model.inputs)).flatten_ok().try_collect()?;
+        samples = session.decoded(harness, &samples, &fed, inputs.steps)?;
     }
-    bisect(0, samples.len(), |count| Ok(session.run(harness, &samples[..count], None, Stage::Run)?.is_err()))
+    if samples.len() == 1 && model.has_state() {
+        samples.push(samples[0].clone());
+    }
+    Ok(Ok((samples, model)))
 }
 
-fn affordable(model: &Model) -> usize {
-    let elements: usize = model.tensors.values().map(|tensor| tensor.size()).sum();
-    (MOST_ELEMENTS / elements.max(1)).min(MOST_LAYERS / model.nodes.len().max(1)).max(FEWEST_JUDGED)
-}
-
-/// How much a verdict on one input says, beside those on the others.
-fn gravity(verdict: Verdict) -> usize {
-    let mild = [Verdict::Match, Verdict::Rounding, Verdict::ReferenceFault, Verdict::Undecided, Verdict::Unsupported];
-    mild.iter().position(|other| *other == verdict).unwrap_or(mild.len())
-}
-
-fn judge(harness: &mut Harness, mut subject: ModelSubject) -> Result<ModelVerdict> {
-    let judged = judge_stepwise(&mut subject, harness, Depth::EveryStep, |_| false)?;
-    Ok(ModelVerdict::concluded(subject.session.route, subject.model, judged))
-}
-
-/// The gravest verdict on the chosen samples, and the sample that it is for.
-fn judge_layers(
+/// The verdict on the entry point that TVM imports, and the keys of the file's other signatures.
+fn of_entry(
     harness: &mut Harness,
-    session: &Session,
-    survey: &Survey,
-    chosen: &[usize],
-    first: Model,
-) -> Result<(ModelVerdict, usize)> {
-    let mut exposed = Exposed::new(chosen.iter().map(|sample| survey.samples[*sample].clone()).collect());
-    let mut gravest: Option<(ModelVerdict, usize)> = None;
-    for (place, &sample) in chosen.iter().enumerate() {
-        let model = if sample == 0 { Ok(first.clone()) } else { session.describe(harness, &survey.samples[sample])? };
-        let checked = match model {
-            Ok(model) => {
-                let plain = survey.tvm[sample].clone();
-                judge(harness, ModelSubject::new(session, &model, plain, &mut exposed, place))?
-            }
-            Err(stop) => ModelVerdict::stopped(session.route, stop),
-        };
-        if checked.verdict.is_bug() {
-            return Ok((checked, sample));
-        }
-        if gravest.as_ref().is_none_or(|(known, _)| gravity(checked.verdict) > gravity(known.verdict)) {
-            gravest = Some((checked, sample));
-        }
+    session: &mut Session,
+    inputs: &Inputs,
+    may_choose_executor: bool,
+) -> Result<(ModelVerdict, Vec<String>)> {
+    let (route, asked) = (session.route, session.options.executor);
+    let (samples, model) = match described(harness, session, inputs)? {
+        Ok(described) => described,
+        Err(stop) => return Ok((ModelVerdict::stopped(route, stop), vec![])),
+    };
+    let run = |harness: &mut Harness| run_plain(harness, session, &samples, may_choose_executor);
+    let (plain, aside) = harness.confirmed(route, |_| false, run)?;
+    let entry = EntryPoint { session, inputs, samples: &samples, first: &model };
+    let mut checked = match plain {
+        Ok(_) if !model.arbitrary().is_empty() => entry.of_arbitrary(harness)?,
+        Ok(outputs) => entry.of_outputs(harness, outputs)?,
+        Err(stop) => entry.of_stop(harness, stop)?,
+    };
+    if checked.verdict.is_correct() && model.changes_itself && model.nodes.iter().all(|node| node.composite) {
+        checked.verdict = Verdict::Undecided;
+        checked.detail +=
+            ", but a call changes its buffers, and without its layers nothing shows whether TVM keeps them";
     }
-    Ok(gravest.expect("a sample is chosen"))
+    let notes = [
+        (session.options.executor != asked).then(|| {
+            "It ran in Relay's VM, since the graph executor takes neither run-time shapes nor branches.".to_string()
+        }),
+        model.framework.as_ref().map(|own| format!("{} cannot run it, so {own} is the framework.", route.reference())),
+        model
+            .has_state()
+            .then(|| format!("It has state, so both sides made {} calls from the same start.", samples.len())),
+        (!model.left_out.is_empty())
+            .then(|| format!("TVM imports one entry point, so this was left out: {}.", model.left_out.join(", "))),
+        aside.map(|aside| format!("Before this, {aside}.")),
+    ];
+    checked.notes.extend(notes.into_iter().flatten());
+    checked.framework = model.framework.unwrap_or(checked.framework);
+    Ok((checked, model.signatures))
 }
 
 /// Says whether TVM is right on a model, and if not, where. The session is left as the verdict was reached.
@@ -104,54 +102,20 @@ pub fn checked(
     inputs: &Inputs,
     may_choose_executor: bool,
 ) -> Result<ModelVerdict> {
-    let route = session.route;
-    let described = match session.samples(harness, inputs)? {
-        Ok(samples) => session.describe(harness, &samples[0])?.map(|model| (samples, model)),
-        Err(stop) => Err(stop),
-    };
-    let (samples, model) = match described {
-        Ok(described) => described,
-        Err(stop) => return Ok(ModelVerdict::stopped(route, stop)),
-    };
-    let (count, asked) = (samples.len(), session.options.executor);
-    let framework = match count {
-        1 => vec![model.outputs.iter().map(|name| model.tensors[name].clone()).collect()],
-        _ => session.reference(harness, &samples)?,
-    };
-    let mut survey = Survey { samples, names: model.outputs.clone(), tvm: vec![], framework };
-    let run = |harness: &mut Harness| run_plain(harness, session, &survey.samples, may_choose_executor);
-    let (plain, aside) = harness.confirmed(route, |_| false, run)?;
-    let mut notes = Vec::from_iter((session.options.executor != asked).then(|| {
-        "It ran in Relay's VM, since the graph executor takes neither run-time shapes nor branches.".to_string()
-    }));
-    let left_out = model.left_out.join(", ");
-    notes.extend(
-        (!left_out.is_empty()).then(|| format!("TVM imports one entry point, so this was left out: {left_out}.")),
-    );
-    notes.extend(aside.map(|aside| format!("Before this, {aside}.")));
-    let (mut checked, sample) = match plain {
-        Ok(outputs) => {
-            survey.tvm = outputs.into_iter().map(|outputs| model.with_qparams(outputs)).collect();
-            survey.framework = survey.framework.into_iter().map(|outputs| model.with_qparams(outputs)).collect();
-            let judged = inputs.layerwise.unwrap_or_else(|| affordable(&model)).min(count);
-            notes.extend((judged < count).then(|| {
-                format!(
-                    "Layers were judged on the {judged} of {count} inputs that drift most; --layerwise asks for more."
-                )
-            }));
-            judge_layers(harness, session, &survey, &survey.worst_first()?[..judged], model)?
-        }
-        Err(stop) => {
-            let sample = first_stopping(harness, session, &survey.samples, &stop)?;
-            let model =
-                if sample == 0 { model } else { session.describe(harness, &survey.samples[sample])?.unwrap_or(model) };
-            (explain(harness, session, model, stop)?, sample)
-        }
-    };
-    checked.blame_in_region(harness, session)?;
-    if count > 1 && checked.verdict != Verdict::Match {
-        checked.detail += &format!("; on input {} of {count}", sample + 1);
+    let (mut checked, signatures) = of_entry(harness, session, inputs, may_choose_executor)?;
+    let (survey, seeded) = (std::mem::take(&mut checked.survey), inputs.seeded());
+    for key in signatures.into_iter().filter(|_| session.signature.is_none()) {
+        let mut other = session.clone();
+        other.signature = Some(key.clone());
+        let mut own = match of_entry(harness, &mut other, &seeded, may_choose_executor) {
+            Err(Error::Input(reason)) => {
+                ModelVerdict::stopped(session.route, Stop::Unjudged(Verdict::Undecided, reason))
+            }
+            own => own?.0,
+        };
+        own.detail += &format!("; in the signature {key}");
+        own.notes.push(format!("On seeded inputs, the signature {key} gives {}.", own.verdict));
+        checked = graver(checked, own);
     }
-    checked.notes.extend(notes);
     Ok(ModelVerdict { survey, ..checked })
 }

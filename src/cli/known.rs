@@ -4,8 +4,11 @@ use std::path::PathBuf;
 use std::sync::OnceLock;
 
 use anyhow::{Result, ensure};
+use itertools::Itertools;
 
 use super::skipping;
+use crate::case::Verdict;
+use crate::check::{self, Blocker};
 use crate::oracle::{Bug, Harness};
 use crate::store::{ModelRecord, load_cases, shipped};
 use crate::triage::{Known, KnownAs};
@@ -39,6 +42,27 @@ impl Knowledge {
         let shipped = self.shipped.get_or_init(|| Known::of(shipped().iter().map(|record| &record.case)));
         let named = if own[0].is_some() { own[0].clone() } else { name(shipped, first)? };
         Ok((named, own.iter().all(Option::is_some)))
+    }
+
+    /// Names the known bug of each blocker that is a bug. Gives the first one's bug as it was cut out, and whether the
+    /// user accepts them all. With `is_strict`, that takes each guilty layer.
+    pub fn explain_blockers(
+        &self,
+        harness: &mut Harness,
+        blockers: &mut [Blocker],
+        is_strict: bool,
+    ) -> Result<(Option<Bug>, bool)> {
+        let (mut cut_out, mut is_accepted) = (vec![], true);
+        for blocker in blockers.iter_mut().filter(|blocker| blocker.verdict.is_bug()) {
+            // To cut a hang out takes many more.
+            let most = if is_strict { usize::MAX } else { usize::from(blocker.verdict != Verdict::Timeout) };
+            let cuts = blocker.occurrences.iter().take(most).map(|occurrence| check::cut(harness, occurrence));
+            let bugs: Vec<_> = cuts.map_ok(|cut| cut.map(|cut| cut.bug)).try_collect()?;
+            let (known, is_explained) = self.explain(harness, &bugs)?;
+            (blocker.known, is_accepted) = (known, is_accepted && is_explained);
+            cut_out.push(bugs.into_iter().next().flatten());
+        }
+        Ok((cut_out.first().cloned().flatten(), is_accepted && !cut_out.is_empty()))
     }
 
     /// Whether a verdict on a model is one that the user has kept.
