@@ -51,3 +51,12 @@ fn check_tries_a_fix_whose_diff_applies_in_a_checkout_and_does_not_apply_twice()
     assert_refused(quantfuzz("patch --out", &[&checkout.path(), &RELU6]), "has no fix");
     assert_refused(quantfuzz("patch nothing --out", &[&checkout.path()]), "neither the id of a known bug");
 }
+
+#[test]
+fn a_campaign_names_the_fix_of_a_finding_as_its_cause() {
+    let out = scratch();
+    let line = "fuzz --route tflite-relax --ops softmax --no-corpus --cases 40 --seed 1 --jobs 1 --out";
+    let ran = quantfuzz(line, &[&out.path()]);
+    let causes: Vec<_> = findings(&ran).iter().map(|finding| text(&finding["cause"])).collect();
+    assert!(causes.contains(&"the fix tflite-softmax-beta"), "{causes:?}");
+}

@@ -12,7 +12,7 @@ use crate::generate::inputs;
 use crate::oracle::{Bug, Depth, Harness, Judgement, Kind};
 use crate::route::Route;
 use crate::runner::Stage;
-use crate::triage::{Finding, KnownAs, revisit};
+use crate::triage::{Finding, Fingerprint, KnownAs, revisit};
 
 /// On how many inputs a graph is tried whose wrong result may show on few.
 const SAMPLES: usize = 32;
@@ -181,6 +181,12 @@ impl Known {
             }
         }
         Ok(true)
+    }
+
+    /// The id of a known bug that crashes with the same error, where that error tells its own place.
+    pub fn with_error_of(&self, bug: &Bug) -> Option<String> {
+        let is_telling = bug.stage().is_some() && Fingerprint::of(bug).is_telling();
+        self.all().iter().find(|known| is_telling && known.is_like(bug)).map(|known| known.id.clone())
     }
 
     /// The known bug that explains a failure, if one does.
