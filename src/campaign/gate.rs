@@ -110,9 +110,12 @@ impl<'a> Gate<'a> {
 
     /// The id of the stored bug that explains a failure, if the base has that bug too.
     fn behind_a_fix(&self, harness: &mut Harness, bug: &Bug) -> Result<Option<String>> {
-        let (Explanation::Known(id), Some(base)) = (self.stored.explain(harness, bug)?, &mut harness.base) else {
-            return Ok(None);
+        let id = match self.stored.explain(harness, bug)? {
+            Explanation::Known(id) => Some(id),
+            // A fix lets new operators reach an old crash, and no stored case can have those.
+            Explanation::New(_) => self.stored.with_error_of(bug),
         };
+        let (Some(id), Some(base)) = (id, &mut harness.base) else { return Ok(None) };
         Ok(self.stored.is_on_base(base, &id)?.then_some(id))
     }
 
