@@ -33,10 +33,16 @@ pub fn complaint(log: &str) -> Option<&str> {
     log.lines().rfind(|line| COMPLAINT.is_match(line))
 }
 
+/// The user's environment may lack a package that only some of TVM needs. One of TVM's own modules is no such.
+fn lacks_a_package(Failure { kind, message, .. }: &Failure) -> bool {
+    message.contains("with: pip install ") || (kind == "ModuleNotFoundError" && !message.contains("named 'tvm"))
+}
+
 pub fn is_at_fault(crash: &Crash) -> bool {
     let Failure { kind, died, message, log, .. } = &crash.failure;
     KINDS.contains(&&**kind)
         || COMPLAINT.is_match(if *died { log } else { message })
+        || lacks_a_package(&crash.failure)
         // Relax calls the system's C++ compiler to load a module with no kernels.
         || crash.place().is_some_and(|place| place.contains("/cc.py:"))
 }
