@@ -7,7 +7,7 @@ use std::process::Command;
 use itertools::Itertools;
 
 use super::pip::{Pip, run};
-use super::provision;
+use super::{provision, system};
 use crate::error::{Error, Result};
 use crate::target::Tvm;
 use crate::target::device::emulator::{PINS, folder, server_source};
@@ -35,7 +35,15 @@ fn add_relax_runtime(compiler: &mut Command, python: &Path, scratch: &Path, buil
     eprintln!("It downloads Apache's wheels for aarch64 (95 MB), and keeps the runtime (7 MB).");
     let (pins, wheels) = (scratch.join("pins.txt"), scratch.join("wheels"));
     fs::write(&pins, PINS).map_err(Error::io(&pins))?;
-    let flags = ["--require-hashes", "--no-compile", "--platform", "manylinux_2_28_aarch64", "--target"];
+    let flags = [
+        "--require-hashes",
+        "--no-compile",
+        "--platform",
+        "manylinux_2_28_aarch64",
+        "--python-version",
+        "3.12",
+        "--target",
+    ];
     run(Pip::new(python, scratch)?.install().args(flags).arg(&wheels).arg("-r").arg(pins))?;
     compiler.arg("-I").arg(wheels.join("tvm_ffi/include")).arg("-L").arg(built);
     compiler.args(["-O1", "-Wl,--no-as-needed", "-Wl,-rpath,$ORIGIN"]);
@@ -66,7 +74,8 @@ pub fn ensure(tvm: Tvm) -> Result<PathBuf> {
     if folder.is_dir() {
         return Ok(folder);
     }
-    let python = provision::ensure(tvm)?;
+    // Relax's runtime comes from wheels, so a user with their own TVM needs no toolchain for it.
+    let python = if tvm == Tvm::Relax { system::installing_python()? } else { provision::ensure(tvm)? };
     let _lock = provision::lock(&folder, &format!("the aarch64 runtime of {tvm}"))?;
     if folder.is_dir() {
         return Ok(folder);
