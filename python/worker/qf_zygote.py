@@ -8,7 +8,7 @@ from __future__ import annotations
 import contextlib
 import faulthandler
 import gc
-import importlib
+import importlib.util
 import os
 import resource
 import select
@@ -147,7 +147,7 @@ def start(tvm_path: str | None, preload: list[str], watched: list[Message]) -> N
     warnings.simplefilter("ignore")
     if tvm_path:
         sys.path.insert(0, tvm_path)
-    if not any("torch" in name for name in preload):
+    if not any("torch" in name for name in preload) and importlib.util.find_spec("torch"):
         sys.meta_path.insert(0, torch)
     changed = Watch(watched)
     for name in preload:

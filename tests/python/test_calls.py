@@ -1,5 +1,7 @@
+import contextlib
 import multiprocessing
 import os
+import shutil
 import signal
 import subprocess
 import sys
@@ -83,6 +85,16 @@ def test_a_forked_child_and_threads_each_get_their_own_answers():
         assert forked.get(timeout=100) == "match"
 
 
+def test_an_edit_to_tvm_is_seen_by_the_next_call(tmp_path):
+    shutil.copytree(Path(tvm.__file__).parent, tmp_path / "tvm", copy_function=os.symlink)
+    assert quantfuzz.check(MODEL, X, tvm_path=tmp_path)
+    importer = tmp_path / "tvm/relax/frontend/onnx/onnx_frontend.py"
+    source = importer.read_text()
+    importer.unlink()
+    importer.write_text(source.replace("relax.op.nn.relu(", "relax.op.abs("))
+    assert quantfuzz.check(MODEL, X, tvm_path=tmp_path).blamed_op == "Relu"
+
+
 def test_bad_input_raises_and_the_next_call_works():
     with pytest.raises(quantfuzz.Error, match="unexpected argument '--no-such-flag'"):
         quantfuzz.check(MODEL, X, no_such_flag=True)
@@ -106,6 +118,20 @@ def test_a_model_that_was_not_judged_does_not_pass():
 
     with pytest.raises(AssertionError, match="NOT JUDGED"):
         assert_legal(MODEL, X, build=refusing)
+
+
+def test_a_package_that_the_environment_lacks_is_no_bug_of_tvms():
+    result = quantfuzz.check(MODEL, X, passes="MetaSchedule")
+    assert result.verdict == "undecided" and "pip install psutil" in result.detail
+
+
+def test_a_failure_after_a_vain_import_of_torch_keeps_its_own_message():
+    def build(mod, target):
+        with contextlib.suppress(ImportError):
+            import torch  # noqa: F401
+        raise NotImplementedError("not today")
+
+    assert "not today" in quantfuzz.check(MODEL, X, build=build).detail
 
 
 def test_a_minimized_finding_needs_nothing_of_the_callers(tmp_path):

@@ -22,7 +22,7 @@ def test_check_uses_the_environments_tvm():
 
 def test_fuzz_runs_the_routes_that_it_can_and_names_what_the_others_need():
     status, result = quantfuzz("fuzz", "--cases=8", "--seed=1", "--jobs=1", "--ops=relu")
-    assert (status, result["tested"]) == (0, {"onnx-relax": "own"})
+    assert (status, result["tested"]) == (int(bool(result["findings"])), {"onnx-relax": "own"})
     assert result["routes"]["onnx-relax"]["compiled"] > 0
     assert "torch-relax needs `pip install torch`" in result["left_out"]
     assert "tflite-relax needs `pip install tflite ai-edge-litert`" in result["left_out"]

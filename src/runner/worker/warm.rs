@@ -2,18 +2,33 @@
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
+use walkdir::WalkDir;
+use walkdir::os::unix::MetadataExt;
+
 use super::{Runner, Worker};
 use crate::error::Result;
-use crate::runner::Toolchain;
+use crate::runner::{Installation, Toolchain};
 
 /// Each holds a TVM and its frameworks in memory.
 const MOST_IDLE: usize = 3;
 
-/// The most recently used is last. Without a list, a worker ends with the harness that started it.
-static IDLE: Mutex<Option<Vec<Worker>>> = Mutex::new(None);
+/// How many files a TVM has, and when the last of them changed.
+type Stamp = (usize, Option<(i64, i64)>);
+type Idle = Option<Vec<(Worker, Stamp)>>;
 
-fn idle() -> MutexGuard<'static, Option<Vec<Worker>>> {
+/// The most recently used is last. Without a list, a worker ends with the harness that started it.
+static IDLE: Mutex<Idle> = Mutex::new(None);
+
+fn idle() -> MutexGuard<'static, Idle> {
     IDLE.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn stamp(Installation { package, libraries, .. }: &Installation) -> Stamp {
+    let walk =
+        |root| WalkDir::new(root).follow_links(true).into_iter().filter_entry(|e| e.file_name() != "__pycache__");
+    let files = libraries.iter().chain([package]).flat_map(walk).flatten().filter_map(|entry| entry.metadata().ok());
+    let times: Vec<_> = files.filter(|file| file.is_file()).map(|file| (file.ctime(), file.ctime_nsec())).collect();
+    (times.len(), times.into_iter().max())
 }
 
 /// Runs `commands`, whose harnesses hand their workers on to each other, and then ends those.
@@ -21,16 +36,22 @@ pub fn keeping_warm<T>(commands: impl FnOnce() -> T) -> T {
     *idle() = Some(vec![]);
     let result = commands();
     let workers = idle().take();
-    workers.into_iter().flatten().for_each(Worker::end);
+    workers.into_iter().flatten().for_each(|(worker, _)| worker.end());
     result
 }
 
 impl Worker {
-    /// An idle worker of this toolchain that has imported `preload`, or else a new one.
+    /// An idle worker of this toolchain that has imported `preload`, or a new one if there is none or its TVM was edited.
     pub fn warm_or_new(toolchain: Toolchain, preload: Vec<&'static str>) -> Result<Self> {
-        let fits = |own: &Self| own.toolchain == toolchain && preload.iter().all(|name| own.preload.contains(name));
+        let fits =
+            |(own, _): &(Self, _)| own.toolchain == toolchain && preload.iter().all(|name| own.preload.contains(name));
         let warm = idle().as_mut().and_then(|workers| Some(workers.remove(workers.iter().rposition(fits)?)));
-        warm.map_or_else(|| Self::start(toolchain, preload), Ok)
+        match warm {
+            Some((worker, then)) if then == stamp(&worker.versions.installation) => return Ok(worker),
+            Some((stale, _)) => stale.end(),
+            None => {}
+        }
+        Self::start(toolchain, preload)
     }
 
     fn end(mut self) {
@@ -48,9 +69,9 @@ impl Drop for Worker {
         let (toolchain, preload, versions) = (self.toolchain.clone(), self.preload.clone(), self.versions.clone());
         let kept = Self { toolchain, preload, versions, process: self.process.take(), script: None };
         let oldest = idle().as_mut().and_then(|workers| {
-            workers.push(kept);
+            workers.push((kept, stamp(&self.versions.installation)));
             (workers.len() > MOST_IDLE).then(|| workers.remove(0))
         });
-        oldest.into_iter().for_each(Self::end);
+        oldest.into_iter().for_each(|(worker, _)| worker.end());
     }
 }
