@@ -1,7 +1,8 @@
 use std::fmt;
+use std::num::NonZeroUsize;
 use std::path::{Path, PathBuf};
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use clap::Args;
 use serde::Serialize;
 
@@ -9,7 +10,8 @@ use super::flags::{Flags, format_of};
 use super::progress::Progress;
 use super::thresholds::FailOn;
 use super::{DEFAULT_OUT, Output, say};
-use crate::check;
+use crate::case::Verdict;
+use crate::check::{self, Cut, Inputs, LARGEST_EXCERPT, Occurrence};
 use crate::frontend::Format;
 use crate::oracle::{Bug, Harness};
 use crate::report::{self, terminal};
@@ -25,6 +27,9 @@ pub struct Arguments {
     /// Write the finding to DIR/findings
     #[arg(long, value_name = "DIR", default_value = DEFAULT_OUT)]
     out: PathBuf,
+    /// Minimize this one of a model's blockers, as `check` numbers them [default: the first that is a bug]
+    #[arg(long, value_name = "N")]
+    blocker: Option<NonZeroUsize>,
     #[command(flatten)]
     flags: Flags,
     #[command(flatten)]
@@ -93,7 +98,8 @@ fn shrink(harness: &mut Harness, store: &Store, bug: &Bug, covers: &[PathBuf]) -
     Ok((finding, summary))
 }
 
-fn minimize_case(Arguments { file, out, flags, fail_on }: &Arguments) -> Result<Output> {
+fn minimize_case(Arguments { file, out, blocker, flags, fail_on }: &Arguments) -> Result<Output> {
+    anyhow::ensure!(blocker.is_none(), "--blocker is for model files");
     let case = flags.case(file)?;
     let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
     let is_flaky = case.expected.as_ref().is_some_and(|expected| expected.flaky);
@@ -117,16 +123,36 @@ struct MinimizedModel {
     original_activations: bool,
 }
 
-fn minimize_model(Arguments { file, out, flags, fail_on }: &Arguments, format: &'static Format) -> Result<Output> {
+/// A model's bug as a case.
+pub fn cut_out(harness: &mut Harness, occurrence: Option<&Occurrence>) -> Result<Cut> {
+    let cut = occurrence.map(|occurrence| check::cut(harness, occurrence)).transpose()?.flatten();
+    let most = LARGEST_EXCERPT >> 20;
+    cut.with_context(|| format!("the bug needs more than {most} MB of the model, or does not show in every run"))
+}
+
+fn minimize_model(
+    Arguments { file, out, blocker, flags, fail_on }: &Arguments,
+    format: &'static Format,
+) -> Result<Output> {
     let (harness, store) = (&mut flags.harness()?, Store::open(out)?);
-    let (session, checked) = flags.checked(harness, file, format, &flags.inputs())?;
+    let mut checked = flags.checked(harness, file, format, &flags.inputs())?.1;
+    if checked.verdict == Verdict::Unsupported || blocker.is_some_and(|number| number.get() > 1) {
+        let inputs = Inputs { on_blocker: Some(|news| say(&terminal::clipped(news))), ..flags.inputs() };
+        checked = flags.checked(harness, file, format, &inputs)?.1;
+    }
     checked.record(file).save(out)?;
-    let outcome = flags.outcome(file, &checked);
     checked.notes.iter().for_each(|note| say(note));
-    if !flags.is_reportable(&checked) {
+    let (mut outcome, mut occurrence) = (flags.outcome(file, &checked), checked.occurrence());
+    let lacking = || format!("the model has {} blocker(s)", checked.blockers.len());
+    let named = blocker.map(|number| checked.blockers.get(number.get() - 1).with_context(lacking)).transpose()?;
+    if let Some(chosen) = named.or(checked.first_bug()) {
+        (outcome.verdict, outcome.blamed_op) = (chosen.verdict, chosen.blamed_op.clone());
+        (outcome.title, outcome.detail, occurrence) = (None, chosen.title.clone(), chosen.occurrences.first());
+    }
+    if !flags.is_reportable(&checked) || !outcome.verdict.is_judged() {
         return nothing_to_minimize(&outcome, fail_on);
     }
-    let cut = check::cut(harness, &session, &checked)?;
+    let cut = cut_out(harness, occurrence)?;
     let (finding, mut summary) = shrink(harness, &store, &cut.bug, &[])?;
     if finding.standing.blamed_op(&finding.bug) == cut.bug.last_op() && cut.bug.case.graph.operators().count() <= 1 {
         summary.outcome.blamed_op = outcome.blamed_op.or(summary.outcome.blamed_op);
@@ -138,7 +164,8 @@ fn minimize_model(Arguments { file, out, flags, fail_on }: &Arguments, format: &
         (false, true) => "None of the model's weights remain, but the inputs keep values that the model computed.",
         (false, false) => "None of the model's weights or inputs remain.",
     };
-    let text = format!("{}\n{remains}", terminal::finding(&finding, &summary));
+    let names = if case.graph.file().is_some() { " It holds a part of the file, with that part's names." } else { "" };
+    let text = format!("{}\n{remains}{names}", terminal::finding(&finding, &summary));
     Output::new(&MinimizedModel { summary, original_weights, original_activations }, text, true)
 }
 
