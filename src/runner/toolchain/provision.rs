@@ -54,7 +54,8 @@ pub fn cache() -> Result<PathBuf> {
 
 /// Waits for the sole right to set up `what` in `folder`, and holds it until the file is closed.
 pub fn lock(folder: &Path, what: &str) -> Result<File> {
-    let path = folder.with_extension("lock");
+    let (path, cache) = (folder.with_extension("lock"), cache()?);
+    fs::create_dir_all(&cache).map_err(Error::io(&cache))?;
     let lock = File::create(&path).map_err(Error::io(&path))?;
     if lock.try_lock().is_err() {
         eprintln!("Waiting for another process to set up {what}");
@@ -75,7 +76,6 @@ pub fn ensure(tvm: Tvm) -> Result<PathBuf> {
         return Ok(python);
     }
     let system_python = system::installing_python()?;
-    fs::create_dir_all(&cache).map_err(Error::io(&cache))?;
     let lock = lock(&prefix, &format!("the {tvm} toolchain"))?;
     if !marker.exists() {
         eprintln!("Setting up the {tvm} toolchain in {} (QUANTFUZZ_CACHE moves it).", prefix.display());
