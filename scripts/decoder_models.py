@@ -11,12 +11,10 @@ import numpy as np
 import torch
 from onnxruntime.quantization import quantize_dynamic
 from torchao.quantization import IntxWeightOnlyConfig, PerGroup, quantize_
-from torchao.utils import unwrap_tensor_subclass
 from transformers import AutoModelForCausalLM, DynamicCache, WhisperForConditionalGeneration
-from transformers.integrations.executorch import TorchExportableModuleWithStaticCache
 
 SMOLLM = "HuggingFaceTB/SmolLM2-135M-Instruct"
-PROMPT, TOKENS = [504, 3575, 282, 4649], [314, 7042, 30]
+PROMPT = [504, 3575, 282, 4649]
 
 
 def smollm() -> Any:
@@ -24,20 +22,6 @@ def smollm() -> Any:
     weights = IntxWeightOnlyConfig(torch.int4, granularity=PerGroup(32))
     quantize_(model.model.layers, weights)
     return model.eval()
-
-
-def with_static_cache(folder: Path) -> None:
-    """The cache is a buffer, and each call takes one token."""
-    model = smollm()
-    # PyTorch cannot decompose a program that has both tensor subclasses and a write to a buffer.
-    unwrap_tensor_subclass(model)
-    model.generation_config.update(use_cache=True, cache_implementation="static")
-    module = TorchExportableModuleWithStaticCache(model, batch_size=1, max_cache_len=16)
-    ids = torch.tensor(PROMPT + TOKENS).reshape(-1, 1, 1)
-    calls = {"input_ids": ids, "cache_position": torch.arange(len(ids)).reshape(-1, 1)}
-    program = torch.export.export(module, (), {name: x[0] for name, x in calls.items()})
-    torch.export.save(program, folder / "smollm-static.pt2")
-    np.savez(folder / "smollm-static.npz", **{name: x.numpy() for name, x in calls.items()})
 
 
 class WithPast(torch.nn.Module):
@@ -93,6 +77,6 @@ def whisper(folder: Path) -> None:
 if __name__ == "__main__":
     Path(sys.argv[1]).mkdir(parents=True, exist_ok=True)
     torch.manual_seed(0)
-    for build in (with_static_cache, with_dynamic_cache, whisper):
+    for build in (with_dynamic_cache, whisper):
         with torch.no_grad():
             build(Path(sys.argv[1]))
