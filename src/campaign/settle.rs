@@ -47,7 +47,7 @@ pub fn settle(
             Settled::Effect(earlier.into(), minimized.finding.versions)
         }
         (None, None) => {
-            minimized.finding.fix = fixes.ending(harness, &minimized.finding.bug)?;
+            minimized.finding.fix = fixes.ending(harness, &minimized.finding)?;
             let mut ended = minimized.finding.fix.iter().flat_map(|fix| &fix.ends);
             if let Some(id) = ended.find(|id| known.has_id(id)) {
                 // It is another form of that bug, and from now on explains its own occurrences.

@@ -11,7 +11,8 @@ use super::table::Fix;
 use crate::error::Result;
 use crate::oracle::{Bug, Depth, Harness, Judgement};
 use crate::route::Route;
-use crate::triage::Signature;
+use crate::target::Tvm;
+use crate::triage::{Finding, Signature};
 
 /// The TVM under test with some fixes.
 pub struct Mended {
@@ -61,18 +62,20 @@ impl Fixes {
     /// with this one alone it no longer fails in this way.
     ///
     /// Only failures of the pinned TVM have one. In any other, a fix may lead around a fault that is new.
-    pub fn ending(&self, tested: &mut Harness, bug: &Bug) -> Result<Option<&'static Fix>> {
+    pub fn ending(&self, tested: &mut Harness, finding: &Finding) -> Result<Option<&'static Fix>> {
+        let Finding { id, bug, versions, .. } = finding;
         let route = bug.case.route;
         let is_pinned = tested.toolchains().generation().is_none();
-        if !is_pinned || Patch::new(&tested.versions(route)?.installation.package, Fix::all()).applied.is_empty() {
+        if !is_pinned || route.tvm() != Tvm::Relax || !versions.installation.package.is_dir() {
             return Ok(None);
         }
         let mut slot = self.0.lock().unwrap_or_else(std::sync::PoisonError::into_inner);
         let mut all = slot.take().map_or_else(|| Mended::new(tested, route, Fix::all()), Ok)?;
         let candidates = all.candidates(bug)?;
         *slot = Some(all);
-        if let [only] = candidates[..] {
-            return Ok(Some(only));
+        // Each fix that is tried alone takes a worker of its own, which a fix that names this id has had.
+        if let Some(fix) = candidates.iter().find(|fix| candidates.len() == 1 || fix.ends.contains(id)) {
+            return Ok(Some(fix));
         }
         for fix in candidates {
             let alone = Mended::new(tested, route, [fix])?.judge(bug)?;
