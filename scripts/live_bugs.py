@@ -52,10 +52,10 @@ quantfuzz has found **{total} causes** of bugs in its pinned TVMs: {counts}.
 Another {apart} are [set apart](#not-counted). Each has minimized cases in `corpus/live/`, which the
 tests replay and which ship inside the binary.
 
-A [fix](fixes.md) confirms **{fixed}** of the causes on Relax: it makes their cases pass. Cases that one fix ends
-are one cause. Another {fixed_apart} fixes end causes that are set apart. The causes without a fix are model-labelled,
-from the cases and TVM's source; on Relax they lie in its C++. Of the causes on Relax, {quantization} concern
-quantization, and are marked so. The others show on floats or plain integers too.
+A [fix](fixes.md) confirms **{fixed}** of the causes on Relax: it makes their cases pass. Cases that
+one fix ends are one cause. Another {fixed_apart} fixes end causes that are set apart. The causes
+without a fix are model-labelled, from the cases and TVM's source. Of the causes on Relax,
+{quantization} concern quantization, and are marked so. The others do not depend on it.
 
 No maintainer has confirmed the list, and a cause with no link may still be known upstream.
 

@@ -1,7 +1,6 @@
 //! The second tier: tests that take minutes, or need a browser, an emulator or an older TVM. `.ci/run` installs those.
 
 mod arm;
-#[expect(dead_code, reason = "the first tier uses the rest")]
 #[path = "../e2e/common.rs"]
 mod common;
 mod deployed;
