@@ -73,7 +73,7 @@ enum Command {
     /// Generate graphs, compile them with TVM, and minimize each new bug
     Fuzz(fuzz::Arguments),
     /// Say whether TVM is right on one file, and if not, where
-    Check(check::Command),
+    Check(Box<check::Command>),
     /// Shrink a file that shows a bug, and write it as a finding
     Minimize(minimize::Arguments),
     /// Run stored cases, and fail if any gives another verdict than it recorded
@@ -207,7 +207,7 @@ fn say(text: &str) {
 fn run(command: Command) -> Result<Output> {
     match command {
         Command::Fuzz(arguments) => fuzz::run(arguments),
-        Command::Check(arguments) => check::run(arguments),
+        Command::Check(arguments) => check::run(*arguments),
         Command::Minimize(arguments) => minimize::run(arguments),
         Command::Replay(arguments) => replay::run(arguments),
         Command::Setup(arguments) => setup::run(arguments),
