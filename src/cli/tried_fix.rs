@@ -15,7 +15,7 @@ use crate::triage::fixes::{Fix, Mended};
 
 /// The TVM with all fixes that apply to it, which serves all files.
 #[derive(Default)]
-pub struct MendedTvm(RefCell<Option<Mended>>);
+pub struct MendedTvm(RefCell<Option<Box<Mended>>>);
 
 #[derive(Serialize)]
 struct TriedFix<'a> {
@@ -35,7 +35,7 @@ impl MendedTvm {
         judge: impl FnOnce(&mut Harness) -> Result<Outcome>,
     ) -> Result<Outcome> {
         let mut slot = self.0.borrow_mut();
-        let mended = slot.take().map_or_else(|| Mended::new(tested, route, Fix::all()), Ok)?;
+        let mended = slot.take().map_or_else(|| Mended::new(tested, route, Fix::all()).map(Box::new), Ok)?;
         let mended = slot.insert(mended);
         match mended.stale.iter().find(|stale| stale.name == fix.name) {
             Some(stale) => bail!("it does not apply to this TVM: {}", stale.reason),
