@@ -26,7 +26,10 @@ fn the_truncating_pool_is_found_minimized_and_not_reported_twice() {
     assert!(stored_case(finding)["samples"][0]["v0"].as_array().unwrap().len() <= 4);
     assert!(repro_fails("relay", finding, None));
     let report = fs::read_to_string(Path::new(finding["dir"].as_str().unwrap()).join("report.md")).unwrap();
-    assert!(report.contains("### Expected behavior") && report.contains("it is specific to quantization"), "{report}");
+    assert!(
+        report.contains("### Expected behavior") && report.contains("Run as a float graph, it vanishes."),
+        "{report}"
+    );
 
     let resumed: Ran = fuzz("--seed 2");
     assert_ne!(resumed.json["routes"]["torch-relay"]["verdicts"]["wrong-result"], 0);

@@ -80,7 +80,7 @@ fn a_target_that_cannot_be_used_is_refused_and_its_cases_are_skipped() {
         (json!({"cpu": "cortex-a76"}), "aarch64 -mcpu=cortex-a76"),
         (json!({"device": {"target": {"kind": "llvm", "mattr": ["+banana"]}}}), "no feature banana"),
         (json!({"device": {"target": {"kind": "llvm", "mtriple": "riscv64-linux-gnu"}}}), "--rpc"),
-        (json!({"device": {"target": {"kind": "vulkan"}}}), "no vulkan device"),
+        (json!({"device": {"target": {"kind": "vulkan"}}}), "a TVM built with the vulkan runtime"),
         (json!({"device": {"target": {"kind": "llvm"}, "rpc": true}}), "ran on an RPC server"),
         (json!({"device": {"target": {"kind": "llvm", "cl-opt": ["-time-passes"]}}}), "--run-scripts"),
     ];

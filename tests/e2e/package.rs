@@ -9,7 +9,7 @@ fn the_package_has_every_file_that_a_build_reads_and_no_other() {
         Command::new(env!("CARGO")).args(["package", "--list", "--allow-dirty", "--offline"]).output().unwrap();
     assert!(listed.status.success(), "{}", String::from_utf8_lossy(&listed.stderr));
     let listed = String::from_utf8(listed.stdout).unwrap();
-    let files = ["build.rs", "src", "python", "corpus", "examples"]
+    let files = ["build.rs", "src", "python", "corpus", "fixes", "examples"]
         .into_iter()
         .flat_map(walkdir::WalkDir::new)
         .map(Result::unwrap);

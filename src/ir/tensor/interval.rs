@@ -166,7 +166,13 @@ impl Div for Interval {
 
 impl fmt::Display for Interval {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (lo, hi) = (number(self.lo), number(self.hi));
+        // A bound that printed as the `float32` outside it would make an illegal value look legal.
+        let inward = |bound: f64, step: fn(f32) -> f32| {
+            let (nearest, next) = (f64::from(bound as f32), f64::from(step(bound as f32)));
+            let is_outside = bound.fract() != 0.0 && self.excess(nearest) > 0.0;
+            number(if is_outside && self.excess(next) <= 0.0 { next } else { bound })
+        };
+        let (lo, hi) = (inward(self.lo, f32::next_up), inward(self.hi, f32::next_down));
         match self.is_bounded() {
             false => f.write_str("anything"),
             true if lo == hi => f.write_str(&lo),
@@ -177,6 +183,11 @@ impl fmt::Display for Interval {
 
 #[cfg(test)]
 mod tests {
+    #[test]
+    fn no_float32_outside_an_interval_is_printed_as_its_bound() {
+        assert_eq!(super::Interval { lo: 1.5 + 1e-9, hi: 2.5 - 1e-9 }.to_string(), "1.5000001 to 2.4999998");
+    }
+
     use super::*;
 
     #[test]

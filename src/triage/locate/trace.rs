@@ -20,7 +20,7 @@ const FOLLOWED: [&str; 6] = [
     r"rela[xy]/transform/(?!transform\.py)",
     "relax/backend/(?!.*pipeline)",
     "relay/qnn/op/(legalizations|canonicalizations)",
-    r"topi/(?!utils\.py)",
+    r"topi/(?!(utils|tag)\.py)",
     "s_tir/dlight/",
 ];
 /// A longer function is no help in a report.
