@@ -26,6 +26,7 @@ class Statement:
     guard: int | None = None
     is_in_loop: bool = False
     is_condition: bool = False
+    is_definition: bool = False
     # Whether it does more than copy variables, their items and their attributes.
     computes: bool = True
 
@@ -70,6 +71,7 @@ def statements(code: CodeType) -> dict[int, Statement]:
         is_simple = isinstance(node, ast.Assign | ast.Return)
         is_copy = is_simple and not any(isinstance(part, COMPUTATIONS) for part in within(own))
         statement.computes = not is_copy and not isinstance(node, ast.Assert)
+        statement.is_definition = isinstance(node, ast.FunctionDef)
         if isinstance(node, ast.AugAssign):
             statement.reads += statement.writes
         if isinstance(node, ast.If):

@@ -118,7 +118,8 @@ class Activation:
         if event == "line":
             line, self.has_failed = frame.f_lineno, False
             statement = self.tracer.statements(self.code).get(line) or Statement(line)
-            if statement.line != self.statement.line:
+            # The line of an inner `def` stands for the calls of that function.
+            if statement.line != self.statement.line and not statement.is_definition:
                 self._end(frame, None)
                 self._begin(frame, statement)
         elif event == "exception":

@@ -139,6 +139,10 @@ def installation() -> Message:
     beside = {os.path.dirname(file) for file in own} - {os.path.realpath(sys.prefix + "/lib")}
     folders = tuple(os.path.realpath(folder) + "/" for folder in (package, ffi, *beside) if folder)
     own.update(file for file in files if file.startswith(folders) and os.path.isfile(file))
+    # In a package of links, the loaded files lie elsewhere.
+    parts = [module for name, module in sys.modules.items() if name.startswith("tvm")]
+    paths = (str(getattr(module, "__file__", "")) for module in parts)
+    own.update(os.path.realpath(path) for path in paths if path.endswith(".so"))
     return {"package": package, "ffi": ffi, "libraries": sorted(own)}
 
 
