@@ -65,11 +65,12 @@ impl Reason {
     /// `scripts/located.py` measures it. A reason that seldom comes first has no figure.
     fn measured(self) -> Option<[u32; 2]> {
         match self {
-            Self::Raised => Some([16, 25]),
-            Self::Rejected => Some([10, 15]),
+            Self::Raised => Some([18, 27]),
+            Self::Rejected => Some([11, 16]),
             Self::Mistyped => Some([11, 17]),
             Self::Ignores => Some([5, 8]),
-            Self::OnlyForItsOperators => Some([1, 6]),
+            Self::OnlyForItsOperators => Some([3, 12]),
+            Self::OnlyWhenFailing => Some([0, 5]),
             _ => None,
         }
     }
