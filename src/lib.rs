@@ -48,6 +48,19 @@ pub use runner::Toolchains;
 
 /// A short, stable fingerprint of some text.
 fn digest(text: impl AsRef<[u8]>) -> String {
+    digest_of(text.as_ref()).expect("memory can be read")
+}
+
+/// As `digest`, without holding it all at once. TVM's library has hundreds of megabytes.
+fn digest_of(source: impl std::io::Read) -> std::io::Result<String> {
+    use std::io::BufRead;
+
     use sha2::Digest;
-    sha2::Sha256::digest(text)[..4].iter().map(|byte| format!("{byte:02x}")).collect()
+    let (mut source, mut hash) = (std::io::BufReader::with_capacity(1 << 16, source), sha2::Sha256::new());
+    while let chunk @ [_, ..] = source.fill_buf()? {
+        let length = chunk.len();
+        hash.update(chunk);
+        source.consume(length);
+    }
+    Ok(hash.finalize()[..4].iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -59,7 +59,7 @@ impl Route {
     fn row(self) -> Row {
         match self {
             Self::OnnxRelax => Row { frontend: &frontend::Onnx, compiler: &Relax, options: &[], screened: 8 },
-            Self::TorchRelax => Row { frontend: &frontend::Aten, compiler: &Relax, options: &[], screened: 0 },
+            Self::TorchRelax => Row { frontend: &frontend::Aten, compiler: &Relax, options: &[], screened: 2 },
             Self::TorchRelay => Row { frontend: &frontend::Script, compiler: &Relay, options: &[], screened: 2 },
             Self::OnnxRelay => Row { frontend: &frontend::Onnx, compiler: &Relay, options: &[Key::Fq2i], screened: 2 },
             Self::AutoquantRelay => {

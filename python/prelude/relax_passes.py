@@ -18,6 +18,18 @@ def convert_layout(mod: Any, data: str, kernel: str) -> Any:
     return relax.transform.ConvertLayout(layouts)(mod)
 
 
+def fuse_by_patterns(mod: Any) -> Any:
+    """Groups each layer with the dequantizes before it and a bias and a quantize after it."""
+    x, patterns = relax.dpl.wildcard, []
+    for op in ("relax.nn.conv2d", "relax.matmul"):
+        operands = [relax.dpl.is_op("relax.dequantize")(x(), x(), x()) | x() for _ in range(2)]
+        layer = relax.dpl.is_op(op)(*operands)
+        biased = relax.dpl.is_op("relax.add")(layer, x()) | layer
+        patterns += [(f"{op}.quantized", relax.dpl.is_op("relax.quantize")(biased, x(), x()))]
+        patterns += [(f"{op}.float", biased)]
+    return relax.transform.FuseOpsByPattern(patterns, bind_constants=False)(mod)
+
+
 def random_schedule(function: Any) -> Any:
     """One of the schedules that MetaSchedule would measure. With none, the function as it is."""
     space = meta_schedule.space_generator.PostOrderApply()

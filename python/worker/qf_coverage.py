@@ -1,7 +1,7 @@
-"""Lines and branches reached in TVM's Python code.
+"""Lines and branches reached in TVM's Python code, and functions in its C++.
 
 Each point is reported once and then no longer traced, so code that has run before runs at full
-speed. Python before 3.12 cannot do this, and gives no coverage.
+speed. Python before 3.12 cannot do this, and gives no lines.
 """
 
 from __future__ import annotations
@@ -13,6 +13,8 @@ import zlib
 from types import CodeType
 from typing import Any
 
+from qf_native import Breakpoints, breakpoints
+
 # Importers, legalizations, passes, schedules and operator definitions. The rest is plumbing.
 TRACED = ("relax/", "relay/", "topi/", "s_tir/dlight/")
 # A branch that has gone one way this often is no longer watched for the other.
@@ -22,30 +24,37 @@ MOST_AIMED_AT = 2000
 
 
 class Coverage:
-    def __init__(self, package: str) -> None:
-        self.package = package
+    def __init__(self, package: str, libraries: list[str]) -> None:
+        self.package, self.libraries = package, libraries
         self.reached: list[int] = []
         self.directions: dict[tuple[int, int], list[int]] = {}
+        self.native: Breakpoints | None = None
         self.is_tracing = False
 
     def start(self, afresh: bool) -> None:
+        if not self.is_tracing:
+            self.is_tracing, self.native = True, breakpoints(self.libraries)
+            self._trace()
+        elif afresh:
+            self.directions.clear()
+            if self.native:
+                self.native.restart()
+            if sys.version_info >= (3, 12):
+                sys.monitoring.restart_events()
+
+    def take(self) -> dict[str, list[int]]:
+        reached, self.reached = self.reached, []
+        return {"coverage": reached, "functions": self.native.take() if self.native else []}
+
+    def _trace(self) -> None:
         if sys.version_info < (3, 12):
             return
         monitoring, tool = sys.monitoring, sys.monitoring.COVERAGE_ID
-        if not self.is_tracing:
-            self.is_tracing = True
-            monitoring.use_tool_id(tool, "quantfuzz")
-            monitoring.register_callback(tool, monitoring.events.PY_START, self._enter)
-            monitoring.register_callback(tool, monitoring.events.LINE, self._line)
-            monitoring.register_callback(tool, monitoring.events.BRANCH, self._branch)
-            monitoring.set_events(tool, monitoring.events.PY_START)
-        elif afresh:
-            self.directions.clear()
-            monitoring.restart_events()
-
-    def take(self) -> list[int]:
-        reached, self.reached = self.reached, []
-        return reached
+        monitoring.use_tool_id(tool, "quantfuzz")
+        monitoring.register_callback(tool, monitoring.events.PY_START, self._enter)
+        monitoring.register_callback(tool, monitoring.events.LINE, self._line)
+        monitoring.register_callback(tool, monitoring.events.BRANCH, self._branch)
+        monitoring.set_events(tool, monitoring.events.PY_START)
 
     def _note(self, code: CodeType, place: str) -> None:
         file = code.co_filename.removeprefix(self.package)

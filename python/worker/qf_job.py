@@ -45,15 +45,15 @@ def unpack_inputs(request: Message, payload: bytearray) -> list[list[Any]]:
 
 
 @functools.lru_cache(maxsize=200)
-def compile_helpers(helpers: str) -> types.CodeType:
-    return compile(helpers, PROGRAM, "exec")
+def compiled(source: str, name: str) -> types.CodeType:
+    return compile(source, name, "exec")
 
 
 def execute(source: str, names: dict[str, Any]) -> None:
     """The helpers before `INPUTS` are most of a program, and many programs have the same."""
     linecache.cache[PROGRAM] = (len(source), None, source.splitlines(True), PROGRAM)
     helpers, first, rest = source.partition("\nINPUTS = ")
-    exec(compile_helpers(helpers), names)
+    exec(compiled(helpers, PROGRAM), names)
     exec(compile("\n" * helpers.count("\n") + first + rest, PROGRAM, "exec"), names)
 
 
@@ -107,7 +107,7 @@ class Jobs:
         try:
             for name, source in request["modules"]:
                 sys.modules[name] = module = types.ModuleType(name)
-                exec(compile(source, f"<{name}>", "exec"), module.__dict__)
+                exec(compiled(source, f"<{name}>"), module.__dict__)
             function = getattr(module, request["function"])
             return {"answer": function(self.stage.set, **request["arguments"])}
         except Exception as error:

@@ -7,7 +7,6 @@ from __future__ import annotations
 
 import functools
 import sys
-import typing
 from typing import Any
 
 REMEMBERED_KERNELS = 200
@@ -55,6 +54,11 @@ def remember_relay_results() -> None:
     remember_kernels(sys.modules["tvm"])
 
 
+class AnyCallable:
+    def __class_getitem__(cls, _signature: object) -> type:
+        return cls
+
+
 def remember_torch_results() -> None:
     """Decomposing an exported program lists all of PyTorch's composite operators, twice."""
     export = sys.modules.get("torch._export.utils")
@@ -64,11 +68,17 @@ def remember_torch_results() -> None:
     known: dict[tuple[str, int], Any] = {}
 
     def collect_once(namespace: Any) -> Any:
-        key = namespace.name, len(sys.modules)  # An import may define more operators.
+        # An import may define more operators, but none of ATen's.
+        key = namespace.name, 0 if namespace.name == "aten" else len(sys.modules)
         if key not in known:
             known[key] = collect(namespace)
         return known[key]
 
     vars(export)["_collect_all_valid_cia_ops_for_namespace"] = collect_once
-    # It then overrides each, and evaluates one annotation every time. `typing` remembers those.
-    vars(sys.modules["torch._ops"])["Callable"] = typing.Callable
+    # It then overrides each, and evaluates one annotation every time.
+    vars(sys.modules["torch._ops"])["Callable"] = AnyCallable
+
+
+def list_composite_operators() -> None:
+    """Has them listed now, for all the processes that are forked from this one."""
+    getattr(sys.modules.get("torch._export.utils"), "_collect_all_valid_cia_ops", list)()

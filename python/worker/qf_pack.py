@@ -1,4 +1,4 @@
-"""Compiles the kernels of several Relax graphs into one library.
+"""Compiles the kernels of several Relax graphs into one library, and those of Relay plainly.
 
 Each graph keeps a virtual machine of its own. This is only a first look: a graph that fails here
 is compiled again alone, as a user would compile it. Assertions are slow to compile, so of the
@@ -19,8 +19,8 @@ from typing import Any
 import numpy as np
 
 Runner = Callable[..., Sequence[Any]]
-# The candidates of a reduction share most of their kernels.
-REMEMBERED_KERNELS = 400
+# Mutants share kernels with their parents, and the candidates of a reduction most of theirs.
+REMEMBERED_KERNELS = 2000
 # TVM always writes debug information. These keep LLVM from tracking its variables across blocks.
 NO_TRACKING = [f"-livedebugvalues-input-{limit}-limit:uint=0" for limit in ("bb", "dbg-value")]
 
@@ -42,17 +42,23 @@ WAITING: dict[tuple[str, bool], list[Kernel]] = {}
 NAMED: collections.Counter[str] = collections.Counter()
 
 
+def linked(save: Callable[[str], None]) -> Any:
+    """The object code that `save` writes, as a library. TVM's JIT would optimize it at any level."""
+    import tvm
+
+    with tempfile.TemporaryDirectory() as folder:
+        code, library = f"{folder}/kernels.o", f"{folder}/kernels.so"
+        save(code)
+        subprocess.run(["ld", "-shared", "-s", "--eh-frame-hdr", "-o", library, code], check=True)
+        return tvm.runtime.load_module(library)
+
+
 def library_of(functions: Any, target: Any, asserts: bool = False) -> Any:
     import tvm
 
     target = tvm.target.Target({**target.export(), "cl-opt": NO_TRACKING})
     with tvm.transform.PassContext(config={"tirx.disable_assert": not asserts}):
-        module = tvm.tirx.build(functions, target)
-    with tempfile.TemporaryDirectory() as folder:
-        code, library = f"{folder}/kernels.o", f"{folder}/kernels.so"
-        module.write_to_file(code)
-        subprocess.run(["ld", "-shared", "-s", "--eh-frame-hdr", "-o", library, code], check=True)
-        return tvm.runtime.load_module(library)
+        return linked(tvm.tirx.build(functions, target).write_to_file)
 
 
 def build(kernels: list[Kernel], target: Any, asserts: bool) -> None:
@@ -143,21 +149,45 @@ def packed(mod: Any, target: Any, make_runner: Callable[[Any], Runner]) -> Runne
     return lambda *inputs: runner()(*inputs)
 
 
-def packing(compile_model: Callable[[Any], Runner]) -> Callable[[Any], Runner]:
-    """Has `FoldConstant`, which runs LLVM for every constant, build as plainly as the pack does."""
+def fold_on_relax(_stock: Any, kernel: Any, _target: Any) -> Any:
     import tvm
 
-    plain = tvm.target.Target({"kind": "llvm", "opt-level": 0})
+    return library_of(kernel, tvm.target.Target({"kind": "llvm", "opt-level": 0}))
 
-    def fold(kernel: Any, _target: Any) -> Any:
-        return library_of(kernel, plain)
 
-    def compile_packed(mod: Any) -> Runner:
-        stock = tvm.get_global_func("tirx.build")
-        tvm.register_global_func("tirx.build", fold, override=True)
+def fold_on_relay(stock: Any, mod: Any, _target: Any, _host: Any = None) -> Any:
+    import tvm
+
+    return stock(mod, tvm.target.Target({"kind": "llvm", "opt-level": 0}, host="llvm -opt-level=0"))
+
+
+def generate_on_relay(stock: Any, mod: Any, target: Any) -> Any:
+    import tvm
+
+    NAMED["relay"] += 1
+    asserts = NAMED["relay"].bit_count() == 1
+    return linked(stock(mod if asserts else tvm.tir.transform.SkipAssert()(mod), target).save)
+
+
+def packing(stage: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    """Has all that TVM builds in a stage, as for each constant that it folds, built as a pack is."""
+    import tvm
+
+    replacements: dict[str, Callable[..., Any]]
+    if hasattr(tvm, "relay"):
+        register = tvm.register_func
+        replacements = {"relay.backend.build": fold_on_relay, "target.build.llvm": generate_on_relay}
+    else:
+        register, replacements = tvm.register_global_func, {"tirx.build": fold_on_relax}
+
+    def in_pack(model: Any) -> Any:
+        stocks = {name: tvm.get_global_func(name) for name in replacements}
+        for name, stock in stocks.items():
+            register(name, functools.partial(replacements[name], stock), override=True)
         try:
-            return compile_model(mod)
+            return stage(model)
         finally:
-            tvm.register_global_func("tirx.build", stock, override=True)
+            for name, stock in stocks.items():
+                register(name, stock, override=True)
 
-    return compile_packed
+    return in_pack

@@ -23,9 +23,10 @@ from typing import Any, NoReturn
 from qf_channel import Channel, Message
 from qf_coverage import Coverage, Watch
 from qf_hidden import Hidden
+from qf_imports import Imports
 from qf_job import Jobs, Stage
 from qf_kernels import Kernels
-from qf_memo import remember_relay_results, remember_torch_results
+from qf_memo import list_composite_operators, remember_relay_results, remember_torch_results
 
 # A server that has grown by this many kilobytes makes way for a new one.
 GROWTH_LIMIT = 700_000
@@ -53,10 +54,11 @@ def hang_up() -> None:
 
 
 class Zygote:
-    def __init__(self, channel: Channel, package: str, torch: Hidden, changed: Watch) -> None:
+    def __init__(self, channel: Channel, installed: Message, torch: Hidden, changed: Watch) -> None:
         self.channel, self.torch, self.changed, self.stage = channel, torch, changed, Stage()
-        self.jobs, self.coverage = Jobs(self.stage, package), Coverage(package + os.sep)
-        self.kernels = Kernels()
+        self.jobs = Jobs(self.stage, installed["package"])
+        self.coverage = Coverage(installed["package"] + os.sep, installed["libraries"])
+        self.kernels, self.imports = Kernels(), Imports()
 
     def answer(self, request: Message, payload: bytearray) -> None:
         if request["coverage"] != "off":
@@ -73,7 +75,7 @@ class Zygote:
             # TVM has already chosen to do without it, so only a new worker will do.
             self.channel.send({"needs": "torch"})
         else:
-            reached = {"coverage": self.coverage.take(), "touched": self.changed.take()}
+            reached = {**self.coverage.take(), "touched": self.changed.take()}
             self.channel.send({**reply, **reached}, arrays)
 
     def serve(self) -> None:
@@ -96,7 +98,7 @@ class Zygote:
         """Waits for the server to end, or for quantfuzz to."""
         hangup = select.poll()
         hangup.register(self.channel.requests, select.POLLHUP)
-        while not hangup.poll(20):
+        while not hangup.poll(10):
             ended, status = os.waitpid(server, os.WNOHANG)
             if ended:
                 return os.waitstatus_to_exitcode(status)
@@ -107,18 +109,21 @@ class Zygote:
         return {"failure": {"stage": self.stage.get(), "kind": kind, "died": True}}
 
     def run(self) -> NoReturn:
-        gc.freeze()  # A collection in a server would copy every page that holds an object.
         while True:
+            gc.freeze()  # A collection in a server would copy every page that holds an object.
             server = os.fork()
             if server == 0:
                 try:
                     self.serve()
+                    self.imports.leave()
                     os._exit(RETIRED)
                 finally:
                     traceback.print_exc()
                     os._exit(1)
             code = self.watch(server)
             if code == RETIRED:
+                self.imports.adopt()
+                list_composite_operators()
                 continue
             if self.stage.get() == "idle":
                 # It may have read or written part of a message, so the channel is spoilt.
@@ -168,7 +173,7 @@ def start(tvm_path: str | None, preload: list[str], watched: list[Message]) -> N
     installed = installation()
     channel.send({"versions": {**versions, **installed}})
     changed.is_near = False
-    Zygote(channel, installed["package"], torch, changed).run()
+    Zygote(channel, installed, torch, changed).run()
 
 
 def main(**settings: Any) -> None:

@@ -8,10 +8,10 @@ use foldhash::quality::FixedState;
 use itertools::Itertools;
 use serde_json::Value;
 
-use crate::case::{Case, Chosen, Feature, Features, overall_features, quantized_constants, with_nodes};
+use crate::case::{Case, Chosen, Feature, Features, overall_features, with_nodes};
 use crate::ir::attributes::INCIDENTAL;
 use crate::ir::{Framework, Graph, Node, Types, ValueId};
-use crate::target::{Container, Key, Role};
+use crate::target::{Key, Role};
 
 /// An operator in one of its forms, each of which goes through other code in TVM.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,33 +36,17 @@ enum Detail {
     Rank(usize),
     /// The first operand's size along this axis depends on a symbol.
     SymbolicDim(usize),
-    /// A quantize or dequantize follows an operator.
-    Inner,
+    /// The second operand is no input or constant.
     ComputedOperand,
-    /// The quantized value of a bound, fill value or addend has its top bit set, and so differs between signed and
-    /// unsigned types. This says whether it is negative.
-    TopBit(bool),
 }
 
 #[derive(Hash)]
 enum Aspect {
     Operator(Form),
-    /// A float operator among PyTorch's quantized ones matters little in its details, and more in a
-    /// model that is quantized dynamically.
-    Float {
-        form: Form,
-        is_dynamic: bool,
-    },
     Use(Form, Detail),
     /// The operand at this position comes from that operator.
     Follows(Form, usize, &'static str),
-    /// How values leave the model or its submodule. The counts stop at two.
-    Returns {
-        is_nested: bool,
-        values: usize,
-        params: usize,
-        is_list: bool,
-    },
+    Pass(&'static str),
 }
 
 /// An aspect of a graph or a combination of its details, by a hash, since each graph has hundreds.
@@ -98,11 +82,11 @@ impl Detail {
 impl Aspect {
     fn worth(&self) -> f64 {
         match self {
-            Self::Operator(_) | Self::Returns { .. } | Self::Float { is_dynamic: true, .. } => 8.0,
+            Self::Operator(_) | Self::Pass(_) => 8.0,
             // Each mix of operands has a rule of its own.
             Self::Use(_, Detail::Feature(Feature::Mixture(..))) => 8.0,
             Self::Use(_, detail) if detail.is_compilation() => 0.2,
-            Self::Use(..) | Self::Follows(..) | Self::Float { .. } => 1.0,
+            Self::Use(..) | Self::Follows(..) => 1.0,
         }
     }
 }
@@ -162,27 +146,8 @@ fn details(case: &Case, types: &Types, overall: &Features, node: &Node) -> BTree
     let features = with_nodes(overall.clone(), case, types, nodes);
     let mut details: BTreeSet<_> = features.into_iter().map(Detail::Feature).chain(attributes(node)).collect();
     details.insert(Detail::Rank(types[node.inputs[0]].rank()));
-    let [first, second] = [0, 1].map(|operand| source(graph, node, operand));
-    details.extend(first.filter(|_| node.op.is_boundary()).map(|_| Detail::Inner));
-    details.extend(second.map(|_| Detail::ComputedOperand));
-    if let Some((dtype, quantized)) = quantized_constants(graph, types, node) {
-        let (min, max) = dtype.range();
-        let has_top_bit = |code: &f64| if min < 0.0 { *code < 0.0 } else { *code > max / 2.0 };
-        details.extend(quantized.iter().any(has_top_bit).then_some(Detail::TopBit(min < 0.0)));
-    }
+    details.extend(source(graph, node, 1).map(|_| Detail::ComputedOperand));
     details
-}
-
-fn returns(case: &Case, types: &Types) -> impl Iterator<Item = CoverageKey> {
-    let graph = &case.graph;
-    let is_wanted = |value: &_| graph.outputs.contains(value) || graph.consumers(*value).any(|node| !node.nested);
-    let nested = graph.nodes.iter().filter(|node| node.nested).flat_map(|node| node.outputs.clone());
-    let returned = [(false, graph.outputs.clone()), (true, nested.filter(is_wanted).collect())];
-    let is_list = case.options.returns == Container::List;
-    returned.into_iter().filter(|(_, values)| !values.is_empty()).map(move |(is_nested, values)| {
-        let params = values.iter().filter_map(|value| types[*value].element.qparams()).dedup().count();
-        Aspect::Returns { is_nested, values: values.len().min(2), params: params.min(2), is_list }.into()
-    })
 }
 
 fn add_node(
@@ -203,9 +168,10 @@ fn add_node(
         is_exported: case.options.via_onnx,
         is_symbolic: made.iter().any(|(_, sizes)| given.iter().all(|(_, other)| other != sizes)),
     };
+    keys.push(Aspect::Operator(form).into());
+    // A float operator among PyTorch's quantized ones matters little in its details.
     let is_float = !types.of(&node.inputs).iter().any(|ty| ty.is_quantized()) && !node.op.is_boundary();
     if is_float && case.dialect().framework == Framework::Torch {
-        keys.push(Aspect::Float { form, is_dynamic: graph.nodes.iter().all(|node| !node.op.is_boundary()) }.into());
         return;
     }
     let own = details.iter().filter(|detail| !detail.is_compilation()).map(|detail| hash((form, detail))).collect_vec();
@@ -218,14 +184,13 @@ fn add_node(
             source(graph, node, operand).map(|earlier| CoverageKey::from(Aspect::Follows(form, operand, earlier))),
         );
     }
-    keys.push(Aspect::Operator(form).into());
 }
 
 /// Each coverage key of the case, once.
 pub fn coverage_keys(case: &Case) -> Vec<CoverageKey> {
     let Ok(types) = case.types() else { return vec![] };
-    let (mut keys, overall) = (returns(case, &types).collect_vec(), overall_features(case));
-    let grown = grown(case);
+    let mut keys = case.options.passes.iter().map(|pass| Aspect::Pass(pass.name()).into()).collect_vec();
+    let (overall, grown) = (overall_features(case), grown(case));
     case.graph.nodes.iter().for_each(|node| add_node(&mut keys, case, (&types, grown.as_ref()), &overall, node));
     keys.sort_unstable_by_key(|each| each.key);
     keys.dedup_by_key(|each| each.key);

@@ -259,7 +259,8 @@ impl<'a> Ledger<'a> {
         let is_cheap = bug.stage() == Some(Stage::Convert);
         let turn = (bucket.inherited_from.is_some(), self.efforts[bucket].reduced);
         let is_overdue = bug.violation().is_some() && self.reductions >= reductions + PATIENCE;
-        (turn, !is_overdue, !is_boundary, !is_cheap, suspects, mildness, nodes.len())
+        // The long tail of operators has many bugs, and few of them concern quantization.
+        (turn, !is_overdue, bug.case.graph.has_opaque(), !is_boundary, !is_cheap, suspects, mildness, nodes.len())
     }
 
     /// Whether an occurrence has yet to be minimized.

@@ -2,13 +2,16 @@
 
 pub mod bench;
 mod change;
+mod choose;
 mod coverage;
 mod focus;
 mod gate;
 mod ledger;
 mod merge;
+mod node_tests;
 mod plan;
 mod probe;
+mod profile;
 mod retest;
 mod round;
 mod schedule;
@@ -33,6 +36,8 @@ pub use steering::Steering;
 
 use self::gate::Gate;
 use self::ledger::{Ledger, Settled};
+use self::node_tests::NodeTests;
+use self::profile::Activity;
 use self::schedule::{Schedule, Task};
 use self::state::State;
 use crate::case::Case;
@@ -68,6 +73,7 @@ struct Campaign<'a> {
     observer: &'a dyn Observer,
     state: Mutex<State<'a>>,
     steering: BTreeMap<Route, Mutex<Steering>>,
+    node_tests: NodeTests,
 }
 
 impl<'a> Campaign<'a> {
@@ -77,6 +83,10 @@ impl<'a> Campaign<'a> {
 
     fn steering(&self, route: Route) -> MutexGuard<'_, Steering> {
         self.steering[&route].lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    fn constraints(&self, route: Route) -> &Constraints {
+        self.plan.constraints.iter().find(|own| own.route == route).expect("a lane's route is planned")
     }
 
     fn uses(&self, part: Part) -> bool {
@@ -159,9 +169,13 @@ impl<'a> Campaign<'a> {
                 let State { schedule, ledger, error, .. } = &mut *self.state();
                 (if error.is_some() { Task::Stop } else { schedule.next(ledger)? }, Instant::now())
             };
+            // A reduction goes through several fresh processes, in each of which all coverage would be new.
+            harness.coverage = if let Task::Fuzz(..) = task { Coverage::New } else { Coverage::Off };
             match &task {
                 Task::Fuzz(route, count) => self.fuzz(harness, *route, *count)?,
-                Task::Reduce(ticket, bug) => self.reduce(harness, *ticket, bug)?,
+                Task::Reduce(ticket, bug) => {
+                    self.timed(bug.case.route, Activity::Reducing, || self.reduce(harness, *ticket, bug))?
+                }
                 Task::Retest => self.retest(harness)?,
                 Task::Wait => interrupt::check().map(|()| std::thread::sleep(Duration::from_millis(100)))?,
                 Task::Stop => return Ok(()),
@@ -174,7 +188,7 @@ impl<'a> Campaign<'a> {
     }
 
     fn job(&self, mut harness: Harness, ready: &Barrier) {
-        (harness.timeout, harness.coverage) = (self.plan.timeout, Coverage::New);
+        (harness.timeout, harness.reports_functions) = (self.plan.timeout, self.uses(Part::Native));
         let routes: Vec<_> = self.plan.constraints.iter().map(|constraints| constraints.route).collect();
         // A job that fails tells the others, which would otherwise wait for it.
         let mut attempt = |work: &dyn Fn(&mut Harness) -> Result<()>| {
@@ -214,6 +228,8 @@ pub fn run(
         ledger,
         run: Run::new(plan.seed, plan.shard, routes()),
         repeats: BTreeMap::new(),
+        profile: BTreeMap::new(),
+        functions: Default::default(),
         history,
         unreduced: plan.unreduced.iter(),
         retests: (0..plan.retests.len()).collect(),
@@ -234,6 +250,7 @@ pub fn run(
         observer,
         state,
         steering: plan.constraints.iter().map(steer).collect(),
+        node_tests: NodeTests::default(),
     };
     campaign.exchange(Duration::ZERO);
     let ready = Barrier::new(plan.jobs);

@@ -23,6 +23,10 @@ pub enum Part {
     /// Ranking candidates, mutation and screening
     Guidance,
     Screening,
+    /// Steering by the functions reached in TVM's C++
+    Native,
+    /// ONNX's node tests
+    NodeTests,
     /// Inputs on ties and range ends
     Aiming,
 }

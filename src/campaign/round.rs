@@ -3,20 +3,17 @@
 use itertools::Itertools;
 
 use super::focus::Reach;
-use super::schedule::Lane;
-use super::{Campaign, Part, probe};
+use super::profile::Activity;
+use super::schedule::{Lane, Source};
+use super::{Campaign, Part};
 use crate::case::{Case, Verdict};
 use crate::error::Result;
 use crate::generate::{Edge, inputs};
 use crate::ir::ValueId;
-use crate::oracle::{Bug, Harness, Judgement, Screened};
-use crate::route::Route;
+use crate::oracle::{Bug, Harness, Judgement};
 use crate::runner::{Reply, Versions};
 use crate::store::seeds::Seed;
 use crate::triage::Explanation;
-
-/// Screening finds crashes and wrong shapes, old ones too. It pauses while more than this share of graphs repeat one.
-const MOST_REPEATS: f64 = 0.12;
 
 /// A graph as it was drawn, and the edges that the inputs of its run reach.
 struct Drawn {
@@ -34,80 +31,12 @@ fn is_known(explanation: &Explanation) -> bool {
 }
 
 impl Campaign<'_> {
-    /// How many graphs to screen, at most, for one to compile.
-    fn screened_per_compile(&self, route: Route) -> usize {
-        let wanted = self.steering(route).worth_screening();
-        let mut state = self.state();
-        let repeats = state.repeats.get(&route).copied().unwrap_or_default();
-        let is_paused = !self.uses(Part::Screening) || repeats > MOST_REPEATS * state.tally(route).graphs() as f64;
-        if is_paused { 0 } else { wanted }
-    }
-
-    /// The next graph to compile, with the new coverage points that screening it reached. Of the best few it is
-    /// the first that is mistyped, reaches new code or crashes in a new way, or else the
-    /// best that converts and that its passes change.
-    fn choose(&self, harness: &mut Harness, route: Route) -> Result<Seed> {
-        let unscreened = |case| Seed { case, points: vec![] };
-        if !self.uses(Part::Guidance) {
-            return Ok(unscreened(self.steering(route).unguided()));
-        }
-        let mut proposals = self.steering(route).propose().into_iter();
-        let (mut best, mut converted) = (None::<Seed>, 0u64);
-        for case in proposals.by_ref().take(self.screened_per_compile(route)) {
-            let Ok(screened) = self.contained(harness, |harness| harness.preview(&case))? else {
-                // The compile will meet the same error, and keep the graph.
-                return Ok(unscreened(case));
-            };
-            let seed = Seed { points: self.steering(route).screened(&case, &mut harness.reached), case };
-            converted += 1;
-            let is_wanted = match &screened {
-                Screened::Stops(judgement) => match judgement.bugs.first() {
-                    Some(crash) => !self.is_old(harness, crash)?,
-                    None if judgement.verdict != Verdict::Unsupported => true,
-                    None => self.is_new_refusal(harness, &seed.case)?,
-                },
-                Screened::IsMistyped => true,
-                Screened::Converts | Screened::IsInert => !seed.points.is_empty(),
-            };
-            match screened {
-                _ if is_wanted => {
-                    best = Some(seed);
-                    break;
-                }
-                Screened::Stops(judgement) => {
-                    self.save(&seed)?;
-                    self.learn_stop(harness, &seed.case, &judgement)?;
-                    harness.reached.clear();
-                }
-                Screened::Converts | Screened::IsMistyped => best = best.or(Some(seed)),
-                Screened::IsInert => {}
-            }
-        }
-        self.state().tally(route).screened += converted - u64::from(best.is_some());
-        Ok(best.or(proposals.next().map(unscreened)).expect("more graphs are proposed than screened"))
-    }
-
-    /// Whether a gate's base imports a graph that the head refuses.
-    fn is_new_refusal(&self, harness: &mut Harness, case: &Case) -> Result<bool> {
-        harness.base.as_mut().map_or(Ok(false), |base| Ok(base.screen(case)?.is_none()))
-    }
-
-    /// Whether a crash that screening showed would add nothing: it is explained, or one like it waits.
-    fn is_old(&self, harness: &mut Harness, crash: &Bug) -> Result<bool> {
-        match self.explain(harness, crash)? {
-            Some(Explanation::New(_)) => return Ok(self.state().ledger.awaits(crash)),
-            Some(Explanation::Known(id)) => self.state().ledger.count_known(id),
-            None => {}
-        }
-        Ok(true)
-    }
-
     /// What is made of a failure; nothing, if a gate's base has it too.
-    fn explain(&self, harness: &mut Harness, bug: &Bug) -> Result<Option<Explanation>> {
-        match &self.gate {
+    pub(super) fn explain(&self, harness: &mut Harness, bug: &Bug) -> Result<Option<Explanation>> {
+        self.timed(bug.case.route, Activity::Explaining, || match &self.gate {
             Some(gate) => gate.explain(harness, self.known, bug),
             None => self.known.explain(harness, bug).map(Some),
-        }
+        })
     }
 
     fn reach(&self, harness: &mut Harness) -> Reach {
@@ -116,37 +45,46 @@ impl Campaign<'_> {
     }
 
     /// Stores a graph that reached new coverage points.
-    fn save(&self, seed: &Seed) -> Result<()> {
+    pub(super) fn save(&self, seed: &Seed) -> Result<()> {
         if seed.points.is_empty() { Ok(()) } else { seed.save(self.store.root()) }
     }
 
-    fn learn_refusal(&self, harness: &mut Harness, case: &Case) -> Result<()> {
-        let refused = probe::refused_part(harness, case)?;
-        self.steering(case.route).learn(&refused, false);
-        Ok(())
-    }
-
-    /// Learns from a graph that screening showed to be refused, or to meet a crash that was seen before.
-    fn learn_stop(&self, harness: &mut Harness, case: &Case, judgement: &Judgement) -> Result<()> {
-        if judgement.bugs.is_empty() {
-            return self.learn_refusal(harness, case);
-        }
-        self.steering(case.route).learn(case, false);
-        Ok(())
-    }
-
-    fn draw(&self, harness: &mut Harness, Lane { route, is_for_gpus }: Lane) -> Result<(Drawn, Case)> {
-        let (seed, reach) = match self.gate.as_ref().filter(|gate| gate.compares(route)) {
-            _ if is_for_gpus => {
-                (Seed { case: self.steering(route).propose_for_gpus(), points: vec![] }, Reach::Nothing)
+    fn draw(
+        &self,
+        harness: &mut Harness,
+        Lane { route, source }: Lane,
+        position: u64,
+    ) -> Result<Option<(Drawn, Case)>> {
+        let (seed, reach) = match (source, self.gate.as_ref().filter(|gate| gate.compares(route))) {
+            (Source::Generator, Some(gate)) => {
+                self.aim(gate, harness, route).map(|(case, reach)| (Some(case.into()), reach))?
             }
-            Some(gate) => self.aim(gate, harness, route).map(|(case, reach)| (Seed { case, points: vec![] }, reach))?,
-            None => (self.choose(harness, route)?, Reach::Nothing),
+            (Source::Generator, None) => (Some(self.choose(harness, route)?), Reach::Nothing),
+            (Source::Gpus, _) => (Some(self.steering(route).propose_for_gpus().into()), Reach::Nothing),
+            (Source::NodeTests, _) => (self.choose_node_test(harness, route)?, Reach::Nothing),
         };
+        let Some(mut seed): Option<Seed> = seed else { return Ok(None) };
+        if source != Source::Gpus && self.constraints(route).leaves_level_open() {
+            seed.case.options.fast_codegen = !self.is_optimized(route, position);
+        }
+        // An opaque node is judged as one step with its neighbours, on the inputs that it is known to take.
+        if source == Source::NodeTests {
+            return Ok(Some((Drawn { seed: seed.clone(), edges: vec![], reach }, seed.case)));
+        }
         let mut case = self.steering(route).with_exposure(&seed.case)?;
-        let edges = if self.uses(Part::Aiming) { inputs::fill(&mut case, inputs::SAMPLES) } else { vec![] };
+        let aim = || if self.uses(Part::Aiming) { inputs::fill(&mut case, inputs::SAMPLES) } else { vec![] };
+        let edges = self.timed(route, Activity::Drawing, aim);
         inputs::fill_evenly(&mut case, inputs::SAMPLES);
-        Ok((Drawn { seed, edges, reach }, case))
+        Ok(Some((Drawn { seed, edges, reach }, case)))
+    }
+
+    /// Does a part of the work of compiling and judging a graph.
+    fn compiling<T>(&self, case: &Case, work: impl FnOnce() -> T) -> T {
+        self.timed(
+            case.route,
+            if case.options.fast_codegen { Activity::Unoptimized } else { Activity::Optimized },
+            work,
+        )
     }
 
     fn triage(&self, harness: &mut Harness, judgement: Judgement) -> Result<Triaged> {
@@ -162,7 +100,8 @@ impl Campaign<'_> {
 
     /// Judges a graph in its pack, and again alone unless it passes there or meets only known bugs.
     fn judge(&self, harness: &mut Harness, case: &Case, enlisted: Option<Reply>) -> Result<Triaged> {
-        let packed = enlisted.map(|reply| harness.examine_packed(case, reply)).transpose()?.flatten();
+        let packed =
+            self.compiling(case, || enlisted.map(|reply| harness.examine_packed(case, reply)).transpose())?.flatten();
         let packed = match packed.map(|judgement| self.triage(harness, judgement)).transpose()? {
             Some((judgement, explanations))
                 if judgement.verdict != Verdict::Undecided
@@ -173,7 +112,8 @@ impl Campaign<'_> {
             }
             packed => packed.map(|(judgement, _)| judgement),
         };
-        let alone = harness.examine_alone(case, packed, |bug| self.state().ledger.has_seen(bug))?;
+        let alone =
+            self.compiling(case, || harness.examine_alone(case, packed, |bug| self.state().ledger.has_seen(bug)))?;
         if let Some(gate) = self.gate.as_ref().filter(|_| alone.verdict == Verdict::Undecided) {
             gate.note_undecided(harness, case)?;
         }
@@ -219,13 +159,14 @@ impl Campaign<'_> {
 
     pub(super) fn fuzz(&self, harness: &mut Harness, lane: Lane, count: u64) -> Result<()> {
         let (route, mut pack) = (lane.route, vec![]);
-        for _ in 0..count {
+        for position in 0..count {
             harness.reached.clear();
-            pack.extend(self.contained(harness, |harness| self.draw(harness, lane))?);
+            pack.extend(self.contained(harness, |harness| self.draw(harness, lane, position))?.ok().flatten());
         }
         let mut enlisted = vec![];
         for (drawn, case) in &mut pack {
-            let reply = self.contained(harness, |harness| harness.enlist(case))?.ok().flatten();
+            let reply =
+                self.contained(harness, |harness| self.compiling(case, || harness.enlist(case)))?.ok().flatten();
             drawn.reach = drawn.reach.max(self.reach(harness));
             enlisted.push((reply, std::mem::take(&mut harness.reached)));
         }
@@ -238,6 +179,7 @@ impl Campaign<'_> {
             refused.extend((triaged.0.verdict == Verdict::Unsupported).then(|| drawn.seed.case.clone()));
             self.contained(harness, |_| self.learn(drawn, &case, triaged, points, &versions))?.ok();
         }
+        self.state().functions.entry(route).or_default().extend(harness.functions.drain());
         refused
             .iter()
             .try_for_each(|case| self.contained(harness, |harness| self.learn_refusal(harness, case)).map(drop))

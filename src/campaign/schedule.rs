@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
+use itertools::chain;
+
 use super::ledger::Ledger;
-use super::{Budget, Change, Plan};
+use super::{Budget, Change, Part, Plan};
 use crate::error::Result;
 use crate::oracle::Bug;
 use crate::route::Route;
@@ -28,25 +30,53 @@ const PATIENCE: Duration = OVERTIME[1];
 /// A route on which no graph has run gets this many, even if the time is up.
 const FEWEST_TRIED: u64 = 10;
 
-/// How many graphs share a pack. More gain little, and are chosen with less to learn from.
-const PACK: u64 = 5;
+/// Until a route has had this many graphs, its time counts half, so that a slow one is not left out of a short campaign.
+const FEW_GRAPHS: u64 = 24;
 
-/// The part of Relax's time that emulated GPUs get, where they get any.
-const GPU_SHARE: f64 = 0.25;
-/// The time that they are taken to have had at the start. A graph on the CPU costs a tenth as much, so the first
-/// seconds go there.
-const GPU_HANDICAP: Duration = Duration::from_secs(4);
+/// How many graphs share a pack. More gain little, and are chosen with less to learn from.
+const PACK: u64 = 8;
 
 /// How many graphs a job takes at once.
 pub fn graphs_per_round(route: Route) -> u64 {
     if route.tvm() == Tvm::Relax { PACK } else { 1 }
 }
 
-/// What gets turns: a route as the user asked for it, or beside that on emulated GPUs.
+/// Where the graphs of a lane come from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Source {
+    /// The generator, as the user asked.
+    Generator,
+    /// The generator, for emulated GPUs.
+    Gpus,
+    NodeTests,
+}
+
+impl Source {
+    /// The part of Relax's time that it gets beside the generator.
+    fn share(self) -> f64 {
+        match self {
+            Self::Generator => 0.0,
+            Self::Gpus => 0.25,
+            Self::NodeTests => 0.12,
+        }
+    }
+
+    /// The time that it is taken to have had at the start, so that the first seconds go where bugs of quantization
+    /// show soonest. A gate's change may lie where only a node test goes.
+    fn handicap(self, is_gate: bool) -> Duration {
+        match self {
+            Self::Gpus => Duration::from_secs(4),
+            Self::NodeTests if !is_gate => Duration::from_secs(7),
+            _ => Duration::ZERO,
+        }
+    }
+}
+
+/// What gets turns.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Lane {
     pub route: Route,
-    pub is_for_gpus: bool,
+    pub source: Source,
 }
 
 /// Today's TVM gets twice the time of Relay, whatever the number of routes into each.
@@ -96,10 +126,21 @@ pub struct Schedule {
 
 impl Schedule {
     pub fn new(plan: &Plan) -> Self {
-        let own = plan.constraints.iter().map(|own| (Lane { route: own.route, is_for_gpus: false }, Spent::default()));
-        // A timed campaign does not wait for a graph to run there.
-        let spent = Spent { time: GPU_HANDICAP, has_run: true, cases: 0 };
-        let lanes = own.chain(plan.gpu_route.map(|route| (Lane { route, is_for_gpus: true }, spent))).collect();
+        // A count of cases is of the generator's graphs.
+        let has_node_tests = matches!(plan.budget, Budget::Time(_)) && !plan.without.contains(&Part::NodeTests);
+        let node_tests = plan.constraints.iter().filter(|own| has_node_tests && own.admits_node_tests());
+        let sources = chain!(
+            plan.constraints.iter().map(|own| (own.route, Source::Generator)),
+            plan.gpu_route.map(|route| (route, Source::Gpus)),
+            node_tests.map(|own| (own.route, Source::NodeTests))
+        );
+        // A timed campaign waits only for the generator's graphs to run.
+        let spent = |source: Source| Spent {
+            time: source.handicap(plan.change.is_some()),
+            has_run: source != Source::Generator,
+            cases: 0,
+        };
+        let lanes = sources.map(|(route, source)| (Lane { route, source }, spent(source))).collect();
         let (start, reducing, retesting, reducers, fuzzers) = Default::default();
         let (is_gate, retests) = (plan.change.is_some(), plan.retests.len());
         let is_aimed = plan.change.as_ref().is_some_and(Change::is_in_python);
@@ -136,10 +177,12 @@ impl Schedule {
     /// The time that a lane has had, in units of its due.
     fn served(&self, lane: Lane) -> Duration {
         let peers = self.lanes.keys().filter(|other| other.route.tvm() == lane.route.tvm());
-        let (gpus, others): (Vec<&Lane>, Vec<_>) = peers.partition(|other| other.is_for_gpus);
-        let left = if gpus.is_empty() { 1.0 } else { 1.0 - GPU_SHARE };
-        let part = if lane.is_for_gpus { GPU_SHARE } else { left / others.len() as f64 };
-        self.lanes[&lane].time.div_f64(part * share(lane.route.tvm()))
+        let (generated, others): (Vec<&Lane>, Vec<_>) = peers.partition(|other| other.source == Source::Generator);
+        let left = 1.0 - others.iter().map(|other| other.source.share()).sum::<f64>();
+        let part = if lane.source == Source::Generator { left / generated.len() as f64 } else { lane.source.share() };
+        let Spent { time, cases, .. } = self.lanes[&lane];
+        let haste = if cases < FEW_GRAPHS && lane.source == Source::Generator { 2.0 } else { 1.0 };
+        time.div_f64(haste * part * share(lane.route.tvm()))
     }
 
     /// The lane whose turn it is, and how many graphs it gets.
@@ -197,7 +240,7 @@ impl Schedule {
     }
 
     pub fn judged(&mut self, route: Route, has_run: bool) {
-        self.lanes.entry(Lane { route, is_for_gpus: false }).or_default().has_run |= has_run;
+        self.lanes.entry(Lane { route, source: Source::Generator }).or_default().has_run |= has_run;
     }
 
     pub fn finished(&mut self, task: &Task, time: Duration) {

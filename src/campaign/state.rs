@@ -1,6 +1,6 @@
 //! How far a campaign has come, and its report of that.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::Plan;
 use super::gate::{Changed, Gate};
 use super::ledger::Ledger;
+use super::profile::Profile;
 use super::schedule::Schedule;
 use crate::error::{Error, Result};
 use crate::interrupt;
@@ -35,6 +36,10 @@ pub struct Report {
     pub waiting: usize,
     pub reductions: usize,
     pub reduction_compiles: usize,
+    /// Where its time went.
+    pub seconds: Profile,
+    /// How many functions each route has reached in TVM's C++.
+    pub functions: BTreeMap<Route, usize>,
     pub interrupted: bool,
     /// Whether it met a bug of TVM's that was not known, minimized or not.
     #[serde(skip)]
@@ -53,6 +58,8 @@ pub struct State<'a> {
     pub run: Run,
     /// How many graphs of each route have crashed, or been mistyped, in a way that was seen before.
     pub repeats: BTreeMap<Route, f64>,
+    pub profile: Profile,
+    pub functions: BTreeMap<Route, HashSet<u32>>,
     /// The folder's earlier runs.
     pub history: History,
     /// Those of the plan's unreduced cases that no job has run yet.
@@ -119,6 +126,8 @@ impl State<'_> {
             waiting: self.ledger.waiting(),
             reductions: self.ledger.reductions,
             reduction_compiles: self.ledger.reduction_compiles,
+            seconds: self.profile.clone(),
+            functions: self.functions.iter().map(|(route, reached)| (*route, reached.len())).collect(),
             interrupted: interrupt::check().is_err(),
             has_news: self.ledger.has_news() || (gate.is_none() && !self.reopened.is_empty()),
             own_errors: self.own_errors.clone(),

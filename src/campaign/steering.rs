@@ -17,13 +17,13 @@ use crate::error::CaseError;
 use crate::generate::{self, BYTES, Constraints, Edge};
 use crate::ir::ValueId;
 use crate::store::seeds::Seed;
-use crate::target::{Key, OPTIMIZED_ON_RELAX, Tvm};
+use crate::target::Tvm;
 use crate::triage::Trigger;
 
 /// How many candidates are drawn for one graph. A graph on Relax costs too little to pay for as many.
 fn candidates(tvm: Tvm) -> usize {
     match tvm {
-        Tvm::Relax => 20,
+        Tvm::Relax => 14,
         Tvm::Relay => 40,
     }
 }
@@ -38,8 +38,6 @@ const MOST_REDRAWN: usize = 20;
 const OPENING: usize = 10;
 /// How long the opening lasts if no graph runs. Bolder ones would only bury that under other crashes.
 const LONGEST_OPENING: usize = 50;
-/// What a graph costs that could share a pack but for its options, against one that does.
-const UNPACKED_COST: f64 = 2.0;
 /// The share of candidates that are mutations of cases that reached something new.
 const MUTATED: f64 = 0.25;
 /// The share of graphs that are compiled with their tensors exposed. The rest can fuse freely.
@@ -50,9 +48,13 @@ const EXPOSED_ON_GPU: f64 = 0.1;
 const PAST_HAZARD: f64 = 0.4;
 /// How strongly the more promising of two candidates is preferred.
 const GREED: i32 = 3;
-/// Once so many graphs in a row have reached nothing new in screening, few are screened.
-const DRY_SPELL: usize = 40;
-const FEW_SCREENED: usize = 3;
+/// Screening goes on for as long as it pays. Each graph that is compiled earns a part of one screening, and each
+/// that screening finds worth compiling earns several.
+const EARNED_BY_GRAPH: f64 = 0.5;
+const EARNED_BY_FIND: f64 = 4.0;
+const MOST_EARNED: f64 = 40.0;
+/// Nearly each of Relay's first graphs reaches new code, so screening would only import them twice.
+const UNSCREENED_ON_RELAY: usize = 50;
 const MOST_PARENTS: usize = 500;
 const MOST_AFFECTED: usize = 20;
 /// Larger stored cases are not worth mutating.
@@ -94,8 +96,8 @@ pub struct Steering {
     hazards: Vec<Trigger>,
     /// Coverage points.
     reached: HashSet<u32>,
-    /// How many graphs have been screened since one reached a new coverage point.
-    dry_screenings: usize,
+    /// How many graphs may be screened.
+    earned: f64,
     edges: HashSet<(&'static str, Edge)>,
     parents: Vec<Case>,
     pub focus: Focus,
@@ -117,7 +119,7 @@ impl Steering {
             proposals: 0,
             has_any_run: false,
             reached: HashSet::new(),
-            dry_screenings: 0,
+            earned: MOST_EARNED,
             edges: HashSet::new(),
             parents: vec![],
             focus: Focus::default(),
@@ -172,20 +174,19 @@ impl Steering {
 
     /// How many graphs are worth screening for one compile.
     pub fn worth_screening(&self) -> usize {
+        let is_early =
+            self.is_opening() || (self.constraints.route.tvm() == Tvm::Relay && self.proposals <= UNSCREENED_ON_RELAY);
         // Screening ends before any kernel is scheduled.
-        let is_useless = self.is_opening() || self.constraints.fixed.emulates();
-        let most = if is_useless { 0 } else { self.constraints.route.screened_per_compile() };
-        if self.dry_screenings < DRY_SPELL { most } else { most.min(FEW_SCREENED) }
+        let is_useless = is_early || self.constraints.fixed.emulates();
+        if is_useless { 0 } else { self.constraints.route.screened_per_compile().min(self.earned as usize) }
     }
 
-    /// As `reach`, for a graph that was only screened.
-    pub fn screened(&mut self, case: &Case, points: &mut Vec<u32>) -> Vec<u32> {
-        let new = self.reach(case, points);
-        self.dry_screenings = if new.is_empty() { self.dry_screenings + 1 } else { 0 };
-        new
+    /// Notes whether screening a graph showed something new.
+    pub fn screened(&mut self, has_paid: bool) {
+        self.earned += if has_paid { EARNED_BY_FIND } else { 0.0 } - 1.0;
     }
 
-    fn bytes(&mut self) -> Vec<u8> {
+    pub fn bytes(&mut self) -> Vec<u8> {
         (0..BYTES).map(|_| self.rng.u8(..)).collect()
     }
 
@@ -227,31 +228,21 @@ impl Steering {
             let tries = 1.0 + past.ran + past.blamed;
             novelty += each.worth / (tries * tries.sqrt());
         }
-        // Compile time grows with the nodes, from a cost that every graph has.
-        let cost = (case.graph.nodes.len() + 4) as f64 * if case.options.compiled { UNPACKED_COST } else { 1.0 };
-        (f64::powi(chance, 2) * novelty / cost).powi(GREED)
-    }
-
-    /// Whether the next graph on Relax is compiled at LLVM's level 0. The others cost so much more that
-    /// they come by turns, and not by chance or by inheritance.
-    fn next_level(&mut self) -> Option<bool> {
-        let Constraints { route, fixed, .. } = &self.constraints;
-        let is_free =
-            route.tvm() == Tvm::Relax && !fixed.forbids_drawing(Key::FastCodegen) && !fixed.has(Key::FastCodegen);
-        self.proposals += 1;
-        is_free.then_some(!self.proposals.is_multiple_of(100 / usize::from(OPTIMIZED_ON_RELAX)))
+        (f64::powi(chance, 2) * novelty / generate::compile_cost(case)).powi(GREED)
     }
 
     /// New graphs, the more promising ones first.
     pub fn propose(&mut self) -> Vec<Case> {
-        let (is_fast, narrowed) = (self.next_level(), self.focus.narrow(&mut self.rng, &self.constraints));
+        let narrowed = self.focus.narrow(&mut self.rng, &self.constraints);
+        self.proposals += 1;
+        self.earned = (self.earned + EARNED_BY_GRAPH).min(MOST_EARNED);
         // Sorting by these keys draws candidates in proportion to their promise.
         let count =
             if self.constraints.fixed.emulates() { GPU_CANDIDATES } else { candidates(self.constraints.route.tvm()) };
         let keyed = (0..count).map(|_| {
             let tried = std::iter::repeat_with(|| self.candidate(narrowed.as_ref())).take(MOST_REDRAWN);
             let mut case = tried.find_or_last(generate::is_affordable).expect("at least one is drawn");
-            case.options.fast_codegen = is_fast.unwrap_or(case.options.fast_codegen);
+            case.options.fast_codegen |= self.constraints.leaves_level_open();
             match self.is_opening() {
                 true => (-(all_features(&case).len() as f64), case),
                 false => (self.rng.f64().ln() / self.promise(&case), case),
@@ -273,7 +264,8 @@ impl Steering {
     /// share the blame.
     pub fn learn(&mut self, case: &Case, has_run: bool) {
         self.has_any_run |= has_run;
-        if !has_run && self.is_hazardous(case) {
+        // The generator does not draw opaque nodes, so nothing in its graphs takes the blame for one.
+        if case.graph.has_opaque() || (!has_run && self.is_hazardous(case)) {
             return;
         }
         let mut keys = keys_on_device(case);
@@ -297,7 +289,7 @@ impl Steering {
     }
 
     fn keep(&mut self, case: &Case) {
-        if self.parents.last() != Some(case) {
+        if self.parents.last() != Some(case) && !case.graph.has_opaque() {
             if self.parents.len() >= MOST_PARENTS {
                 self.parents.remove(self.rng.usize(..self.parents.len()));
             }

@@ -4,7 +4,7 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use super::ledger::{Ledger, PATIENCE, Settled};
-use super::schedule::{Schedule, Task};
+use super::schedule::{Schedule, Source, Task};
 use super::settle::settle;
 use super::*;
 use crate::runner::Versions;
@@ -249,11 +249,12 @@ impl Observer for Silent {
 #[test]
 fn a_panic_on_one_graph_costs_that_graph_and_hangs_no_job() {
     let ((store, folder), plan) = (store(), plan(&[Route::TfliteRelax], Budget::Cases(10)));
-    let plan = Plan {
-        constraints: vec![Constraints { ops: Some(vec!["relu", "add"]), ..plan.constraints[0].clone() }],
-        ..plan
+    // Two jobs draw in no fixed order, so the graph is whichever comes first.
+    let first = Arc::new(std::sync::OnceLock::new());
+    let harness = &|| {
+        let first = first.clone();
+        relax(move |case, _| (*first.get_or_init(|| case.graph.clone()) == case.graph).then(|| panic!("ours")))
     };
-    let harness = &|| relax(|_, node| (node.op.name() == "add").then(|| panic!("ours")));
     let history = History::load(folder.path(), &mut Skipped::default()).unwrap();
     let report = run(&plan, harness, &store, history, &Silent).unwrap();
     let tally = &report.run.routes[&Route::TfliteRelax];
@@ -301,7 +302,7 @@ fn emulated_gpus_get_a_quarter_of_the_time_of_relax() {
     let (mut schedule, mut ledger, mut seconds) = (Schedule::new(&plan), Ledger::new(&store, known), 0);
     for _ in 0..600 {
         let task = schedule.next(&mut ledger).unwrap();
-        seconds += u32::from(matches!(task, Task::Fuzz(lane, _) if lane.is_for_gpus));
+        seconds += u32::from(matches!(task, Task::Fuzz(lane, _) if lane.source == Source::Gpus));
         schedule.finished(&task, Duration::from_secs(1));
     }
     assert!((95..=100).contains(&seconds), "{seconds} of Relax's 400");

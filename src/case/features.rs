@@ -233,7 +233,7 @@ fn add_tensor(features: &mut Features, ty: &TensorType, is_weight: bool, framewo
 
 /// The type of the quantized values that a node reads, and its bounds, fill value or addend as such quantized values,
 /// unclamped.
-pub fn quantized_constants(graph: &Graph, types: &Types, node: &Node) -> Option<(DType, Vec<f64>)> {
+fn quantized_constants(graph: &Graph, types: &Types, node: &Node) -> Option<(DType, Vec<f64>)> {
     let dequantize =
         graph.producer(node.inputs[0]).map(|at| &graph.nodes[at]).filter(|_| !types[node.inputs[0]].is_quantized());
     let quantized = &types[dequantize.filter(|earlier| earlier.op.is_boundary()).unwrap_or(node).inputs[0]];

@@ -140,6 +140,14 @@ impl Case {
         self.exposing(types, self.alternatives()[0].integer_regions)
     }
 
+    /// Whether it holds a quantized tensor, or TVM is to quantize it.
+    pub(crate) fn is_quantized(&self) -> bool {
+        let has_qparams = |types: Types| self.graph.values().any(|value| types[value].is_quantized());
+        self.route.compiler().quantizes()
+            || self.graph.nodes.iter().any(|node| node.op.is_boundary())
+            || self.graph.types(self.dialect()).is_ok_and(has_qparams)
+    }
+
     /// The tensors of one sample, in the order of the graph's inputs.
     pub(crate) fn tensors(&self, sample: usize) -> Vec<Tensor> {
         let sample = &self.samples[sample];

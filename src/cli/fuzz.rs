@@ -103,13 +103,12 @@ impl Arguments {
         Ok(Route::chosen(named).into_iter().filter(is_served).collect())
     }
 
-    /// The route on which emulated GPUs are due a share. A count of cases must repeat whatever is installed, and a gate
-    /// needs them only for some changes.
+    /// The route on which emulated GPUs are due a share. A count of cases must repeat whatever is installed, a gate
+    /// needs them only for some changes, and a route that the user names keeps all its time.
     fn gpu_route(&self, constraints: &[Constraints], change: Option<&Change>) -> Option<Route> {
         let is_free = |own: &&Constraints| own.route.tvm() == Tvm::Relax && own.fixed.on_emulated_gpus().is_some();
-        let own =
-            constraints.iter().find(is_free).filter(|_| self.cases.is_none() && change.is_none_or(Change::needs_gpus));
-        own.map(|own| own.route)
+        let is_due = self.cases.is_none() && change.map_or(self.routes.is_empty(), Change::needs_gpus);
+        constraints.iter().find(is_free).filter(|_| is_due).map(|own| own.route)
     }
 
     fn constraints(&self, routes: &[Route]) -> Result<Vec<Constraints>> {

@@ -117,7 +117,11 @@ pub fn summary(report: &Report, out: &Path) -> String {
         let counts = chain([&tally.compiled, &tally.executions], tally.verdicts.values());
         chain([route.to_string(), tally.tvm.clone().unwrap_or_default()], counts.map(u64::to_string)).collect()
     });
-    let mut notes = commonest(report, Verdict::Unsupported).into_iter().collect_vec();
+    let total = |field: fn(&Tally) -> u64| report.run.routes.values().map(field).sum::<u64>();
+    let share = (100 * total(|tally| tally.quantized)).checked_div(total(|tally| tally.compiled));
+    let mut notes =
+        Vec::from_iter(share.map(|share| format!("{share}% of the compiled graphs held a quantized tensor.")));
+    notes.extend(commonest(report, Verdict::Unsupported));
     if let Some(undecided) = commonest(report, Verdict::Undecided) {
         let examples = out.join(layout::UNJUDGED);
         notes.extend([undecided, format!("{} keeps examples of what was not judged.", examples.display())]);

@@ -80,6 +80,11 @@ pub trait Frontend: Sync {
         Ok([self.spell(draft)?, vec![self.convert(tvm, draft.options)]].concat())
     }
 
+    /// What follows those functions in a program that only a worker runs: a member of a pack, or one that screens.
+    fn in_worker(&self, _draft: &Draft) -> Option<String> {
+        None
+    }
+
     /// The sets of choices under which a result is legal. It must be legal under one of them whole.
     fn alternatives(&self, _graph: &Graph, _options: &Options) -> Vec<Rules> {
         vec![Rules::SPECIFIED]

@@ -3,7 +3,7 @@
 use crate::ir::DType;
 
 /// Operators in a graph. Compile time grows with them, and few bugs need more than two.
-pub const OPERATORS: &[usize] = &[1, 2, 2, 3, 3, 4, 4, 5, 6, 0];
+pub const OPERATORS: &[usize] = &[1, 2, 2, 1, 2, 3, 3, 4, 6, 0];
 /// Operators added to a graph that is being mutated.
 pub const ADDED_OPERATORS: &[usize] = &[1, 1, 2, 3];
 /// On a GPU each kernel is scheduled and emulated apart, so a longer chain only costs more.

@@ -18,6 +18,11 @@ impl Constraints {
         Self { route, ops: None, fixed: Fixed::default() }
     }
 
+    /// Whether a campaign may choose LLVM's level for each graph.
+    pub fn leaves_level_open(&self) -> bool {
+        !self.fixed.forbids_drawing(Key::FastCodegen) && !self.fixed.has(Key::FastCodegen)
+    }
+
     pub fn allows(&self, kind: &OpKind) -> bool {
         // ONNX spells a dynamic linear layer as a dynamic quantize and an integer product.
         let stands_for = if kind.name == "dynamic_quantize" { "dynamic_linear" } else { kind.name };

@@ -1,8 +1,36 @@
-//! What a graph costs on an emulated GPU.
+//! What a graph costs to compile, and to run on an emulated GPU.
 
 use super::config::{ROWS, SUMS};
 use crate::case::Case;
-use crate::ir::{Node, Op, TensorType, Types};
+use crate::ir::{Framework, Node, Op, TensorType, Types, holding};
+use crate::target::{Phase, Pipeline, Tvm};
+
+// These were measured in packs. The unit is the time that one more node takes.
+/// What every graph costs.
+const PER_GRAPH: f64 = 2.0;
+/// A node on constants alone, where it is folded: that takes a library of its own.
+const PER_FOLD: f64 = 2.0;
+/// How many times as much a graph costs that cannot share a pack, and one whose kernels are scheduled.
+const UNPACKED: f64 = 2.0;
+const SCHEDULED: f64 = 1.5;
+/// The same for one with symbolic sizes, which runs at several. PyTorch has to trace it, which takes far longer.
+const SYMBOLIC: f64 = 1.2;
+const TRACED: f64 = 2.5;
+
+/// An estimate of how long it takes to compile and judge a case, beside others of its route.
+pub fn compile_cost(case @ Case { route, options, graph, .. }: &Case) -> f64 {
+    let folds = match route.tvm() {
+        Tvm::Relax => options.pipeline != Pipeline::Default && !options.keeps_params(),
+        Tvm::Relay => options.opt_level > 1,
+    };
+    let activations = graph.activations();
+    let folded = graph.nodes.iter().filter(|node| folds && !activations.contains(&node.outputs[0])).count();
+    let is_scheduled = options.passes.iter().any(|pass| pass.phase() == Phase::Schedules);
+    let is_traced = graph.is_symbolic() && case.dialect().framework == Framework::Aten;
+    let factors =
+        [(UNPACKED, options.compiled), (SCHEDULED, is_scheduled), (SYMBOLIC, graph.is_symbolic()), (TRACED, is_traced)];
+    (PER_GRAPH + graph.nodes.len() as f64 + PER_FOLD * folded as f64) * holding(factors).into_iter().product::<f64>()
+}
 
 /// The CPU seconds that Oclgrind takes, as measured: for a product in a tile, a row, a sum and any other element.
 const SECONDS: [f64; 4] = [4e-6, 8e-3, 1e-3, 2e-5];

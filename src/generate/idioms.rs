@@ -153,7 +153,10 @@ impl Builder<'_> {
         let dtype = if self.theme == Theme::Integers { dtype } else { DType::Float32 };
         let kinds = self.style.kinds.iter().copied().filter(|kind| self.takes_plain(kind, &shape, dtype)).collect_vec();
         let kind = *kinds.get(self.choices.between(0, kinds.len().checked_sub(1)?))?;
-        let constant = self.seeded(TensorType::new(shape, Element::plain(dtype)), 1.0, 3.0);
+        // NumPy, with which an importer folds, rounds a negative quotient otherwise than the frameworks do.
+        let is_signed = (kind.plain)().domain(0, dtype).is_none() && self.choices.evenly();
+        let constant =
+            self.seeded(TensorType::new(shape, Element::plain(dtype)), if is_signed { -7.0 } else { 1.0 }, 3.0);
         let result = self.apply_to_constants(kind, constant);
         let result = self.as_float(result);
         let x = self.operand(Operand::Peer(self.shape_of(result)), &[result]);

@@ -15,6 +15,7 @@ pub mod inputs;
 mod kernels;
 mod motifs;
 mod narrow;
+mod node_test;
 mod numbers;
 mod operands;
 mod scales;
@@ -28,7 +29,8 @@ use proptest::prelude::{Strategy, any};
 
 pub use aim::Edge;
 pub use constraints::Constraints;
-pub use cost::is_affordable;
+pub use cost::{compile_cost, is_affordable};
+pub use node_test::{NodeTest, Variation};
 pub use style::available;
 pub use symbolic::other_sizes;
 

@@ -1,10 +1,12 @@
 //! The workers in which cases and models are judged.
 
 use std::collections::btree_map::Entry;
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::time::Duration;
 
 use itertools::Itertools;
+use serde::de::DeserializeOwned;
+use serde_json::Value;
 
 use crate::case::{Case, program};
 use crate::error::Result;
@@ -48,6 +50,10 @@ pub struct Harness {
     pub(crate) coverage: Coverage,
     /// The coverage points that runs have reported since this was last emptied.
     pub(crate) reached: Vec<u32>,
+    /// Whether those include the functions of TVM's C++.
+    pub(crate) reports_functions: bool,
+    /// All of those functions that runs have reported.
+    pub(crate) functions: HashSet<u32>,
     /// How near they have come to the lines of a change.
     pub(crate) touched: Touched,
     /// The TVM before that change.
@@ -76,6 +82,8 @@ impl Harness {
             timeout,
             coverage,
             reached,
+            reports_functions: true,
+            functions: HashSet::new(),
             touched,
             base,
             is_packing,
@@ -151,17 +159,34 @@ impl Harness {
     pub(super) fn request(&mut self, case: &Case, types: &Types, samples: &[Vec<Tensor>]) -> Result<Reply> {
         let source = &match (self.is_packing && program::can_pack(case), samples) {
             (true, _) => program::packed(case, types)?,
-            (false, []) => program::standalone(&program::screening(case, types)?),
+            (false, []) => program::screened(case, types)?,
             (false, _) => program::standalone(&program::functions(case, types)?),
         };
         let request = Request { case, source, samples, timeout: self.timeout, coverage: self.coverage };
         let mut reply = self.attend(case.route, &case.options, |worker| worker.run(&request))?;
         self.reached.append(&mut reply.coverage);
+        self.functions.extend(&reply.functions);
+        self.reached.extend(reply.functions.drain(..).filter(|_| self.reports_functions));
         self.touched.lines.append(&mut reply.touched.lines);
         self.touched.is_near |= reply.touched.is_near;
         self.work += cost(&request, types, *source != self.compiled, &reply);
         self.compiled.clone_from(source);
         Ok(reply)
+    }
+
+    /// Calls a function of the module that reads ONNX's node tests. The framework may die of one, which gives nothing.
+    pub(crate) fn node_tests<T: DeserializeOwned>(&mut self, function: &str, arguments: Value) -> Result<Vec<T>> {
+        let modules = modules!(
+            "prelude" / "arrays",
+            "prelude" / "onnx_models",
+            "model" / "qf_store",
+            "model" / "qf_onnx_nodes",
+            "model" / "qf_node_test"
+        );
+        let call = Call { modules, function, arguments, timeout: self.timeout };
+        let answers: Vec<Value> = self.worker(Route::OnnxRelax)?.call(&call)?.unwrap_or_default();
+        // A case has no type for some tensors.
+        Ok(answers.into_iter().filter_map(|answer| serde_json::from_value(answer).ok()).collect())
     }
 
     /// The shapes of a case's outputs in its framework, unless that rejects it.

@@ -1,7 +1,7 @@
 //! A first look at several cases for about half of what compiling each alone costs.
 //!
-//! Their kernels share one library, and most have no assertions. No user builds so, and therefore a
-//! case that does not pass is judged again alone.
+//! On Relax their kernels share one library. Most have no assertions, and folded constants are computed at LLVM's
+//! level 0. No user builds so, and therefore a case that does not pass is judged again alone.
 
 use super::case_subject::stopped;
 use super::{Bug, Depth, Harness, Judgement, Stop};

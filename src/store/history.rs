@@ -45,8 +45,11 @@ pub struct Tally {
     pub screened: u64,
     pub compiled: u64,
     pub executions: u64,
+    /// How many of the compiled graphs held a quantized tensor.
+    #[serde(default)]
+    pub quantized: u64,
     pub verdicts: BTreeMap<Verdict, u64>,
-    /// Lines and branches reached in TVM's Python code.
+    /// Lines and branches reached in TVM's Python, and functions in its C++.
     pub coverage: usize,
     /// The reasons given for `unsupported`, `reference-fault` and `undecided`, with their counts.
     pub notes: BTreeMap<Verdict, BTreeMap<String, u64>>,
@@ -78,6 +81,7 @@ impl Tally {
     pub fn count(&mut self, case: &Case, judgement: &Judgement) {
         let (verdict, has_run) = (judgement.verdict, judgement.executions > 0);
         self.compiled += u64::from(has_run);
+        self.quantized += u64::from(has_run && case.is_quantized());
         self.executions += judgement.executions as u64;
         *self.verdicts.entry(verdict).or_default() += 1;
         for op in case.graph.nodes.iter().map(|node| node.op.name()).unique() {

@@ -21,6 +21,12 @@ pub struct Seed {
     pub points: Vec<u32>,
 }
 
+impl From<Case> for Seed {
+    fn from(case: Case) -> Self {
+        Self { case, points: vec![] }
+    }
+}
+
 impl Seed {
     fn name(&self) -> String {
         format!("{}-{}.json", self.case.route, digest(self.case.to_json()))

@@ -83,7 +83,7 @@ struct SameBug<'a> {
     repeat: Repeat,
     /// Whether the bug is a crash that shows before any code is generated.
     is_early: bool,
-    /// Whether it is a wrong result that shows in a pack. The reduced case is confirmed without one.
+    /// Whether it shows in a pack. The reduced case is confirmed without one.
     is_packed: bool,
     compiles: usize,
     /// The candidates on which TVM was right.
@@ -175,7 +175,7 @@ impl<'a> SameBug<'a> {
         if with_fast_codegen(&start) != start && bug.verdict() != Verdict::Rounding {
             start = self.test(&with_fast_codegen(&start), true)?.unwrap_or(start);
         }
-        self.is_packed = bug.verdict() == Verdict::WrongResult && program::can_pack(&start);
+        self.is_packed = [Verdict::WrongResult, Verdict::Crash].contains(&bug.verdict()) && program::can_pack(&start);
         self.is_packed = self.is_packed && self.show(&start)?.is_some();
         reduce::reduce(&start, self)
     }

@@ -65,18 +65,17 @@ pub fn functions(case: &Case, types: &Types) -> Result<String, CaseError> {
     program(case, types, through_tvm(case.route, &case.graph, &case.options))
 }
 
-/// The members of a pack are all built before any runs, and PyTorch has one quantized engine at a time.
 /// At LLVM's default level a pack gains nothing, so those graphs are built just as a user builds them.
 pub fn can_pack(case: &Case) -> bool {
-    case.options.fast_codegen
-        && case.options.engine == Options::default().engine
-        && case.route.compiler().pack(&case.options).is_some()
+    case.options.fast_codegen && case.route.compiler().pack(&case.graph, &case.options).is_some()
 }
 
 /// The whole program of a case that can be packed, as a member of a pack. It runs only in a worker.
 pub fn packed(case: &Case, types: &Types) -> Result<String, CaseError> {
-    let convert = case.route.frontend().convert(case.route.tvm(), &case.options);
-    let through = [convert].into_iter().chain(case.route.compiler().pack(&case.options)).collect();
+    let mut through = vec![case.route.frontend().convert(case.route.tvm(), &case.options)];
+    through.extend(case.route.compiler().pack(&case.graph, &case.options));
+    through.push("convert, compile_model = packing(convert), packing(compile_model)".into());
+    through.extend(case.route.frontend().in_worker(&case.draft(types)));
     Ok(format!("from qf_pack import packed, packing, quick_runner\n{}", standalone(&program(case, types, through)?)))
 }
 
@@ -86,6 +85,12 @@ pub fn screening(case: &Case, types: &Types) -> Result<String, CaseError> {
     let mut functions = case.route.frontend().screening(case.route.tvm(), &case.draft(types))?;
     functions.extend(case.route.compiler().screen(&case.options));
     Ok(with_inputs(case, &functions))
+}
+
+/// The whole program of `screening`, with the shortcuts that only a worker has.
+pub fn screened(case: &Case, types: &Types) -> Result<String, CaseError> {
+    let shortcuts = case.route.frontend().in_worker(&case.draft(types)).unwrap_or_default();
+    Ok(standalone(&format!("{}\n\n{shortcuts}\n", screening(case, types)?)))
 }
 
 /// `functions` with the imports and helpers that they name.

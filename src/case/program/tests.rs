@@ -27,10 +27,10 @@ fn a_program_gets_the_helpers_that_it_names_and_theirs() {
 }
 
 #[test]
-fn graphs_for_two_engines_never_share_a_pack() {
-    let mut case = Case::from_json(include_str!("../../../corpus/live/torch-relax/add-alpha.json")).unwrap();
-    (case.options.fast_codegen, case.options.via_onnx) = (true, true);
-    assert!(can_pack(&case));
-    case.options.engine = crate::ir::Engine::Qnnpack;
-    assert!(!can_pack(&case));
+fn a_member_of_a_pack_selects_its_engine_again_before_it_runs() {
+    let mut case = crate::generate::generate(&[], &crate::generate::Constraints::new(Route::TorchRelay));
+    (case.options.fast_codegen, case.options.engine) = (true, crate::ir::Engine::Qnnpack);
+    let program = packed(&case, &case.types().unwrap()).unwrap();
+    let (_, reference) = program.rsplit_once("def reference(").unwrap();
+    assert!(can_pack(&case) && reference.contains("engine = \"qnnpack\""), "{program}");
 }

@@ -97,6 +97,15 @@ impl Frontend for Aten {
         function("convert(models)", [format!("return {importer}(models[1]{keeping})")])
     }
 
+    fn in_worker(&self, Draft { graph, options, .. }: &Draft) -> Option<String> {
+        if options.via_onnx {
+            return Some(write::select_engine_again(options.engine));
+        }
+        // A user's own nodes may be anything, and only a trace leaves sizes symbolic.
+        let is_plain = !graph.has_opaque() && !graph.is_symbolic();
+        is_plain.then(|| "from qf_record import recording\nbuild = recording(build)".into())
+    }
+
     fn alternatives(&self, _: &Graph, options: &Options) -> Vec<Rules> {
         // The export to ONNX computes each quantized kernel in floats.
         vec![if options.via_onnx { Rules { float_sums: true, ..KERNELS } } else { Rules::SPECIFIED }]

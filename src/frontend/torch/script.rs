@@ -66,6 +66,10 @@ impl Frontend for Script {
     }
 
     /// A dynamic linear layer asks for 7-bit inputs. fbgemm and Relay obey, and qnnpack uses all 8.
+    fn in_worker(&self, draft: &Draft) -> Option<String> {
+        Some(write::select_engine_again(draft.options.engine))
+    }
+
     fn alternatives(&self, graph: &Graph, options: &Options) -> Vec<Rules> {
         let is_dynamic = graph.nodes.iter().any(|node| matches!(node.op, Op::DynamicLinear(_)));
         let full_range =

@@ -186,3 +186,8 @@ pub fn own_state(graph: &Graph, module: &str) -> String {
 pub fn select_engine(engine: Engine) -> String {
     format!("torch.backends.quantized.engine = \"{}\"", if engine == Engine::Qnnpack { "qnnpack" } else { "fbgemm" })
 }
+
+/// The members of a pack are all built before any runs, and PyTorch has one quantized engine at a time.
+pub fn select_engine_again(engine: Engine) -> String {
+    function("reference(model, make=reference)", [select_engine(engine), "return make(model)".into()])
+}

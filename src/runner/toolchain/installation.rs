@@ -9,8 +9,8 @@ use std::sync::{LazyLock, Mutex};
 use serde::{Deserialize, Serialize};
 use walkdir::{DirEntry, WalkDir};
 
-use crate::digest;
 use crate::error::{Error, Result};
+use crate::{digest, digest_of};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Installation {
@@ -45,7 +45,7 @@ fn remembered(memo: &Memo, path: PathBuf, compute: impl FnOnce() -> Result<Strin
 fn file_digest(file: &Path) -> Result<String> {
     static DIGESTS: Memo = Memo::new(Mutex::default);
     remembered(&DIGESTS, file.canonicalize().map_err(Error::io(file))?, || {
-        fs::read(file).map(digest).map_err(Error::io(file))
+        fs::File::open(file).and_then(digest_of).map_err(Error::io(file))
     })
 }
 

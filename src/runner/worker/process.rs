@@ -21,10 +21,10 @@ use crate::interrupt;
 use crate::runner::Toolchain;
 
 const BOOTSTRAP: &str = include_str!("../../../python/worker/bootstrap.py");
-/// In order of import. The last one has `main`.
 const MODULES: &[(&str, &str)] = modules! {
-    "worker" / "qf_channel", "worker" / "qf_coverage", "worker" / "qf_failure", "worker" / "qf_hidden",
-    "worker" / "qf_inferred", "worker" / "qf_job", "worker" / "qf_kernels", "worker" / "qf_memo", "worker" / "qf_pack",
+    "worker" / "qf_channel", "worker" / "qf_native", "worker" / "qf_coverage", "worker" / "qf_failure",
+    "worker" / "qf_hidden", "worker" / "qf_imports", "worker" / "qf_inferred", "worker" / "qf_job",
+    "worker" / "qf_kernels", "worker" / "qf_memo", "worker" / "qf_pack", "worker" / "qf_record",
     "worker" / "qf_zygote"
 };
 const START_LIMIT: Duration = Duration::from_secs(150);

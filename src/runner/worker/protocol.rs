@@ -243,7 +243,10 @@ pub struct Reply {
     pub inferred: Vec<Inferred>,
     /// The same for equal modules, of one that was only screened.
     pub fingerprint: Option<String>,
+    /// The coverage points of lines and branches in TVM's Python.
     pub coverage: Vec<u32>,
+    /// Those of functions in its C++.
+    pub functions: Vec<u32>,
     pub touched: Touched,
 }
 

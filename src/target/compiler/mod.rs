@@ -37,9 +37,9 @@ pub trait Compiler: Sync {
     /// model file the graph is empty.
     fn compile(&self, graph: &Graph, options: &Options) -> String;
 
-    /// As `compile`, with the kernels left to a pack; none if these options rule that out.
-    fn pack(&self, _options: &Options) -> Option<String> {
-        None
+    /// As `compile`, for a member of a pack; none if these options rule that out.
+    fn pack(&self, graph: &Graph, options: &Options) -> Option<String> {
+        (options.device.is_none() && options.build.is_none()).then(|| self.compile(graph, options))
     }
 
     /// The function `screen`: what it can do to a converted model short of generating code. It returns

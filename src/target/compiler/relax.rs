@@ -81,7 +81,7 @@ impl Compiler for Relax {
         super::with_script(options, function("compile_model(mod)", body))
     }
 
-    fn pack(&self, options: &Options) -> Option<String> {
+    fn pack(&self, _: &Graph, options: &Options) -> Option<String> {
         let suits = |(key, _): (Key, _)| key.role() == Role::Model || PACKABLE.contains(&key);
         options.each_chosen().all(suits).then_some(())?;
         let pipeline =
@@ -92,7 +92,7 @@ impl Compiler for Relax {
             block("with target:", [format!("mod = {pipeline}(mod)")]),
             format!("return packed(mod, target, {runner})"),
         ];
-        Some(format!("@packing\n{}", function("compile_model(mod)", [prepare(options), rest].concat())))
+        Some(function("compile_model(mod)", [prepare(options), rest].concat()))
     }
 
     fn screen(&self, options: &Options) -> Option<String> {

@@ -15,7 +15,7 @@ use serde_json::Value;
 pub use fixed::Fixed;
 pub use pass::{Effect, Kernel, Motif, Pass, Phase};
 pub use script::Script;
-pub use table::{Key, OPTIMIZED_ON_RELAX, Options};
+pub use table::{Key, Options};
 pub use target::{Device, Processor, Target};
 pub use values::{Calibration, Container, Cpu, Executor, Fq2i, Pipeline, Toolkit, Tvm};
 

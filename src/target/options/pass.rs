@@ -18,6 +18,8 @@ pub enum Phase {
     Whole,
     /// It rewrites Relax's own operators.
     Operators,
+    /// It moves operators into functions of their own, in which the passes before it would not look.
+    Patterns,
     /// What it decides holds only for the graph as it then stands.
     InPlace,
     Lifting,
@@ -91,6 +93,7 @@ const fn pass(name: &'static str, phase: Phase, motif: Motif, weight: usize) -> 
 }
 
 const IMAGES: Motif = Motif::After(&["conv2d", "conv2d", "conv2d", "conv_transpose2d"]);
+const LAYERS: Motif = Motif::After(&["matmul", "linear", "conv2d"]);
 const SUMS: Motif = Motif::After(&["matmul", "linear", "conv2d", "mean", "softmax", "layer_norm"]);
 
 static PASSES: &[Declaration] = {
@@ -112,6 +115,11 @@ static PASSES: &[Declaration] = {
             call: Some(r#"convert_layout(mod, "NCHW", "OIHW")"#),
             ..pass("ConvertLayoutToNCHW", Operators, IMAGES, 2)
         },
+        // TVM cannot legalize a blocked convolution for a CPU, so only the operators around it stay blocked.
+        Declaration {
+            call: Some(r#"convert_layout(convert_layout(mod, "NCHW2c", "OIHW2o"), "NCHW", "OIHW")"#),
+            ..pass("ConvertLayoutToBlocks", Operators, IMAGES, 2)
+        },
         pass("OptimizeLayoutTransform", Operators, IMAGES, 1),
         Declaration {
             effect: Effect::CastsToHalf,
@@ -121,6 +129,7 @@ static PASSES: &[Declaration] = {
             effect: Effect::Approximates,
             ..pass("FastMathTransform", Operators, After(&["softmax", "tanh", "exp", "erf", "gelu"]), 3)
         },
+        Declaration { call: Some("fuse_by_patterns(mod)"), ..pass("FuseOpsByPattern", Patterns, LAYERS, 3) },
         pass("FoldConstant", Operators, Constants, 3),
         pass("EliminateCommonSubexpr", Operators, Repetition, 2),
         pass("RemoveRedundantReshape", Operators, Reshapes, 2),
@@ -170,9 +179,9 @@ impl Pass {
         (0..PASSES.len()).map(Self)
     }
 
-    /// Those that convert the layout of images.
+    /// Those that move the channels of images to one end.
     pub fn layouts() -> impl Iterator<Item = Self> {
-        Self::all().filter(|pass| pass.name().starts_with("ConvertLayout"))
+        Self::all().filter(|pass| ["ConvertLayout", "ConvertLayoutToNCHW"].contains(&pass.name()))
     }
 
     pub fn name(self) -> &'static str {

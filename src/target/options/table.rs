@@ -2,12 +2,9 @@
 
 use super::Ladder::{self, AnyOther, Each, Flat, Implies, Thresholds};
 use super::Role::{self, Compilation, Model, TimeSaver};
-use super::{Calibration, Container, Cpu, Device, Executor, Fq2i, Offer, Pass, Pipeline, Script, Toolkit, Tvm};
+use super::{Calibration, Container, Cpu, Device, Executor, Fq2i, Offer, Pass, Pipeline, Script, Toolkit};
 use crate::ir::attributes::attributes;
 use crate::ir::{Choices, Engine, Flow};
-
-/// The percentage of Relax graphs that LLVM optimizes. That gives them over a quarter of the time.
-pub const OPTIMIZED_ON_RELAX: u8 = 14;
 
 macro_rules! options {
     ($($(#[$doc:meta])* $key:ident($field:ident: $ty:ty = $default:expr), $role:expr, $ladder:expr, $draw:expr;)*) => {
@@ -65,7 +62,7 @@ options! {
 
     /// Turn LLVM's own optimizations off, which halves the time of a compile.
     FastCodegen(fast_codegen: bool = false), TimeSaver, Flat,
-        |choices, offer, _| !if offer.tvm == Tvm::Relax { choices.chance(OPTIMIZED_ON_RELAX) } else { choices.rarely() };
+        |choices, _, _| !choices.rarely();
 
     /// The thresholds are the opsets at which quantization or many operators changed.
     Opset(opset: u8 = 13), Model, Thresholds { below: &[11, 13], from: &[14, 18, 19, 21, 23] },

@@ -105,6 +105,10 @@ impl Opaque {
 
     /// Its attributes and the arguments that are no operands, for a reader.
     pub fn shown(&self) -> Attributes {
+        // A case has no type for an empty tensor, so it slices one off an input.
+        if self.added && self.name.get() == "Slice" {
+            return [("empty".to_string(), true.into())].into_iter().collect();
+        }
         let arguments = self.arguments.iter().enumerate().map(|(at, value)| (format!("input{at}"), value));
         let all = arguments.chain(self.attributes.iter().map(|(key, value)| (key.clone(), value)));
         let file = (!self.file.is_empty()).then(|| ("own_file".into(), true.into()));
