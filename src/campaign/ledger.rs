@@ -268,11 +268,13 @@ impl<'a> Ledger<'a> {
         self.waiting.values().any(|occurrence| occurrence.turn == Turn::Queued)
     }
 
-    /// The next occurrence to minimize, of a kind on which no job and no other shard is at work.
-    pub fn take(&mut self) -> Result<Option<(usize, Bug)>> {
+    /// The next occurrence that `has_time` to minimize, of a kind on which no job and no other shard is at work.
+    pub fn take(&mut self, has_time: impl Fn(&Bug) -> bool) -> Result<Option<(usize, Bug)>> {
         let with = |turn| self.waiting.iter().filter(move |(_, occurrence)| occurrence.turn == turn);
         let busy = with(Turn::Taken).map(|(_, occurrence)| occurrence.bucket.kind()).collect_vec();
-        let queued = with(Turn::Queued).sorted_by_key(|(_, occurrence)| self.rank(occurrence));
+        let queued = with(Turn::Queued)
+            .filter(|(_, occurrence)| has_time(&occurrence.bug))
+            .sorted_by_key(|(_, occurrence)| self.rank(occurrence));
         let kinds = queued.map(|(ticket, occurrence)| (*ticket, occurrence.bucket.kind()));
         for (ticket, kind) in
             kinds.filter(|(_, kind)| !busy.contains(kind)).unique_by(|(_, kind)| kind.clone()).collect_vec()

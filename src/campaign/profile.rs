@@ -5,6 +5,7 @@ use std::time::Instant;
 
 use serde::Serialize;
 
+use super::schedule::FEW_GRAPHS;
 use super::{Budget, Campaign};
 use crate::route::Route;
 
@@ -18,6 +19,8 @@ pub enum Activity {
     Unoptimized,
     /// The same at its default level.
     Optimized,
+    /// The same on an emulated GPU.
+    Emulating,
     /// The experiments by which known bugs, or a gate's base, explain failures.
     Explaining,
     Reducing,
@@ -36,12 +39,13 @@ impl Campaign<'_> {
     /// more that they come by turns, and not by chance.
     pub(super) fn is_optimized(&self, route: Route, position: u64) -> bool {
         let mut state = self.state();
+        let graphs = state.tally(route).graphs();
         if let Budget::Cases(_) = self.plan.budget {
-            return (state.tally(route).graphs() + position + 1).is_multiple_of(OPTIMIZED_EVERY);
+            return (graphs + position + 1).is_multiple_of(OPTIMIZED_EVERY);
         }
         let seconds = |activity| state.profile.get(&route).and_then(|own| own.get(&activity)).map_or(0.0, |time| *time);
         let [optimized, unoptimized] = [Activity::Optimized, Activity::Unoptimized].map(seconds);
-        position == 0 && optimized < OPTIMIZED_SHARE * (optimized + unoptimized)
+        graphs >= FEW_GRAPHS && position == 0 && optimized < OPTIMIZED_SHARE * (optimized + unoptimized)
     }
 
     /// Does some work, and adds its time to an activity.

@@ -80,11 +80,12 @@ impl Campaign<'_> {
 
     /// Does a part of the work of compiling and judging a graph.
     fn compiling<T>(&self, case: &Case, work: impl FnOnce() -> T) -> T {
-        self.timed(
-            case.route,
-            if case.options.fast_codegen { Activity::Unoptimized } else { Activity::Optimized },
-            work,
-        )
+        let activity = match case.options.fast_codegen {
+            _ if case.options.is_emulated() => Activity::Emulating,
+            true => Activity::Unoptimized,
+            false => Activity::Optimized,
+        };
+        self.timed(case.route, activity, work)
     }
 
     fn triage(&self, harness: &mut Harness, judgement: Judgement) -> Result<Triaged> {

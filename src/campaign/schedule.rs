@@ -10,13 +10,16 @@ use super::{Budget, Change, Part, Plan};
 use crate::error::Result;
 use crate::oracle::Bug;
 use crate::route::Route;
+use crate::runner::Stage;
 use crate::target::Tvm;
 
-/// The share of a timed campaign in which a reduction may start. With the one that is under way
-/// that keeps reduction within a quarter.
+/// The share of a timed campaign that goes to reductions while there are graphs to draw.
 const REDUCING_SHARE: f64 = 0.18;
 /// The same for a gate that searches everywhere, where a release may have brought many bugs.
 const WIDE_GATE_REDUCING_SHARE: f64 = 0.4;
+/// A reduction takes about as long as so many graphs of its route. A crash in the importer needs no compile.
+const GRAPHS_PER_REDUCTION: f64 = 40.0;
+const GRAPHS_PER_EARLY_REDUCTION: f64 = 5.0;
 /// The share in which a stored bug may be run again.
 const RETESTING_SHARE: f64 = 0.2;
 /// A gate gets no more than its time, and searches for this share of it.
@@ -30,16 +33,12 @@ const PATIENCE: Duration = OVERTIME[1];
 /// A route on which no graph has run gets this many, even if the time is up.
 const FEWEST_TRIED: u64 = 10;
 
-/// Until a route has had this many graphs, its time counts half, so that a slow one is not left out of a short campaign.
-const FEW_GRAPHS: u64 = 24;
+/// Until a route has had this many graphs its time counts for less, so that a short campaign leaves no slow one out.
+pub const FEW_GRAPHS: u64 = 24;
+const HASTE: f64 = 3.0;
 
 /// How many graphs share a pack. More gain little, and are chosen with less to learn from.
 const PACK: u64 = 8;
-
-/// How many graphs a job takes at once.
-pub fn graphs_per_round(route: Route) -> u64 {
-    if route.tvm() == Tvm::Relax { PACK } else { 1 }
-}
 
 /// Where the graphs of a lane come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -77,6 +76,13 @@ impl Source {
 pub struct Lane {
     pub route: Route,
     pub source: Source,
+}
+
+impl Lane {
+    /// How many graphs a job takes at once. Kernels for a GPU or from Relay share no library.
+    fn graphs_per_round(self) -> u64 {
+        if self.route.tvm() == Tvm::Relax && self.source != Source::Gpus { PACK } else { 1 }
+    }
 }
 
 /// Today's TVM gets twice the time of Relay, whatever the number of routes into each.
@@ -181,7 +187,7 @@ impl Schedule {
         let left = 1.0 - others.iter().map(|other| other.source.share()).sum::<f64>();
         let part = if lane.source == Source::Generator { left / generated.len() as f64 } else { lane.source.share() };
         let Spent { time, cases, .. } = self.lanes[&lane];
-        let haste = if cases < FEW_GRAPHS && lane.source == Source::Generator { 2.0 } else { 1.0 };
+        let haste = if cases < FEW_GRAPHS && lane.source == Source::Generator { HASTE } else { 1.0 };
         time.div_f64(haste * part * share(lane.route.tvm()))
     }
 
@@ -194,11 +200,11 @@ impl Schedule {
                     self.elapsed() < share * time.as_secs_f64() || (!spent.has_run && spent.cases < FEWEST_TRIED)
                 })
                 .min_by_key(|(lane, spent)| (self.served(**lane), spent.cases))
-                .map(|(lane, _)| (*lane, graphs_per_round(lane.route))),
+                .map(|(lane, _)| (*lane, lane.graphs_per_round())),
             Budget::Cases(cases) => lanes
                 .filter(|(_, spent)| spent.cases < cases)
                 .min_by_key(|(_, spent)| spent.cases)
-                .map(|(lane, spent)| (*lane, graphs_per_round(lane.route).min(cases - spent.cases))),
+                .map(|(lane, spent)| (*lane, lane.graphs_per_round().min(cases - spent.cases))),
         }
     }
 
@@ -207,11 +213,16 @@ impl Schedule {
         matches!(self.budget, Budget::Cases(_)) || spent.as_secs_f64() <= share * self.elapsed() * self.jobs as f64
     }
 
-    /// What an aimed gate has found matters more than what else it may find.
-    fn has_time_to_reduce(&self) -> bool {
+    /// Whether the share has room for this reduction, which nothing can break off. What an aimed gate has found
+    /// matters more than what else it may find.
+    fn has_time_to_reduce(&self, bug: &Bug) -> bool {
         let has_job = matches!(self.budget, Budget::Cases(_)) || self.reducers < self.jobs.div_ceil(4);
         let share = if self.is_gate { WIDE_GATE_REDUCING_SHARE } else { REDUCING_SHARE };
-        self.is_aimed || (has_job && self.is_due(self.reducing, share))
+        let graphs =
+            if bug.stage() == Some(Stage::Convert) { GRAPHS_PER_EARLY_REDUCTION } else { GRAPHS_PER_REDUCTION };
+        let lane = self.lanes.get(&Lane { route: bug.case.route, source: Source::Generator });
+        let expected = lane.map_or(Duration::ZERO, |spent| spent.time.mul_f64(graphs / spent.cases.max(1) as f64));
+        self.is_aimed || (has_job && self.is_due(self.reducing + expected, share))
     }
 
     pub fn next(&mut self, ledger: &mut Ledger) -> Result<Task> {
@@ -220,9 +231,7 @@ impl Schedule {
             return Ok(Task::Stop);
         }
         let round = self.next_round();
-        if (round.is_none() || self.has_time_to_reduce())
-            && let Some((ticket, bug)) = ledger.take()?
-        {
+        if let Some((ticket, bug)) = ledger.take(|bug| round.is_none() || self.has_time_to_reduce(bug))? {
             self.reducers += 1;
             return Ok(Task::Reduce(ticket, Box::new(bug)));
         }

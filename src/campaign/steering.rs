@@ -48,11 +48,11 @@ const EXPOSED_ON_GPU: f64 = 0.1;
 const PAST_HAZARD: f64 = 0.4;
 /// How strongly the more promising of two candidates is preferred.
 const GREED: i32 = 3;
-/// Screening goes on for as long as it pays. Each graph that is compiled earns a part of one screening, and each
-/// that screening finds worth compiling earns several.
-const EARNED_BY_GRAPH: f64 = 0.5;
-const EARNED_BY_FIND: f64 = 4.0;
-const MOST_EARNED: f64 = 40.0;
+/// Screening goes on for as long as it pays. Each graph that is compiled earns it some time, and each that it finds
+/// worth compiling earns more. The unit is half a compile.
+const EARNED_BY_GRAPH: f64 = 0.05;
+const EARNED_BY_FIND: f64 = 0.5;
+const MOST_EARNED: f64 = 4.0;
 /// Nearly each of Relay's first graphs reaches new code, so screening would only import them twice.
 const UNSCREENED_ON_RELAY: usize = 50;
 const MOST_PARENTS: usize = 500;
@@ -96,7 +96,7 @@ pub struct Steering {
     hazards: Vec<Trigger>,
     /// Coverage points.
     reached: HashSet<u32>,
-    /// How many graphs may be screened.
+    /// The time that screening has left.
     earned: f64,
     edges: HashSet<(&'static str, Edge)>,
     parents: Vec<Case>,
@@ -178,12 +178,17 @@ impl Steering {
             self.is_opening() || (self.constraints.route.tvm() == Tvm::Relay && self.proposals <= UNSCREENED_ON_RELAY);
         // Screening ends before any kernel is scheduled.
         let is_useless = is_early || self.constraints.fixed.emulates();
-        if is_useless { 0 } else { self.constraints.route.screened_per_compile().min(self.earned as usize) }
+        if is_useless {
+            0
+        } else {
+            (self.earned.min(1.0) * self.constraints.route.screened_per_compile() as f64) as usize
+        }
     }
 
     /// Notes whether screening a graph showed something new.
     pub fn screened(&mut self, has_paid: bool) {
-        self.earned += if has_paid { EARNED_BY_FIND } else { 0.0 } - 1.0;
+        let spent = 1.0 / self.constraints.route.screened_per_compile() as f64;
+        self.earned += if has_paid { EARNED_BY_FIND } else { 0.0 } - spent;
     }
 
     pub fn bytes(&mut self) -> Vec<u8> {

@@ -28,7 +28,7 @@ fn add(ledger: &mut Ledger, tvm: &mut Harness, ops: &[serde_json::Value]) {
 
 /// Minimizes the next occurrence, and gives its finding if that is new.
 fn reduce_next(ledger: &mut Ledger, known: &Known, tvm: &mut Harness) -> Option<Summary> {
-    let (ticket, bug) = ledger.take().unwrap().expect("an occurrence waits");
+    let (ticket, bug) = ledger.take(|_| true).unwrap().expect("an occurrence waits");
     let (settled, _) =
         settle(tvm, (known, &Default::default()), &bug, &|_, _| false, |found| ledger.like(found)).unwrap();
     ledger.settle(ticket, settled).unwrap().map(|(_, summary)| summary)
@@ -100,7 +100,7 @@ fn a_crash_that_is_traced_to_a_bug_with_a_full_queue_is_not_lost() {
     let ((store, _folder), known, tvm) = (store(), &Known::default(), &mut two_bugs());
     let ledger = &mut Ledger::new(&store, known);
     add(ledger, &mut relax(|_, _| Some(Fault::Fails(recorded("relax/constant_pad")))), &[pool("avg", false)]);
-    let (ticket, _) = ledger.take().unwrap().unwrap();
+    let (ticket, _) = ledger.take(|_| true).unwrap().unwrap();
     (0..20).for_each(|_| add(ledger, tvm, &[pool("max", false)]));
     let before = ledger.waiting();
     ledger
@@ -114,7 +114,7 @@ fn an_occurrence_that_never_shows_again_stays_as_flaky() {
     let ((store, _folder), known) = (store(), &Known::default());
     let ledger = &mut Ledger::new(&store, known);
     add(ledger, &mut two_bugs(), &[pool("max", false)]);
-    assert!(reduce_next(ledger, known, &mut relax(|_, _| None)).is_none() && ledger.take().unwrap().is_none());
+    assert!(reduce_next(ledger, known, &mut relax(|_, _| None)).is_none() && ledger.take(|_| true).unwrap().is_none());
     let [record] = &Record::all(store.root(), &mut Skipped::default()).unwrap()[..] else { panic!("one finding") };
     assert!(Standing::recorded(&record.expected).is_flaky && ledger.has_news());
 }
@@ -142,7 +142,7 @@ fn a_crash_in_conversion_goes_before_a_wrong_result_until_that_is_overdue() {
         add(ledger, &mut two_bugs(), &[pool("max", false)]);
         ledger.reductions = reductions;
         add(ledger, &mut relax(|_, _| Some(Fault::Fails(recorded("relax/constant_pad")))), &[pool("avg", false)]);
-        assert_eq!(ledger.take().unwrap().unwrap().1.violation().is_some(), is_overdue);
+        assert_eq!(ledger.take(|_| true).unwrap().unwrap().1.violation().is_some(), is_overdue);
     }
 }
 

@@ -3,7 +3,7 @@
 use super::config::{ROWS, SUMS};
 use crate::case::Case;
 use crate::ir::{Framework, Node, Op, TensorType, Types, holding};
-use crate::target::{Phase, Pipeline, Tvm};
+use crate::target::{Calibration, Phase, Pipeline, Tvm};
 
 // These were measured in packs. The unit is the time that one more node takes.
 /// What every graph costs.
@@ -17,6 +17,10 @@ const SCHEDULED: f64 = 1.5;
 const SYMBOLIC: f64 = 1.2;
 const TRACED: f64 = 2.5;
 
+/// The same for a calibration on data, which builds the model several times more, and for its search of a threshold.
+const CALIBRATED: f64 = 2.0;
+const SEARCHED: f64 = 2.0;
+
 /// An estimate of how long it takes to compile and judge a case, beside others of its route.
 pub fn compile_cost(case @ Case { route, options, graph, .. }: &Case) -> f64 {
     let folds = match route.tvm() {
@@ -27,8 +31,14 @@ pub fn compile_cost(case @ Case { route, options, graph, .. }: &Case) -> f64 {
     let folded = graph.nodes.iter().filter(|node| folds && !activations.contains(&node.outputs[0])).count();
     let is_scheduled = options.passes.iter().any(|pass| pass.phase() == Phase::Schedules);
     let is_traced = graph.is_symbolic() && case.dialect().framework == Framework::Aten;
-    let factors =
-        [(UNPACKED, options.compiled), (SCHEDULED, is_scheduled), (SYMBOLIC, graph.is_symbolic()), (TRACED, is_traced)];
+    let factors = [
+        (UNPACKED, options.compiled),
+        (SCHEDULED, is_scheduled),
+        (SYMBOLIC, graph.is_symbolic()),
+        (TRACED, is_traced),
+        (CALIBRATED, options.calibration != Calibration::GlobalScale),
+        (SEARCHED, options.calibration == Calibration::KlDivergence),
+    ];
     (PER_GRAPH + graph.nodes.len() as f64 + PER_FOLD * folded as f64) * holding(factors).into_iter().product::<f64>()
 }
 
