@@ -2,8 +2,8 @@
 
 python3 scripts/history.py quantfuzz OLD_TVM SEED OUT
 
-It fuzzes OLD_TVM for five minutes, and replays the findings on the pinned TVM. A cause counts if
-it was minimized, and the pinned TVM gets each of its findings right.
+It fuzzes Relax in OLD_TVM for five minutes, and replays the findings on the pinned TVM. It prints
+the minimized ones that the pinned TVM gets right, by their groups.
 """
 
 import json
@@ -11,6 +11,8 @@ import subprocess
 import sys
 from pathlib import Path
 from typing import Any
+
+ROUTES = "onnx-relax,torch-relax,tflite-relax"
 
 
 def answer(*command: str) -> Any:
@@ -20,18 +22,15 @@ def answer(*command: str) -> Any:
 def main() -> None:
     quantfuzz, old, seed, out = sys.argv[1:]
     flags = ["--time", "5m", "--jobs", "2", "--no-corpus", "--seed", seed, "--out", out]
-    campaign = answer(quantfuzz, "fuzz", "--tvm-path", old, "--target", "llvm", *flags)
+    campaign = answer(quantfuzz, "fuzz", "--tvm-path", old, "--route", ROUTES, *flags)
     Path(out, "summary.json").write_text(json.dumps(campaign), "utf-8")
     replayed = answer(quantfuzz, "replay", f"{out}/findings")["results"]
-    verdicts = {Path(result["path"]).parent.name: result["verdict"] for result in replayed}
-    findings = {finding["id"]: finding for finding in campaign["findings"] if finding["minimized"]}
-    causes = [[id for id in cause["findings"] if id in findings] for cause in campaign["causes"]]
-    mended = [
-        ids for ids in causes if ids and all(verdicts[id] in ("match", "rounding") for id in ids)
-    ]
-    for first, *others in mended:
-        print(f"{findings[first]['title']}" + (f" (and {len(others)} more)" if others else ""))
-    print(f"{len(mended)} of {sum(map(bool, causes))} minimized causes are mended")
+    right = {Path(r["path"]).parent.name for r in replayed if r["verdict"] in ("match", "rounding")}
+    mended = [own for own in campaign["findings"] if own["minimized"] and own["id"] in right]
+    groups = {own["cause"]: own["title"] for own in mended}
+    for cause, title in sorted(groups.items()):
+        print(f"{cause}\n    {title}")
+    print(f"The pinned TVM gets {len(mended)} findings right, in {len(groups)} groups")
 
 
 if __name__ == "__main__":

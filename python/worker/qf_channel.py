@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import fcntl
 import json
 import os
 import struct
@@ -11,6 +13,7 @@ from typing import Any
 Message = dict[str, Any]
 LENGTHS = struct.Struct("<4sQQ")
 MAGIC = b"QFZ1"
+F_SETPIPE_SZ = 1031
 
 
 class Channel:
@@ -21,6 +24,8 @@ class Channel:
         self.requests, self.replies = os.dup(0), os.dup(1)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
         os.dup2(2, 1)
+        with contextlib.suppress(OSError):  # Most replies then need no wait for their reader.
+            fcntl.fcntl(self.replies, F_SETPIPE_SZ, 1 << 20)
 
     def _read(self, count: int) -> bytearray:
         data = bytearray()

@@ -6,6 +6,7 @@ import functools
 import linecache
 import mmap
 import sys
+import time
 import types
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -119,9 +120,14 @@ class Jobs:
             return self._call(request), []
         reply: Message = {"runs": []}
         arrays: list[Any] = []
+        # When TVM got the model, and when its first run ended: a JIT or a pack builds only then.
+        times: list[float] = []
 
         def record(name: str, runner: Runner) -> None:
-            rows = [runner(*sample) for sample in unpack_inputs(request, payload)]
+            first, *others = unpack_inputs(request, payload)
+            rows = [runner(*first)]
+            times.extend([time.monotonic()] if name == "tvm" else [])
+            rows.extend(runner(*sample) for sample in others)
             outputs = [np.array(column) for column in zip(*rows, strict=True)]
             specs = [{"dtype": str(o.dtype), "shape": o.shape[1:]} for o in outputs]
             arrays.extend([o.astype("<f8").ravel() for o in outputs])
@@ -133,6 +139,7 @@ class Jobs:
                 for name in ("reference", "exported"):
                     if name in self.names:
                         record(name, self._make("reference", name, model))
+            times.append(time.monotonic())
             converted = self._make("convert", "convert", model)
             if request["samples"]:
                 runner = self._make("compile", "compile_model", converted)
@@ -146,4 +153,5 @@ class Jobs:
         except Exception as error:
             reply["failure"] = self._failure(error)
             self.source = ""
-        return reply, arrays
+        start, end, *_ = *times, time.monotonic(), time.monotonic()
+        return {**reply, "compile_s": end - start}, arrays

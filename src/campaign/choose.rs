@@ -1,5 +1,6 @@
 //! Chooses the next graph to compile, by screening the most promising ones.
 
+use super::focus::Reach;
 use super::profile::Activity;
 use super::{Campaign, Part, probe};
 use crate::case::{Case, Verdict};
@@ -89,14 +90,14 @@ impl Campaign<'_> {
     pub(super) fn choose_node_test(&self, harness: &mut Harness, route: Route) -> Result<Option<Seed>> {
         let (bytes, constraints) = (self.steering(route).bytes(), self.constraints(route));
         let drawn = self.timed(route, Activity::Drawing, || self.node_tests.draw(harness, &bytes, constraints))?;
-        Ok(match drawn.map(|case| self.screen(harness, case)).transpose()? {
-            Some(Candidate::Wanted(seed) | Candidate::Fit(seed)) => Some(seed),
-            Some(Candidate::Unfit) => {
-                self.state().tally(route).screened += 1;
-                None
-            }
-            None => None,
-        })
+        let Some((turn, case)) = drawn else { return Ok(None) };
+        self.reach(harness);
+        let candidate = self.screen(harness, case)?;
+        if self.reach(harness) > Reach::Nothing {
+            self.node_tests.favour(turn);
+        }
+        self.state().tally(route).screened += u64::from(matches!(candidate, Candidate::Unfit));
+        Ok(if let Candidate::Wanted(seed) | Candidate::Fit(seed) = candidate { Some(seed) } else { None })
     }
 
     /// Whether a gate's base imports a graph that the head refuses.

@@ -188,7 +188,9 @@ impl<'a> Campaign<'a> {
     }
 
     fn job(&self, mut harness: Harness, ready: &Barrier) {
-        (harness.timeout, harness.reports_functions) = (self.plan.timeout, self.uses(Part::Native));
+        harness.timeout = self.plan.timeout;
+        // Which functions run depends a little on addresses, and a count of cases must repeat.
+        harness.reports_functions = self.uses(Part::Native) && matches!(self.plan.budget, Budget::Time(_));
         let routes: Vec<_> = self.plan.constraints.iter().map(|constraints| constraints.route).collect();
         // A job that fails tells the others, which would otherwise wait for it.
         let mut attempt = |work: &dyn Fn(&mut Harness) -> Result<()>| {

@@ -7,6 +7,8 @@ use serde::Serialize;
 
 use super::schedule::FEW_GRAPHS;
 use super::{Budget, Campaign};
+use crate::case::Case;
+use crate::oracle::Harness;
 use crate::route::Route;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -15,11 +17,13 @@ pub enum Activity {
     /// Drawing and ranking graphs, and drawing their inputs.
     Drawing,
     Screening,
-    /// Compiling, running and judging graphs at LLVM's level 0.
+    /// Importing graphs, and building them at LLVM's level 0.
     Unoptimized,
     /// The same at its default level.
     Optimized,
-    /// The same on an emulated GPU.
+    /// Running those in the framework and in TVM, and judging the results.
+    Judging,
+    /// All three for an emulated GPU.
     Emulating,
     /// The experiments by which known bugs, or a gate's base, explain failures.
     Explaining,
@@ -48,10 +52,27 @@ impl Campaign<'_> {
         graphs >= FEW_GRAPHS && position == 0 && optimized < OPTIMIZED_SHARE * (optimized + unoptimized)
     }
 
+    fn spend(&self, route: Route, activity: Activity, seconds: f64) {
+        *self.state().profile.entry(route).or_default().entry(activity).or_default() += seconds;
+    }
+
     /// Does some work, and adds its time to an activity.
     pub(super) fn timed<T>(&self, route: Route, activity: Activity, work: impl FnOnce() -> T) -> T {
         let (start, done) = (Instant::now(), work());
-        *self.state().profile.entry(route).or_default().entry(activity).or_default() += start.elapsed().as_secs_f64();
+        self.spend(route, activity, start.elapsed().as_secs_f64());
+        done
+    }
+
+    /// As `timed`, for a part of the work of compiling and judging a graph.
+    pub(super) fn compiling<T>(&self, harness: &mut Harness, case: &Case, work: impl FnOnce(&mut Harness) -> T) -> T {
+        if case.options.is_emulated() {
+            return self.timed(case.route, Activity::Emulating, || work(harness));
+        }
+        let (start, before, done) = (Instant::now(), harness.compile_s, work(harness));
+        let level = if case.options.fast_codegen { Activity::Unoptimized } else { Activity::Optimized };
+        let compile_s = harness.compile_s - before;
+        self.spend(case.route, level, compile_s);
+        self.spend(case.route, Activity::Judging, start.elapsed().as_secs_f64() - compile_s);
         done
     }
 }

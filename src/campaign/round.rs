@@ -39,7 +39,7 @@ impl Campaign<'_> {
         })
     }
 
-    fn reach(&self, harness: &mut Harness) -> Reach {
+    pub(super) fn reach(&self, harness: &mut Harness) -> Reach {
         let reach = self.gate.as_ref().map(|gate| (gate.reach(harness), gate.change.is_in_python()));
         reach.filter(|(_, is_aimed_at)| *is_aimed_at).map_or(Reach::Nothing, |(reach, _)| reach)
     }
@@ -78,16 +78,6 @@ impl Campaign<'_> {
         Ok(Some((Drawn { seed, edges, reach }, case)))
     }
 
-    /// Does a part of the work of compiling and judging a graph.
-    fn compiling<T>(&self, case: &Case, work: impl FnOnce() -> T) -> T {
-        let activity = match case.options.fast_codegen {
-            _ if case.options.is_emulated() => Activity::Emulating,
-            true => Activity::Unoptimized,
-            false => Activity::Optimized,
-        };
-        self.timed(case.route, activity, work)
-    }
-
     fn triage(&self, harness: &mut Harness, judgement: Judgement) -> Result<Triaged> {
         let refusal = judgement.refusal.iter().filter(|_| self.gate.is_some());
         let bugs = judgement.reportable(self.plan.strict).chain(&judgement.exposed_crash).chain(refusal);
@@ -101,8 +91,9 @@ impl Campaign<'_> {
 
     /// Judges a graph in its pack, and again alone unless it passes there or meets only known bugs.
     fn judge(&self, harness: &mut Harness, case: &Case, enlisted: Option<Reply>) -> Result<Triaged> {
-        let packed =
-            self.compiling(case, || enlisted.map(|reply| harness.examine_packed(case, reply)).transpose())?.flatten();
+        let packed = self
+            .compiling(harness, case, |harness| enlisted.map(|reply| harness.examine_packed(case, reply)).transpose())?
+            .flatten();
         let packed = match packed.map(|judgement| self.triage(harness, judgement)).transpose()? {
             Some((judgement, explanations))
                 if judgement.verdict != Verdict::Undecided
@@ -113,8 +104,9 @@ impl Campaign<'_> {
             }
             packed => packed.map(|(judgement, _)| judgement),
         };
-        let alone =
-            self.compiling(case, || harness.examine_alone(case, packed, |bug| self.state().ledger.has_seen(bug)))?;
+        let alone = self.compiling(harness, case, |harness| {
+            harness.examine_alone(case, packed, |bug| self.state().ledger.has_seen(bug))
+        })?;
         if let Some(gate) = self.gate.as_ref().filter(|_| alone.verdict == Verdict::Undecided) {
             gate.note_undecided(harness, case)?;
         }
@@ -166,8 +158,10 @@ impl Campaign<'_> {
         }
         let mut enlisted = vec![];
         for (drawn, case) in &mut pack {
-            let reply =
-                self.contained(harness, |harness| self.compiling(case, || harness.enlist(case)))?.ok().flatten();
+            let reply = self
+                .contained(harness, |harness| self.compiling(harness, case, |harness| harness.enlist(case)))?
+                .ok()
+                .flatten();
             drawn.reach = drawn.reach.max(self.reach(harness));
             enlisted.push((reply, std::mem::take(&mut harness.reached)));
         }

@@ -40,6 +40,9 @@ const HASTE: f64 = 3.0;
 /// How many graphs share a pack. More gain little, and are chosen with less to learn from.
 const PACK: u64 = 8;
 
+/// After so many draws, most of ONNX's node tests have been tried in several forms.
+const MOST_NODE_TESTS: u64 = 10_000;
+
 /// Where the graphs of a lane come from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Source {
@@ -51,12 +54,13 @@ pub enum Source {
 }
 
 impl Source {
-    /// The part of Relax's time that it gets beside the generator.
-    fn share(self) -> f64 {
+    /// The part of Relax's time that it gets beside the generator, once it has had so many graphs.
+    fn share(self, graphs: u64) -> f64 {
         match self {
             Self::Generator => 0.0,
             Self::Gpus => 0.25,
-            Self::NodeTests => 0.12,
+            Self::NodeTests if graphs < MOST_NODE_TESTS => 0.2,
+            Self::NodeTests => 0.05,
         }
     }
 
@@ -65,7 +69,7 @@ impl Source {
     fn handicap(self, is_gate: bool) -> Duration {
         match self {
             Self::Gpus => Duration::from_secs(4),
-            Self::NodeTests if !is_gate => Duration::from_secs(7),
+            Self::NodeTests if !is_gate => Duration::from_secs(12),
             _ => Duration::ZERO,
         }
     }
@@ -184,8 +188,9 @@ impl Schedule {
     fn served(&self, lane: Lane) -> Duration {
         let peers = self.lanes.keys().filter(|other| other.route.tvm() == lane.route.tvm());
         let (generated, others): (Vec<&Lane>, Vec<_>) = peers.partition(|other| other.source == Source::Generator);
-        let left = 1.0 - others.iter().map(|other| other.source.share()).sum::<f64>();
-        let part = if lane.source == Source::Generator { left / generated.len() as f64 } else { lane.source.share() };
+        let share_of = |lane: &Lane| lane.source.share(self.lanes[lane].cases);
+        let left = 1.0 - others.into_iter().map(share_of).sum::<f64>();
+        let part = if lane.source == Source::Generator { left / generated.len() as f64 } else { share_of(&lane) };
         let Spent { time, cases, .. } = self.lanes[&lane];
         let haste = if cases < FEW_GRAPHS && lane.source == Source::Generator { HASTE } else { 1.0 };
         time.div_f64(haste * part * share(lane.route.tvm()))

@@ -309,6 +309,35 @@ fn emulated_gpus_get_a_quarter_of_the_time_of_relax() {
 }
 
 #[test]
+fn node_tests_get_a_share_of_a_timed_campaign_that_names_no_operators() {
+    let ((store, _folder), known) = (store(), &Known::default());
+    let share = |budget, ops| {
+        let constraints = vec![Constraints { ops, ..Constraints::new(Route::OnnxRelax) }];
+        let (mut schedule, mut ledger) =
+            (Schedule::new(&Plan { constraints, ..plan(&[], budget) }), Ledger::new(&store, known));
+        let mut round = |_: &u32| {
+            let task = schedule.next(&mut ledger).unwrap();
+            schedule.finished(&task, Duration::from_secs(1));
+            matches!(task, Task::Fuzz(lane, _) if lane.source == Source::NodeTests)
+        };
+        (0..1000).filter(&mut round).count() / 10
+    };
+    let hour = Budget::Time(Duration::from_secs(3600));
+    assert_eq!([share(hour, None), share(hour, Some(vec!["relu"])), share(Budget::Cases(9000), None)], [19, 0, 0]);
+}
+
+#[test]
+fn a_reduction_that_would_outlast_its_share_waits_for_the_end() {
+    let ((store, _folder), known) = (store(), &Known::default());
+    let plan = plan(&[Route::OnnxRelax], Budget::Time(Duration::from_secs(3600)));
+    let (mut schedule, mut ledger) = (Schedule::new(&plan), Ledger::new(&store, known));
+    let slow = schedule.next(&mut ledger).unwrap();
+    schedule.finished(&slow, Duration::from_secs(600));
+    add(&mut ledger, &mut two_bugs(), &[pool("max", false)]);
+    assert!(matches!(schedule.next(&mut ledger).unwrap(), Task::Fuzz(..)) && ledger.has_queued());
+}
+
+#[test]
 fn a_job_waits_for_what_another_may_find_and_reduces_it_after_the_budget() {
     let ((store, _folder), known) = (store(), &Known::default());
     let (mut schedule, mut ledger) =

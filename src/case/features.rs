@@ -294,7 +294,7 @@ pub fn with_nodes<'a>(
             (Feature::Quantized, is_kernel),
             (Feature::Nested, node.nested),
             (Feature::RuntimeParams, node.runtime_params),
-            (Feature::Scalar, operands[0].rank() == 0),
+            (Feature::Scalar, operands[0].rank() == 0 && case.graph.has_type(node.inputs[0])),
             (Feature::OutOfRange, quantized_constants(&case.graph, types, node).is_some_and(is_out_of_range)),
         ]));
         features.extend(node.op.variants(&operands).into_iter().map(Feature::Variant));

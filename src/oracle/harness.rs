@@ -62,6 +62,8 @@ pub struct Harness {
     pub(super) is_packing: bool,
     /// What its requests have cost so far. Unlike their time, this is the same in every run of one seed.
     pub(crate) work: u64,
+    /// The seconds that TVM has taken to import and build.
+    pub(crate) compile_s: f64,
     /// The last program, which a worker keeps compiled.
     compiled: String,
 }
@@ -88,6 +90,7 @@ impl Harness {
             base,
             is_packing,
             work,
+            compile_s: 0.0,
             compiled,
         }
     }
@@ -170,6 +173,7 @@ impl Harness {
         self.touched.lines.append(&mut reply.touched.lines);
         self.touched.is_near |= reply.touched.is_near;
         self.work += cost(&request, types, *source != self.compiled, &reply);
+        self.compile_s += reply.compile_s;
         self.compiled.clone_from(source);
         Ok(reply)
     }

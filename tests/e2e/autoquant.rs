@@ -34,6 +34,21 @@ fn stock_tvm_keeps_every_limit() {
 }
 
 #[test]
+fn a_sum_whose_terms_cancel_is_not_blamed_for_the_rounding_of_the_simulation() {
+    let case = r#"{"version": 2, "route": "autoquant-relay",
+      "options": {"calibration": "percentile", "max_weight_scale": true, "fast_codegen": true},
+      "graph": {
+        "inputs": [{"id": "v0", "shape": [1, 1, 5, 2], "type": {"dtype": "float32"}}],
+        "constants": [{"id": "v1", "shape": [2, 1, 2, 2], "type": {"dtype": "float32"}, "data":
+          [0.4392873, -0.09091855, 0.53463507, 0.028136754, -0.50977427, -0.6225477, 0.37386778, 0.081872046]}],
+        "nodes": [{"op": {"conv2d": {}}, "inputs": ["v0", "v1"], "outputs": ["v2"]}],
+        "outputs": ["v2"]},
+      "samples": [{"v0": [0, 0, 0, 0, 0, 0, -0.28608656, -1.77, -0.15, 1.3]}]}"#;
+    let folder = scratch();
+    assert_eq!(quantfuzz("check", &[&write(&folder, "case.json", case)]).json["verdict"], "rounding");
+}
+
+#[test]
 fn a_shift_that_truncates_is_caught() {
     let detail = checked("relay/quantize/quantize.py", r#""round_for_shift": True"#, r#""round_for_shift": False"#);
     assert!(detail.starts_with("the steps between a quantized tensor and its real value are 0."), "{detail}");

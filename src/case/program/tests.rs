@@ -34,3 +34,31 @@ fn a_member_of_a_pack_selects_its_engine_again_before_it_runs() {
     let (_, reference) = program.rsplit_once("def reference(").unwrap();
     assert!(can_pack(&case) && reference.contains("engine = \"qnnpack\""), "{program}");
 }
+
+#[test]
+fn tvm_imports_a_recorded_program_as_it_does_an_exported_one() {
+    use crate::runner::{Call, Toolchains};
+    const HASHES: &str = "def hashes(stage, programs):
+        import tvm_ffi
+        scopes = [{} for program in programs]
+        list(map(exec, programs, scopes))
+        return [str(tvm_ffi.structural_hash(own['convert'](own['build']()))) for own in scopes]";
+    let ops = Some(vec!["conv2d", "linear", "add", "clip", "avg_pool2d", "reshape", "layer_norm"]);
+    let constraints = crate::generate::Constraints { ops, ..crate::generate::Constraints::new(Route::TorchRelax) };
+    let mut rng = fastrand::Rng::with_seed(2);
+    let drawn =
+        std::iter::repeat_with(|| crate::generate::generate(&(0..512).map(|_| rng.u8(..)).collect_vec(), &constraints));
+    let programs = drawn.filter_map(|case| {
+        let types = case.types().unwrap();
+        let both = [screened(&case, &types).unwrap(), standalone(&screening(&case, &types).unwrap())];
+        (both[0].contains("recording(") && !both[0].contains("torchao")).then_some(both)
+    });
+    let arguments = serde_json::json!({"programs": programs.take(6).flatten().collect_vec()});
+    let call = Call { modules: &[("hashes", HASHES)], function: "hashes", arguments, timeout: crate::Harness::TIMEOUT };
+    let mut harness = crate::Harness::new(Toolchains::default());
+    let hashes: Vec<String> = harness.worker(Route::TorchRelax).unwrap().call(&call).unwrap().unwrap();
+    assert!(
+        hashes.len() == 12 && hashes.iter().tuples().all(|(recorded, exported)| recorded == exported),
+        "{hashes:?}"
+    );
+}

@@ -178,6 +178,12 @@ impl Crash {
         OPERATOR.replace_all(&self.gist, "$1")
     }
 
+    /// The operator of Relax's whose check of its operands raised the error, if that names it.
+    pub fn operator(&self) -> Option<&str> {
+        let (name, _) = self.gist.strip_prefix("relax.")?.split_once(": ")?;
+        (!name.contains(' ')).then_some(name)
+    }
+
     /// What the error says, without the tensors that it goes on to quote.
     pub fn statement(&self) -> String {
         let first = without_variables(PARTICULARS.split(&self.readable()).next().unwrap_or_default());

@@ -248,6 +248,8 @@ pub struct Reply {
     /// Those of functions in its C++.
     pub functions: Vec<u32>,
     pub touched: Touched,
+    /// How long TVM took to import and build the model.
+    pub compile_s: f64,
 }
 
 impl Reply {

@@ -44,7 +44,8 @@ fn of_error(bug: &Bug, crash: &Crash, pass: Option<&str>) -> String {
     let is_late = bug.case.route.tvm() == Tvm::Relay && crash.failure.stage == Stage::Convert;
     let (graph, mut operators) = (&bug.case.graph, bug.case.graph.operators());
     let operator = if is_late { operators.next() } else { operators.last() }.or(graph.nodes.last());
-    let place = pass.filter(|_| !legalizes).or(operator.map(|node| node.op.name())).unwrap_or_default();
+    let place =
+        pass.filter(|_| !legalizes).or(crash.operator()).or(operator.map(|node| node.op.name())).unwrap_or_default();
     format!("{}: {place}: crash-{}", bug.case.route.tvm(), digest(crash.statement()))
 }
 
@@ -66,8 +67,10 @@ pub fn cause(bug: &Bug, location: &Location) -> Option<String> {
         return Some(bug.title());
     }
     // The layout that is asked for makes no other pass of TVM's.
-    let (first, pass) =
-        (location.suspects.first(), location.pass.as_deref().map(|pass| pass.trim_end_matches("ToNCHW")));
+    let (first, pass) = (
+        location.suspects.first(),
+        location.pass.as_deref().map(|pass| pass.trim_end_matches("ToNCHW").trim_end_matches("ToBlocks")),
+    );
     match (first, &bug.symptom) {
         (Some(Suspect { reason: Reason::Changed, .. }), _) => {
             let places = location.suspects.iter().map(|suspect| format!("{}:{}", suspect.file, suspect.function));

@@ -153,6 +153,13 @@ impl Graph {
         })
     }
 
+    /// Whether a value is a tensor of the type that the case gives it, and not a sequence or an empty one.
+    pub fn has_type(&self, value: ValueId) -> bool {
+        let node = self.producer(value).map(|at| &self.nodes[at]);
+        let Some(Node { op: Op::Opaque(opaque), outputs, .. }) = node else { return true };
+        outputs.iter().zip(&opaque.results).all(|(own, slot)| *own != value || slot.is_some())
+    }
+
     /// The positions of the nodes that write into a constant, which is then state that the next sample reads.
     pub fn state_writers(&self) -> Vec<usize> {
         let source = |value: &ValueId| Some(self.nodes[self.producer(*value)?].inputs[0]);
