@@ -7,6 +7,7 @@ from typing import Any
 import tvm
 from arrays import Runner
 from tvm import relax
+from tvm.relax.transform.legalize_ops import adreno
 from tvm.s_tir import dlight, meta_schedule
 from tvm_ffi import structural_hash  # noqa: F401 - programs use it.
 from tvm_runs import to_arrays
@@ -16,6 +17,18 @@ def convert_layout(mod: Any, data: str, kernel: str) -> Any:
     layouts = {"relax.nn.conv2d": [data, kernel]}
     layouts["relax.nn.conv2d_transpose"] = [data, "IOHW" if kernel == "OIHW" else kernel]
     return relax.transform.ConvertLayout(layouts)(mod)
+
+
+def convert_to_blocks(mod: Any) -> Any:
+    """As TVM's pipeline for Adreno does, which has the only legalizer of a blocked convolution."""
+    plain = tvm.ir.Op.get("relax.nn.conv2d").get_attr("FLegalize")
+
+    def legalize(builder: Any, call: Any) -> Any:
+        is_blocked = len(call.attrs.data_layout) > 4
+        return (adreno.conv2d_NCHWc_OIHWo if is_blocked else plain)(builder, call)
+
+    mod = relax.transform.ConvertLayout({"relax.nn.conv2d": ["NCHW2c", "OIHW2o", "NCHW2c"]})(mod)
+    return relax.transform.LegalizeOps({"relax.nn.conv2d": legalize})(mod)
 
 
 def fuse_by_patterns(mod: Any) -> Any:

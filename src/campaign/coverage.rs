@@ -44,6 +44,8 @@ enum Detail {
 enum Aspect {
     Operator(Form),
     Use(Form, Detail),
+    /// The node sets these attributes and no others. A bug may need one to be left at its default.
+    Setting(Form, Vec<Feature>),
     /// The operand at this position comes from that operator.
     Follows(Form, usize, &'static str),
     Pass(&'static str),
@@ -85,6 +87,7 @@ impl Aspect {
             Self::Operator(_) | Self::Pass(_) => 8.0,
             // Each mix of operands has a rule of its own.
             Self::Use(_, Detail::Feature(Feature::Mixture(..))) => 8.0,
+            Self::Setting(..) => 3.0,
             Self::Use(_, detail) if detail.is_compilation() => 0.2,
             Self::Use(..) | Self::Follows(..) => 1.0,
         }
@@ -174,6 +177,11 @@ fn add_node(
     if is_float && case.dialect().framework == Framework::Torch {
         return;
     }
+    let attribute = |detail: &Detail| match detail {
+        Detail::Feature(feature @ Feature::Attribute(..)) => Some(feature.clone()),
+        _ => None,
+    };
+    keys.push(Aspect::Setting(form, details.iter().filter_map(attribute).collect()).into());
     let own = details.iter().filter(|detail| !detail.is_compilation()).map(|detail| hash((form, detail))).collect_vec();
     let combination = |key, worth| CoverageKey { key, worth, is_combination: true };
     keys.extend(own.iter().array_combinations().map(|[a, b]| combination(a ^ b, PAIR_WORTH)));

@@ -18,8 +18,8 @@ pub enum Phase {
     Whole,
     /// It rewrites Relax's own operators.
     Operators,
-    /// It moves operators into functions of their own, in which the passes before it would not look.
-    Patterns,
+    /// It leaves no operators where the passes before it would look for them.
+    Last,
     /// What it decides holds only for the graph as it then stands.
     InPlace,
     Lifting,
@@ -115,11 +115,6 @@ static PASSES: &[Declaration] = {
             call: Some(r#"convert_layout(mod, "NCHW", "OIHW")"#),
             ..pass("ConvertLayoutToNCHW", Operators, IMAGES, 2)
         },
-        // TVM cannot legalize a blocked convolution for a CPU, so only the operators around it stay blocked.
-        Declaration {
-            call: Some(r#"convert_layout(convert_layout(mod, "NCHW2c", "OIHW2o"), "NCHW", "OIHW")"#),
-            ..pass("ConvertLayoutToBlocks", Operators, IMAGES, 2)
-        },
         pass("OptimizeLayoutTransform", Operators, IMAGES, 1),
         Declaration {
             effect: Effect::CastsToHalf,
@@ -129,7 +124,8 @@ static PASSES: &[Declaration] = {
             effect: Effect::Approximates,
             ..pass("FastMathTransform", Operators, After(&["softmax", "tanh", "exp", "erf", "gelu"]), 3)
         },
-        Declaration { call: Some("fuse_by_patterns(mod)"), ..pass("FuseOpsByPattern", Patterns, LAYERS, 3) },
+        Declaration { call: Some("fuse_by_patterns(mod)"), ..pass("FuseOpsByPattern", Last, LAYERS, 3) },
+        Declaration { call: Some("convert_to_blocks(mod)"), ..pass("ConvertLayoutToBlocks", Last, IMAGES, 2) },
         pass("FoldConstant", Operators, Constants, 3),
         pass("EliminateCommonSubexpr", Operators, Repetition, 2),
         pass("RemoveRedundantReshape", Operators, Reshapes, 2),
