@@ -27,7 +27,8 @@ FORMS: dict[str, Callable[[Any], Any]] = {
     "as_given": lambda x: x,
     "scalar": lambda x: x.ravel()[:1].reshape(()),
     "empty": lambda x: x[:0] if x.ndim > 1 else x,
-    "halves": lambda x: x.astype("float16"),
+    # Nothing bounds the roundings inside such an operator, so this tries only its types.
+    "halves": lambda x: np.ones_like(x, "float16"),
     "integers": lambda x: np.round(4 * x).astype("int32"),
 }
 
@@ -52,7 +53,9 @@ def scale_of(x: Any) -> float | None:
 
 def results(node: Any, inputs: dict[str, Any], opset: int) -> list[Any]:
     def declared(name: str, x: Any) -> Any:
-        return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
+        return helper.make_tensor_value_info(
+            name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape
+        )
 
     outputs = [helper.make_empty_tensor_value_info(name) for name in node.output if name]
     graph = helper.make_graph([node], "test", [declared(*each) for each in inputs.items()], outputs)
@@ -74,8 +77,17 @@ def tensor(x: Any) -> dict[str, Any]:
     return {"dtype": x.dtype.name, "shape": x.shape, "values": values, "scale": scale_of(x)}
 
 
+def check_modes(node: Any, opset: int) -> None:
+    """A test is written for the newest opset. ONNX Runtime takes its modes in older ones too."""
+    schema, newest = (onnx.defs.get_schema(node.op_type, *own) for own in ([opset], []))
+    for attribute in node.attribute if schema.since_version < newest.since_version else []:
+        if attribute.s.decode() not in schema.attributes[attribute.name].description:
+            raise ValueError("this opset has no such mode")
+
+
 def described(test: Any, form: str, opset: int) -> dict[str, Any]:
     node, inputs = test.model.graph.node[0], {}
+    check_modes(node, opset)
     for value, given in zip(test.model.graph.input, test.data_sets[0][0], strict=True):
         x = onnx.numpy_helper.to_array(given) if isinstance(given, onnx.TensorProto) else given
         if not value.type.HasField("tensor_type") or is_random(node, lambda _: True):

@@ -176,7 +176,7 @@ def stepwise_runner(
 
         def note(kind: str, call: Any, error: Any, size: Any) -> None:
             # Scales and their ratios are rounded to float32, four times at most.
-            # The sums of the simulation round too, in float64, which shows where their terms cancel.
+            # The simulation's sums round too, in float64, which shows where their terms cancel.
             excess = (abs(error) - 2.0**-22 * abs(size)) / steps[call] - 2.0**-24
             errors[kind] = np.max(excess, initial=errors[kind], where=np.isfinite(excess))
 

@@ -98,7 +98,9 @@ class Breakpoints:
         self.original = np.memmap(library, mode="r", offset=offset)
         self.handler = assembled()
         self.count = ctypes.c_int64.in_dll(self.handler, "count")
-        self.hits = memory(ctypes.addressof(ctypes.c_char.in_dll(self.handler, "hits")), 1 << 20, "i8")
+        self.hits = memory(
+            ctypes.addressof(ctypes.c_char.in_dll(self.handler, "hits")), 1 << 20, "i8"
+        )
         self.taken = 0
         self._install()
 
@@ -106,11 +108,15 @@ class Breakpoints:
         libc = ctypes.CDLL(None, use_errno=True)
         distance = self.original.ctypes.data - self.start
         ctypes.c_int64.in_dll(self.handler, "to_original").value = distance
-        action = Sigaction(ctypes.cast(self.handler.on_breakpoint, ctypes.c_void_p), flags=SA_SIGINFO)
+        action = Sigaction(
+            ctypes.cast(self.handler.on_breakpoint, ctypes.c_void_p), flags=SA_SIGINFO
+        )
         access = mmap.PROT_READ | mmap.PROT_WRITE | mmap.PROT_EXEC
         before = self.start % mmap.PAGESIZE
         span = ctypes.c_void_p(self.start - before), ctypes.c_size_t(before + self.code.size)
-        if libc.mprotect(*span, access) or libc.sigaction(signal.SIGTRAP, ctypes.byref(action), None):
+        if libc.mprotect(*span, access) or libc.sigaction(
+            signal.SIGTRAP, ctypes.byref(action), None
+        ):
             raise OSError(ctypes.get_errno(), "the code cannot be changed")
         self.code[self.functions - self.start] = BREAKPOINT
 

@@ -43,7 +43,7 @@ NAMED: collections.Counter[str] = collections.Counter()
 
 
 def linked(save: Callable[[str], None]) -> Any:
-    """The object code that `save` writes, as a library. TVM's JIT would optimize it at any level."""
+    """The object code that `save` writes, as a library. TVM's JIT would optimize it anyway."""
     import tvm
 
     with tempfile.TemporaryDirectory() as folder:
@@ -170,13 +170,16 @@ def generate_on_relay(stock: Any, mod: Any, target: Any) -> Any:
 
 
 def packing(stage: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    """Has all that TVM builds in a stage, as for each constant that it folds, built as a pack is."""
+    """Has all that TVM builds in a stage, such as each folded constant, built as a pack is."""
     import tvm
 
     replacements: dict[str, Callable[..., Any]]
     if hasattr(tvm, "relay"):
         register = tvm.register_func
-        replacements = {"relay.backend.build": fold_on_relay, "target.build.llvm": generate_on_relay}
+        replacements = {
+            "relay.backend.build": fold_on_relay,
+            "target.build.llvm": generate_on_relay,
+        }
     else:
         register, replacements = tvm.register_global_func, {"tirx.build": fold_on_relax}
 

@@ -29,8 +29,8 @@ aten = torch.ops.aten
 DECOMPOSITIONS = _core_aten_decompositions_post_autograd()
 # What an export has in place of the operator that an eager run calls.
 EXPORTED_AS = {aten.lift_fresh.default: aten.clone.default, aten.detach.default: aten.alias.default}
-# An export keeps the composite forms of these, which an eager run has left behind.
-KEPT_WHOLE = ("upsample", "batch_norm")
+# An export keeps the composite forms of operators with this name, which a run has left behind.
+KEPT_WHOLE = "upsample"
 
 
 class Unrecordable(Exception):
@@ -44,13 +44,17 @@ class Recorder(TorchDispatchMode):
         self.held = {id(x): (InputKind.BUFFER, name) for name, x in model.named_buffers()}
         self.held |= {id(x): (InputKind.PARAMETER, name) for name, x in model.named_parameters()}
         self.nodes: dict[int, Any] = {}
+        # Holding the tensors keeps their ids from being used again.
+        self.seen: list[Any] = []
         self.specs: list[Any] = []
         self.tensors: dict[Any, dict[str, Any]] = {kind: {} for kind in InputKind}
 
     def define(self, node: Any, value: Any) -> Any:
-        node.meta["val"] = value  # That also keeps its id from being used again.
+        node.meta["val"] = value
         if isinstance(value, torch.Tensor):
+            node.meta["val"] = value.detach()  # The tensor itself may yet be reshaped in place.
             self.nodes[id(value)] = node
+            self.seen.append(value)
         elif isinstance(value, list | tuple):
             for at, part in enumerate(value):
                 self.define(self.graph.call_function(operator.getitem, (node, at)), part)
@@ -74,16 +78,33 @@ class Recorder(TorchDispatchMode):
         origin = self.held.get(id(x), (InputKind.CONSTANT_TENSOR, f"constant{len(self.specs)}"))
         return self.nodes[id(x)] if id(x) in self.nodes else self.placeholder(x, *origin)
 
-    def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if op._schema.is_mutable or any(part in op.name() for part in KEPT_WHOLE):
+    def write(self, op: Any, args: Any, kwargs: Any) -> Any:
+        """Records an operator in place as its pure form, if no other tensor shows the write."""
+        x, name = args[0], op.overloadpacket.__name__
+        aliases = sum(torch._C._is_alias_of(x, other) for other in self.seen)
+        if not name.endswith("_") or aliases != 1 or self.argument(x).op == "placeholder":
             raise Unrecordable
+        pure = getattr(getattr(aten, name[:-1]), op._overloadname)
+        result = self.__torch_dispatch__(pure, (), args, kwargs)
+        if result.dtype != x.dtype:
+            raise Unrecordable
+        self.nodes[id(x)] = self.nodes[id(result)]
+        return op(*args, **kwargs)
+
+    def __torch_dispatch__(self, op: Any, _types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
+        if KEPT_WHOLE in op.name():
+            raise Unrecordable
+        if op._schema.is_mutable:
+            return self.write(op, args, kwargs)
+        if op == aten.native_batch_norm.default and not args[5]:
+            op, args = aten._native_batch_norm_legit_no_training.default, (*args[:5], *args[6:])
         with self:
-            if op in self.table:
-                result = self.table[op](*args, **(kwargs or {}))
-                if result is not NotImplemented:
-                    return result
-        result = op(*args, **(kwargs or {}))
-        operands = fx.node.map_aggregate((args, kwargs or {}), self.argument)
+            result = self.table.get(op, op.decompose)(*args, **kwargs)
+        if result is not NotImplemented:
+            return result
+        result = op(*args, **kwargs)
+        operands = fx.node.map_aggregate((args, kwargs), self.argument)
         self.define(self.graph.call_function(EXPORTED_AS.get(op, op), *operands), result)
         return result
 

@@ -79,7 +79,7 @@ mod tests {
         let chains =
             cases.iter().map(|case| case.graph.nodes.iter().map(|node| node.op.name()).join(" ")).collect_vec();
         // The second slices an empty tensor off its input, and the third is folded.
-        for chain in ["dequantize Elu quantize", "Slice Elu Shape", "Tile quantize"] {
+        for chain in ["dequantize Elu quantize", "Slice Hardmax Shape", "Hardmax quantize"] {
             assert!(chains.iter().any(|own| own == chain), "no {chain} in {chains:?}");
         }
     }

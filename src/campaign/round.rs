@@ -174,7 +174,7 @@ impl Campaign<'_> {
             refused.extend((triaged.0.verdict == Verdict::Unsupported).then(|| drawn.seed.case.clone()));
             self.contained(harness, |_| self.learn(drawn, &case, triaged, points, &versions))?.ok();
         }
-        self.state().functions.entry(route).or_default().extend(harness.functions.drain());
+        self.state().functions.entry(route.tvm()).or_default().extend(harness.functions.drain());
         refused
             .iter()
             .try_for_each(|case| self.contained(harness, |harness| self.learn_refusal(harness, case)).map(drop))

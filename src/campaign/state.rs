@@ -16,6 +16,7 @@ use crate::interrupt;
 use crate::route::Route;
 use crate::runner::Versions;
 use crate::store::{History, Record, Run, Summary, Tally, amend};
+use crate::target::Tvm;
 use crate::triage::Explanation;
 
 #[derive(Clone, Debug, Serialize)]
@@ -38,8 +39,8 @@ pub struct Report {
     pub reduction_compiles: usize,
     /// Where its time went.
     pub seconds: Profile,
-    /// How many functions each route has reached in TVM's C++.
-    pub functions: BTreeMap<Route, usize>,
+    /// How many functions it has reached in the C++ of each TVM.
+    pub functions: BTreeMap<String, usize>,
     pub interrupted: bool,
     /// Whether it met a bug of TVM's that was not known, minimized or not.
     #[serde(skip)]
@@ -59,7 +60,7 @@ pub struct State<'a> {
     /// How many graphs of each route have crashed, or been mistyped, in a way that was seen before.
     pub repeats: BTreeMap<Route, f64>,
     pub profile: Profile,
-    pub functions: BTreeMap<Route, HashSet<u32>>,
+    pub functions: BTreeMap<Tvm, HashSet<u32>>,
     /// The folder's earlier runs.
     pub history: History,
     /// Those of the plan's unreduced cases that no job has run yet.
@@ -127,7 +128,7 @@ impl State<'_> {
             reductions: self.ledger.reductions,
             reduction_compiles: self.ledger.reduction_compiles,
             seconds: self.profile.clone(),
-            functions: self.functions.iter().map(|(route, reached)| (*route, reached.len())).collect(),
+            functions: self.functions.iter().map(|(tvm, reached)| (tvm.to_string(), reached.len())).collect(),
             interrupted: interrupt::check().is_err(),
             has_news: self.ledger.has_news() || (gate.is_none() && !self.reopened.is_empty()),
             own_errors: self.own_errors.clone(),

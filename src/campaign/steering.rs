@@ -33,7 +33,7 @@ const GPU_CANDIDATES: usize = 2;
 /// How often a candidate is drawn while it would take too long to emulate.
 const MOST_REDRAWN: usize = 20;
 
-/// How many graphs on Relax are the plainest of their candidates, before the others are the most promising. A TVM
+/// How many graphs are the plainest of their candidates, before the others are the most promising. A TVM
 /// that is wrong on everything is so told from one with many bugs, of which bold graphs meet one in four.
 const OPENING: usize = 10;
 /// How long the opening lasts if no graph runs. Bolder ones would only bury that under other crashes.
@@ -168,8 +168,7 @@ impl Steering {
     }
 
     fn is_opening(&self) -> bool {
-        let length = if self.has_any_run { OPENING } else { LONGEST_OPENING };
-        self.constraints.route.tvm() == Tvm::Relax && self.proposals <= length
+        self.proposals <= if self.has_any_run { OPENING } else { LONGEST_OPENING }
     }
 
     /// How many graphs are worth screening for one compile.

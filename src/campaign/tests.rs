@@ -329,7 +329,7 @@ fn node_tests_get_a_share_of_a_timed_campaign_that_names_no_operators() {
 #[test]
 fn a_reduction_that_would_outlast_its_share_waits_for_the_end() {
     let ((store, _folder), known) = (store(), &Known::default());
-    let plan = plan(&[Route::OnnxRelax], Budget::Time(Duration::from_secs(3600)));
+    let plan = plan(&[Route::TfliteRelax], Budget::Time(Duration::from_secs(3600)));
     let (mut schedule, mut ledger) = (Schedule::new(&plan), Ledger::new(&store, known));
     let slow = schedule.next(&mut ledger).unwrap();
     schedule.finished(&slow, Duration::from_secs(600));

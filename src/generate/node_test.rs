@@ -19,6 +19,8 @@ use crate::target::{Key, Options, Tvm};
 const FOLDED: u8 = 15;
 /// Up to this many integers are taken for a shape, axes or the like.
 const LONGEST_PARAMETER: usize = 8;
+/// Many tests count axes from the back, which came with this opset.
+const OLDEST_OPSET: usize = 11;
 /// The greatest quantized value of a result. It is no round number, so that ties are rare.
 const TOP: f64 = 121.3;
 
@@ -48,7 +50,7 @@ impl Variation {
         use Form::*;
         let form = choices.pick(&[AsGiven, AsGiven, AsGiven, AsGiven, Scalar, Empty, Halves, Integers]);
         let newest = Tvm::Relax.newest_opset().into();
-        Self { number: choices.seed(), form, opsets: [choices.between(10, newest), newest] }
+        Self { number: choices.seed(), form, opsets: [choices.between(OLDEST_OPSET, newest), newest] }
     }
 }
 

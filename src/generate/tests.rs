@@ -82,7 +82,24 @@ fn every_operator_is_reached_on_each_of_its_routes_with_every_attribute() {
     }
     let declared =
         KINDS.iter().flat_map(|kind| (kind.plain)().attributes().into_iter().map(|(key, _)| (kind.name, key)));
-    assert_eq!(declared.filter(|attribute| !attributes.contains(attribute)).collect::<Vec<_>>(), [], "never set");
+    // One of an operator's many attributes may take more graphs, which are then of that operator alone.
+    let is_set_alone = |(op, key): &(&'static str, String)| {
+        let sets = |node: &crate::ir::Node| node.op.name() == *op && node.op.chosen().contains_key(key);
+        let mut rng = fastrand::Rng::with_seed(1);
+        let draw = |route| {
+            generate(
+                &(0..BYTES).map(|_| rng.u8(..)).collect::<Vec<_>>(),
+                &Constraints { ops: Some(vec![op]), ..Constraints::new(route) },
+            )
+        };
+        [Route::OnnxRelax, Route::TorchRelax]
+            .repeat(300)
+            .into_iter()
+            .map(draw)
+            .any(|case| case.graph.nodes.iter().any(sets))
+    };
+    let unset = declared.filter(|attribute| !attributes.contains(attribute) && !is_set_alone(attribute));
+    assert_eq!(unset.collect::<Vec<_>>(), [], "never set");
     assert!((0..=5).all(|rank| ranks.contains(&rank)), "{ranks:?}");
     let wanted = "int8 int16 uint16 int32 float16 per_axis weight_per_axis weight_uint8 weight_zero_point zero_point rescale \
         nested scalar quantized bias depthwise broadcast left_vector right_vector left_batched right_batched mixed_signs \

@@ -75,7 +75,7 @@ fn every_route_runs_and_counts_each_graph_once() {
         let per_graph = tally["executions"].as_u64().unwrap().checked_div(compiled);
         assert!(judged == 3 && per_graph.is_some_and(|runs| (128..=164).contains(&runs)), "{route}: {tally}");
         assert!(tally["quantized"].as_u64() > Some(0), "{route}: {tally}");
-        assert!(ran.json["functions"][route].as_u64() > Some(100), "{route} reaches none of TVM's C++");
+        assert!(ran.json["functions"][&route[route.len() - 5..]].as_u64() > Some(1000), "{}", ran.json["functions"]);
         assert!(ran.json["seconds"][route]["unoptimized"].as_f64() > Some(0.0), "{}", ran.json["seconds"]);
     }
 }
