@@ -35,6 +35,7 @@ LABEL = re.compile(
 
 # One case of each cause on Relax that lies in how quantized values are handled. Model-labelled.
 QUANTIZATION = {
+    "onnx-relax/dynamic-quantize-zeros",
     "onnx-relax/int4-initializer",
     "onnx-relax/matmul-integer-vector-1",
     "onnx-relax/narrow-codes-2",

@@ -88,9 +88,12 @@ def check_modes(node: Any, opset: int) -> None:
 def described(test: Any, form: str, opset: int) -> dict[str, Any]:
     node, inputs = test.model.graph.node[0], {}
     check_modes(node, opset)
+    trains = any(attribute.name == "training_mode" for attribute in node.attribute)
+    if trains or is_random(node, lambda _: True):
+        raise ValueError("it is no test of inference")
     for value, given in zip(test.model.graph.input, test.data_sets[0][0], strict=True):
         x = onnx.numpy_helper.to_array(given) if isinstance(given, onnx.TensorProto) else given
-        if not value.type.HasField("tensor_type") or is_random(node, lambda _: True):
+        if not value.type.HasField("tensor_type"):
             raise ValueError("it is no function of tensors")
         x = np.asarray(FORMS[form](np.asarray(x)) if x.dtype == "float32" else x)
         scale = scale_of(x)
