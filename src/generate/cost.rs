@@ -3,7 +3,7 @@
 use super::config::{ROWS, SUMS};
 use crate::case::Case;
 use crate::ir::{Framework, Node, Op, TensorType, Types, holding};
-use crate::target::{Calibration, Phase, Pipeline, Tvm};
+use crate::target::{Calibration, Phase, Pipeline, Toolkit, Tvm};
 
 // These were measured in packs. The unit is the time that one more node takes.
 /// What every graph costs.
@@ -13,10 +13,11 @@ const PER_FOLD: f64 = 2.0;
 /// How many times as much a graph costs that cannot share a pack, and one whose kernels are scheduled.
 const UNPACKED: f64 = 2.0;
 const SCHEDULED: f64 = 1.5;
-/// The same for one with symbolic sizes, which runs at several. PyTorch has to trace it, which takes far longer.
+/// The same for one with symbolic sizes, which runs at several.
 const SYMBOLIC: f64 = 1.2;
+/// The same for one that PyTorch has to trace, and for one with PT2E's operators, which it runs in Python.
 const TRACED: f64 = 2.5;
-
+const IN_PYTHON: f64 = 1.3;
 /// The same for a calibration on data, which builds the model several times more, and for its search of a threshold.
 const CALIBRATED: f64 = 2.0;
 const SEARCHED: f64 = 2.0;
@@ -30,12 +31,14 @@ pub fn compile_cost(case @ Case { route, options, graph, .. }: &Case) -> f64 {
     let activations = graph.activations();
     let folded = graph.nodes.iter().filter(|node| folds && !activations.contains(&node.outputs[0])).count();
     let is_scheduled = options.passes.iter().any(|pass| pass.phase() == Phase::Schedules);
-    let is_traced = graph.is_symbolic() && case.dialect().framework == Framework::Aten;
+    let is_traced =
+        (graph.is_symbolic() || options.toolkit == Toolkit::Torchao) && case.dialect().framework == Framework::Aten;
     let factors = [
         (UNPACKED, options.compiled),
         (SCHEDULED, is_scheduled),
         (SYMBOLIC, graph.is_symbolic()),
         (TRACED, is_traced),
+        (IN_PYTHON, options.toolkit == Toolkit::Pt2e),
         (CALIBRATED, options.calibration != Calibration::GlobalScale),
         (SEARCHED, options.calibration == Calibration::KlDivergence),
     ];
