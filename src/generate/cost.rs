@@ -5,7 +5,7 @@ use crate::case::Case;
 use crate::ir::{Framework, Node, Op, TensorType, Types, holding};
 use crate::target::{Calibration, Phase, Pipeline, Toolkit, Tvm};
 
-// These were measured in packs. The unit is the time that one more node takes.
+// These are rough, from profiles of campaigns. The unit is the time that one more node takes.
 /// What every graph costs.
 const PER_GRAPH: f64 = 2.0;
 /// A node on constants alone, where it is folded: that takes a library of its own.
